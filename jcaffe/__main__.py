@@ -1,0 +1,5 @@
+import sys
+
+from jcaffe.cli import main
+
+sys.exit(main())

@@ -1,0 +1,83 @@
+"""The options of `compile`, checked and made hashable."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+
+from jcaffe.errors import DefinitionError, quoted
+from jcaffe.formats import schema
+from jcaffe.graph import Shape
+from jcaffe.kernels.target import PLATFORMS, PRECISIONS, Target
+from jcaffe.layers import Layer
+
+
+@dataclass(frozen=True)
+class Options:
+    phase: str
+    level: int
+    stages: tuple[str, ...]
+    shapes: tuple[tuple[str, Shape], ...]
+    outputs: tuple[str, ...] | None
+    layers: tuple[tuple[str, type[Layer]], ...]
+    precision: str
+    kernels: str
+    platform: str | None
+
+    @classmethod
+    def of(
+        cls,
+        phase: str,
+        level: int,
+        stages: Iterable[str],
+        shapes: Mapping[str, Sequence[int]] | None,
+        outputs: Iterable[str] | None,
+        layers: Mapping[str, type[Layer]] | None,
+        precision: str,
+        kernels: str,
+        platform: str | None,
+    ) -> Self:
+        try:
+            sizes = {name: tuple(map(operator.index, shape)) for name, shape in dict(shapes or {}).items()}
+        except (TypeError, ValueError):
+            raise DefinitionError(f'shapes must look like {{"data": (1, 3, 224, 224)}}, not {shapes!r}.') from None
+        if not isinstance(level, int):
+            raise DefinitionError(f"level must be an integer, not {level!r}.")
+        return cls(
+            _one_of("phase", str(phase).lower(), ("train", "test")),
+            level,
+            tuple(sorted(set(_names("stages", stages)))),
+            tuple(sorted(sizes.items())),
+            None if outputs is None else _names("outputs", outputs),
+            tuple(sorted((layers or {}).items())),
+            _one_of("precision", precision, tuple(PRECISIONS)),
+            _one_of("kernels", kernels, ("tuned", "plain")),
+            None if platform is None else _one_of("platform", platform, PLATFORMS),
+        )
+
+    @property
+    def caffe_phase(self) -> schema.Phase:
+        return schema.TRAIN if self.phase == "train" else schema.TEST
+
+    def target(self, inference: bool) -> Target:
+        return Target(self.platform or jax.default_backend(), self.precision, self.kernels == "plain", inference)
+
+
+def listed(values: Any) -> tuple[Any, ...]:
+    """Several values, or one where several could be."""
+    return tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
+
+
+def _names(option: str, values: Iterable[str]) -> tuple[str, ...]:
+    names = listed(values)
+    if not all(isinstance(name, str) for name in names):
+        raise DefinitionError(f"{option} must be names, not {names!r}.")
+    return names
+
+
+def _one_of(option: str, value: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise DefinitionError(f"{option} must be one of {quoted(choices)}, not {value!r}.")
+    return value

@@ -1,0 +1,153 @@
+"""A request, such as "these outputs from inputs of these shapes", as compiled pure functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jcaffe.compiler import rewrites
+from jcaffe.compiler.options import listed
+from jcaffe.compiler.plan import Tree, is_input, make_plan, trace_back
+from jcaffe.compiler.run import Pass, Prepared
+from jcaffe.compiler.values import BlobValue, Form, Value, as_array
+from jcaffe.errors import DataError, located, quoted
+from jcaffe.graph import BlobRef, Edge, Role
+
+if TYPE_CHECKING:
+    from jcaffe.compiler.net import Net
+
+Inputs = Any
+"""Arrays by blob name or edge, or a bare array if one input is needed."""
+
+Blobs = dict[BlobRef, Any]
+"""Arrays, or `Padded` ones, under the names or edges that they were asked for by."""
+
+# A compiled program keeps megabytes and dozens of memory maps, and Linux allows a process 65,530 maps.
+KEPT_PROGRAMS = 128
+
+
+class Request(NamedTuple):
+    names: tuple[BlobRef, ...] | None  # of the blobs that are fed. None for a bare array
+    forms: tuple[Form, ...]
+    outputs: tuple[BlobRef, ...] | None  # None for the net's own
+    with_loss: bool = False
+    keeps_state: bool = True
+    inference: bool = False
+
+
+class Result(NamedTuple):
+    outputs: list[BlobValue]
+    loss: Array | None
+    updates: Tree
+    faults: dict[str, Array]  # by message, whether each was found
+
+    def new_state(self, state: Tree) -> Tree:
+        return {**state, **{owner: {**state[owner], **blobs} for owner, blobs in self.updates.items()}}
+
+    def raise_faults(self) -> None:
+        """Under a transformation there is nothing to raise from, and the NaN in the outputs must tell."""
+        for message, found in self.faults.items():
+            if not isinstance(found, jax.core.Tracer) and found:
+                raise DataError(message)
+
+
+def request(
+    inputs: Inputs, outputs: BlobRef | Iterable[BlobRef] | None, **kind: bool
+) -> tuple[Request, list[BlobValue]]:
+    """What a call asks for, and the arrays that it feeds."""
+    if isinstance(inputs, Mapping):
+        names, arrays = tuple(inputs), [as_array(blob, f'The input "{name}"') for name, blob in inputs.items()]
+    else:
+        names, arrays = None, [as_array(inputs, "The input")]
+    return Request(names, tuple(map(Form.of, arrays)), None if outputs is None else listed(outputs), **kind), arrays
+
+
+class Program:
+    """Weights are always arguments, never constants: baked in, they make compilation many times slower."""
+
+    def __init__(self, net: Net, request: Request) -> None:
+        graph = self._graph = net.graph
+        self._request, self._target = request, net.options.target(request.inference)
+        outputs = {blob: graph.edge(blob) for blob in (net.outputs if request.outputs is None else request.outputs)}
+        if request.outputs is None and request.with_loss:
+            hidden = [*graph.losses, *_unread_stateful_tops(net)]
+        else:
+            hidden = [*graph.losses] if request.with_loss else []
+        # An input that nothing reads is an output too, but only if it is fed.
+        optional = {edge for edge in outputs.values() if is_input(edge) and request.outputs is None}
+        self.fed = _fed_edges(net, request.names, [*(set(outputs.values()) - optional or optional), *hidden])
+        self.outputs = {blob: edge for blob, edge in outputs.items() if edge not in optional or edge in self.fed}
+        forms = dict(zip(self.fed, request.forms, strict=True))
+        self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self._target)
+        self.plan = plan if self._target.plain else rewrites.fold_affine(plan)
+        self.run = jax.jit(self._run)
+        self.apply = jax.jit(self._apply)
+
+    def blobs(self, result: Result) -> Blobs:
+        return dict(zip(self.outputs, result.outputs, strict=True))
+
+    def _apply(
+        self,
+        params: Tree,
+        state: Tree,
+        inputs: Sequence[BlobValue],
+        key: Array | None,
+        nudges: Mapping[Edge, Array] | None = None,
+    ) -> Result:
+        return self._run([step.prepare(step.gather(params, state)) for step in self.plan.steps], inputs, key, nudges)
+
+    def _run(
+        self,
+        prepared: Sequence[Prepared],
+        inputs: Sequence[BlobValue],
+        key: Array | None,
+        nudges: Mapping[Edge, Array] | None = None,
+    ) -> Result:
+        forward = Pass(self._graph, self._target, key, self._request.keeps_state, nudges or {})
+        for edge, blob in zip(self.fed, inputs, strict=True):
+            forward.put(edge, Value.of(blob))
+        forward.run(self.plan.steps, prepared)
+        terms = (edge.loss_weight * forward.values[edge].array.sum() for edge in self._graph.losses)
+        return Result(
+            [forward.values[edge].blob(edge.name) for edge in self.outputs.values()],
+            sum(terms, jnp.float32(0)) if self._request.with_loss else None,
+            forward.updates if self._request.keeps_state else {},
+            forward.faults,
+        )
+
+
+program = functools.lru_cache(maxsize=KEPT_PROGRAMS)(Program)
+
+
+def checked_key(key: Any) -> Array | None:
+    if key is not None and not (hasattr(key, "dtype") and _is_one_key(key)):
+        raise DataError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}.")
+    return key
+
+
+def _is_one_key(key: Array) -> bool:
+    return key.ndim == 0 if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else (key.dtype, key.ndim) == ("uint32", 1)
+
+
+def _fed_edges(net: Net, names: Sequence[BlobRef] | None, wanted: Sequence[Edge]) -> list[Edge]:
+    """The name of an input means the value that enters the net. Any other name means its last value."""
+    if names is None:
+        needed = trace_back(net.graph, wanted)[1] or [net.graph.edge(name, first=True) for name in net.inputs]
+        if len(needed) != 1:
+            inputs = quoted(edge.name for edge in needed) or "no input"
+            raise DataError(f"One array was given, but the net needs {inputs}. Pass a dict of arrays by name.")
+        return needed
+    with located(f"The inputs are {quoted(net.inputs) or 'none'}", DataError):
+        return [net.graph.edge(name, first=name in net.inputs) for name in names]
+
+
+def _unread_stateful_tops(net: Net) -> list[Edge]:
+    """Caffe runs every layer, so a BatchNorm keeps its sums up to date even if its branch is silenced."""
+    running = set(trace_back(net.graph, [*map(net.graph.edge, net.outputs), *net.graph.losses])[0])
+    stateful = (node for node in net.graph if any(slot.role is not Role.LEARNED for slot in node.slots.values()))
+    return [top for node in stateful if node not in running for top in node.tops]

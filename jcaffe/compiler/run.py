@@ -1,0 +1,60 @@
+"""The one loop that runs a plan's steps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+from jax import Array, lax
+
+from jcaffe.compiler.evaluate import evaluate
+from jcaffe.compiler.plan import Step, Tree
+from jcaffe.compiler.values import Value
+from jcaffe.errors import located
+from jcaffe.graph import Edge, Graph
+from jcaffe.kernels.target import Target
+from jcaffe.layers import Call
+
+Prepared = Mapping[str, Any]
+
+
+@dataclass
+class Pass:
+    """One pass through a net, and all that it leaves behind."""
+
+    graph: Graph
+    target: Target
+    key: Array | None
+    keeps_state: bool
+    nudges: Mapping[Edge, Array]  # zeros added to blobs, whose gradients are then the blobs' own
+    values: dict[Edge, Value] = field(default_factory=dict)
+    updates: Tree = field(default_factory=dict)
+    faults: dict[str, Array] = field(default_factory=dict)
+
+    def put(self, edge: Edge, value: Value) -> None:
+        if edge in self.nudges:
+            value = replace(value, array=value.array + Value(self.nudges[edge]).arranged(value.channels_last))
+        self.values.setdefault(edge, value)  # a blob that is fed stands in for the computed one
+
+    def run(self, steps: Sequence[Step], prepared: Sequence[Prepared]) -> None:
+        places = {node: place for place, node in enumerate(self.graph)}
+        for step, blobs in zip(steps, prepared, strict=True):
+            node = step.node
+            bottoms = [
+                self.values[edge] if propagates else self.values[edge].map(lax.stop_gradient)
+                for edge, propagates in zip(node.bottoms, node.propagate_down, strict=True)
+            ]
+            newer = {
+                name: self.updates[slot.owner][slot.name]
+                for name, slot in node.slots.items()
+                if slot.name in self.updates.get(slot.owner, ())
+            }
+            call = Call({**blobs, **newer}, self.target, seed=(self.key, places[node]), keeps_state=self.keeps_state)
+            with located(node), jax.named_scope(node.name or node.type):
+                tops = evaluate(step.layer, call, bottoms, len(step.tops))
+            for edge, value in zip(step.tops, tops, strict=True):
+                self.put(edge, value)
+            for name, array in call.updates.items():
+                slot = node.slots[name]
+                self.updates.setdefault(slot.owner, {})[slot.name] = lax.stop_gradient(array)
+            self.faults |= {f"{node}: {message}": found for message, found in call.faults.items()}

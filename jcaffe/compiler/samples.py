@@ -1,0 +1,25 @@
+"""Follows the batch axis through a plan, to tell where samples are still apart."""
+
+from collections.abc import Iterator, Mapping
+
+from jcaffe.compiler.plan import Plan, Step
+from jcaffe.graph import Edge
+from jcaffe.layers import Flow
+
+
+def follow_samples(plan: Plan, axes: dict[Edge, int]) -> Iterator[tuple[Step, Flow | None]]:
+    """Each step that reads samples, and what it does with them. `axes` starts with the inputs, and grows."""
+    for step in plan.steps:
+        bottom_axes = tuple(axes.get(edge) for edge in step.node.bottoms)
+        if set(bottom_axes) <= {None}:
+            continue
+        flow = step.layer.flow(bottom_axes, *plan.shapes(step.node))
+        yield step, flow
+        if flow is not None and flow.axis is not None:
+            axes.update((top, flow.axis) for top in step.tops if plan.forms[top].shape)
+
+
+def batch_axes(forms: Mapping[Edge, tuple[int, ...]]) -> tuple[int, dict[Edge, int]]:
+    """The batch size, which is the length of the first of these blobs, and axis 0 of each that has that length."""
+    batch = next((shape[0] for shape in forms.values() if shape), 0)
+    return batch, {edge: 0 for edge, shape in forms.items() if shape[:1] == (batch,)}

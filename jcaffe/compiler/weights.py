@@ -1,0 +1,136 @@
+"""`params` and `state` from fillers and from files, and back into files."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+
+import jax
+import numpy as np
+from jax import Array
+
+from jcaffe.compiler.plan import Tree, find, view
+from jcaffe.errors import WeightsError, located, quoted, suggest
+from jcaffe.formats import schema
+from jcaffe.formats.files import StrPath
+from jcaffe.formats.weights import Weights, read_weights, write_weights
+from jcaffe.graph import Graph, Node, Role
+
+log = logging.getLogger(__name__)
+
+Found = dict[tuple[str, str], np.ndarray]
+"""Arrays by owner and name."""
+
+
+def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
+    """Every blob: its value in `found`, or else its filler's."""
+    params: Tree = {}
+    state: Tree = {}
+    for place, node in enumerate(graph):
+        declared = node.layer.blobs(*(edge.shape for edge in node.bottoms))
+        for index, (name, slot) in enumerate(node.slots.items()):
+            if not slot.owned:
+                continue
+            if (slot.owner, name) in found:
+                # A copy: the array is a view of the whole file.
+                array = jax.device_put(found[slot.owner, name].reshape(slot.shape), may_alias=False)
+            elif key is not None and declared[name].filler.is_random:
+                array = declared[name].filler(slot.shape, jax.random.fold_in(jax.random.fold_in(key, place), index))
+            else:
+                array = declared[name].filler(slot.shape)
+            (params if slot.role is Role.LEARNED else state).setdefault(slot.owner, {})[name] = array
+    return params, state
+
+
+def load(graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Iterable[str]) -> tuple[Tree, Tree]:
+    """Of several files the later ones win."""
+    layers = {node.name: node for node in graph if node.stored}
+    for name in (fresh := list(fresh)):
+        if name not in layers:
+            raise WeightsError(f'fresh names "{name}", which is no layer with weights.{suggest(name, layers)}')
+    if fresh and key is None:
+        raise WeightsError(f"Starting {quoted(fresh)} afresh needs a key. Pass key=jax.random.key(seed).")
+
+    found: Found = {}
+    skipped: list[str] = []
+    for path in paths:
+        stored = read_weights(path)
+        if layers and not stored.keys() & layers.keys():
+            raise WeightsError(
+                f"{path} has weights for {quoted(stored) or 'no layer'}, but the net's layers are {quoted(layers)}. "
+                "Layers match by name, so these may be another net's weights."
+            )
+        skipped += [name for name in stored if name not in layers]
+        for name in stored:
+            if name in layers and name not in fresh:
+                found |= _match(layers[name], stored, path)
+    for name in fresh:
+        for slot in layers[name].stored:
+            found.pop((slot.owner, slot.name), None)
+
+    files = " or ".join(map(str, paths))
+    unfilled = [node for node in layers.values() if any((slot.owner, slot.name) not in found for slot in node.stored)]
+    if unfilled and key is None:
+        raise WeightsError(
+            f"{unfilled[0]}: {files} has no weights for {quoted(node.name for node in unfilled)}."
+            f"{suggest(unfilled[0].name, skipped)} To start from the fillers, as in fine-tuning, pass key=."
+        )
+    if unfilled:
+        log.warning(
+            "Starting from their fillers, not from %s: %s", files, quoted((n.name for n in unfilled), len(layers))
+        )
+    if skipped:
+        log.info("Skipped, as the net has no such layer: %s", quoted(skipped, len(skipped)))
+    loaded = [name for name, node in layers.items() if node not in unfilled]
+    log.info("Loaded from %s: %s", files, quoted(loaded, len(loaded)))
+    return fill(graph, key, found)
+
+
+def _match(node: Node, stored: Weights, path: StrPath) -> Found:
+    blobs, slots = stored[node.name], node.stored
+    required = {index for index, slot in enumerate(slots) if slot.owned}
+    with located(node):
+        if not required <= blobs.keys() <= set(range(len(slots))):
+            raise WeightsError(
+                f"it has {len(slots)} blobs, but {path} holds {len(blobs)}. Check settings such as bias_term against "
+                "the definition that the weights were trained with."
+            )
+        arrays = {}
+        for index, blob in blobs.items():
+            name, shape = list(node.slots)[index], slots[index].shape
+            if not blob.fits(shape):
+                raise WeightsError(
+                    f'its "{name}" needs the shape {shape}, but {path} holds {blob.shape}. To reuse the weights, make '
+                    f'the definition match; to train the layer from scratch, rename it or pass fresh=["{node.name}"].'
+                )
+            with located(path):
+                arrays[name] = blob.array()
+        if len(arrays) == len(slots):
+            with located(path):
+                node.layer.check_blobs(arrays)
+    return {(node.slots[name].owner, node.slots[name].name): array for name, array in arrays.items()}
+
+
+def layer_blobs(node: Node, params: Tree, state: Tree) -> list[Array]:
+    with located(node):
+        return [view(slot, find(slot, params, state)) for slot in node.stored]
+
+
+def save(graph: Graph, phase: schema.Phase, path: StrPath, params: Tree, state: Tree) -> None:
+    """The file describes the net too, as Caffe's do."""
+    net = schema.NetParameter(name=graph.name)
+    blobs: list[Sequence[Array]] = []
+    owned: list[list[bool]] = []
+    if graph.inputs:
+        shapes = schema.InputParameter(shape=[schema.BlobShape(dim=edge.shape) for edge in graph.inputs])
+        net.layer.add(name="input", type="Input", top=[edge.name for edge in graph.inputs], input_param=shapes)
+        blobs.append([])
+        owned.append([])
+    for node in graph:
+        net.layer.append(node.spec)
+        blobs.append(layer_blobs(node, params, state))
+        owned.append([slot.owned for slot in node.stored])
+    with_blobs: Mapping[str, Node] = {node.name: node for node in graph if node.stored}
+    for spec, held in zip(net.layer, blobs, strict=True):
+        spec.phase = spec.phase if spec.HasField("phase") else phase
+        while not held and spec.name in with_blobs:  # Caffe would take it for the layer with blobs, and abort
+            spec.name += "'"
+    write_weights(path, net, blobs, owned)

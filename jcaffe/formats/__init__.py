@@ -1,0 +1,1 @@
+"""Caffe's files, to values and back. Nothing here knows JAX."""

@@ -1,0 +1,95 @@
+"""One array as Caffe stores it, a `BlobProto`: in a weights file, or alone as a mean file."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike
+
+from jcaffe.errors import DataError, Error, WeightsError, located
+from jcaffe.formats import files, wire
+from jcaffe.formats.schema import BlobProto, BlobShape
+
+Shape = tuple[int, ...]
+
+_DATA, _DIFF = BlobProto.DATA_FIELD_NUMBER, BlobProto.DIFF_FIELD_NUMBER
+
+
+@dataclass(frozen=True, eq=False)
+class StoredBlob:
+    """Flat float32 values and the shape that the file claims for them."""
+
+    shape: Shape
+    values: np.ndarray
+    legacy: bool = False  # given as num, channels, height and width
+
+    def fits(self, shape: Shape) -> bool:
+        """Whether this can fill a blob of `shape`. A legacy blob always has four axes, and leading 1s make them up."""
+        return self.shape == ((1,) * (4 - len(shape)) + shape if self.legacy else shape)
+
+    def array(self) -> np.ndarray:
+        if min(self.shape, default=0) < 0 or len(self.shape) > 32 or self.values.size != math.prod(self.shape):
+            raise WeightsError(f"a blob of shape {self.shape} holds {self.values.size} values. The file is damaged.")
+        return self.values.reshape(self.shape)
+
+
+def decode_blob(message: memoryview) -> StoredBlob:
+    """The values are a view of `message` wherever they are stored as Caffe stores them: as one run of floats."""
+    runs: list[wire.Field] = []
+    rest: list[memoryview] = []
+    for field in wire.fields(message):
+        if field.number == _DATA and field.payload is None:  # floats tagged one by one are left to protobuf
+            runs, rest = [], [message]
+            break
+        if field.number == _DATA:
+            runs.append(field)
+        elif field.number != _DIFF:
+            rest.append(field.encoded)
+    if len(runs) == 1 and (run := runs[0].payload) is not None and len(run) % 4 == 0:
+        blob, values = BlobProto.FromString(b"".join(rest)), np.frombuffer(run, "<f4")
+    else:
+        blob = BlobProto.FromString(b"".join(rest + [field.encoded for field in runs]))
+        values = np.array(blob.double_data or blob.data, np.float32)
+    if any(blob.HasField(name) for name in ("num", "channels", "height", "width")):
+        return StoredBlob((blob.num, blob.channels, blob.height, blob.width), values, legacy=True)
+    return StoredBlob(tuple(blob.shape.dim), values)
+
+
+def encode_blob(array: ArrayLike) -> list[wire.Piece]:
+    values = np.asarray(array, "<f4")
+    header = BlobProto(shape=BlobShape(dim=values.shape)).SerializeToString()
+    return [*wire.delimited(_DATA, [values.ravel().view(np.uint8).data]), header]
+
+
+def read_blob(path: files.StrPath, kind: type[Error] = DataError) -> np.ndarray:
+    """The array in a `.binaryproto` file."""
+    data = files.read_bytes(path, kind)
+    with located(path, kind):
+        try:
+            blob = decode_blob(memoryview(data))
+        except DecodeError:
+            blob = None
+        if blob is None or not blob.values.size:
+            raise kind("this is not a binaryproto file that holds one array, or it is truncated.")
+        return blob.array()
+
+
+def write_blob(path: files.StrPath, array: ArrayLike) -> None:
+    """Writes a `.binaryproto` file."""
+    with files.replacing(path, DataError) as draft:
+        draft.write_bytes(b"".join(encode_blob(array)))
+
+
+def read_mean(path: files.StrPath) -> np.ndarray:
+    """The (channels, height, width) mean image in a `.binaryproto` or `.npy` file."""
+    if files.read_bytes(path, DataError, size=6) == b"\x93NUMPY":
+        try:
+            mean = np.load(path).astype(np.float32)
+        except ValueError as error:
+            raise DataError(f"{path}: this is not a NumPy file of numbers: {error}") from None
+    else:
+        mean = read_blob(path)
+    if mean.ndim < 2 or math.prod(mean.shape[:-3]) != 1:
+        raise DataError(f"{path}: a mean image has the shape (channels, height, width), not {mean.shape}.")
+    return mean.reshape(-1, *mean.shape[-2:])

@@ -1,0 +1,162 @@
+"""Weights files: `.caffemodel` and HDF5."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from urllib.parse import quote
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike
+
+from jcaffe.errors import DefinitionError, WeightsError, quoted
+from jcaffe.formats import files, hdf5, wire
+from jcaffe.formats.blobs import StoredBlob, decode_blob, encode_blob
+from jcaffe.formats.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
+
+log = logging.getLogger(__name__)
+
+Weights = dict[str, dict[int, StoredBlob]]
+"""Blobs by layer and index, in file order. HDF5 leaves out the index of a blob that another layer owns."""
+
+WRITER = "jcaffe"
+_LARGEST_CAFFEMODEL = 2**31 - 1  # Caffe's reader stops here
+
+# All that is read of a layer. Every fork agrees on these numbers; the numbers of settings clash.
+_Form = type[LayerParameter] | type[V1LayerParameter] | type[V0LayerParameter]
+_FORMS: dict[int, _Form] = {
+    NetParameter.LAYER_FIELD_NUMBER: LayerParameter,
+    NetParameter.LAYERS_FIELD_NUMBER: V1LayerParameter,
+}
+
+
+def read_weights(path: files.StrPath) -> Weights:
+    """The layers that have blobs, in a file of either format and any age."""
+    weights = _read_hdf5(path) if hdf5.is_hdf5(path, WeightsError) else _read_caffemodel(path)
+    return {name: blobs for name, blobs in weights.items() if blobs}
+
+
+def write_weights(
+    path: files.StrPath, net: NetParameter, blobs: Sequence[Sequence[ArrayLike]], owned: Sequence[Sequence[bool]]
+) -> None:
+    """Writes `blobs[i]` for each `net.layer[i]`: as HDF5 if `path` ends in `.h5`, which holds `owned` blobs only."""
+    if str(path).endswith((".h5", ".hdf5")):
+        layers = zip(net.layer, blobs, owned, strict=True)
+        _write_hdf5(
+            path, {spec.name: {i: b for i, b in enumerate(held) if own[i]} for spec, held, own in layers if held}
+        )
+    else:
+        _write_caffemodel(path, net, blobs)
+
+
+def strip_blobs(data: bytes) -> NetParameter:
+    """The net that a `.caffemodel` describes, without its arrays. Raises `DecodeError` if it describes none."""
+    pieces: list[wire.Piece] = []
+    for field in wire.fields(memoryview(data)):
+        if field.number in _FORMS and field.payload is not None:
+            pieces += wire.delimited(field.number, _without_blobs(field.payload, _FORMS[field.number]))
+        else:
+            pieces.append(field.encoded)
+    net = NetParameter.FromString(b"".join(pieces))
+    size = net.ByteSize()
+    net.DiscardUnknownFields()
+    # One fork's ceil_mode and Caffe's round_mode share a number, with opposite meanings.
+    ambiguous = net.written_by != WRITER and any(spec.pooling_param.HasField("round_mode") for spec in net.layer)
+    if ambiguous or net.ByteSize() != size:
+        raise DefinitionError(
+            "a fork of Caffe wrote this file, and forks number their settings differently. Give its prototxt too."
+        )
+    # The file holds one state of the net, with the phase of that run stamped on every layer.
+    usual = Counter(spec.phase for spec in net.layer if spec.HasField("phase")).most_common(1)
+    for spec in net.layer:
+        if usual and spec.phase == usual[0][0]:
+            spec.ClearField("phase")
+    for layer in (*net.layer, *net.layers):
+        layer.ClearField("include")
+        layer.ClearField("exclude")
+    net.ClearField("written_by")
+    return net
+
+
+def _without_blobs(layer: memoryview, form: _Form) -> Iterator[wire.Piece]:
+    for field in wire.fields(layer):
+        if form is V1LayerParameter and field.number == form.LAYER_FIELD_NUMBER and field.payload is not None:
+            yield from wire.delimited(field.number, _without_blobs(field.payload, V0LayerParameter))
+        elif field.number != form.BLOBS_FIELD_NUMBER:
+            yield field.encoded
+
+
+def _read_caffemodel(path: files.StrPath) -> Weights:
+    data = files.read_bytes(path, WeightsError)
+    is_text = files.decode(data[:256]).translate(dict.fromkeys(b"\t\n\r")).isprintable()
+    layers = []
+    try:
+        for field in wire.fields(memoryview(data)):
+            if field.number in _FORMS and field.payload is not None:
+                layers.append(_read_layer(field.payload, _FORMS[field.number]))
+    except DecodeError as error:
+        if not is_text and isinstance(error, wire.TruncatedError):
+            raise WeightsError(f"{path}: the file is truncated after {len(data)} bytes. Download it again.") from None
+        if not is_text:
+            raise WeightsError(f"{path}: this is not a caffemodel, or it is damaged.") from None
+        layers = []
+    if not layers:
+        what = "text, such as a prototxt" if is_text else "no layers. It may be a mean file or a solver state"
+        raise WeightsError(f"{path}: this is not a caffemodel: it holds {what}.")
+    weights: Weights = {}
+    for name, blobs in layers:
+        if blobs:
+            weights.pop(name, None)  # the last copy wins, and its place in the file counts
+            weights[name] = dict(enumerate(blobs))
+    return weights
+
+
+def _read_layer(layer: memoryview, form: _Form) -> tuple[str, list[StoredBlob]]:
+    if form is V1LayerParameter and (nested := wire.payloads(layer, form.LAYER_FIELD_NUMBER)):
+        return _read_layer(nested[-1], V0LayerParameter)
+    name = files.decode(b"".join(wire.payloads(layer, form.NAME_FIELD_NUMBER)[-1:]))
+    return name, [decode_blob(blob) for blob in wire.payloads(layer, form.BLOBS_FIELD_NUMBER)]
+
+
+def _write_caffemodel(path: files.StrPath, net: NetParameter, blobs: Sequence[Sequence[ArrayLike]]) -> None:
+    pieces: list[wire.Piece] = [NetParameter(name=net.name, written_by=WRITER).SerializeToString()]
+    for spec, arrays in zip(net.layer, blobs, strict=True):
+        layer: list[wire.Piece] = [spec.SerializeToString()]
+        for array in arrays:
+            layer += wire.delimited(LayerParameter.BLOBS_FIELD_NUMBER, encode_blob(array))
+        pieces += wire.delimited(NetParameter.LAYER_FIELD_NUMBER, layer)
+    if (size := sum(map(len, pieces))) > _LARGEST_CAFFEMODEL:
+        raise WeightsError(f"{path}: {size} bytes are more than the 2 GB a caffemodel holds. End the name in .h5.")
+    with files.replacing(path, WeightsError) as draft, draft.open("wb") as file:
+        file.writelines(pieces)
+
+
+def _read_hdf5(path: files.StrPath) -> Weights:
+    weights: Weights = {}
+    with hdf5.reading(path, WeightsError) as datasets:
+        for key, dataset in datasets.items():
+            group, _, index = key.rpartition("/")
+            if group.startswith("data/") and index.isdecimal():
+                values = np.asarray(dataset, np.float32)
+                name = str(dataset.parent.attrs.get("name", group.removeprefix("data/")))
+                weights.setdefault(name, {})[int(index)] = StoredBlob(values.shape, values.ravel())
+        if datasets and not weights:
+            raise WeightsError(f"{path}: this HDF5 file holds {quoted(datasets)}, not weights as data/<layer>/<index>.")
+    return weights
+
+
+def _write_hdf5(path: files.StrPath, layers: Mapping[str, Mapping[int, ArrayLike]]) -> None:
+    unnameable = [name for name in layers if "/" in name or name in ("", ".")]
+    if unnameable:
+        log.warning(
+            "%s: HDF5 cannot name the layers %s. jcaffe reads them back, but Caffe will skip them: give it a "
+            ".caffemodel instead.",
+            *(path, quoted(unnameable)),
+        )
+    with hdf5.writing(path, WeightsError) as file:
+        data = file.create_group("data")
+        for name, blobs in layers.items():
+            group = data.create_group(f"%{quote(name, safe='')}" if name in unnameable else name)
+            group.attrs["name"] = name
+            for index, blob in blobs.items():
+                group[str(index)] = np.asarray(blob, np.float32)

@@ -1,0 +1,197 @@
+"""Nodes, the edges between them, and the graph that holds both."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, total_ordering
+from typing import Any, NamedTuple
+
+from jcaffe.errors import DefinitionError, suggest
+from jcaffe.formats.definition import LayerDefinition
+from jcaffe.formats.schema import LayerParameter
+
+Shape = tuple[int, ...]
+
+AUTOMATIC = "(automatic)"
+"""The name of a loss layer's unnamed top. No lookup by name reaches it."""
+
+
+class Port(NamedTuple):
+    """A place among a node's bottoms or tops."""
+
+    node: Node
+    position: int
+
+
+@total_ordering
+@dataclass(frozen=True)
+class Edge:
+    """One value of a blob. A layer that works in place makes a new edge with the old name and the next version."""
+
+    name: str
+    version: int
+    shape: Shape = field(compare=False)
+    producer: Port | None = field(default=None, compare=False)  # None for a declared input
+    consumers: list[Port] = field(default_factory=list, compare=False)
+    loss_weight: float = field(default=0.0, compare=False)
+
+    def __repr__(self) -> str:
+        return f"Edge({self.name!r}, version={self.version}, shape={self.shape})"
+
+    def __lt__(self, other: Edge | str) -> bool:
+        # JAX sorts the keys of a dict, and a dict of blobs may have both names and edges for keys.
+        return (self.name, self.version) < ((other, -1) if isinstance(other, str) else (other.name, other.version))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Edge, (self.name, self.version, self.shape)  # as a key; pickle the net to keep the wiring
+
+
+BlobRef = str | Edge
+
+
+class Role(enum.Enum):
+    """What changes a layer's blob, which decides where it is kept."""
+
+    LEARNED = "in params, and in weights files"
+    STATISTIC = "in state, and in weights files"
+    CARRY = "in state only"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one of a layer's blobs is kept: at `params[owner][name]`, or `state[owner][name]`."""
+
+    owner: str
+    name: str
+    shape: Shape  # as this layer sees it. The owner's may differ, if the blob is shared as PERMISSIVE
+    role: Role
+    owned: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A layer in its place in the net."""
+
+    definition: LayerDefinition
+    layer: Any  # its settings and mathematics
+    bottoms: tuple[Edge, ...]
+    propagate_down: tuple[bool, ...]
+    slots: dict[str, Slot]  # by the layer's own name for each blob, in Caffe's order
+    tops: list[Edge] = field(default_factory=list)
+
+    @property
+    def spec(self) -> LayerParameter:
+        return self.definition.spec
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def type(self) -> str:
+        return self.spec.type
+
+    @property
+    def stored(self) -> list[Slot]:
+        """The blobs that Caffe knows the layer by."""
+        return [slot for slot in self.slots.values() if slot.role is not Role.CARRY]
+
+    @property
+    def previous(self) -> tuple[Node, ...]:
+        """The nodes that produce its bottoms."""
+        return tuple(dict.fromkeys(edge.producer.node for edge in self.bottoms if edge.producer))
+
+    @property
+    def next(self) -> tuple[Node, ...]:
+        """The nodes that read its tops."""
+        return tuple(dict.fromkeys(port.node for edge in self.tops for port in edge.consumers))
+
+    def __str__(self) -> str:
+        return str(self.definition)
+
+    def __repr__(self) -> str:
+        return f"{self.name} = {self.type}({_listed(self.bottoms)}) -> {_listed(self.tops)}"
+
+
+class Multipliers(NamedTuple):
+    """What a solver scales one learned blob's rate and decay by."""
+
+    lr_mult: float = 1.0
+    decay_mult: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """The layers of one state of a net, in file order. `graph[name]` is a node, and `graph.edge(name)` an edge."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+    multipliers: dict[str, dict[str, Multipliers]]  # shaped like params
+    force_backward: bool
+
+    @property
+    def inputs(self) -> tuple[Edge, ...]:
+        """The declared inputs, which no node produces."""
+        return tuple(edge for edge in self.edges if edge.producer is None)
+
+    @cached_property
+    def outputs(self) -> tuple[Edge, ...]:
+        """The blobs whose last value no layer reads, sorted by name as in Caffe."""
+        return tuple(sorted(values[-1] for values in self._values.values() if not values[-1].consumers))
+
+    @cached_property
+    def losses(self) -> tuple[Edge, ...]:
+        return tuple(edge for edge in self.edges if edge.loss_weight)
+
+    def edge(self, blob: BlobRef, first: bool = False) -> Edge:
+        """The value that `blob` stands for. A name means its last value, unless the `first` is asked for."""
+        if isinstance(blob, Edge) and blob in self._own_edges:
+            return self._own_edges[blob]
+        if isinstance(blob, str) and blob in self._values:
+            return self._values[blob][0 if first else -1]
+        if blob in self._nodes and (tops := self._nodes[str(blob)].tops):
+            hint = f' That is a layer, whose top is "{tops[0].name}".'
+        else:
+            hint = suggest(str(blob), self._values)
+        raise DefinitionError(f'The net has no blob "{blob}".{hint}')
+
+    def __getitem__(self, name: str) -> Node:
+        """The layer with this name. Of several, the one that has blobs, or else the first."""
+        if name not in self._nodes:
+            raise DefinitionError(f'The net has no layer "{name}".{suggest(str(name), self._nodes)}')
+        return self._nodes[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._nodes
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Graph {self.name!r} of ({_listed(self.inputs)}):", *(f"  {node!r}" for node in self.nodes)])
+
+    @cached_property
+    def _nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in reversed(self.nodes)} | {n.name: n for n in self.nodes if n.slots}
+
+    @cached_property
+    def _own_edges(self) -> dict[Edge, Edge]:
+        return {edge: edge for edge in self.edges}
+
+    @cached_property
+    def _values(self) -> dict[str, list[Edge]]:
+        values: dict[str, list[Edge]] = {}
+        for edge in self.edges:
+            if edge.name != AUTOMATIC:
+                values.setdefault(edge.name, []).append(edge)
+        return values
+
+
+def _listed(edges: Iterable[Edge]) -> str:
+    return ", ".join(f"{edge.name}{list(edge.shape)}" for edge in edges)

@@ -1,0 +1,42 @@
+"""Which layers of a definition belong to a net: by phase, level and stage, and by the outputs wanted."""
+
+from collections.abc import Iterable, Sequence
+
+from jcaffe.errors import DefinitionError, suggest
+from jcaffe.formats.definition import LayerDefinition
+from jcaffe.formats.schema import NetState, NetStateRule
+
+
+def in_state(layers: Iterable[LayerDefinition], state: NetState) -> list[LayerDefinition]:
+    """The layers whose rules admit them to `state`."""
+    kept = []
+    for layer in layers:
+        include, exclude = layer.spec.include, layer.spec.exclude
+        if include and exclude:
+            raise DefinitionError(f"{layer}: it has both include and exclude rules. Keep one kind.")
+        if any(_matches(rule, state) for rule in include or exclude) == bool(include):
+            kept.append(layer)
+    return kept
+
+
+def needed_for(layers: Sequence[LayerDefinition], outputs: Iterable[str]) -> list[LayerDefinition]:
+    """The layers that the last values of `outputs` depend on."""
+    wanted, known = set(outputs), {top for layer in layers for top in layer.spec.top}
+    for name in sorted(wanted - known):
+        raise DefinitionError(f'The net has no blob "{name}".{suggest(name, known)}')
+    kept = []
+    for layer in reversed(layers):
+        if not wanted.isdisjoint(layer.spec.top):
+            kept.append(layer)
+            wanted.update(layer.spec.bottom)
+    return kept[::-1]
+
+
+def _matches(rule: NetStateRule, state: NetState) -> bool:
+    return (
+        (not rule.HasField("phase") or rule.phase == state.phase)
+        and (not rule.HasField("min_level") or state.level >= rule.min_level)
+        and (not rule.HasField("max_level") or state.level <= rule.max_level)
+        and set(rule.stage) <= set(state.stage)
+        and set(rule.not_stage).isdisjoint(state.stage)
+    )

@@ -1,0 +1,77 @@
+"""Maxima and sums over windows."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jcaffe.kernels.target import Target
+from jcaffe.kernels.window import Shape, Window
+
+LOWEST = float(np.finfo(np.float32).min)
+
+_MOST_TAPS = 25  # beyond this a window costs too much to compile tap by tap
+
+
+def window_max(x: Array, window: Window, target: Target) -> Array:
+    """The maximum of each window, or `LOWEST` if it is all padding. The first maximum takes the whole gradient."""
+    if target.tuned and window.tap_count <= _MOST_TAPS:
+        return _max_of_taps(x, window, x.shape[1:-1])
+    y = window.reduce(x, -np.inf, lax.max)
+    return jnp.where(y < LOWEST, LOWEST, y)
+
+
+def window_argmax(x: Array, window: Window) -> Array:
+    """The row-major position, within its own plane, of each window's first maximum. -1 if it is all padding."""
+
+    def better(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+        wins = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))
+        return jnp.where(wins, left[0], right[0]), jnp.where(wins, left[1], right[1])
+
+    spatial = x.shape[1:-1]
+    positions = jnp.broadcast_to(jnp.arange(math.prod(spatial), dtype=jnp.int32).reshape(1, *spatial, 1), x.shape)
+    return window.reduce((lax.stop_gradient(x), positions), (np.float32(LOWEST), np.int32(-1)), better)[1]
+
+
+def window_sum(x: Array, window: Window, target: Target) -> Array:
+    if window.size == x.shape[1:-1] and not np.any(window.padding):
+        return x.sum(tuple(range(1, x.ndim - 1)), keepdims=True)
+    if target.tuned and window.tap_count <= _MOST_TAPS:
+        return _sum_of_taps(x, window, x.shape[1:-1])
+    return window.reduce(x, 0.0, lax.add)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _max_of_taps(x: Array, window: Window, spatial: Shape) -> Array:
+    return functools.reduce(jnp.maximum, window.taps(lax.optimization_barrier(x), LOWEST))
+
+
+def _max_forward(x: Array, window: Window, spatial: Shape) -> tuple[Array, Array]:
+    """Keeps only the winning tap, a byte for each output."""
+    y = _max_of_taps(x, window, spatial)
+    winner = jnp.zeros(y.shape, jnp.int8)
+    for index, tap in reversed(list(enumerate(window.taps(lax.optimization_barrier(x), -np.inf)))):
+        winner = jnp.where(tap == y, jnp.int8(index), winner)
+    return y, winner
+
+
+def _max_backward(window: Window, spatial: Shape, winner: Array, dy: Array) -> tuple[Array]:
+    winner, dy = lax.optimization_barrier((winner, dy))
+    return (window.spread([jnp.where(winner == index, dy, 0) for index in range(window.tap_count)], spatial),)
+
+
+_max_of_taps.defvjp(_max_forward, _max_backward)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _sum_of_taps(x: Array, window: Window, spatial: Shape) -> Array:
+    return functools.reduce(jnp.add, window.taps(lax.optimization_barrier(x)))
+
+
+_sum_of_taps.defvjp(
+    lambda x, window, spatial: (_sum_of_taps(x, window, spatial), None),
+    lambda window, spatial, _, dy: (window.spread([lax.optimization_barrier(dy)] * window.tap_count, spatial),),
+)

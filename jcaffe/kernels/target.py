@@ -1,0 +1,53 @@
+"""What a kernel is compiled for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+PLATFORMS = ("cpu", "gpu", "tpu")
+PRECISIONS = {"float32": lax.Precision.HIGHEST, "tf32": lax.Precision.HIGH, "bfloat16": lax.Precision.DEFAULT}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The platform is a value, never the default back end, so that a program can be exported for another machine."""
+
+    platform: str = "cpu"
+    precision: str = "float32"
+    plain: bool = False  # XLA's own operations only, with none of our gradient rules
+    inference: bool = False  # the program will not be differentiated
+
+    @property
+    def tuned(self) -> bool:
+        """Whether the CPU's own kernels apply."""
+        return self.platform == "cpu" and not self.plain
+
+    def multiply(self, product: Callable[..., Array], left: Array, right: Array) -> Array:
+        """A convolution or matrix product at this precision, from float32 to float32."""
+        operand = jnp.bfloat16 if self.precision == "bfloat16" else jnp.float32
+        result = product(left.astype(operand), right.astype(operand), precision=PRECISIONS[self.precision])
+        return result.astype(jnp.float32)
+
+
+def varying_as(tree: T, *others: Any) -> T:
+    """Under `shard_map`, makes each array in `tree` vary over every mesh axis that any here or in `others` varies over.
+
+    A `custom_vjp` needs this of its replicated weights, and a `scan` of a carry that starts as a constant.
+    """
+    every = frozenset().union(*map(_varying_axes, jax.tree.leaves((tree, others))))
+
+    def vary(array: Array) -> Array:
+        missing = every - _varying_axes(array)
+        return lax.pcast(array, tuple(missing), to="varying") if missing else array
+
+    return jax.tree.map(vary, tree)
+
+
+def _varying_axes(array: Array) -> frozenset[Any]:
+    return jax.typeof(array).manual_axis_type.varying

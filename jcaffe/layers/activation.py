@@ -1,0 +1,242 @@
+"""Layers that map each value to one value."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats import schema
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.graph import Shape
+from jcaffe.layers.base import Blob, Elementwise
+from jcaffe.layers.call import Call
+from jcaffe.layers.fillers import Filler
+from jcaffe.layers.functions import absolute, leaky_relu, relu
+from jcaffe.layers.registry import layer
+
+
+@layer("ReLU")
+@dataclass(frozen=True)
+class ReLU(Elementwise):
+    """y = x where x > 0, otherwise negative_slope * x."""
+
+    negative_slope: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.relu_param.negative_slope)
+
+    def __call__(self, x: Array) -> Array:
+        return leaky_relu(x, self.negative_slope) if self.negative_slope else relu(x)
+
+
+@layer("PReLU")
+@dataclass(frozen=True)
+class PReLU(Elementwise):
+    """ReLU with a learned slope for each channel, or one for all."""
+
+    channel_shared: bool
+    filler: Filler
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.prelu_param
+        return cls(param.channel_shared, Filler.parse(param.filler) if param.HasField("filler") else Filler(value=0.25))
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        return {"weight": Blob(() if self.channel_shared else shapes[0][1:2] or (1,), self.filler)}
+
+    def forward(self, call: Call, x: Array) -> Array:
+        slope = call.blobs["weight"]
+        return leaky_relu(x, slope.reshape(()) if slope.size == 1 else call.align(slope, x))
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return axis != 1 or self.channel_shared
+
+
+@layer("ELU")
+@dataclass(frozen=True)
+class ELU(Elementwise):
+    """y = x where x > 0, otherwise alpha * (exp(x) - 1)."""
+
+    alpha: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.elu_param.alpha)
+
+    def __call__(self, x: Array) -> Array:
+        # The inner where keeps exp from overflowing in the branch not taken, which would make the gradient NaN.
+        return jnp.where(x > 0, x, self.alpha * jnp.expm1(jnp.where(x > 0, 0, x)))
+
+
+@layer("Sigmoid")
+@dataclass(frozen=True)
+class Sigmoid(Elementwise):
+    """y = 1 / (1 + exp(-x))."""
+
+    def __call__(self, x: Array) -> Array:
+        return jax.nn.sigmoid(x)
+
+
+@layer("TanH")
+@dataclass(frozen=True)
+class TanH(Elementwise):
+    """y = tanh(x)."""
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.tanh(x)
+
+
+@layer("Swish")
+@dataclass(frozen=True)
+class Swish(Elementwise):
+    """y = x * sigmoid(beta * x)."""
+
+    beta: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.swish_param.beta)
+
+    def __call__(self, x: Array) -> Array:
+        return x * jax.nn.sigmoid(self.beta * x)
+
+
+@layer("BNLL")
+@dataclass(frozen=True)
+class BNLL(Elementwise):
+    """y = log(1 + exp(x))."""
+
+    def __call__(self, x: Array) -> Array:
+        return jax.nn.softplus(x)
+
+
+@layer("AbsVal")
+@dataclass(frozen=True)
+class AbsVal(Elementwise):
+    """y = |x|."""
+
+    def __call__(self, x: Array) -> Array:
+        return absolute(x)
+
+
+@layer("Clip")
+@dataclass(frozen=True)
+class Clip(Elementwise):
+    """y = x, held between min and max."""
+
+    min: float
+    max: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.clip_param
+        if not (param.HasField("min") and param.HasField("max") and param.min <= param.max):
+            raise DefinitionError("it needs clip_param { min: ... max: ... }, with min no more than max.")
+        return cls(param.min, param.max)
+
+    def __call__(self, x: Array) -> Array:
+        # On a bound the whole gradient passes (clip_layer.cpp); jnp.clip would pass half.
+        return jnp.where(x < self.min, self.min, jnp.where(x > self.max, self.max, x))
+
+
+@layer("Threshold")
+@dataclass(frozen=True)
+class Threshold(Elementwise):
+    """y = 1 where x > threshold, otherwise 0."""
+
+    threshold: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.threshold_param.threshold)
+
+    def __call__(self, x: Array) -> Array:
+        return (x > self.threshold).astype(x.dtype)
+
+
+@layer("Power")
+@dataclass(frozen=True)
+class Power(Elementwise):
+    """y = (shift + scale * x) ^ power."""
+
+    power: float
+    scale: float
+    shift: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.power_param.power, spec.power_param.scale, spec.power_param.shift)
+
+    def __call__(self, x: Array) -> Array:
+        if self.power * self.scale == 0:
+            with np.errstate(all="ignore"):
+                return jnp.full_like(x, np.power(self.shift, self.power))
+        return (self.shift + self.scale * x) ** (int(self.power) if self.power.is_integer() else self.power)
+
+
+@dataclass(frozen=True)
+class Exponential(Elementwise):
+    """The settings of Exp and Log."""
+
+    log_base: float
+    scale: float
+    shift: float
+
+    @classmethod
+    def of(cls, param: schema.ExpParameter | schema.LogParameter) -> Self:
+        if param.base != -1 and (param.base <= 0 or param.base == 1):
+            raise DefinitionError(f"its base is {param.base:g}, but must be positive and not 1, or -1 for e.")
+        return cls(1.0 if param.base == -1 else math.log(param.base), param.scale, param.shift)
+
+
+@layer("Exp")
+class Exp(Exponential):
+    """y = base ^ (shift + scale * x)."""
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls.of(spec.exp_param)
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.exp(self.log_base * (self.shift + self.scale * x))
+
+
+@layer("Log")
+class Log(Exponential):
+    """y = log(shift + scale * x) / log(base)."""
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls.of(spec.log_param)
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.log(self.shift + self.scale * x) / self.log_base
+
+
+@layer("Dropout")
+@dataclass(frozen=True)
+class Dropout(Elementwise):
+    """In TRAIN, zeroes each value with probability `ratio` and divides the rest by 1 - ratio. In TEST, y = x."""
+
+    ratio: float  # 0 in TEST
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        ratio = spec.dropout_param.dropout_ratio if spec.phase == schema.TRAIN else 0.0
+        if not 0 <= ratio < 1:
+            raise DefinitionError(f"its dropout_ratio is {ratio:g}, but must be at least 0 and below 1.")
+        return cls(ratio)
+
+    def forward(self, call: Call, x: Array) -> Array:
+        if not self.ratio:
+            return x
+        # Drawn in Caffe's order, so that a key gives one mask whatever the layout.
+        kept = jax.random.uniform(call.key, call.shape(x), jnp.float32) >= self.ratio
+        return x * call.arrange(kept.astype(x.dtype) / (1 - self.ratio))

@@ -1,0 +1,150 @@
+"""What a layer is.
+
+A layer is a frozen dataclass of its settings. Only `forward` is required of it: everything else has a default that is
+right, if not the fastest. It raises `DefinitionError` for settings and shapes that it cannot take, and the compiler
+adds the file, the line and the layer's name.
+"""
+
+import enum
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+from jax import Array
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.graph import Role, Shape
+from jcaffe.kernels.target import Target
+from jcaffe.layers.call import Call
+from jcaffe.layers.fillers import Filler
+from jcaffe.padded import Padded
+
+MANY = sys.maxsize
+"""No upper limit, as in `bottom_count = range(1, MANY)`."""
+
+Tops = Array | Padded | Sequence[Array | Padded]
+Axes = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Blob:
+    """An array that a layer keeps."""
+
+    shape: Shape
+    filler: Filler = field(default_factory=Filler)
+    role: Role = Role.LEARNED
+
+
+class Layout(enum.Enum):
+    """The order of axes in which a layer takes its bottoms and gives its tops."""
+
+    CAFFE = "as in Caffe, both ways"
+    LAST = "channels last, both ways"
+    EITHER = "whichever its bottoms come in, both ways"
+    READS_EITHER = "takes whichever its bottoms come in, and gives Caffe's"
+
+
+class Mixing(enum.Enum):
+    """How a layer combines the entries along an axis."""
+
+    NONE = "each entry of the top comes from that entry of the bottoms alone"
+    SUM = "a top that has lost the axis is a sum of terms, one for each entry"
+    ANY = "any other way"
+
+
+class Flow(NamedTuple):
+    """What becomes of one axis of the bottoms: the batch, or an axis with padding."""
+
+    axis: int | None  # where it is in the tops that have any axes
+    mixing: Mixing = Mixing.NONE  # unless NONE, the layer heeds `call.padding`
+
+
+class Affine(NamedTuple):
+    """`x * scale + shift`, with one value for each channel."""
+
+    scale: Array
+    shift: Array
+
+
+class Layer:
+    """The base of all layers. Shapes and axes that its methods take are always in Caffe's order."""
+
+    bottom_count: ClassVar[int | range] = 1
+    top_count: ClassVar[int | range] = 1
+    is_loss: ClassVar[bool] = False  # the first top has a loss weight of 1, and need not be named
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        """Reads and checks the settings. `spec.phase` is always set."""
+        return cls()
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        """The arrays that it keeps, in Caffe's order, for bottoms of these shapes."""
+        return {}
+
+    def forward(self, call: Call, /, *bottoms: Any, **_: Any) -> Tops:
+        """The mathematics, reading sizes from its arguments. Tops beyond those in the definition are dropped."""
+        raise DefinitionError(f"its class {type(self).__name__} has no forward method.")
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.CAFFE
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        """Whether it treats the entries along this axis of its bottoms one by one, and leaves the axis in place."""
+        return False
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        """`keeps` in full. `axes` tells where one axis lies in each bottom that has it. None: it cannot be followed."""
+        axis = axes[0]
+        return Flow(axis) if axis is not None and set(axes) == {axis} and self.keeps(axis, shapes[0]) else None
+
+    def tuned(self, target: Target, *shapes: Shape) -> Self:
+        """This layer with its kernel chosen. The compiler calls `prepare` and `forward` on the result."""
+        return self
+
+    def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
+        """Work on the blobs alone, which a `Model` does once. The result is what `forward` finds in `call.blobs`."""
+        return blobs
+
+    @property
+    def prepares(self) -> bool:
+        return type(self).prepare is not Layer.prepare
+
+    def is_affine(self, *shapes: Shape) -> bool:
+        """Whether `affine` describes the whole layer, so that the one before can absorb it."""
+        return False
+
+    def affine(self, blobs: Mapping[str, Array]) -> Affine:
+        raise NotImplementedError
+
+    def absorbs(self, *shapes: Shape) -> bool:
+        """Whether `absorb` can fold an affine map of its top's channels into its blobs."""
+        return False
+
+    def absorb(self, blobs: Mapping[str, Array], affine: Affine) -> Mapping[str, Array]:
+        raise NotImplementedError
+
+    def check_blobs(self, blobs: Mapping[str, Any]) -> None:
+        """Raises `WeightsError` if values read from a file make no sense."""
+
+    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        """Those of its convolutions and matrix products."""
+        return 0
+
+
+class Elementwise(Layer):
+    """A layer whose `__call__` maps each value to one value. Any shape in, the same shape out."""
+
+    def __call__(self, x: Array) -> Array:
+        raise DefinitionError(f"its class {type(self).__name__} has no __call__ method.")
+
+    def forward(self, call: Call, x: Array) -> Tops:
+        return self(x)
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.EITHER
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return True

@@ -1,0 +1,74 @@
+"""What a layer is handed, beside its bottoms, each time it runs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jcaffe.errors import DataError
+from jcaffe.graph import Shape
+from jcaffe.kernels.target import Target
+from jcaffe.layers.checks import axis_index
+from jcaffe.padded import Padded
+
+
+def axis_order(rank: int, channels_last: bool) -> tuple[int, ...]:
+    """Caffe's number for each axis of an array in this layout. Below three axes the two layouts are one."""
+    return (0, *range(2, rank), 1) if channels_last and rank > 2 else tuple(range(rank))
+
+
+@dataclass
+class Call:
+    blobs: Mapping[str, Any]
+    target: Target
+    channels_last: bool = False
+    padding: Padded | None = None  # the first bottom, if its length depends on the data. Padding holds zeros
+    seed: tuple[Array | None, int] = (None, 0)  # the caller's key, and this layer's place in the net
+    keeps_state: bool = True  # false if the caller will throw `updates` away
+    updates: dict[str, Array] = field(default_factory=dict)  # set a blob's new value here
+    faults: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def key(self) -> Array:
+        """This layer's own random key."""
+        key, place = self.seed
+        if key is None:
+            raise DataError("it draws random numbers. Pass key=jax.random.key(seed).")
+        return jax.random.fold_in(key, place)
+
+    def fault(self, found: Array, message: str) -> None:
+        """Reports a fault in the data if any of `found` is true. The tops then become NaN, and a `Model` raises."""
+        self.faults[message] = jnp.any(found)
+
+    def order(self, rank: int) -> tuple[int, ...]:
+        return axis_order(rank, self.channels_last)
+
+    def axis(self, axis: int, x: Array) -> int:
+        """Where Caffe's `axis`, which may count from the end, lies in the bottom `x`."""
+        return self.order(x.ndim).index(axis_index(axis, self.shape(x)))
+
+    def shape(self, x: Array) -> Shape:
+        """The shape of the bottom `x` in Caffe's order."""
+        return tuple(x.shape[self.order(x.ndim).index(axis)] for axis in range(x.ndim))
+
+    def arrange(self, x: Array) -> Array:
+        """Puts an array that is in Caffe's order into the order of this call's bottoms."""
+        return x.transpose(self.order(x.ndim))
+
+    def align(self, operand: Array, x: Array, axis: int = 1) -> Array:
+        """Shapes `operand` to broadcast against the bottom `x`, with its first axis at Caffe's `axis`."""
+        return self.arrange(operand.reshape((1,) * axis + operand.shape + (1,) * (x.ndim - axis - operand.ndim)))
+
+    def real(self, x: Array) -> Array:
+        """False at the padding in `x`, which has the first bottom's padded axis in the same place."""
+        return jnp.broadcast_to(True if self.padding is None else replace(self.padding, data=x).mask, x.shape)
+
+    def count(self, x: Array, axes: Iterable[int]) -> Array | int:
+        """How many real values such an `x` has over these of its axes."""
+        total: Array | int = 1
+        for axis in axes:
+            total *= self.padding.count if self.padding is not None and self.padding.axis == axis else x.shape[axis]
+        return total

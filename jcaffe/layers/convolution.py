@@ -1,0 +1,199 @@
+"""Layers that slide a kernel over any number of spatial axes: those after the channel axis."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.schema import ConvolutionParameter, LayerParameter, PoolingParameter
+from jcaffe.graph import Shape
+from jcaffe.kernels import convolution, deconvolution
+from jcaffe.kernels.target import Target
+from jcaffe.kernels.window import Window
+from jcaffe.layers.base import MANY, Affine, Blob, Layer, Layout
+from jcaffe.layers.call import Call
+from jcaffe.layers.checks import axis_index, one_or_each, positive, same_shapes
+from jcaffe.layers.registry import layer
+from jcaffe.layers.weighted import Filters, absorbed, add_bias
+
+
+def per_axis(param: ConvolutionParameter | PoolingParameter, name: str, default: int) -> Shape:
+    """A setting such as `stride`, which may be given as `stride_h` and `stride_w` instead."""
+    given = {field.name: value for field, value in param.ListFields()}
+    height, width = (f"{name.removesuffix('_size')}_{axis}" for axis in "hw")
+    if height in given or width in given:
+        if name in given:
+            raise DefinitionError(f"it has {name} as well as {height} or {width}. Give one or the other.")
+        values = {height: given.get(height, 0), width: given.get(width, 0)}.items()
+        return tuple(value if name == "pad" else positive(value, field) for field, value in values)
+    value = given.get(name, default)
+    return tuple(v if name == "pad" else positive(v, name) for v in ([value] if isinstance(value, int) else value))
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Each setting has one value for all spatial axes, or one for each."""
+
+    axis: int
+    kernel_size: Shape
+    stride: Shape
+    pad: Shape
+    dilation: Shape
+
+    @classmethod
+    def parse(cls, param: ConvolutionParameter) -> Self:
+        defaults = {"kernel_size": 0, "stride": 1, "pad": 0, "dilation": 1}
+        return cls(param.axis, *(per_axis(param, name, default) for name, default in defaults.items()))
+
+    def channel_axis(self, shape: Shape) -> int:
+        return axis_index(self.axis, shape)
+
+    def rows_shape(self, shape: Shape) -> Shape:
+        """`shape` as the kernels take it: (batch, *spatial, channels)."""
+        axis = self.channel_axis(shape)
+        return (math.prod(shape[:axis]), *shape[axis + 1 :], shape[axis])
+
+    def window(self, shape: Shape) -> Window:
+        rank = len(shape) - self.channel_axis(shape) - 1
+        size, stride, pad, dilation = (
+            one_or_each(getattr(self, name), rank, name, f"spatial axes in the shape {shape}")
+            for name in ("kernel_size", "stride", "pad", "dilation")
+        )
+        return Window(size, stride, tuple(zip(pad, pad, strict=True)), dilation)
+
+    def sliding_window(self, shape: Shape) -> Window:
+        """Caffe's division rounds toward zero, so a kernel that overhangs by less than a stride still fits once."""
+        window, spatial = self.window(shape), self.rows_shape(shape)[1:-1]
+        padding = []
+        for size, extent, stride, (pad, _) in zip(spatial, window.extent, window.stride, window.padding, strict=True):
+            overhang = extent - size - 2 * pad
+            if overhang >= stride:
+                raise DefinitionError(
+                    f"its kernel spans {window.extent}, but its bottom has the shape {shape}. "
+                    f"It needs a size of at least {extent - 2 * pad} where there is {size}."
+                )
+            padding.append((pad, pad + max(overhang, 0)))
+        return replace(window, padding=tuple(padding))
+
+
+@dataclass(frozen=True)
+class Sliding(Layer):
+    """Runs a channels-last function on bottoms whose channel axis is anywhere."""
+
+    geometry: Geometry
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.LAST if self.geometry.channel_axis(shapes[0]) == 1 else Layout.CAFFE
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        spatial = axis - self.geometry.channel_axis(shape) - 1
+        if spatial < 0:
+            return spatial < -1
+        window = self.geometry.window(shape)
+        return (window.size[spatial], window.stride[spatial], window.padding[spatial]) == (1, 1, (0, 0))
+
+    def slide(self, call: Call, function: Callable[[Array], Array], x: Array) -> Array:
+        if call.channels_last:
+            return function(x)
+        axis = self.geometry.channel_axis(x.shape)
+        y = function(jnp.moveaxis(x, axis, -1).reshape(self.geometry.rows_shape(x.shape)))
+        return jnp.moveaxis(y.reshape(x.shape[:axis] + y.shape[1:]), -1, axis)
+
+
+@layer("Convolution")
+@dataclass(frozen=True)
+class Convolution(Sliding):
+    """Cross-correlation with weights (num_output, channels / group, *kernel). Each bottom gives one top."""
+
+    filters: Filters
+    group: int
+    method: Any = None  # chosen by `tuned`
+
+    bottom_count = top_count = range(1, MANY)
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.convolution_param
+        if len(spec.top) != len(spec.bottom):
+            raise DefinitionError(f"it has {len(spec.bottom)} bottoms and {len(spec.top)} tops, but needs as many.")
+        filters, group = Filters.parse(param), positive(param.group, "group")
+        if filters.count % group:
+            raise DefinitionError(f"its group, {group}, must divide its num_output, {filters.count}.")
+        return cls(Geometry.parse(param), filters, group)
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        same_shapes(shapes)
+        channels = self.geometry.rows_shape(shapes[0])[-1]
+        if channels % self.group or not channels:
+            raise DefinitionError(f"its group, {self.group}, must divide the {channels} channels of {shapes[0]}.")
+        return self.filters.blobs((*self.weight_channels(channels), *self.geometry.window(shapes[0]).size))
+
+    def weight_channels(self, channels: int) -> Shape:
+        return self.filters.count, channels // self.group
+
+    def tuned(self, target: Target, *shapes: Shape) -> Self:
+        window, rows = self.geometry.sliding_window(shapes[0]), self.geometry.rows_shape(shapes[0])
+        return replace(self, method=convolution.choose(window, self.group, target, rows, self.filters.count))
+
+    def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
+        return {**blobs, "weight": self.method.lay_out(blobs["weight"])}
+
+    def forward(self, call: Call, *bottoms: Array) -> list[Array]:
+        def convolve(x: Array) -> Array:
+            return add_bias(self.method(x, call.blobs["weight"]), call.blobs)
+
+        return [self.slide(call, convolve, x) for x in bottoms]
+
+    def absorbs(self, *shapes: Shape) -> bool:
+        return len(shapes) == 1 and self.geometry.channel_axis(shapes[0]) == 1
+
+    def absorb(self, blobs: Mapping[str, Array], affine: Affine) -> Mapping[str, Array]:
+        return absorbed(blobs, affine)
+
+    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        return sum(map(math.prod, tops)) * math.prod(self.blobs(*bottoms)["weight"].shape[1:])
+
+
+@layer("Deconvolution")
+class Deconvolution(Convolution):
+    """The transpose of Convolution, with weights (channels, num_output / group, *kernel)."""
+
+    def weight_channels(self, channels: int) -> Shape:
+        return channels, self.filters.count // self.group
+
+    def tuned(self, target: Target, *shapes: Shape) -> Self:
+        window, rows = self.geometry.window(shapes[0]), self.geometry.rows_shape(shapes[0])
+        for size, stride, extent, (pad, _) in zip(
+            rows[1:-1], window.stride, window.extent, window.padding, strict=True
+        ):
+            if stride * (size - 1) + extent <= 2 * pad:
+                raise DefinitionError(f"its pad of {pad} crops away all that it makes of the shape {shapes[0]}.")
+        return replace(self, method=deconvolution.choose(window, self.group, target, rows, self.filters.count))
+
+    def absorbs(self, *shapes: Shape) -> bool:
+        return False
+
+    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        return super().multiply_adds(bottoms, bottoms)
+
+
+@layer("Im2col")
+class Im2col(Sliding):
+    """Lays each window out along the channel axis: tap t of channel c becomes channel c * taps + t."""
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(Geometry.parse(spec.convolution_param))
+
+    def forward(self, call: Call, x: Array) -> Array:
+        window = self.geometry.sliding_window(call.shape(x))
+
+        def gather(x: Array) -> Array:
+            taps = jnp.stack(window.taps(x), axis=-1)
+            return taps.reshape(*taps.shape[:-2], x.shape[-1] * window.tap_count)
+
+        return self.slide(call, gather, x)

@@ -1,0 +1,83 @@
+"""Caffe's ways of giving a blob its first values."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jcaffe.errors import DefinitionError, quoted, suggest
+from jcaffe.formats.schema import FillerParameter
+from jcaffe.graph import Shape
+
+_TYPES = ("bilinear", "constant", "gaussian", "msra", "positive_unitball", "uniform", "xavier")
+
+
+@dataclass(frozen=True)
+class Filler:
+    """The fields of a `FillerParameter`."""
+
+    type: str = "constant"
+    value: float = 0.0
+    min: float = 0.0
+    max: float = 1.0
+    mean: float = 0.0
+    std: float = 1.0
+    sparse: int = -1
+    variance_norm: int = FillerParameter.FAN_IN
+
+    @classmethod
+    def parse(cls, spec: FillerParameter) -> Self:
+        if spec.type not in _TYPES:
+            hint = suggest(spec.type, _TYPES) or f" The types are {quoted(_TYPES)}."
+            raise DefinitionError(f'there is no filler of type "{spec.type}".{hint}')
+        if spec.sparse != -1 and (spec.type != "gaussian" or spec.sparse < 0):
+            raise DefinitionError(f"its filler has sparse: {spec.sparse}. Only a gaussian filler can be sparse.")
+        return cls(*(getattr(spec, field.name) for field in fields(cls)))
+
+    @property
+    def is_random(self) -> bool:
+        return self.type not in ("bilinear", "constant")
+
+    def check(self, shape: Shape) -> None:
+        if self.type == "bilinear" and (len(shape) != 4 or shape[2] != shape[3]):
+            raise DefinitionError(f"a bilinear filler needs a square 2-D kernel, but the blob has the shape {shape}.")
+
+    def __call__(self, shape: Shape, key: Array | None = None) -> Array:
+        """A float32 array. Only a random filler needs the key."""
+        if key is None or not self.is_random:
+            return _bilinear(shape) if self.type == "bilinear" else jnp.full(shape, self.value, jnp.float32)
+        count, rows = math.prod(shape), shape[0] if shape else 1
+        # Drawn flat, which compiles several times faster and gives the same numbers.
+        uniform = lambda low, high: jax.random.uniform(key, (count,), jnp.float32, low, high)  # noqa: E731
+        normal = lambda: jax.random.normal(key, (count,), jnp.float32)  # noqa: E731
+        match self.type:
+            case "uniform":
+                values = uniform(self.min, self.max)
+            case "xavier":
+                values = uniform(-1.0, 1.0) * math.sqrt(3 / self._fan(shape))
+            case "msra":
+                values = normal() * math.sqrt(2 / self._fan(shape))
+            case "positive_unitball":
+                values = uniform(0.0, 1.0).reshape(rows, -1)
+                values /= values.sum(axis=1, keepdims=True)
+            case _:
+                values = self.mean + self.std * normal()
+                if self.sparse >= 0:  # each input keeps, on average, `sparse` of its weights
+                    values = jnp.where(
+                        jax.random.bernoulli(jax.random.fold_in(key, 1), self.sparse / rows, (count,)), values, 0
+                    )
+        return values.reshape(shape)
+
+    def _fan(self, shape: Shape) -> float:
+        fan_in, fan_out = (max(math.prod(shape[:axis] + shape[axis + 1 :]), 1) for axis in (0, 1))
+        by_norm = {FillerParameter.FAN_IN: fan_in, FillerParameter.FAN_OUT: fan_out}
+        return by_norm.get(self.variance_norm, (fan_in + fan_out) / 2)  # type: ignore[call-overload]
+
+
+def _bilinear(shape: Shape) -> Array:
+    """The kernel with which a Deconvolution interpolates, for every pair of channels."""
+    ramp = 1 - jnp.abs(jnp.arange(shape[3], dtype=jnp.float32) - (shape[3] - 1) / 2) / math.ceil(shape[3] / 2)
+    return jnp.broadcast_to(jnp.outer(ramp, ramp), shape)

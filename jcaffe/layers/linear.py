@@ -1,0 +1,91 @@
+"""Layers that multiply by a learned matrix, or look a row up in one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.graph import Shape
+from jcaffe.kernels.product import linear
+from jcaffe.layers.base import Blob, Layer
+from jcaffe.layers.call import Call
+from jcaffe.layers.checks import axis_index, dimensions, positive
+from jcaffe.layers.functions import indices
+from jcaffe.layers.registry import layer
+from jcaffe.layers.weighted import Filters, add_bias
+
+
+@layer("InnerProduct")
+@dataclass(frozen=True)
+class InnerProduct(Layer):
+    """y = W x + b on the axes from `axis` on, flattened. W is (num_output, inputs), or the reverse with `transpose`."""
+
+    filters: Filters
+    axis: int
+    transpose: bool
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.inner_product_param
+        return cls(Filters.parse(param), param.axis, param.transpose)
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        shape = (self.filters.count, math.prod(shapes[0][axis_index(self.axis, shapes[0]) :]))
+        return self.filters.blobs(shape[::-1] if self.transpose else shape)
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return axis < axis_index(self.axis, shape)
+
+    def forward(self, call: Call, x: Array) -> Array:
+        rows, weight = lax.collapse(x, axis_index(self.axis, x.shape)), call.blobs["weight"]
+        y = call.target.multiply(jnp.dot, rows, weight) if self.transpose else linear(rows, weight, call.target)
+        return add_bias(y, call.blobs)
+
+    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        return math.prod(bottoms[0]) * self.filters.count
+
+
+@layer("Embed")
+@dataclass(frozen=True)
+class Embed(Layer):
+    """y = W[x] + b, for weights (input_dim, num_output). The top has the bottom's shape with num_output appended."""
+
+    filters: Filters
+    input_dim: int
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(Filters.parse(spec.embed_param), positive(spec.embed_param.input_dim, "input_dim"))
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        return self.filters.blobs((self.input_dim, self.filters.count))
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return True
+
+    def forward(self, call: Call, x: Array) -> Array:
+        return add_bias(call.blobs["weight"][indices(call, x, self.input_dim, "an index")], call.blobs)
+
+
+@layer("Parameter")
+@dataclass(frozen=True)
+class Parameter(Layer):
+    """A learned blob as a top. It starts at zero."""
+
+    shape: Shape
+
+    bottom_count = 0
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(dimensions(spec.parameter_param.shape.dim))
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        return {"weight": Blob(self.shape)}
+
+    def forward(self, call: Call) -> Array:
+        return call.blobs["weight"]

@@ -1,0 +1,287 @@
+"""Losses, and Accuracy. Each gives a blob with no axes."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.blobs import read_blob
+from jcaffe.formats.schema import AccuracyParameter, HingeLossParameter, LayerParameter, LossParameter
+from jcaffe.graph import Shape
+from jcaffe.layers.base import Axes, Flow, Layer, Mixing
+from jcaffe.layers.call import Call
+from jcaffe.layers.checks import axis_index, positive
+from jcaffe.layers.functions import as_rows, floored, indices, relu, safe_sqrt
+from jcaffe.layers.registry import layer
+
+_SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
+_SMALLEST_PROBABILITY = 1e-20
+
+
+class Loss(Layer):
+    """A sum of one term for each row of its bottoms, over the number of rows."""
+
+    bottom_count: ClassVar[int | range] = 2
+    is_loss = True
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        return Flow(None, Mixing.SUM) if set(axes) == {0} else None
+
+
+def _mean_of_rows(call: Call, terms: Array) -> Array:
+    return jnp.where(call.real(terms), terms, 0).sum() / jnp.maximum(call.count(terms, (0,)), 1)
+
+
+def _like(x: Array, other: Array) -> Array:
+    """The second bottom in the shape of the first. Caffe pairs their values one to one and never broadcasts."""
+    if x.size != other.size or x.shape[:1] != other.shape[:1] or not x.ndim:
+        raise DefinitionError(
+            f"its bottoms need as many rows and values, but have the shapes {x.shape}, {other.shape}."
+        )
+    return other.reshape(x.shape)
+
+
+class Labels(NamedTuple):
+    """Shaped like the scores, but with a class axis of length 1."""
+
+    classes: Array
+    counted: Array  # false for the ignored label, and for padding
+
+    @classmethod
+    def of(cls, call: Call, scores: Array, labels: Array, axis: int, ignored: int | None = None) -> Self:
+        shape = (*scores.shape[:axis], 1, *scores.shape[axis + 1 :])
+        if labels.size != math.prod(shape):
+            raise DefinitionError(
+                f"scores of shape {scores.shape} need {math.prod(shape)} labels, as in the shape "
+                f"{shape[:axis] + shape[axis + 1 :]}, but the label blob has the shape {labels.shape}."
+            )
+        labels = labels.reshape(shape)
+        counted = _not_ignored(labels, ignored) & call.real(labels)
+        return cls(indices(call, labels, scores.shape[axis], "a label", counted), counted)
+
+    def marks(self, scores: Array, axis: int) -> Array:
+        """True at each label's own score."""
+        return self.classes == lax.broadcasted_iota(jnp.int32, scores.shape, axis)
+
+    def pick(self, scores: Array, axis: int) -> Array:
+        return jnp.where(self.marks(scores, axis), scores, 0).sum(axis, keepdims=True)
+
+
+def _not_ignored(labels: Array, ignored: int | None) -> Array:
+    return jnp.ones(labels.shape, bool) if ignored is None else jnp.trunc(labels) != ignored
+
+
+def _ignore_label(param: LossParameter | AccuracyParameter) -> int | None:
+    return param.ignore_label if param.HasField("ignore_label") else None
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """A `loss_param`: which labels are ignored, and what the sum over the others is divided by."""
+
+    mode: str
+    ignore_label: int | None
+
+    @classmethod
+    def parse(cls, param: LossParameter, default: str = "VALID") -> Self:
+        mode = default
+        if param.HasField("normalization"):
+            mode = param.NormalizationMode.Name(param.normalization)
+        elif param.HasField("normalize"):
+            mode = "VALID" if param.normalize else "BATCH_SIZE"
+        return cls(mode, _ignore_label(param))
+
+    def __call__(self, call: Call, terms: Array, counted: Array, axis: int) -> Array:
+        """`terms` has one value for each label, and the axes before `axis` are the batch."""
+        if self.mode == "VALID":
+            divisor: Array | int = counted.sum()
+        else:
+            divisor = call.count(terms, range({"FULL": terms.ndim, "BATCH_SIZE": axis, "NONE": 0}[self.mode]))
+        return jnp.where(counted, terms, 0).sum() / jnp.maximum(divisor, 1)
+
+
+@dataclass(frozen=True)
+class Classifying(Loss):
+    """Takes scores with a class axis, and a label for each position on the other axes."""
+
+    axis: int
+
+    top_count = range(1, 3)
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        """The labels must have the axis in the same place, though they may lack the class axis."""
+        (axis, label_axis, *others), (scores, labels, *_) = axes, shapes
+        classes = axis_index(self.axis, scores)
+        if axis is None or label_axis is None or axis == classes or set(others) - {None}:
+            return None
+        before = math.prod(size for index, size in enumerate(scores[:axis]) if index != classes)
+        return Flow(axis, Mixing.SUM) if math.prod(labels[:label_axis]) == before else None
+
+
+@layer("SoftmaxWithLoss")
+@dataclass(frozen=True)
+class SoftmaxWithLoss(Classifying):
+    """-log(softmax(x)[label]), summed and normalised. A second top holds the softmax."""
+
+    normalization: Normalization
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.softmax_param.axis, Normalization.parse(spec.loss_param))
+
+    def forward(self, call: Call, x: Array, label: Array, *others: Array) -> tuple[Array, Array]:
+        axis = axis_index(self.axis, x.shape)
+        labels = Labels.of(call, x, label, axis, self.normalization.ignore_label)
+        log_p = jax.nn.log_softmax(x, axis)
+        return self.normalization(call, self.costs(log_p, labels, axis, *others), labels.counted, axis), jnp.exp(log_p)
+
+    def costs(self, log_p: Array, labels: Labels, axis: int, *others: Array) -> Array:
+        return -floored(labels.pick(log_p, axis), math.log(_SMALLEST_FLOAT))
+
+
+@layer("InfogainLoss")
+@dataclass(frozen=True)
+class InfogainLoss(SoftmaxWithLoss):
+    """-sum(H[label] * log(softmax(x))). The matrix H is a third bottom, or the blob in the file `source`."""
+
+    matrix: bytes | None  # float32 values
+
+    bottom_count = range(2, 4)
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param, from_file = spec.infogain_loss_param, len(spec.bottom) == 2
+        if from_file and not param.source:
+            raise DefinitionError("it needs its matrix: a third bottom, or infogain_loss_param { source: ... }.")
+        matrix = read_blob(param.source, DefinitionError).tobytes() if from_file else None
+        return cls(param.axis, Normalization.parse(spec.loss_param), matrix)
+
+    def costs(self, log_p: Array, labels: Labels, axis: int, *others: Array) -> Array:
+        matrix = others[0] if self.matrix is None else jnp.asarray(np.frombuffer(self.matrix, np.float32))
+        count = log_p.shape[axis]
+        if matrix.size != count * count:
+            raise DefinitionError(f"{count} classes need a {count} by {count} matrix, not {matrix.size} values.")
+        gains = jnp.moveaxis(matrix.reshape(count, count)[labels.classes.squeeze(axis)], -1, axis)
+        return -(gains * floored(log_p, math.log(_SMALLEST_PROBABILITY))).sum(axis, keepdims=True)
+
+
+@layer("Accuracy")
+@dataclass(frozen=True)
+class Accuracy(Classifying):
+    """The share of labels whose score is among the top_k. A second top holds that share for each class."""
+
+    top_k: int
+    ignore_label: int | None
+
+    is_loss = False
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.accuracy_param
+        return cls(param.axis, positive(param.top_k, "top_k"), _ignore_label(param))
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        return super().flow(axes, *shapes) and Flow(None, Mixing.SUM)
+
+    def forward(self, call: Call, x: Array, label: Array) -> tuple[Array, Array]:
+        axis = axis_index(self.axis, x.shape)
+        if self.top_k > x.shape[axis]:
+            raise DefinitionError(f"its top_k is {self.top_k}, but the shape {x.shape} has {x.shape[axis]} classes.")
+        labels = Labels.of(call, x, label, axis, self.ignore_label)
+        own, classes = labels.pick(x, axis), lax.broadcasted_iota(jnp.int32, x.shape, axis)
+        # As in Caffe 1.0, a tie goes to the higher class. A NaN is never right.
+        behind = (x < own) | ((x == own) & (classes <= labels.classes))
+        right = (~behind).sum(axis, keepdims=True) < jnp.where(jnp.isnan(own), 0, self.top_k)
+        seen, others = labels.marks(x, axis) & labels.counted, [i for i in range(x.ndim) if i != axis]
+        hits, totals = (seen & right).sum(others, jnp.float32), seen.sum(others, jnp.float32)
+        return hits.sum() / jnp.maximum(totals.sum(), 1), hits / jnp.maximum(totals, 1)
+
+
+@layer("MultinomialLogisticLoss")
+@dataclass(frozen=True)
+class MultinomialLogisticLoss(Loss):
+    """The mean of -log(x[label]), where x holds probabilities."""
+
+    def forward(self, call: Call, x: Array, label: Array) -> Array:
+        rows = as_rows(x)
+        labels = Labels.of(call, rows, label, 1)
+        costs = -jnp.log(floored(labels.pick(rows, 1), _SMALLEST_PROBABILITY))
+        return _mean_of_rows(call, costs)
+
+
+@layer("HingeLoss")
+@dataclass(frozen=True)
+class HingeLoss(Loss):
+    """One against all: max(0, 1 - x) for the label's score and max(0, 1 + x) for the rest, squared for L2."""
+
+    squared: bool
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.hinge_loss_param.norm == HingeLossParameter.L2)
+
+    def forward(self, call: Call, x: Array, label: Array) -> Array:
+        rows = as_rows(x)
+        labels = Labels.of(call, rows, label, 1)
+        margins = relu(1 + jnp.where(labels.marks(rows, 1), -rows, rows))
+        return _mean_of_rows(call, margins * margins if self.squared else margins)
+
+
+@layer("SigmoidCrossEntropyLoss")
+@dataclass(frozen=True)
+class SigmoidCrossEntropyLoss(Loss):
+    """-t log(sigmoid(x)) - (1 - t) log(1 - sigmoid(x)), summed and normalised."""
+
+    normalization: Normalization
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(Normalization.parse(spec.loss_param, default="BATCH_SIZE"))
+
+    def forward(self, call: Call, x: Array, target: Array) -> Array:
+        target = _like(x, target)
+        counted = _not_ignored(target, self.normalization.ignore_label) & call.real(x)
+        costs = target * jax.nn.softplus(-x) + (1 - target) * jax.nn.softplus(x)
+        return self.normalization(call, costs, counted, axis=1)
+
+
+@layer("EuclideanLoss")
+@dataclass(frozen=True)
+class EuclideanLoss(Loss):
+    """sum((a - b) ^ 2) / 2N."""
+
+    def forward(self, call: Call, a: Array, b: Array) -> Array:
+        return _mean_of_rows(call, jnp.square(a - _like(a, b))) / 2
+
+
+@layer("ContrastiveLoss")
+@dataclass(frozen=True)
+class ContrastiveLoss(Loss):
+    """Half the mean of d ^ 2 for similar pairs and max(margin - d, 0) ^ 2 for others, where d = |a - b|.
+
+    The legacy version has max(margin - d ^ 2, 0).
+    """
+
+    margin: float
+    legacy_version: bool
+
+    bottom_count = 3
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.contrastive_loss_param.margin, spec.contrastive_loss_param.legacy_version)
+
+    def forward(self, call: Call, a: Array, b: Array, similar: Array) -> Array:
+        differences = as_rows(a - _like(a, b))
+        if similar.size != len(a):
+            raise DefinitionError(
+                f"{len(a)} pairs need as many labels, but the label blob has the shape {similar.shape}."
+            )
+        squares = jnp.square(differences).sum(axis=1)
+        apart = relu(self.margin - squares) if self.legacy_version else relu(self.margin - safe_sqrt(squares)) ** 2
+        return _mean_of_rows(call, jnp.where(jnp.trunc(similar.ravel()) != 0, squares, apart)) / 2

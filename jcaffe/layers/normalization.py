@@ -1,0 +1,167 @@
+"""Layers that divide values by statistics of their neighbours."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jcaffe.errors import DefinitionError, WeightsError
+from jcaffe.formats import schema
+from jcaffe.formats.schema import LayerParameter, LRNParameter
+from jcaffe.graph import Role, Shape
+from jcaffe.kernels.lrn import channel_window_sum, inverse_power
+from jcaffe.kernels.pooling import window_sum
+from jcaffe.kernels.window import Window
+from jcaffe.layers.base import Affine, Axes, Blob, Flow, Layer, Layout, Mixing
+from jcaffe.layers.call import Call
+from jcaffe.layers.checks import axis_index
+from jcaffe.layers.functions import safe_sqrt
+from jcaffe.layers.pooling import Planar
+from jcaffe.layers.registry import layer
+
+
+@layer("BatchNorm")
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    """y = (x - mean) / sqrt(variance + eps) for each channel, by the batch's statistics or by the stored ones.
+
+    The stored ones are decayed sums: mean = mean_sum / factor. Using the batch's adds to the sums, in either phase.
+    """
+
+    use_global_stats: bool
+    fraction: float
+    eps: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.batch_norm_param
+        stored = param.use_global_stats if param.HasField("use_global_stats") else spec.phase == schema.TEST
+        return cls(stored, param.moving_average_fraction, param.eps)
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        sums = Blob(shapes[0][1:2] or (1,), role=Role.STATISTIC)
+        return {"mean_sum": sums, "variance_sum": sums, "factor": Blob((1,), role=Role.STATISTIC)}
+
+    def check_blobs(self, blobs: Mapping[str, Any]) -> None:
+        if not np.any(blobs["factor"]) and (np.any(blobs["mean_sum"]) or np.any(blobs["variance_sum"])):
+            raise WeightsError(
+                "its stored sums are not zero, but the factor that divides them (blob 2) is, so Caffe would ignore "
+                "them. If they are a plain mean and variance, as NVCaffe stores them, set the factor to 1."
+            )
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.EITHER
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        return None if axes[0] == 1 else Flow(axes[0], Mixing.NONE if self.use_global_stats else Mixing.ANY)
+
+    def is_affine(self, *shapes: Shape) -> bool:
+        return self.use_global_stats and len(shapes[0]) > 1
+
+    def affine(self, blobs: Mapping[str, Array]) -> Affine:
+        mean, scale = self._stored(blobs)
+        return Affine(scale, -mean * scale)
+
+    def forward(self, call: Call, x: Array) -> Array:
+        if x.ndim < 2:  # all one channel
+            return self.forward(call, x.reshape(-1, 1)).reshape(x.shape)
+        if self.use_global_stats:
+            mean, scale = lax.optimization_barrier(self._stored(call.blobs))  # or XLA takes the root for every value
+            return (x - call.align(mean, x)) * call.align(scale, x)
+
+        others = tuple(axis for axis in range(x.ndim) if axis != call.axis(1, x))
+        count = call.count(x, others)
+        mean = x.sum(others) / jnp.maximum(count, 1)
+        centred = jnp.where(call.real(x), x - call.align(mean, x), 0)
+        variance = jnp.square(centred).sum(others) / jnp.maximum(count, 1)
+        batch = {"mean_sum": mean, "variance_sum": variance * (count / jnp.maximum(count - 1, 1)), "factor": 1.0}
+        for name, value in batch.items():
+            call.updates[name] = jnp.where(count > 0, self.fraction * call.blobs[name] + value, call.blobs[name])
+        return centred * call.align(lax.rsqrt(variance + self.eps), x)
+
+    def _stored(self, blobs: Mapping[str, Array]) -> tuple[Array, Array]:
+        """The mean, and what the centred values are multiplied by."""
+        factor = jnp.where(blobs["factor"] == 0, jnp.inf, blobs["factor"])
+        return blobs["mean_sum"] / factor, lax.rsqrt(blobs["variance_sum"] / factor + self.eps)
+
+
+@layer("LRN")
+@dataclass(frozen=True)
+class LRN(Planar):
+    """y = x / (k + alpha * mean of the squares around x) ^ beta, over `size` channels or a square of side `size`."""
+
+    size: int
+    alpha: float
+    beta: float
+    k: float
+    across_channels: bool
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.lrn_param
+        if param.local_size % 2 == 0:
+            raise DefinitionError(f"its local_size is {param.local_size}, but must be odd.")
+        across = param.norm_region == LRNParameter.ACROSS_CHANNELS
+        # Within a channel Caffe ignores k (lrn_layer.cpp).
+        return cls(param.local_size, param.alpha, param.beta, param.k if across else 1.0, across)
+
+    def forward(self, call: Call, x: Array) -> Array:
+        size, half = self.size, self.size // 2
+        if self.across_channels:
+            mean = channel_window_sum(x * x, size, call.target) / size
+        else:
+            mean = window_sum(x * x, Window((size, size), (1, 1), ((half, half),) * 2, (1, 1)), call.target) / size**2
+        return x * inverse_power(self.k + self.alpha * mean, self.beta)
+
+
+@layer("MVN")
+@dataclass(frozen=True)
+class MVN(Layer):
+    """y = (x - mean) / (deviation + eps) over each channel of a sample, or each sample. The top has four axes."""
+
+    normalize_variance: bool
+    across_channels: bool
+    eps: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.mvn_param.normalize_variance, spec.mvn_param.across_channels, spec.mvn_param.eps)
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.EITHER if len(shapes[0]) >= 4 else Layout.CAFFE
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return axis == 0
+
+    def forward(self, call: Call, x: Array) -> Array:
+        x = x.reshape(x.shape + (1,) * (4 - x.ndim))
+        axes = [call.axis(axis, x) for axis in range(1 if self.across_channels else 2, x.ndim)]
+        centred = x - x.mean(axes, keepdims=True)
+        if not self.normalize_variance:
+            return centred
+        return centred / (safe_sqrt(jnp.square(centred).mean(axes, keepdims=True)) + self.eps)
+
+
+@layer("Softmax")
+@dataclass(frozen=True)
+class Softmax(Layer):
+    """y = exp(x) / sum(exp(x)) along one axis."""
+
+    axis: int
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(spec.softmax_param.axis)
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.EITHER
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return axis != axis_index(self.axis, shape)
+
+    def forward(self, call: Call, x: Array) -> Array:
+        return jax.nn.softmax(x, call.axis(self.axis, x))

@@ -1,0 +1,146 @@
+"""Layers that summarise windows of a (batch, channels, height, width) blob."""
+
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats import schema
+from jcaffe.formats.schema import LayerParameter, PoolingParameter
+from jcaffe.graph import Shape
+from jcaffe.kernels.pooling import window_argmax, window_max, window_sum
+from jcaffe.kernels.window import Window
+from jcaffe.layers.base import Layer, Layout
+from jcaffe.layers.call import Call
+from jcaffe.layers.checks import needs_axes, one_or_each, positive
+from jcaffe.layers.convolution import per_axis
+from jcaffe.layers.registry import layer
+
+_PLANES = ("batch", "channels", "height", "width")
+
+
+class Planar(Layer):
+    """A layer that works on each channel of each picture alone."""
+
+    def layout(self, *shapes: Shape) -> Layout:
+        needs_axes(shapes[0], *_PLANES)
+        return Layout.LAST
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return axis == 0
+
+
+@layer("Pooling")
+@dataclass(frozen=True)
+class Pooling(Planar):
+    """The MAX, AVE or STOCHASTIC pick of each window. MAX may have a second top: each winner's h * width + w."""
+
+    pool: str
+    kernel: Shape | None  # None for the whole plane
+    stride: Shape = (1, 1)
+    pad: Shape = (0, 0)
+    round_up: bool = True
+    with_mask: bool = False
+    training: bool = False
+
+    top_count = range(1, 3)
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.pooling_param
+
+        def setting(name: str, default: int) -> Shape:
+            return one_or_each(per_axis(param, name, default), 2, name, "axes")
+
+        pool, stride, pad = PoolingParameter.PoolMethod.Name(param.pool), setting("stride", 1), setting("pad", 0)
+        kernel = None if param.global_pooling else setting("kernel_size", 0)
+        has_kernel = any(field.name.startswith("kernel") for field, _ in param.ListFields())
+        if kernel is None and (has_kernel or stride != (1, 1) or any(pad)):
+            raise DefinitionError("with global_pooling it can have no kernel size, stride or pad.")
+        if kernel and not np.less(pad, kernel).all():
+            raise DefinitionError(f"its pad, {pad}, must be smaller than its kernel, {kernel}.")
+        if pool == "STOCHASTIC" and any(pad):
+            raise DefinitionError("STOCHASTIC pooling can have no pad.")
+        if len(spec.top) > 1 and pool != "MAX":
+            raise DefinitionError(f"it has two tops, but {pool} pooling gives one. Only MAX gives a mask.")
+        round_up = param.round_mode == PoolingParameter.CEIL
+        return cls(pool, kernel, stride, pad, round_up, len(spec.top) > 1, spec.phase == schema.TRAIN)
+
+    def window(self, shape: Shape) -> Window:
+        """The window on a bottom of `shape`, padded at the far end to fit Caffe's number of positions."""
+        kernel, padding = self.kernel or shape[2:], []
+        for size, extent, stride, pad in zip(shape[2:], kernel, self.stride, self.pad, strict=True):
+            last = (size + 2 * pad - extent + (stride - 1) * self.round_up) // stride
+            if any(self.pad) and last * stride >= size + pad:  # either pad switches this on for both axes
+                last -= 1
+            if last < 0 or size < 1:
+                raise DefinitionError(
+                    f"its kernel is {kernel}, but its bottom has the shape {shape}. "
+                    f"It needs a size of at least {max(extent - 2 * pad, 1)} where there is {size}."
+                )
+            padding.append((pad, last * stride + extent - size - pad))
+        return Window(kernel, self.stride, tuple(padding), (1, 1))
+
+    def forward(self, call: Call, x: Array) -> list[Array]:
+        window = self.window(call.shape(x))
+        if self.pool == "MAX":
+            mask = [window_argmax(x, window).astype(x.dtype)] if self.with_mask else []
+            return [window_max(x, window, call.target), *mask]
+        if self.pool == "AVE":
+            return [window_sum(x, window, call.target) / self._areas(window, x.shape[1:-1])]
+        if self.training:
+            return [_sample(call.key, jnp.stack(window.taps(x)))]
+        total = window_sum(x, window, call.target)
+        return [window_sum(x * x, window, call.target) / jnp.where(total == 0, 1, total)]
+
+    def _areas(self, window: Window, spatial: Shape) -> np.ndarray:
+        """AVE's divisors. Declared padding counts, but what overhangs it does not."""
+        axes = zip(spatial, window.positions(spatial), window.size, window.stride, self.pad, strict=True)
+        lengths = [np.clip(size + 2 * pad - stride * np.arange(count), 1, k) for size, count, k, stride, pad in axes]
+        return functools.reduce(np.multiply.outer, lengths).astype(np.float32)[None, ..., None]
+
+
+def _sample(key: Array, taps: Array) -> Array:
+    """One of each window's values, with a chance in proportion to its size."""
+    totals = jnp.cumsum(taps, axis=0)
+    chosen = jnp.argmax(totals >= totals[-1:] * (1 - jax.random.uniform(key, totals[-1:].shape, taps.dtype)), axis=0)
+    return jnp.take_along_axis(taps, chosen[None], axis=0)[0]
+
+
+@layer("SPP")
+@dataclass(frozen=True)
+class SPP(Planar):
+    """Pools into 1x1, 2x2, 4x4, ... bins and joins them, flattened. A pyramid of height 1 is left unflattened."""
+
+    height: int
+    pool: str
+    training: bool
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.spp_param
+        if positive(param.pyramid_height, "pyramid_height") > 12:
+            raise DefinitionError(f"its pyramid_height is {param.pyramid_height}, but can be at most 12.")
+        return cls(param.pyramid_height, param.PoolMethod.Name(param.pool), spec.phase == schema.TRAIN)
+
+    def forward(self, call: Call, x: Array) -> Array:
+        levels = [self._level(call, x, 2**level) for level in range(self.height)]
+        if self.height == 1:
+            return levels[0]
+        return jnp.concatenate([jax.lax.collapse(jnp.moveaxis(level, -1, 1), 1) for level in levels], axis=1)
+
+    def _level(self, call: Call, x: Array, bins: int) -> Array:
+        kernel = tuple(-(-size // bins) for size in x.shape[1:-1])
+        pad = tuple((k * bins - size + 1) // 2 for k, size in zip(kernel, x.shape[1:-1], strict=True))
+        if not np.less(pad, kernel).all():
+            # Caffe aborts, as its first bin would be all padding. Spread overlapping bins evenly over the plane.
+            for axis, k in enumerate(kernel, start=1):
+                starts = np.linspace(0, x.shape[axis] - k, bins).round().astype(int)
+                x = jnp.take(x, np.add.outer(starts, np.arange(k)).ravel(), axis=axis)
+            pad = (0, 0)
+        return Pooling(self.pool, kernel, kernel, pad, training=self.training).forward(call, x)[0]

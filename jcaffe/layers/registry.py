@@ -1,0 +1,41 @@
+"""Layer classes by their Caffe type."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.layers.base import Layer
+
+L = TypeVar("L", bound=type[Layer])
+
+registered: dict[str, type[Layer]] = {}
+
+
+def layer(type_name: str) -> Callable[[L], L]:
+    """Registers a class as the layer with `type: "<type_name>"`, for every net compiled afterwards."""
+    if not isinstance(type_name, str):
+        raise DefinitionError('@layer takes the name of the type: write @layer("MyType").')
+
+    def register(cls: L) -> L:
+        registered[type_name] = checked(cls)
+        return cls
+
+    return register
+
+
+def checked(cls: L) -> L:
+    if not (isinstance(cls, type) and issubclass(cls, Layer)):
+        raise DefinitionError(f"{cls!r} is not a layer class. Derive it from jcaffe.Layer or jcaffe.Elementwise.")
+    if cls.__hash__ is None:
+        raise DefinitionError(f"The layer class {cls.__name__} must be hashable. Use @dataclass(frozen=True).")
+    return cls
+
+
+def type_name(spec: LayerParameter) -> str:
+    """The name a layer's class is registered under. A definition never imports code, not even for a Python layer."""
+    return spec.python_param.layer if spec.type == "Python" else spec.type
+
+
+def available(extra: Mapping[str, type[Layer]]) -> dict[str, type[Layer]]:
+    return registered | {name: checked(cls) for name, cls in extra.items()}

@@ -1,0 +1,41 @@
+"""Arrays whose length depends on the data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jcaffe.errors import DataError
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Padded:
+    """An array of fixed size, of which only the first `count` entries along `axis` are real.
+
+    It is a pytree, so it passes through `jit`. `np.asarray(padded)` is the real part, exactly as Caffe gives it.
+    """
+
+    data: Array
+    count: Array
+    axis: int = field(default=0, metadata={"static": True})
+    name: str = field(default="", metadata={"static": True})
+
+    @property
+    def mask(self) -> Array:
+        """True at the real entries. It broadcasts against `data`."""
+        shape = [size if axis == self.axis else 1 for axis, size in enumerate(self.data.shape)]
+        return (jnp.arange(shape[self.axis]) < self.count).reshape(shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        data, count = np.asarray(self.data, dtype), np.asarray(self.count)
+        if count.ndim:
+            raise DataError(f'Blob "{self.name}" holds {count.size} arrays of differing lengths: pick one first.')
+        if not 0 <= count <= data.shape[self.axis]:
+            raise DataError(
+                f'Blob "{self.name}" has {count} entries along axis {self.axis}, but room for {data.shape[self.axis]}.'
+            )
+        return data.take(range(int(count)), self.axis)
