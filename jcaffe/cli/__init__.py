@@ -1,27 +1,30 @@
-"""The `jcaffe` command. Each verb is a module with a `declare(parser)` and a `main(arguments)`."""
+"""The `jcaffe` command."""
 
 import argparse
+import importlib
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 
-from jcaffe.cli import run, summary
+from jcaffe.cli import verbs
 from jcaffe.errors import Error
-
-VERBS = {"run": run, "summary": summary}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="jcaffe", description="Caffe, reborn in JAX.")
-    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
-    for name, module in VERBS.items():
-        module.declare(verbs.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False))
+    names = [module.name for module in pkgutil.iter_modules(verbs.__path__)]
     words = list(sys.argv[1:] if argv is None else argv)
-    if verb := next((word for word in words if word in VERBS), None):  # Caffe takes flags before the verb too
+    if verb := next((word for word in words if word in names), None):  # Caffe takes flags before the verb too
         words.insert(0, words.pop(words.index(verb)))
+    modules = {name: importlib.import_module(f"{verbs.__name__}.{name}") for name in ([verb] if verb else names)}
+
+    parser = argparse.ArgumentParser(prog="jcaffe", description="Caffe, reborn in JAX.")
+    choices = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for name, module in modules.items():
+        module.declare(choices.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False))
     arguments = parser.parse_args(words)
     try:
-        VERBS[arguments.verb].main(arguments)
+        modules[arguments.verb].main(arguments)
         sys.stdout.flush()
     except Error as error:
         print(f"jcaffe {arguments.verb}: {error}", file=sys.stderr)

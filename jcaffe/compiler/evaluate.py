@@ -37,7 +37,7 @@ def evaluate(layer: Layer, call: Call, bottoms: Sequence[Value], top_count: int)
     if not call.faults:
         return values
     # Traced code cannot raise. A factor, unlike a choice, spoils the gradients as well.
-    spoil = jnp.where(jnp.stack(list(call.faults.values())).any(), jnp.nan, jnp.float32(1))
+    spoil = jnp.where(jnp.stack([fault.found for fault in call.faults.values()]).any(), jnp.nan, jnp.float32(1))
     return [value.map(lambda array: array * spoil) for value in values]
 
 
@@ -55,7 +55,7 @@ def _follow_padding(layer: Layer, call: Call, bottoms: Sequence[Value]) -> tuple
             "mix the padding into its result. Take that blob as an output, and feed np.asarray(blob) to a second call."
         )
     if any(count is not counts[0] for count in counts):
-        call.fault(jnp.stack(counts) != counts[0], "its bottoms hold different numbers of entries.")
+        call.fault(jnp.any(jnp.stack(counts) != counts[0]), "its bottoms hold different numbers of entries.")
     first = bottoms[0].blob(channels_last=call.channels_last)
     call.padding = first if isinstance(first, Padded) else None
     return counts[0], flow.axis

@@ -17,6 +17,7 @@ from jcaffe.compiler.run import Pass, Prepared
 from jcaffe.compiler.values import BlobValue, Form, Value, as_array
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.graph import BlobRef, Edge, Role
+from jcaffe.layers.call import Fault
 
 if TYPE_CHECKING:
     from jcaffe.compiler.net import Net
@@ -44,16 +45,16 @@ class Result(NamedTuple):
     outputs: list[BlobValue]
     loss: Array | None
     updates: Tree
-    faults: dict[str, Array]  # by message, whether each was found
+    faults: dict[str, Fault]  # by message
 
     def new_state(self, state: Tree) -> Tree:
         return {**state, **{owner: {**state[owner], **blobs} for owner, blobs in self.updates.items()}}
 
     def raise_faults(self) -> None:
         """Under a transformation there is nothing to raise from, and the NaN in the outputs must tell."""
-        for message, found in self.faults.items():
+        for message, (found, sample) in self.faults.items():
             if not isinstance(found, jax.core.Tracer) and found:
-                raise DataError(message)
+                raise DataError(message if sample is None else f"{message} See sample {sample} of the batch.")
 
 
 def request(

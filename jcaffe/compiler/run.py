@@ -14,6 +14,7 @@ from jcaffe.errors import located
 from jcaffe.graph import Edge, Graph
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Call
+from jcaffe.layers.call import Fault
 
 Prepared = Mapping[str, Any]
 
@@ -29,7 +30,7 @@ class Pass:
     nudges: Mapping[Edge, Array]  # zeros added to blobs, whose gradients are then the blobs' own
     values: dict[Edge, Value] = field(default_factory=dict)
     updates: Tree = field(default_factory=dict)
-    faults: dict[str, Array] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
 
     def put(self, edge: Edge, value: Value) -> None:
         if edge in self.nudges:
@@ -57,4 +58,4 @@ class Pass:
             for name, array in call.updates.items():
                 slot = node.slots[name]
                 self.updates.setdefault(slot.owner, {})[slot.name] = lax.stop_gradient(array)
-            self.faults |= {f"{node}: {message}": found for message, found in call.faults.items()}
+            self.faults |= {f"{node}: {message}": fault for message, fault in call.faults.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,11 @@ def axis_order(rank: int, channels_last: bool) -> tuple[int, ...]:
     return (0, *range(2, rank), 1) if channels_last and rank > 2 else tuple(range(rank))
 
 
+class Fault(NamedTuple):
+    found: Array
+    sample: Array | None  # the first that has it
+
+
 @dataclass
 class Call:
     blobs: Mapping[str, Any]
@@ -29,7 +34,7 @@ class Call:
     seed: tuple[Array | None, int] = (None, 0)  # the caller's key, and this layer's place in the net
     keeps_state: bool = True  # false if the caller will throw `updates` away
     updates: dict[str, Array] = field(default_factory=dict)  # set a blob's new value here
-    faults: dict[str, Array] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
 
     @property
     def key(self) -> Array:
@@ -40,8 +45,12 @@ class Call:
         return jax.random.fold_in(key, place)
 
     def fault(self, found: Array, message: str) -> None:
-        """Reports a fault in the data if any of `found` is true. The tops then become NaN, and a `Model` raises."""
-        self.faults[message] = jnp.any(found)
+        """Reports a fault in the data if any of `found` is true. The tops then become NaN, and a `Model` raises.
+
+        If `found` has axes, the first is taken for the samples, and the error tells which one it is.
+        """
+        rows = found.any(tuple(range(1, found.ndim)))
+        self.faults[message] = Fault(rows.any(), rows.argmax() if rows.ndim and rows.size else None)
 
     def order(self, rank: int) -> tuple[int, ...]:
         return axis_order(rank, self.channels_last)

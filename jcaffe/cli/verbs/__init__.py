@@ -1,0 +1,1 @@
+"""One module for each verb, named after it, with a `declare(parser)` and a `main(arguments)`."""
