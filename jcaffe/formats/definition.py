@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from google.protobuf.message import DecodeError, Message
 
@@ -14,6 +15,15 @@ from jcaffe.formats.schema import LayerParameter, NetParameter
 
 _TEXT = "<text>"
 _PATH_FIELDS = ("source", "mean_file", "root_folder")
+
+
+class Buildable(Protocol):
+    """A `NetSpec`, ours or pycaffe's, or one of its tops."""
+
+    def to_proto(self) -> Message: ...
+
+
+Source = files.StrPath | Message | Buildable
 
 
 @dataclass(frozen=True)
@@ -78,8 +88,10 @@ def parse_net(prototxt: str) -> NetParameter:
     return definition.net
 
 
-def read_definition(source: files.StrPath | Message, folder: Path | None = None) -> Definition:
-    """Reads a prototxt or caffemodel, or takes a `NetParameter` whose relative paths may start from `folder`."""
+def read_definition(source: Source, folder: Path | None = None) -> Definition:
+    """Reads a prototxt or caffemodel, or takes a `NetParameter` or `NetSpec` whose paths may start from `folder`."""
+    if hasattr(source, "to_proto"):
+        source = source.to_proto()
     if isinstance(source, Message) and source.DESCRIPTOR.name == "NetParameter":
         definition = _from_message(source, folder)
     elif isinstance(source, str) and ("\n" in source or re.search(r"layers?\s*{", source)):
