@@ -1,17 +1,22 @@
 """Builds the graph of a definition: finds each layer's class, lets it check its settings, and infers its tops."""
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 from jcaffe.compiler.evaluate import infer
 from jcaffe.compiler.options import Options
 from jcaffe.compiler.values import Form
-from jcaffe.errors import DefinitionError, located, quoted, suggest
+from jcaffe.data.feeds import open_feed
+from jcaffe.errors import DataError, DefinitionError, located, quoted, suggest
 from jcaffe.formats import schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.graph import Edge, Graph, Shape, selection
 from jcaffe.graph.wiring import Wiring
 from jcaffe.layers import MANY, Blob, Layer, registry
 from jcaffe.layers.checks import dimensions
+from jcaffe.layers.data import FileSource
 from jcaffe.layers.sources import Source
 
 
@@ -33,17 +38,74 @@ def build_graph(definition: Definition, options: Options) -> Graph:
         if registry.type_name(layer.spec) in classes:
             layer.check_blocks()
 
-    wiring = Wiring(layers, net.force_backward)
-    forms: dict[Edge, Form] = {}
-    for layer in layers:
-        spec = definition.with_files_found(layer.spec)
-        spec.phase = spec.phase if spec.HasField("phase") else phase
-        with located(layer):
-            behaviour = _parse(classes[registry.type_name(spec)], spec)
+    return _Binder(definition, options, classes).graph(layers)
+
+
+@dataclass(frozen=True)
+class _Binder:
+    definition: Definition
+    options: Options
+    classes: Mapping[str, type[Layer]]
+
+    def graph(self, layers: Sequence[LayerDefinition]) -> Graph:
+        net, given = self.definition.net, dict(self.options.shapes)
+        wiring = Wiring(layers, net.force_backward)
+        forms: dict[Edge, Form] = {}
+        for layer in layers:
+            behaviour = self._behaviour(layer)
             if isinstance(behaviour, Source):
-                behaviour = _sized(behaviour, spec.top, given)
-            forms.update(_add(wiring, layer, behaviour, forms))
-    return wiring.finish(net.name)
+                behaviour = behaviour.sized([given.get(top) for top in layer.spec.top])
+            if isinstance(behaviour, FileSource) and None in behaviour.shapes:
+                behaviour = behaviour.sized(self._missing_shapes(behaviour, layer, layers))
+            with located(layer):
+                if isinstance(behaviour, Source):
+                    _check_sized(behaviour, layer.spec.top)
+                forms.update(_add(wiring, layer, behaviour, forms))
+        return wiring.finish(net.name)
+
+    def _behaviour(self, layer: LayerDefinition) -> Layer:
+        spec = self.definition.with_files_found(layer.spec)
+        spec.phase = spec.phase if spec.HasField("phase") else self.options.caffe_phase
+        with located(layer):
+            return _parse(self.classes[registry.type_name(spec)], spec)
+
+    def _missing_shapes(
+        self, source: FileSource, layer: LayerDefinition, layers: Sequence[LayerDefinition]
+    ) -> list[Shape]:
+        """The shapes of all its tops: as given, or from its first record, or, with no source, as its readers need."""
+        tops = layer.spec.top
+        batch = next((shape[0] for shape in source.shapes if shape), source.batch_size)
+        if os.path.exists(source.source):
+            with located(layer):
+                records = open_feed(source, tops, batch, 0, self.definition.folder).shapes
+            return [own or (batch, *record) for own, record in zip(source.shapes, records, strict=True)]
+        shapes = []
+        for top, own in zip(tops, source.shapes, strict=True):
+            shape = own or (self._target_shape(top, batch, layers) if self.options.shapes else None)
+            if shape is None:
+                raise DataError(
+                    f'{layer}: its source "{source.source}" does not exist. Correct the path, or, to feed arrays of '
+                    f'your own, give shapes={{"{top}": (...)}}.'
+                )
+            shapes.append(shape)
+        return shapes
+
+    def _target_shape(self, top: str, batch: int, layers: Sequence[LayerDefinition]) -> Shape | None:
+        """A shape that suits a top which nothing reads, or which is only compared with scores, as by a loss."""
+        read = {bottom for layer in layers for bottom in layer.spec.bottom}
+        readers = [layer for layer in layers if top in layer.spec.bottom and layer.spec.type != "Silence"]
+        if not readers:
+            return (batch,)
+        if any(each.spec.bottom[0] == top or len(each.spec.bottom) != 2 or read & {*each.spec.top} for each in readers):
+            return None
+        reader, name = self._behaviour(readers[0]), readers[0].spec.bottom[0]
+        before = layers[: layers.index(readers[0])]
+        scores = self.graph(selection.needed_for(before, [name])).edge(name).shape
+        for shape in (scores[:1], (*scores[:1], 1, *scores[2:]), scores):
+            with suppress(DefinitionError):
+                blobs, _ = infer(reader, (Form(scores), Form(shape)), len(readers[0].spec.top))
+                return None if blobs else shape
+        return None
 
 
 def _add(wiring: Wiring, layer: LayerDefinition, behaviour: Layer, forms: Mapping[Edge, Form]) -> dict[Edge, Form]:
@@ -72,14 +134,12 @@ def _parse(cls: type[Layer], spec: schema.LayerParameter) -> Layer:
     return behaviour
 
 
-def _sized(source: Source, tops: Sequence[str], given: Mapping[str, Shape]) -> Source:
-    source = source.sized([given.get(top) for top in tops])
+def _check_sized(source: Source, tops: Sequence[str]) -> None:
     for top, shape in zip(tops, source.shapes, strict=True):
         if shape is None or min(shape, default=1) < 1:
             found = "no shape" if shape is None else f"the shape {shape}"
             raise DefinitionError(f'its top "{top}" has {found}. Give its sizes with shapes={{"{top}": (...)}}.')
         dimensions(shape)
-    return source
 
 
 def _check_count(side: str, found: int, allowed: int | range) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from jax import Array
@@ -13,6 +13,9 @@ from jcaffe.compiler.binding import build_graph
 from jcaffe.compiler.options import Options, listed
 from jcaffe.compiler.plan import Tree, is_input
 from jcaffe.compiler.program import Blobs, Inputs, checked_key, program, request
+from jcaffe.data.batches import Batches
+from jcaffe.data.feeds import open_feeds
+from jcaffe.data.hdf5_output import written_blobs
 from jcaffe.errors import DataError, WeightsError
 from jcaffe.formats.definition import Definition, read_definition
 from jcaffe.formats.files import StrPath
@@ -72,8 +75,9 @@ class Net:
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
-        """The names of the blobs that no layer reads, sorted as in Caffe; or those that it was compiled for."""
-        return self.options.outputs or tuple(edge.name for edge in self.graph.outputs)
+        """The names of the blobs that no layer reads or HDF5Output takes, sorted; or those it was compiled for."""
+        names = {edge.name for edge in self.graph.outputs}.union(written_blobs(self.graph))
+        return self.options.outputs or tuple(sorted(names))
 
     def init(self, key: Array) -> tuple[Tree, Tree]:
         """`params` and `state` from the definition's fillers."""
@@ -123,6 +127,16 @@ class Net:
         compiled = program(self, asked)
         result = compiled.apply(params, state, arrays, checked_key(key))
         return result.loss, (compiled.blobs(result), result.new_state(state))
+
+    def batches(
+        self, *, seed: int = 0, start: int = 0, replicas: int = 1, share: Sequence[int] | None = None
+    ) -> Batches:
+        """The data layers as an endless iterator of `inputs`, which threads read ahead.
+
+        A layer's batch number b depends on `seed` and b alone. Item k joins the batches `k * replicas + r` along axis
+        0, for each r in `share`, which is all of `range(replicas)` unless given. The first item is number `start`.
+        """
+        return Batches(partial(open_feeds, self.graph, seed, self.definition.folder), start, replicas, share)
 
     @cached_property
     def _identity(self) -> tuple[Any, ...]:

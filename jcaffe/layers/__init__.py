@@ -4,6 +4,7 @@ from jcaffe.layers import (  # noqa: F401  (importing a family registers its lay
     activation,
     arithmetic,
     convolution,
+    data,
     linear,
     loss,
     normalization,

@@ -1,0 +1,70 @@
+"""Batches from arrays in memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jcaffe.data.batches import Batches, Feed
+from jcaffe.data.order import Chance, Order
+from jcaffe.errors import DataError
+from jcaffe.graph import Shape
+
+
+def array_batches(
+    arrays: Mapping[str, ArrayLike],
+    batch_size: int,
+    *,
+    seed: int = 0,
+    shuffle: bool = False,
+    start: int = 0,
+    replicas: int = 1,
+    share: Sequence[int] | None = None,
+) -> Batches:
+    """What `Net.batches` gives, from arrays with one row for each sample. A batch runs on from the last to the first.
+
+    The arrays are not copied, and become float32 a batch at a time. `shuffle` draws a new order for each epoch.
+    """
+    if batch_size < 1:
+        raise DataError(f"batch_size must be at least 1, not {batch_size}.")
+    columns = {name: _as_array(name, array) for name, array in arrays.items()}
+    order = Order([count_rows(columns)], Chance(seed, "arrays"), shuffle)
+    feed = ArrayFeed(tuple(columns), batch_size, tuple(columns.values()), order)
+    return Batches(lambda: [feed], start, replicas, share)
+
+
+def count_rows(arrays: Mapping[str, np.ndarray]) -> int:
+    """How many samples these arrays or HDF5 datasets hold, once it is clear that they agree."""
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf" and not np.can_cast(array.dtype, np.float32):
+            raise DataError(f'"{name}" must hold real numbers, not {array.dtype}.')
+    counts = {array.shape[0] if array.shape else 0 for array in arrays.values()}
+    if len(counts) != 1 or 0 in counts:
+        found = ", ".join(f'"{name}" {array.shape}' for name, array in arrays.items()) or "none"
+        raise DataError(f"the arrays need the same number of rows, and at least one. Their shapes are {found}.")
+    return counts.pop()
+
+
+@dataclass(eq=False)
+class ArrayFeed(Feed):
+    arrays: Sequence[np.ndarray]
+    order: Order
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [array.shape[1:] for array in self.arrays]
+
+    def read(self, position: int) -> list[np.ndarray]:
+        rows = self.order.indices(position, self.batch_size)
+        return [array[rows].astype(np.float32, copy=False) for array in self.arrays]
+
+    def record(self, position: int) -> str:
+        return f"the arrays, row {self.order.index(position)}"
+
+
+def _as_array(name: str, array: ArrayLike) -> np.ndarray:
+    try:
+        return np.asarray(array)
+    except ValueError:
+        raise DataError(f'the rows of "{name}" differ in shape. Give them one shape.') from None

@@ -1,0 +1,121 @@
+"""The iterator of batches, and the worker threads that read ahead of it."""
+
+import os
+import weakref
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from jcaffe.errors import DataError
+from jcaffe.graph import Shape
+
+Batch = dict[str, np.ndarray]
+"""float32 arrays by top name."""
+
+WORKERS = min(os.cpu_count() or 1, 16)
+
+
+@dataclass(eq=False)
+class Feed(ABC):
+    """One data layer's records as an endless run. What lies at a position never depends on what was read before."""
+
+    tops: Sequence[str]
+    batch_size: int
+
+    @property
+    @abstractmethod
+    def shapes(self) -> Sequence[Shape]:
+        """Those of one record, for each top."""
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether several threads read it faster than one. On light work they only contend for the interpreter."""
+        return False
+
+    @abstractmethod
+    def read(self, position: int) -> Sequence[np.ndarray]:
+        """For each top, the batch that starts at this position. Threads may call it at once."""
+
+    @abstractmethod
+    def record(self, position: int) -> str:
+        """Where a person can find the record."""
+
+
+class Batches(Iterator[Batch]):
+    """Endless. Item k joins the batches number `k * replicas + r`, for each r in `share`. The first k is `start`."""
+
+    def __init__(
+        self, open_feeds: Callable[[], Sequence[Feed]], start: int, replicas: int, share: Sequence[int] | None
+    ) -> None:
+        self._share = range(replicas) if share is None else share
+        if start < 0 or not self._share or not all(0 <= replica < replicas for replica in self._share):
+            raise DataError(
+                f"start must be at least 0, and share some of range(replicas), unlike start={start}, "
+                f"replicas={replicas} and share={share}."
+            )
+        self._open_feeds, self._next, self._replicas = open_feeds, start, replicas
+        self._feeds = open_feeds()
+        workers = WORKERS if any(feed.is_heavy for feed in self._feeds) else 1
+        self._depth = workers // len(self._share) + 2
+        self._ahead: deque[list[list[Future[Sequence[np.ndarray]]]]] = deque()  # by item, feed and replica
+        self._pool = ThreadPoolExecutor(workers, "jcaffe-data")
+        self._stop = weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
+        self._read_ahead()
+
+    def __next__(self) -> Batch:
+        if not self._stop.alive:
+            raise StopIteration
+        item, pending = self._next, self._ahead.popleft()
+        self._next += 1
+        self._read_ahead()
+        batch = {}
+        for feed, futures in zip(self._feeds, pending, strict=True):
+            for top, *parts in zip(feed.tops, *(future.result() for future in futures), strict=True):
+                batch[top] = self._joined(feed, item, parts)
+        return batch
+
+    def record(self, k: int, row: int, top: str | None = None) -> str:
+        """Names the record behind this row of item k: that of the layer with this `top`, or else of every layer."""
+        feeds = self._feeds or self._open_feeds()
+        names = []
+        for feed in [feed for feed in feeds if top in feed.tops] or feeds:
+            part, offset = divmod(int(row), feed.batch_size)
+            if part < len(self._share):
+                names.append(feed.record(self._positions(feed, int(k))[part] + offset))
+        return " and ".join(dict.fromkeys(names)) or f"row {row} of batch {k}"
+
+    def close(self) -> None:
+        """Ends the threads and lets go of the files. Dropping the iterator does the same."""
+        self._stop()
+        self._pool.shutdown()
+        self._ahead.clear()
+        self._feeds = ()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _positions(self, feed: Feed, item: int) -> list[int]:
+        return [(item * self._replicas + replica) * feed.batch_size for replica in self._share]
+
+    def _read_ahead(self) -> None:
+        for item in range(self._next + len(self._ahead), self._next + self._depth):
+            self._ahead.append(
+                [[self._pool.submit(feed.read, at) for at in self._positions(feed, item)] for feed in self._feeds]
+            )
+
+    def _joined(self, feed: Feed, item: int, parts: Sequence[np.ndarray]) -> np.ndarray:
+        for position, part in zip(self._positions(feed, item), parts, strict=True):
+            if part.shape != parts[0].shape:
+                raise DataError(
+                    f"{feed.record(position)}: it has the shape {part.shape[1:]}, but another device's record has "
+                    f"{parts[0].shape[1:]}. Give the records one size, or use one device."
+                )
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,0 +1,40 @@
+"""Opens the files behind a net's data layers."""
+
+from collections.abc import Sequence
+
+from jcaffe.data.batches import Feed
+from jcaffe.data.hdf5_feed import HDF5Feed
+from jcaffe.data.order import Chance
+from jcaffe.data.picture_feeds import DatabaseFeed, ListFeed
+from jcaffe.errors import DataError, located, quoted
+from jcaffe.formats.files import StrPath
+from jcaffe.graph import Graph
+from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData
+from jcaffe.layers.sources import is_fed
+
+
+def open_feeds(graph: Graph, seed: int, folder: StrPath | None) -> list[Feed]:
+    """One for each layer that reads files. `folder` is the definition's, where listed files are also looked for."""
+    feeds = []
+    for node in graph:
+        if isinstance(node.layer, FileSource):
+            with located(node):
+                feeds.append(open_feed(node.layer, node.spec.top, node.tops[0].shape[0], seed, folder))
+    inputs = [*graph.inputs, *(top for node in graph if is_fed(node.layer) for top in node.tops)]
+    if inputs and not feeds:
+        raise DataError(
+            f"The net has no Data, ImageData or HDF5Data layer to read {quoted(edge.name for edge in inputs)} from. "
+            "Add one, or feed arrays of your own."
+        )
+    return feeds
+
+
+def open_feed(layer: FileSource, tops: Sequence[str], batch_size: int, seed: int, folder: StrPath | None) -> Feed:
+    tops, chance = tuple(tops), Chance(seed, tops[0])
+    if isinstance(layer, Data):
+        return DatabaseFeed(layer, tops, batch_size, chance)
+    if isinstance(layer, ImageData):
+        return ListFeed(layer, tops, batch_size, chance, folder)
+    if isinstance(layer, HDF5Data):
+        return HDF5Feed(layer, tops, batch_size, chance, folder)
+    raise DataError(f"Not supported: reading the files of a {type(layer).__name__} layer.")

@@ -1,0 +1,62 @@
+"""The files of a net's HDF5Output layers."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from jcaffe.errors import DataError
+from jcaffe.formats import hdf5
+from jcaffe.graph import Graph, Node
+from jcaffe.layers.data import HDF5Output
+
+
+def written_blobs(graph: Graph) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(edge.name for node in _writers(graph) for edge in node.bottoms))
+
+
+class HDF5Outputs:
+    """A context in which each `write` adds a batch to every layer's file. Caffe can write only one batch.
+
+    The files appear when the context ends, unless it ends with an error or nothing was written.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.names = written_blobs(graph)
+        self._nodes = _writers(graph)
+        self._files: dict[str, Any] = {}
+        self._stack = ExitStack()
+        paths = [node.layer.file_name for node in self._nodes]
+        for index, node in enumerate(self._nodes):
+            if paths[index] in paths[:index]:
+                raise DataError(f"{node}: an earlier layer writes {paths[index]} too. Give each its own file_name.")
+
+    def write(self, blobs: Mapping[Any, Any]) -> None:
+        """`blobs` holds at least those in `names`."""
+        for node in self._nodes:
+            if (path := node.layer.file_name) not in self._files:
+                self._files[path] = self._stack.enter_context(hdf5.writing(path, DataError))
+            for name, edge in zip(("data", "label"), node.bottoms, strict=True):
+                _append(node, self._files[path], name, np.asarray(blobs[edge.name], np.float32))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+
+def _writers(graph: Graph) -> list[Node]:
+    return [node for node in graph if isinstance(node.layer, HDF5Output)]
+
+
+def _append(node: Node, file: Any, name: str, blob: np.ndarray) -> None:
+    rows = blob.reshape(blob.shape + (1,) * (4 - blob.ndim))  # Caffe stores four axes
+    if name not in file:
+        file.create_dataset(name, (0, *rows.shape[1:]), np.float32, maxshape=(None, *rows.shape[1:]))
+    dataset = file[name]
+    if (found := rows.shape[1:]) != dataset.shape[1:]:
+        raise DataError(f'{node}: rows of shape {found} cannot follow those of {dataset.shape[1:]} in "{name}".')
+    dataset.resize(len(dataset) + len(rows), axis=0)
+    dataset[len(dataset) - len(rows) :] = rows

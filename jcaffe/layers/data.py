@@ -1,0 +1,129 @@
+"""Layers that read and write files. They hold settings only: `jcaffe.data` does the reading and writing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats import schema
+from jcaffe.formats.schema import DataParameter, LayerParameter
+from jcaffe.graph import Shape
+from jcaffe.layers.checks import positive
+from jcaffe.layers.registry import layer
+from jcaffe.layers.shape import Silence
+from jcaffe.layers.sources import Source
+
+
+@dataclass(frozen=True)
+class Transformation:
+    """A `transform_param`."""
+
+    scale: float
+    mean_values: tuple[float, ...]
+    mean_file: str
+    crop_size: int
+    random_crop: bool
+    mirror: bool  # at random, in both phases
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.transform_param
+        if param.mean_file and param.mean_value:
+            raise DefinitionError("it has both mean_file and mean_value. Keep one.")
+        training = spec.phase == schema.TRAIN
+        return cls(param.scale, tuple(param.mean_value), param.mean_file, param.crop_size, training, param.mirror)
+
+
+@dataclass(frozen=True)
+class FileSource(Source):
+    """A layer whose tops are batches of records. The first record tells the shapes that the user does not."""
+
+    source: str
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class PictureSource(FileSource):
+    """Pictures (N, C, H, W) and, as a second top, their labels (N,)."""
+
+    transformation: Transformation
+    colour: bool | None  # None: as each picture is stored
+
+    top_count = range(1, 3)
+
+    def sized(self, given: Sequence[Shape | None]) -> Self:
+        data, *labels = given
+        return super().sized([data, *(label or (data and data[:1]) for label in labels)])
+
+
+@layer("Data")
+@dataclass(frozen=True)
+class Data(PictureSource):
+    """The records of a database, in the order of their keys. As in Caffe 1.0, `rand_skip` has no effect here."""
+
+    backend: str
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param, transform = spec.data_param, spec.transform_param
+        if transform.force_color and transform.force_gray:
+            raise DefinitionError("it has both force_color and force_gray. Keep one.")
+        colour = transform.force_color if transform.force_color or transform.force_gray else None
+        backend = DataParameter.DB.Name(param.backend).lower()
+        return cls(*_basics(spec, param), Transformation.parse(spec), colour, backend)
+
+
+@layer("ImageData")
+@dataclass(frozen=True)
+class ImageData(PictureSource):
+    """The pictures that a text file lists, each with its label."""
+
+    root_folder: str
+    size: tuple[int, int] | None
+    shuffle: bool
+    rand_skip: int
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.image_data_param
+        if bool(param.new_height) != bool(param.new_width):
+            raise DefinitionError("it has only one of new_height and new_width. Give both, or neither.")
+        size = (param.new_height, param.new_width) if param.new_height else None
+        settings = param.is_color, param.root_folder, size, param.shuffle, param.rand_skip
+        return cls(*_basics(spec, param), Transformation.parse(spec), *settings)
+
+
+@layer("HDF5Data")
+@dataclass(frozen=True)
+class HDF5Data(FileSource):
+    """The rows of the HDF5 files that a text file lists. Each top is the dataset of its name."""
+
+    shuffle: bool
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        if spec.HasField("transform_param"):
+            raise DefinitionError("HDF5Data takes no transform_param. Remove it, and add a Power or Scale layer.")
+        return cls(*_basics(spec, spec.hdf5_data_param), spec.hdf5_data_param.shuffle)
+
+
+@layer("HDF5Output")
+@dataclass(frozen=True)
+class HDF5Output(Silence):
+    """Makes its bottoms outputs of the net. The commands write them to a file, as "data" and "label"."""
+
+    file_name: str
+
+    bottom_count = range(2, 3)
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        if not spec.hdf5_output_param.file_name:
+            raise DefinitionError("it has no file_name. Give one in hdf5_output_param.")
+        return cls(spec.hdf5_output_param.file_name)
+
+
+def _basics(
+    spec: LayerParameter, param: DataParameter | schema.ImageDataParameter | schema.HDF5DataParameter
+) -> tuple[tuple[None, ...], str, int]:
+    return (None,) * len(spec.top), param.source, positive(param.batch_size, "batch_size")
