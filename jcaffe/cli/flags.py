@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from jcaffe.formats.database import BACKENDS
 from jcaffe.kernels.target import PRECISIONS
 
 T = TypeVar("T")
@@ -12,6 +13,15 @@ T = TypeVar("T")
 def flag(parser: argparse._ActionsContainer, name: str, help: str, **options: Any) -> None:
     """Accepts `-name x`, `-name=x`, `--name x` and `--name=x`."""
     parser.add_argument(f"-{name}", f"--{name}", help=help, **options)
+
+
+def switch(parser: argparse._ActionsContainer, name: str, help: str, default: bool | None = False) -> None:
+    """A boolean as gflags spells it: `-name`, `-noname` or `-name=false`. It never takes the next word."""
+    flag(parser, name, help, action="store_true", default=default)
+    for value, words in ((True, "true t yes y 1"), (False, "false f no n 0")):
+        forms = {f"{name}={case(word)}" for word in words.split() for case in (str.lower, str.title, str.upper)}
+        spellings = [dashes + form for form in (forms if value else {*forms, f"no{name}"}) for dashes in ("-", "--")]
+        parser.add_argument(*sorted(spellings), dest=name, action="store_const", const=value, help=argparse.SUPPRESS)
 
 
 def listing(kind: Callable[[str], T]) -> Callable[[str], list[T]]:
@@ -41,6 +51,10 @@ def declare_net(parser: argparse.ArgumentParser) -> None:
 
 def declare_precision(parser: argparse.ArgumentParser) -> None:
     flag(parser, "precision", "of convolutions and products", choices=list(PRECISIONS), default="float32")
+
+
+def declare_backend(parser: argparse.ArgumentParser) -> None:
+    flag(parser, "backend", "lmdb unless given", type=str.lower, choices=list(BACKENDS), default="lmdb")
 
 
 def net_options(arguments: argparse.Namespace) -> dict[str, Any]:

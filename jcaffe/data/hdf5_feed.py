@@ -47,7 +47,7 @@ class HDF5Feed(Feed):
             for top, part, array in zip(self.tops, batch, arrays, strict=True):
                 if array.shape[1:] != part.shape[1:]:
                     raise DataError(
-                        f'{self.record(position + here[0])}: "{top}" has the shape {array.shape[1:]}, but in '
+                        f'{self.record(position + int(here[0]))}: "{top}" has the shape {array.shape[1:]}, but in '
                         f"{self._paths[0]} it has {part.shape[1:]}. The rows of all the files need one shape."
                     )
                 part[here] = array[rows[here]]

@@ -1,14 +1,18 @@
-"""The text files that list pictures or HDF5 files."""
+"""Which files hold the data: text files that list them, and folders of class folders."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from jcaffe.errors import DataError
+from jcaffe.extras import require
 from jcaffe.formats import files
 
 _PICTURE = re.compile(r"(.*\S)\s+([-+]?\d+)(\.0*)?")
+_PICTURE_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 
 class Listed(NamedTuple):
@@ -46,3 +50,20 @@ def find_listed(name: str, folders: Iterable[files.StrPath | None]) -> str:
     for folder in folders:
         name = files.find(name, folder)
     return name
+
+
+def read_class_folders(root: str) -> tuple[list[str], list[tuple[str, int]]]:
+    """The names of the folders in `root`, sorted, and the pictures at any depth in each, with its number as label."""
+    pillow = require("PIL.Image", "pictures")
+    extensions = {extension for extension, kind in pillow.registered_extensions().items() if kind in _PICTURE_FORMATS}
+    classes = sorted(path.name for path in Path(root).glob("[!.]*") if path.is_dir() and path.name != "__MACOSX")
+    if not classes:
+        raise DataError(f"{root}: expected a folder with a folder for each class. For other layouts, give a list too.")
+    pictures = []
+    for label, name in enumerate(classes):
+        found = glob.glob(f"{glob.escape(name)}/**/*.*", root_dir=root, recursive=True)  # skips hidden files
+        names = sorted(each for each in found if os.path.splitext(each)[1].lower() in extensions)
+        if not names:
+            raise DataError(f"{Path(root, name)}: this class has no pictures. Move the folder away, or give a list.")
+        pictures += [(each, label) for each in names]
+    return classes, pictures

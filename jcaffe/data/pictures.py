@@ -33,6 +33,17 @@ def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
     return pixels[:, :, ::-1] if colour else pixels[:, :, None]
 
 
+def encode_picture(picture: np.ndarray, extension: str) -> bytes:
+    """The contents of a file with this extension, such as "png". A JPEG has OpenCV's quality of 95."""
+    pillow, file = require("PIL.Image", "pictures"), io.BytesIO()
+    kind = pillow.registered_extensions().get(f".{extension.lower()}")
+    if kind not in pillow.SAVE:
+        raise DataError(f'a picture cannot be encoded as "{extension}". Give -encode_type png or jpg.')
+    pixels = picture[:, :, ::-1] if picture.shape[2] == 3 else picture[:, :, 0]
+    pillow.fromarray(pixels).save(file, kind, **{"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}}.get(kind, {}))
+    return file.getvalue()
+
+
 def resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     """Bilinear, in the fixed-point arithmetic of `cv2.resize`. Pillow's would blur a picture as it shrinks it."""
     if picture.shape[:2] == (height, width):

@@ -1,14 +1,16 @@
-"""Reading LMDB and LevelDB databases by position, in the byte order of their keys."""
+"""LMDB and LevelDB databases: reading them by position, in the byte order of their keys, and making new ones."""
 
 import os
+import secrets
+import shutil
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from jcaffe.errors import DataError, Error, located
 from jcaffe.extras import require
@@ -16,6 +18,8 @@ from jcaffe.formats.files import StrPath
 
 Record = tuple[bytes, bytes]
 """A key and its value."""
+
+Put = Callable[[Sequence[Record]], None]
 
 _STRIDE = 64
 
@@ -37,6 +41,11 @@ class Database(ABC):
     @staticmethod
     @abstractmethod
     def library() -> Any: ...
+
+    @classmethod
+    @abstractmethod
+    def writing(cls, path: Path) -> AbstractContextManager[Put]:
+        """Makes a database in an empty folder."""
 
     @abstractmethod
     def _walk(self, key: bytes, values: bool) -> AbstractContextManager[Iterator[Any]]:
@@ -86,7 +95,7 @@ class LMDB(Database):
         with self._reporting():
             self._environment = self.library().open(str(path), readonly=True, lock=False)
         # The file is mapped into memory, so reading beyond its end would kill the process.
-        needed = (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
+        needed = _mapped_size(self._environment)
         if (size := (path / self.telltale).stat().st_size) < needed:
             self._environment.close()
             raise DataError(f"{self.telltale} is truncated: it has {size} bytes of {needed}. Copy or convert it again.")
@@ -95,11 +104,28 @@ class LMDB(Database):
     def library() -> Any:
         return require("lmdb", "lmdb")
 
+    @classmethod
+    @contextmanager
+    def writing(cls, path: Path) -> Iterator[Put]:
+        def put(records: Sequence[Record]) -> None:
+            room = sum(2 * (len(key) + len(value)) + 64 for key, value in records) + 2**24
+            environment.set_mapsize((_mapped_size(environment) + room) >> 20 << 20)
+            with environment.begin(write=True) as transaction:
+                transaction.cursor().putmulti(records)
+
+        with cls.library().open(str(path), lock=False, sync=False, mode=0o666) as environment:
+            yield put
+            environment.sync(True)
+
     @contextmanager
     def _walk(self, key: bytes, values: bool) -> Iterator[Iterator[Any]]:
         with self._environment.begin() as transaction:
             cursor = transaction.cursor()
             yield cursor.iternext(values=values) if cursor.set_range(key) else iter(())
+
+
+def _mapped_size(environment: Any) -> int:
+    return (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
 
 
 class LevelDB(Database):
@@ -120,6 +146,17 @@ class LevelDB(Database):
                 "3.12. Elsewhere, build plyvel from its source, or convert the data again with -backend lmdb."
             ) from None
 
+    @classmethod
+    @contextmanager
+    def writing(cls, path: Path) -> Iterator[Put]:
+        def put(records: Sequence[Record]) -> None:
+            with store.write_batch(sync=True) as batch:
+                for record in records:
+                    batch.put(*record)
+
+        with closing(cls.library().DB(str(path), create_if_missing=True, block_size=2**16)) as store:
+            yield put
+
     def _walk(self, key: bytes, values: bool) -> AbstractContextManager[Iterator[Any]]:
         return self._store.iterator(start=key, include_value=values, verify_checksums=True)
 
@@ -139,6 +176,32 @@ def open_database(path: StrPath, backend: str) -> Database:
             raise DataError(_why_not(kind, folder))
         database = _opened[folder] = _opened.get(folder) or kind(folder)
     return database
+
+
+class Draft(NamedTuple):
+    """A database that is being written."""
+
+    folder: Path
+    put: Put
+
+
+@contextmanager
+def new_database(path: StrPath, backend: str) -> Iterator[Draft]:
+    """The database takes its name only once it is whole, and never that of anything but an empty folder."""
+    kind, target = BACKENDS[backend], Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+    failure = kind.library().Error
+    try:
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise DataError(f"{path}: it already exists. Remove it, or choose another name.")
+        draft.mkdir()
+        with kind.writing(draft) as put:
+            yield Draft(draft, put)
+        draft.rename(target)
+    except (OSError, failure) as error:
+        raise DataError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _why_not(kind: type[Database], folder: Path) -> str:

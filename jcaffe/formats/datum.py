@@ -8,6 +8,8 @@ from google.protobuf.message import DecodeError
 from jcaffe.errors import DataError
 from jcaffe.formats.schema import Datum
 
+_FLOAT_TAG = Datum.FLOAT_DATA_FIELD_NUMBER << 3 | 5  # 5 is the wire type of four bytes
+
 
 def parse_datum(record: bytes) -> Datum:
     try:
@@ -38,3 +40,22 @@ def raw_batch(records: list[bytes]) -> tuple[np.ndarray, list[int]] | None:
     if set(map(len, data)) != {math.prod(shape)}:
         return None
     return np.frombuffer(b"".join(data), np.uint8).reshape(-1, *shape), [datum.label for datum in datums]
+
+
+def byte_record(pixels: np.ndarray, label: int, encoded: bool | None = None) -> bytes:
+    """From (channels, height, width) bytes. Of Caffe's tools, only convert_imageset stores `encoded: false`."""
+    channels, height, width = pixels.shape
+    datum = Datum(channels=channels, height=height, width=width, data=pixels.tobytes(), label=label, encoded=encoded)
+    return datum.SerializeToString()
+
+
+def file_record(contents: bytes, label: int) -> bytes:
+    return Datum(data=contents, label=label, encoded=True).SerializeToString()
+
+
+def float_record(values: np.ndarray) -> bytes:
+    """From one sample of a blob. Missing axes have size 1, and any beyond the third join the width."""
+    channels, height, *rest = *values.shape, 1, 1
+    tagged = np.empty(values.size, [("tag", "u1"), ("value", "<f4")])
+    tagged["tag"], tagged["value"] = _FLOAT_TAG, values.ravel()
+    return Datum(channels=channels, height=height, width=math.prod(rest)).SerializeToString() + tagged.tobytes()

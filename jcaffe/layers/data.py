@@ -90,7 +90,8 @@ class ImageData(PictureSource):
             raise DefinitionError("it has only one of new_height and new_width. Give both, or neither.")
         size = (param.new_height, param.new_width) if param.new_height else None
         settings = param.is_color, param.root_folder, size, param.shuffle, param.rand_skip
-        return cls(*_basics(spec, param), Transformation.parse(spec), *settings)
+        shapes, source, batch_size = _basics(spec, param)
+        return cls(shapes, source, batch_size, Transformation.parse(spec), *settings)
 
 
 @layer("HDF5Data")

@@ -1,0 +1,28 @@
+"""What the verbs that make and read databases share."""
+
+import importlib.util
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
+
+from jcaffe.data.convert import chunks
+from jcaffe.extras import require
+from jcaffe.formats.database import Draft, Record
+
+T = TypeVar("T")
+
+
+def with_progress(items: Iterable[T], total: int | None, unit: str = "record") -> Iterable[T]:
+    """Shows a bar on a terminal, if tqdm is installed."""
+    if not (sys.stderr.isatty() and importlib.util.find_spec("tqdm")):
+        return items
+    return require("tqdm", "progress").tqdm(items, total=total, unit=unit, leave=False)
+
+
+def store(draft: Draft, records: Iterable[Record], total: int) -> int:
+    """Writes the records, of which about `total` are expected, and returns their count."""
+    count = 0
+    for chunk in chunks(with_progress(records, total)):
+        draft.put(chunk)
+        count += len(chunk)
+    return count

@@ -1,0 +1,95 @@
+"""Make a database from a list of pictures and labels, or from a folder of class folders."""
+
+import argparse
+import os
+import random
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jcaffe.cli import flags
+from jcaffe.cli.converting import store
+from jcaffe.cli.flags import flag, switch
+from jcaffe.data.convert import Packing, in_threads
+from jcaffe.data.lists import read_class_folders, read_picture_list, under
+from jcaffe.errors import DataError, Error
+from jcaffe.formats.database import Record, new_database
+from jcaffe.graph import Shape
+
+_LONGEST_KEY = 511  # LMDB's limit. The number at the start keeps a shortened key unique
+
+
+class Picture(NamedTuple):
+    name: str
+    label: int
+    where: str  # the start of an error's message
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [FLAGS] ROOTFOLDER/ [LISTFILE] DB_NAME"
+    parser.add_argument("root", metavar="ROOTFOLDER/", help="where the listed names start, or the class folders lie")
+    parser.add_argument("second", metavar="LISTFILE", help="a picture and a label on each line; omit for class folders")
+    # With nargs="?", argparse would refuse a flag before the last argument.
+    parser.add_argument("third", metavar="DB_NAME", help="the folder to make").required = False
+    flags.declare_backend(parser)
+    switch(parser, "gray", "store one channel")
+    switch(parser, "shuffle", "mix the pictures; class folders are mixed unless -noshuffle is given", default=None)
+    flag(parser, "seed", "of the shuffle; 0 unless given", type=int, default=0)
+    flag(parser, "resize_height", "the height to resize to", type=int, default=0)
+    flag(parser, "resize_width", "the width to resize to", type=int, default=0)
+    switch(parser, "check_size", "refuse pictures of differing sizes")
+    switch(parser, "encoded", "store compressed files, not pixels")
+    flag(parser, "encode_type", "such as png or jpg; implies -encoded", default="")
+    switch(parser, "skip_unreadable", "leave out missing and damaged pictures, as Caffe does")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    size = arguments.resize_height, arguments.resize_width
+    if (min(size) > 0) != (max(size) > 0):
+        raise Error("Give both -resize_height and -resize_width, or neither.")
+    encoded = arguments.encoded or bool(arguments.encode_type)
+    packing = Packing(not arguments.gray, size if min(size) > 0 else None, encoded, arguments.encode_type)
+
+    if arguments.third is None:
+        target, (classes, found) = arguments.second, read_class_folders(arguments.root)
+        pictures = [Picture(name, label, "") for name, label in found]
+    else:
+        target, classes, listed = arguments.third, [], read_picture_list(arguments.second)
+        pictures = [Picture(name, label, f"{arguments.second}:{line}: ") for line, name, label in listed]
+    # A Data layer never shuffles, and a net cannot learn from one class after another.
+    if bool(classes) if arguments.shuffle is None else arguments.shuffle:
+        random.Random(arguments.seed).shuffle(pictures)
+
+    print(f"A total of {len(pictures)} images.")
+    with new_database(target, arguments.backend) as draft:
+        if not (count := store(draft, _records(pictures, packing, arguments), len(pictures))):
+            raise DataError(f"None of the pictures can be read. Check that {arguments.root} is their root folder.")
+        if classes:
+            (draft.folder / "labels.txt").write_bytes(os.fsencode("".join(f"{name}\n" for name in classes)))
+    print(f"Processed {count} files.")
+    if classes:
+        print(f"The names of the {len(classes)} classes are in {os.path.join(target, 'labels.txt')}.")
+
+
+def _records(pictures: Sequence[Picture], packing: Packing, arguments: argparse.Namespace) -> Iterator[Record]:
+    def pack(picture: Picture) -> tuple[bytes, Shape] | DataError:
+        try:
+            return packing(under(arguments.root, picture.name), picture.label)
+        except DataError as error:
+            return error
+
+    first = None
+    for number, ((name, _, where), packed) in enumerate(zip(pictures, in_threads(pack, pictures), strict=True)):
+        if isinstance(packed, DataError):
+            if not arguments.skip_unreadable:
+                raise DataError(f"{where}{packed} To leave such pictures out, give -skip_unreadable.")
+            print(f"Skipped {where}{packed}", file=sys.stderr)
+            continue
+        value, shape = packed
+        first = first or shape
+        if arguments.check_size and shape != first:
+            raise DataError(
+                f"{where}{name} has the shape {shape}, but the first picture has {first}. Give -resize_height and "
+                "-resize_width."
+            )
+        yield os.fsencode(f"{number:08d}_{name}")[:_LONGEST_KEY], value
