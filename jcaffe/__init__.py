@@ -7,7 +7,10 @@ from jcaffe.errors import DataError, DefinitionError, Error, WeightsError
 from jcaffe.formats.definition import parse_net
 from jcaffe.graph import Edge, Graph, Node
 from jcaffe.layers import Blob, Call, Elementwise, Filler, Layer, layer
+from jcaffe.netspec import L, NetSpec, P
 from jcaffe.padded import Padded
+from jcaffe.training.run import Run, train
+from jcaffe.training.solver import Solver
 
 __all__ = [
     "Blob",
@@ -19,11 +22,16 @@ __all__ = [
     "Error",
     "Filler",
     "Graph",
+    "L",
     "Layer",
     "Model",
     "Net",
+    "NetSpec",
     "Node",
+    "P",
     "Padded",
+    "Run",
+    "Solver",
     "WeightsError",
     "blob_grads",
     "compile",
@@ -31,4 +39,5 @@ __all__ = [
     "load",
     "parse_net",
     "per_sample_grads",
+    "train",
 ]

@@ -1,4 +1,4 @@
-"""`params` and `state` from fillers and from files, and back into files."""
+"""`params` and `state` from fillers, from files and from other nets, and back into files."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jcaffe.compiler.plan import Tree, find, view
-from jcaffe.errors import WeightsError, located, quoted, suggest
+from jcaffe.errors import DefinitionError, WeightsError, located, quoted, suggest
 from jcaffe.formats import schema
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.weights import Weights, read_weights, write_weights
@@ -99,7 +99,8 @@ def _match(node: Node, stored: Weights, path: StrPath) -> Found:
             if not blob.fits(shape):
                 raise WeightsError(
                     f'its "{name}" needs the shape {shape}, but {path} holds {blob.shape}. To reuse the weights, make '
-                    f'the definition match; to train the layer from scratch, rename it or pass fresh=["{node.name}"].'
+                    f'the definition match; to train the layer from scratch, rename it or pass fresh=["{node.name}"] '
+                    f"(to jcaffe train, -fresh {node.name})."
                 )
             with located(path):
                 arrays[name] = blob.array()
@@ -112,6 +113,28 @@ def _match(node: Node, stored: Weights, path: StrPath) -> Found:
 def layer_blobs(node: Node, params: Tree, state: Tree) -> list[Array]:
     with located(node):
         return [view(slot, find(slot, params, state)) for slot in node.stored]
+
+
+def shared(giver: Graph, given: tuple[Tree, Tree], taker: Graph, own: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
+    """The taker's `own` params and state, with the giver's arrays for each layer that both have, as a test net has."""
+    params, state = ({owner: dict(blobs) for owner, blobs in tree.items()} for tree in own)
+    for node in taker:
+        if gives(giver, node):
+            wanted, held = ([slot.shape for slot in each.stored] for each in (node, giver[node.name]))
+            if wanted != held:
+                raise DefinitionError(
+                    f"{node}: its blobs have the shapes {wanted}, but it shares those of the other net's layer of that "
+                    f"name, which have {held}. Make the two layers, and the shapes of their bottoms, agree."
+                )
+            for slot, array in zip(node.stored, layer_blobs(giver[node.name], *given), strict=True):
+                blobs = (params if slot.role is Role.LEARNED else state).setdefault(slot.owner, {})
+                blobs[slot.name] = array if slot.owned else array.reshape(blobs[slot.name].shape)
+    return params, state
+
+
+def gives(giver: Graph, node: Node) -> bool:
+    """Whether another net's layer takes its blobs from this one."""
+    return bool(node.stored and node.name in giver and giver[node.name].stored)
 
 
 def save(graph: Graph, phase: schema.Phase, path: StrPath, params: Tree, state: Tree) -> None:

@@ -1,0 +1,41 @@
+"""The `-gpu` flag, and what the log says of the devices."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+
+import jax
+
+from jcaffe.cli.flags import flag, listing
+from jcaffe.training.devices import Device, choose
+
+log = logging.getLogger(__name__)
+
+
+def declare(parser: argparse.ArgumentParser, help: str) -> None:
+    flag(parser, "gpu", help, type=_numbers_or_all, metavar="IDS")
+
+
+def first(arguments: argparse.Namespace) -> Device:
+    """For a verb that runs on one device."""
+    device = choose(arguments.gpu)[0]
+    announce([device], asked=arguments.gpu is not None)
+    return device
+
+
+def announce(devices: Sequence[Device], asked: bool) -> None:
+    if (platform := devices[0].platform.upper()) != "CPU":
+        log.info("Using %ss %s", platform, ", ".join(str(device.id) for device in devices))
+        for device in devices:
+            log.info("%s %d: %s", platform, device.id, device.device_kind)
+        return
+    if asked and jax.default_backend() == "cpu":
+        log.warning("-gpu is given, but JAX finds no GPU or TPU. Running on the CPU.")
+    log.info("Use CPU." if len(devices) == 1 else f"Use CPU, as {len(devices)} devices.")
+
+
+def _numbers_or_all(text: str) -> list[int] | str | None:
+    try:
+        return text if text == "all" else listing(int)(text) or None
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not 'all', or numbers with commas between them") from None

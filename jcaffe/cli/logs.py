@@ -1,0 +1,32 @@
+"""The log in the form of Caffe's, which scripts such as parse_log.py read."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+
+class _Formatter(logging.Formatter):
+    """As in `I0102 08:37:51.824574  9266 report.py:72] Solving LeNet`."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        when = f"{datetime.fromtimestamp(record.created):%m%d %H:%M:%S.%f}"
+        return (
+            f"{record.levelname[0]}{when} {record.process:5} {record.filename}:{record.lineno}] {record.getMessage()}"
+        )
+
+
+@contextmanager
+def caffe_log(level: int = logging.INFO) -> Iterator[None]:
+    """Sends jcaffe's log to the standard error stream."""
+    logger, handler = logging.getLogger("jcaffe"), logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter())
+    before = logger.level
+    logger.setLevel(level)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before)

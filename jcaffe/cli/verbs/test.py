@@ -1,0 +1,44 @@
+"""Score a model on its data layers."""
+
+import argparse
+import logging
+
+import jax
+
+from jcaffe.cli import devices, flags
+from jcaffe.cli.flags import flag, listing
+from jcaffe.cli.logs import caffe_log
+from jcaffe.compiler.net import compile
+from jcaffe.data.hdf5_output import HDF5Outputs
+from jcaffe.training.feeds import Feed
+from jcaffe.training.report import output_lines
+from jcaffe.training.scoring import Scorer
+
+log = logging.getLogger(__name__)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    flags.declare_net(parser)
+    flag(parser, "weights", "caffemodels or HDF5 files, with commas between them", type=listing(str), required=True)
+    flag(parser, "iterations", "how many batches; 50 unless given", type=flags.positive, default=50)
+    devices.declare(parser, "the device's number")
+    flags.declare_precision(parser)
+
+
+@caffe_log()
+def main(arguments: argparse.Namespace) -> None:
+    device = devices.first(arguments)
+    options = flags.net_options(arguments) | {"precision": arguments.precision, "platform": device.platform}
+    net = compile(arguments.model, **options)
+    params, state = jax.device_put(net.load_weights(arguments.weights), device)
+    scorer = Scorer(net, params, state, device)
+    log.info("Running for %d iterations.", arguments.iterations)
+    with HDF5Outputs(net.graph) as written:
+        for number, values in enumerate(scorer.run(Feed(net.batches, seed=0), 0, arguments.iterations)):
+            written.write(values)
+            for line in output_lines(net, values, weighted=False):
+                log.info("Batch %d, %s", number, line)
+    loss, means = scorer.means()
+    log.info("Loss: %g", loss)
+    for line in output_lines(net, means):
+        log.info("%s", line)

@@ -1,0 +1,63 @@
+"""Train or fine-tune a model."""
+
+import argparse
+import logging
+
+import jax
+
+from jcaffe.cli import devices, flags
+from jcaffe.cli.flags import flag, listing
+from jcaffe.cli.logs import caffe_log
+from jcaffe.errors import Error
+from jcaffe.formats.schema import NetState
+from jcaffe.formats.solver import read_solver
+from jcaffe.training.devices import choose, join_cluster
+from jcaffe.training.run import train
+from jcaffe.training.signals import EFFECTS
+
+log = logging.getLogger(__name__)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    flag(parser, "solver", "the solver's prototxt", required=True)
+    flag(parser, "weights", "caffemodels to fine-tune from, with commas between them", type=listing(str))
+    flag(parser, "fresh", "layers that start from their fillers despite -weights", type=listing(str), default=[])
+    flag(parser, "snapshot", "a solver state to resume, or 'auto' for the newest if there is one")
+    flag(parser, "keep", "keep only this many snapshots", type=flags.positive)
+    flag(parser, "overwrite", "delete an earlier run's snapshots when the first new one is due", action="store_true")
+    flag(parser, "level", "the training net's level, for include and exclude rules", type=int)
+    flag(parser, "stage", "more stages of the training net, with commas between them", type=listing(str), default=[])
+    devices.declare(parser, "the devices, as in 0,1 or 'all'; each takes a whole batch")
+    flag(parser, "cluster", "HOST:PORT,HOSTS,INDEX: host 0's address, how many hosts, and which this is", type=_member)
+    flags.declare_precision(parser)
+    for name, default in (("sigint", "stop"), ("sighup", "snapshot")):
+        flag(parser, f"{name}_effect", f"{default} unless given", choices=list(EFFECTS), default=default)
+    flag(parser, "tensorboard", "a folder for TensorBoard's events", metavar="FOLDER")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    definition = read_solver(arguments.solver, {})
+    state = NetState()
+    for each in (definition.settings.train_state, NetState(level=arguments.level, stage=arguments.stage)):
+        state.MergeFrom(each)
+    if arguments.cluster:
+        join_cluster(*arguments.cluster)
+    with caffe_log(logging.WARNING if jax.process_index() else logging.INFO):
+        chosen = choose(arguments.gpu, definition.settings)
+        devices.announce(chosen, asked=arguments.gpu is not None)
+        names = ("fresh", "keep", "overwrite", "precision", "sigint_effect", "sighup_effect", "tensorboard")
+        options = {name: getattr(arguments, name) for name in names}
+        options |= {"weights": arguments.weights or None, "snapshot": arguments.snapshot or None}
+        try:
+            train(definition, devices=chosen, train_state=state, hdf5_outputs=True, **options)
+        except jax.errors.JaxRuntimeError as error:  # such as a device's memory being full, or a host gone
+            raise Error(f"The devices failed: {error}") from None
+        log.info("Optimization Done.")
+
+
+def _member(text: str) -> tuple[str, int, int]:
+    match text.split(","):
+        case address, hosts, index if address.rpartition(":")[2].isdecimal() and ":" in address[1:]:
+            if hosts.isdecimal() and index.isdecimal() and int(index) < int(hosts):
+                return address, int(hosts), int(index)
+    raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT,HOSTS,INDEX, with INDEX from 0 to HOSTS - 1")

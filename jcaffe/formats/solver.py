@@ -1,0 +1,134 @@
+"""A solver's definition, from a prototxt, a message or keywords, and the nets that it names."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import Message
+
+from jcaffe.errors import DefinitionError, located, quoted, suggest
+from jcaffe.formats import files, schema, text
+from jcaffe.formats.definition import Definition, Source, read_definition
+from jcaffe.formats.schema import NetState, SolverParameter
+
+_FIELDS = SolverParameter.DESCRIPTOR.fields_by_name
+_TRAIN_NETS = ("net", "net_param", "train_net", "train_net_param")
+_TEST_NETS = ("test_net_param", "test_net")
+_LEAST = {"iter_size": 1, "average_loss": 1, "max_iter": 0, "display": 0, "snapshot": 0, "test_interval": 0}
+
+
+@dataclass(frozen=True, eq=False)
+class SolverDefinition:
+    """The settings, and apart from them the nets, which may be objects that a message cannot hold."""
+
+    settings: SolverParameter
+    origin: str
+    folder: Path | None
+    nets: Mapping[str, tuple[Source | Definition, ...]]  # by the field that names them
+
+    def train_net(self) -> tuple[Definition, NetState]:
+        if len(named := [field for field in _TRAIN_NETS if field in self.nets]) != 1:
+            raise DefinitionError(
+                f"{self.origin}: it needs exactly one of the fields {quoted(_TRAIN_NETS)}, but has "
+                f"{quoted(named) or 'none'}."
+            )
+        return self._read(self.nets[named[0]][0], schema.TRAIN, self.settings.train_state)
+
+    def test_nets(self) -> list[tuple[Definition, NetState]]:
+        """One for each `test_iter`: those named for testing, and then the net that serves both phases."""
+        counts, states = self.settings.test_iter, self.settings.test_state
+        sources = [source for field in _TEST_NETS for source in self.nets.get(field, ())]
+        sources += (self.nets.get("net") or self.nets.get("net_param", ())) * (len(counts) - len(sources))
+        with located(self.origin):
+            if len(sources) != len(counts):
+                raise DefinitionError(f"it has {len(sources)} test nets but {len(counts)} test_iter. Give one each.")
+            if states and len(states) != len(counts):
+                raise DefinitionError(f"it has {len(counts)} test nets but {len(states)} test_state. Give one each.")
+            if counts and not (self.settings.test_interval and min(counts) > 0):
+                raise DefinitionError("it has a test net, so test_interval and each test_iter must be above 0.")
+        return [self._read(net, schema.TEST, states[i] if states else NetState()) for i, net in enumerate(sources)]
+
+    def _read(self, source: Source | Definition, phase: schema.Phase, given: NetState) -> tuple[Definition, NetState]:
+        """The solver's state for a net overrides the net's own, and their stages are joined."""
+        if isinstance(source, str):
+            source = files.find(source, self.folder)
+        definition = source if isinstance(source, Definition) else read_definition(source, self.folder)
+        state = NetState(phase=phase)
+        state.MergeFrom(definition.net.state)
+        state.MergeFrom(given)
+        return definition, state
+
+
+def read_solver(
+    source: files.StrPath | Message | SolverDefinition | None, fields: Mapping[str, Any]
+) -> SolverDefinition:
+    """Reads a solver, in which `fields` replace those of the same name. `None` removes one."""
+    base = source if isinstance(source, SolverDefinition) else _read(source)
+    settings, nets = SolverParameter.FromString(base.settings.SerializeToString()), dict(base.nets)
+    with located(base.origin):
+        for name, value in fields.items():
+            if name in _TRAIN_NETS + _TEST_NETS:
+                rivals = _TRAIN_NETS if name in _TRAIN_NETS else _TEST_NETS
+                nets = {field: sources for field, sources in nets.items() if field not in rivals}
+                if sources := _several(value):
+                    nets[name] = sources
+            else:
+                _replace(settings, name, value)
+        if settings.HasField("solver_type"):  # the older way to name it
+            if "type" not in fields:
+                settings.type = SolverParameter.SolverType.Name(settings.solver_type)
+            settings.ClearField("solver_type")
+        for name, least in _LEAST.items():
+            if (found := getattr(settings, name)) < least:
+                raise DefinitionError(f"its {name} is {found}, but must be at least {least}.")
+    if base.folder is not None and not isinstance(source, SolverDefinition):
+        _name_snapshots(settings, Path(base.origin))
+    return SolverDefinition(settings, base.origin, base.folder, nets)
+
+
+def _read(source: files.StrPath | Message | None) -> SolverDefinition:
+    settings, origin, folder = SolverParameter(), "<solver>", None
+    if isinstance(source, Message) and source.DESCRIPTOR.name == "SolverParameter":
+        text.parse(str(source), settings, origin)  # another caffe_pb2 may number its fields differently
+    elif isinstance(source, str) and "\n" in source:
+        raise DefinitionError("This is the text of a solver, not a path. Pass its fields as keywords.")
+    elif isinstance(source, str | os.PathLike):
+        origin, folder = str(source), Path(source).absolute().parent
+        text.parse(files.decode(files.read_bytes(source, DefinitionError)), settings, origin)
+    elif source is not None:
+        raise DefinitionError(
+            f"A solver is a path or a SolverParameter, not a {type(source).__name__}. Pass a net as net=."
+        )
+    if settings.HasField("solver_type") and settings.HasField("type"):
+        raise DefinitionError(f"{origin}: it has both type and the older solver_type. Keep type.")
+    named = {field.name: value for field, value in settings.ListFields() if field.name in _TRAIN_NETS + _TEST_NETS}
+    nets = {name: tuple(value) if name in _TEST_NETS else (value,) for name, value in named.items()}
+    settings = SolverParameter(**{f.name: value for f, value in settings.ListFields() if f.name not in named})
+    return SolverDefinition(settings, origin, folder, nets)
+
+
+def _replace(settings: SolverParameter, name: Any, value: Any) -> None:
+    if name not in _FIELDS:
+        raise DefinitionError(f'a solver has no field "{name}".{suggest(name, _FIELDS)}')
+    settings.ClearField(name)
+    values = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in _several(value)]
+    is_repeated = hasattr(getattr(settings, name), "extend")
+    given: dict[str, Any] = {name: values if is_repeated or len(values) > 1 else next(iter(values), None)}
+    try:
+        settings.MergeFrom(SolverParameter(**given))
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"its {name} cannot be {value!r}: {error}") from None
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple | range) else () if value is None else (value,)
+
+
+def _name_snapshots(settings: SolverParameter, path: Path) -> None:
+    """With no prefix, or with a folder for one, snapshots are named after the solver file."""
+    if not settings.snapshot_prefix:
+        settings.snapshot_prefix = str(path.with_suffix(""))
+    elif os.path.isdir(settings.snapshot_prefix):
+        settings.snapshot_prefix = os.path.join(settings.snapshot_prefix, path.stem)

@@ -1,0 +1,75 @@
+"""A solver's state: `.solverstate` and `.solverstate.h5`."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike
+
+from jcaffe.errors import WeightsError, located
+from jcaffe.formats import files, hdf5, wire
+from jcaffe.formats.blobs import StoredBlob, decode_blob, encode_blob
+from jcaffe.formats.schema import SolverState
+
+_HISTORY = SolverState.HISTORY_FIELD_NUMBER
+_LARGEST = 2**31 - 1  # Caffe's reader stops here
+_NOT_A_STATE = "this is not a solver state, or it is truncated. To start from a caffemodel, give it as the weights."
+
+
+def read_solver_state(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
+    """The state without its history, and the history. The file may be of either format."""
+    try:
+        state, history = _read_hdf5(path) if hdf5.is_hdf5(path, WeightsError) else _read_binary(path)
+    except (DecodeError, KeyError):
+        raise WeightsError(f"{path}: {_NOT_A_STATE}") from None
+    if not (state.HasField("iter") and state.iter >= 0 and state.learned_net and isinstance(state.learned_net, str)):
+        raise WeightsError(f"{path}: {_NOT_A_STATE}")
+    with located(path):
+        for blob in history:
+            blob.array()
+    return state, history
+
+
+def write_solver_state(path: files.StrPath, state: SolverState, history: Sequence[ArrayLike]) -> None:
+    """As HDF5 if `path` ends in `.h5`. The file is replaced only once it is whole."""
+    if str(path).endswith(".h5"):
+        _write_hdf5(path, state, history)
+    else:
+        _write_binary(path, state, history)
+
+
+def _read_binary(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
+    data = memoryview(files.read_bytes(path, WeightsError))
+    rest = b"".join(field.encoded for field in wire.fields(data) if field.number != _HISTORY)
+    return SolverState.FromString(rest), [decode_blob(blob) for blob in wire.payloads(data, _HISTORY)]
+
+
+def _write_binary(path: files.StrPath, state: SolverState, history: Sequence[ArrayLike]) -> None:
+    pieces = [piece for array in history for piece in wire.delimited(_HISTORY, encode_blob(array))]
+    if (size := sum(map(len, pieces)) + state.ByteSize()) > _LARGEST:
+        raise WeightsError(f"{path}: {size} bytes are more than the 2 GB it can hold. Set snapshot_format: HDF5.")
+    with files.replacing(path, WeightsError) as draft, draft.open("wb") as file:
+        file.writelines([state.SerializeToString(), *pieces])
+
+
+def _read_hdf5(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
+    with hdf5.reading(path, WeightsError) as datasets:
+        numbers = {name: np.asarray(datasets[name]).item() for name in ("iter", "current_step")}
+        state = SolverState(learned_net=os.fsdecode(datasets["learned_net"][()]), **numbers)
+        if "run_state" in datasets:
+            state.run_state.MergeFromString(np.asarray(datasets["run_state"]).tobytes())
+        count = sum(name.startswith("history/") for name in datasets)
+        arrays = [np.asarray(datasets[f"history/{index}"], np.float32) for index in range(count)]
+    return state, [StoredBlob(array.shape, array.ravel()) for array in arrays]
+
+
+def _write_hdf5(path: files.StrPath, state: SolverState, history: Sequence[ArrayLike]) -> None:
+    name = os.fsencode(state.learned_net)
+    with hdf5.writing(path, WeightsError) as file:
+        file["iter"], file["current_step"] = np.int32([state.iter]), np.int32([state.current_step])
+        file["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe reads on to a zero byte
+        file["run_state"] = np.frombuffer(state.run_state.SerializeToString(), np.uint8)
+        group = file.create_group("history")
+        for index, array in enumerate(history):
+            group[str(index)] = np.asarray(array, np.float32)

@@ -1,0 +1,152 @@
+"""Where a run's batches come from: data layers, arrays or the user's iterator, and how they reach the devices."""
+
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jcaffe.compiler.program import Inputs
+from jcaffe.data.arrays import array_batches
+from jcaffe.errors import DataError, Error
+from jcaffe.layers.call import Fault
+from jcaffe.training.recipe import Recipe, Shapes
+from jcaffe.training.solver import as_arrays
+
+T = TypeVar("T")
+
+Data = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+"""Arrays by input name with a row for each sample, or batches."""
+
+Opener = Callable[..., Any]
+"""Takes the keywords of `Net.batches`, and gives an iterator with `record` and `close`, as that does."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """The user's data, in place of the data layers."""
+
+    open: Opener
+    shapes: Shapes  # of one batch
+    length: int | None  # how many batches hold each sample once, if that is known
+
+
+def given(data: Data, recipe: Recipe, batch_size: int | None, shuffle: bool | None, whole: bool = False) -> Given:
+    """Arrays are batched as the layer that they replace says. For the `whole` set, in batches that divide it."""
+    if not isinstance(data, Mapping):
+        return _from_batches(data)
+    own_size, own_shuffle = next((found for found in map(recipe.batching, data) if found[0]), (None, True))
+    if (size := own_size if batch_size is None else batch_size) is None:
+        raise DataError("the net gives no batch size for these arrays. Check their names, or pass batch_size=.")
+    with closing(array_batches(data, size)) as batches:
+        first = next(batches)
+    rows = len(next(iter(data.values())))
+    if whole:
+        size = next(divisor for divisor in range(size, 0, -1) if rows % divisor == 0)
+    shapes = {name: (size, *array.shape[1:]) for name, array in first.items()}
+    arrays = {name: np.asarray(array) for name, array in data.items()}
+    shuffle = own_shuffle if shuffle is None else shuffle
+    return Given(partial(array_batches, arrays, size, shuffle=shuffle), shapes, math.ceil(rows / size))
+
+
+def _from_batches(data: Iterable[Mapping[str, Any]]) -> Given:
+    if not isinstance(data, Iterable) or isinstance(data, str):
+        raise DataError(f"it must be a dict of arrays or an iterator of batches, not a {type(data).__name__}.")
+    if (first := next(iter(data), None)) is None:
+        raise DataError("it holds no batch.")
+    shapes = {name: jax.tree.leaves(blob)[0].shape for name, blob in _checked(first).items()}
+    length = len(data) if isinstance(data, Sized) else None
+    return Given(
+        partial(_Iterated, itertools.chain([first], data) if isinstance(data, Iterator) else data), shapes, length
+    )
+
+
+class _Iterated(Iterator[Inputs]):
+    """Takes one of the user's batches for each of this host's devices. What can be iterated again is, without end."""
+
+    def __init__(self, data: Iterable[Any], *, seed: int, start: int, replicas: int, share: Sequence[int]) -> None:
+        self._replicas, self._share = replicas, share
+        self._batches = _endless(data, start * len(share))
+
+    def __next__(self) -> Inputs:
+        parts = [_checked(next(self._batches)) for _ in self._share]
+        try:
+            return (
+                parts[0]
+                if len(parts) == 1
+                else jax.tree.map(lambda *each: np.stack(each).reshape(-1, *each[0].shape[1:]), *parts)
+            )
+        except ValueError:
+            raise DataError(
+                "The devices' batches must have the same names and shapes. Drop a short last one."
+            ) from None
+
+    def record(self, k: int, row: int) -> str:
+        return f"row {row} of batch {k * self._replicas + self._share[0]}"
+
+    def close(self) -> None:
+        """The iterator is the user's to close."""
+
+
+def _endless(data: Iterable[T], start: int) -> Iterator[T]:
+    """Only a sequence is wound on to `start`. Any other iterable is taken from where it stands."""
+    if isinstance(data, Iterator):
+        return data
+    if isinstance(data, Sequence):
+        return (data[number % len(data)] for number in itertools.count(start))
+    return _epochs(data)
+
+
+def _epochs(data: Iterable[T]) -> Iterator[T]:
+    while first := list(itertools.islice(epoch := iter(data), 1)):
+        yield from itertools.chain(first, epoch)
+
+
+def _checked(batch: Any) -> Inputs:
+    """A copy, as an iterator may fill the same memory again while the device reads it."""
+    if not isinstance(batch, Mapping):
+        raise DataError(
+            f'a batch must be a dict of arrays, as in {{"data": x, "label": y}}, not a {type(batch).__name__}.'
+        )
+    return jax.tree.map(lambda array: array.copy() if isinstance(array, np.ndarray) else array, as_arrays(batch))
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One net's batches, for `replicas` devices of which this host has a `share`."""
+
+    opener: Opener
+    seed: int
+    replicas: int = 1
+    share: Sequence[int] = (0,)
+
+    def items(self, start: int, count: int, place: Callable[[Inputs], Inputs]) -> Generator[Inputs, None, None]:
+        """Each item is on its way to the devices before the one before it is used, so that the copy overlaps a step."""
+        with closing(self.opener(seed=self.seed, start=start, replicas=self.replicas, share=self.share)) as batches:
+            held: list[Inputs] = []
+            try:
+                for batch in itertools.islice(batches, count):
+                    held.append(place(batch))
+                    if len(held) > 1:
+                        yield held.pop(0)
+            except Error:  # raised in its turn
+                yield from held
+                raise
+            yield from held
+
+    def raise_faults(self, faults: Mapping[str, Fault], start: int) -> None:
+        """The faults have an axis of items from `start` on, and one of replicas."""
+        for message, (found, sample) in faults.items():
+            if np.any(found):
+                offset, replica = np.argwhere(found)[0].tolist()
+                item, row = start + offset, 0 if sample is None else int(sample[offset, replica])
+                with closing(
+                    self.opener(seed=self.seed, start=item, replicas=self.replicas, share=[replica])
+                ) as batches:
+                    record = batches.record(item, row)
+                raise DataError(f"{message} See {'the batch that starts at ' * (sample is None)}{record}.")

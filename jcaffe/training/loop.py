@@ -1,0 +1,199 @@
+"""Caffe's loop (solver.cpp): when it tests, steps, snapshots and stops."""
+
+import array
+import itertools
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+
+from jcaffe.compiler import weights
+from jcaffe.compiler.net import Net
+from jcaffe.compiler.plan import Tree
+from jcaffe.compiler.program import Inputs
+from jcaffe.data.hdf5_output import HDF5Outputs
+from jcaffe.errors import Error
+from jcaffe.formats.schema import RunState
+from jcaffe.training.feeds import Feed
+from jcaffe.training.report import Report
+from jcaffe.training.scoring import Scorer, Values
+from jcaffe.training.signals import Request, Signals
+from jcaffe.training.snapshots import Snapshots, check_finite, keep_carries
+from jcaffe.training.solver import Solver
+from jcaffe.training.step import Metrics, Step, TrainState
+
+log = logging.getLogger(__name__)
+
+
+class Score(NamedTuple):
+    """The means that one test found."""
+
+    iteration: int
+    net: int  # which of the test nets
+    loss: float
+    outputs: Values
+
+
+@dataclass
+class Test:
+    """A test net, with the blobs that it does not share with the training net."""
+
+    index: int
+    net: Net
+    feed: Feed
+    params: Tree
+    state: Tree
+
+
+@dataclass
+class Loop:
+    """The host stays one step ahead of the devices, and checks each step while the next one runs."""
+
+    solver: Solver
+    train_state: TrainState
+    feed: Feed
+    tests: list[Test]
+    snapshots: Snapshots
+    signals: Signals
+    report: Report
+    writes_outputs: bool
+    saved_at: int | None  # the iteration of the snapshot that was last read or written
+    batches_read: int  # by each device
+    tests_done: int
+    losses: "array.array[float]" = field(default_factory=lambda: array.array("f"))
+    scores: list[Score] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._settings, self._replicas = self.solver.settings, self.solver.replicas
+        self._step = Step(self.solver.net, self._settings, self._replicas, donate=True)
+        self._iteration = int(self.train_state.iteration)
+        self._unchecked: list[tuple[int, int, Metrics]] = []  # the iteration, its first batch, and what it gives
+        self._written = HDF5Outputs(self.solver.net.graph)
+
+    def run(self) -> bool:
+        """Whether it reached `max_iter`."""
+        settings = self._settings
+        shows_last_loss = _is_due(max(settings.max_iter, self._iteration), settings.display)
+        count = max(settings.max_iter - self._iteration, 0) * settings.iter_size + shows_last_loss
+        with self._written, closing(self.feed.items(self.batches_read, count, self._replicas.scatter)) as batches:
+            stop = self._iterate(batches)
+            self._check()
+            if stop is Request.SNAPSHOT_AND_STOP or (settings.snapshot_after_train and self.snapshots.prefix):
+                self._snapshot()
+            if self.saved_at != self._iteration:
+                check_finite(self._replicas.local(self.train_state), self._iteration)
+            int(self._replicas.highest(0))  # no host leaves while the snapshot is being written
+            if stop:
+                log.info("Optimization stopped early.")
+                return False
+            for batch in batches:  # the one that is left, if the last loss is to be shown
+                passed = jax.device_get(self._step.forward(self.train_state, batch))
+                self.feed.raise_faults(jax.tree.map(lambda x: x[None], passed.faults), self.batches_read)
+                self.report.finished(self._iteration, float(passed.loss))
+        if _is_due(self._iteration, settings.test_interval):
+            self._test(is_last=True)
+        log.info("Optimization Done.")
+        return True
+
+    def _iterate(self, batches: Iterator[Inputs]) -> Request:
+        settings = self._settings
+        while self._iteration < settings.max_iter:
+            is_due = _is_due(self._iteration, settings.test_interval)
+            if is_due and (self._iteration or settings.test_initialization) and not self._test():
+                return self.signals.take()
+            if len(taken := self._take(batches)) < settings.iter_size:
+                self._check()
+                log.warning("The data ended after %d of %d iterations.", self._iteration, settings.max_iter)
+                return Request.STOP
+            agreed = self._replicas.highest(self.signals.take())
+            self.train_state, metrics = self._step(self.train_state, taken)
+            self._check()
+            self._unchecked.append((self._iteration, self.batches_read, metrics))
+            self._iteration += 1
+            self.batches_read += settings.iter_size
+            request = Request(int(agreed))
+            if request is Request.SNAPSHOT or _is_due(self._iteration, settings.snapshot):
+                self._snapshot()
+            if request >= Request.STOP:
+                return request
+        return Request.NONE
+
+    def _take(self, batches: Iterator[Inputs]) -> list[Inputs]:
+        began = time.perf_counter()
+        try:
+            taken = list(itertools.islice(batches, self._settings.iter_size))
+        except Error:
+            self._check()  # an earlier fault comes first
+            raise
+        if self._unchecked and self._unchecked[-1][2]["loss"].is_ready():
+            self.report.waited(time.perf_counter() - began)
+        return taken
+
+    def _check(self) -> None:
+        """Waits for the step that is in flight, and reports it."""
+        while self._unchecked:
+            iteration, first_batch, metrics = self._unchecked.pop()
+            self.feed.raise_faults(metrics["faults"], first_batch)
+            if not math.isfinite(loss := float(metrics["loss"])):
+                raise Error(
+                    f"The loss is {loss} at iteration {iteration}, so training stops and nothing more is saved. Lower "
+                    "base_lr, set clip_gradients, or check the data."
+                )
+            self.losses.append(loss)
+            self.report.stepped(iteration, metrics)
+            if self.writes_outputs and self._replicas.leads:
+                self._written.write(metrics["outputs"])
+
+    def _test(self, is_last: bool = False) -> bool:
+        """False if a signal ends it. Every host runs the tests, on its first device, so that none has to wait."""
+        self._check()
+        scorers = []
+        for test in self.tests:
+            log.info("Iteration %d, Testing net (#%d)", self._iteration, test.index)
+            blobs = self.solver.share(self.train_state, test.net, (test.params, test.state))
+            scorers.append(scorer := Scorer(test.net, *blobs, self._replicas.device))
+            count = self._settings.test_iter[test.index]
+            with HDF5Outputs(test.net.graph) as written:
+                for values in scorer.run(test.feed, self.tests_done * count, count):
+                    if self.signals.stopping and not self._replicas.spans_hosts:
+                        log.info("Test interrupted.")
+                        return False
+                    if self.writes_outputs and self._replicas.leads:
+                        written.write(values)
+            self.scores.append(score := Score(self._iteration, test.index, *scorer.means()))
+            self.report.tested(self._iteration, test.index, test.net, score.loss, score.outputs)
+        if not is_last:
+            self.tests_done += 1
+            for test, scorer in zip(self.tests, scorers, strict=True):
+                self._keep_state(test, scorer)
+        return True
+
+    def _keep_state(self, test: Test, scorer: Scorer) -> None:
+        """A test net that takes BatchNorm's statistics from its batches adds to the training net's, as in Caffe."""
+        own = self._replicas.local((self.train_state.params, self.train_state.state))
+        _, trained = weights.shared(test.net.graph, (scorer.params, scorer.state), self.solver.net.graph, own)
+        self.train_state = self.train_state._replace(state=self._replicas.replicate(trained))
+        test.state = scorer.state
+
+    def _snapshot(self) -> None:
+        self._check()
+        if self.saved_at != self._iteration:
+            run_state = RunState(
+                seed=self.feed.seed,
+                batches_read=self.batches_read * self._replicas.count,
+                tests_done=self.tests_done,
+                recent_losses=self.report.recent,
+            )
+            for test in self.tests:
+                keep_carries(run_state, f"test {test.index}", test.net.graph, test.state)
+            self.snapshots.write(self.train_state, self._iteration, run_state)
+            self.saved_at = self._iteration
+
+
+def _is_due(iteration: int, interval: int) -> bool:
+    return interval > 0 and iteration % interval == 0

@@ -1,0 +1,58 @@
+"""Caffe's learning rate policies, in float32 and in its order of operations, so that late iterations agree too."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jcaffe.errors import DefinitionError, quoted, suggest
+from jcaffe.formats.schema import SolverParameter
+
+_Policy = Callable[[SolverParameter, Array, Array], Array | float]
+
+
+def _remaining(iteration: Array, max_iter: int) -> Array:
+    # XLA would multiply by the reciprocal, and near the end one bit of the quotient is much of the difference.
+    return jnp.maximum(1 - iteration / lax.optimization_barrier(jnp.float32(max_iter)), 0)
+
+
+# The rate over base_lr, from the settings, the iteration and the number of steps down so far.
+_POLICIES: dict[str, _Policy] = {
+    "fixed": lambda s, iteration, steps: 1.0,
+    "step": lambda s, iteration, steps: s.gamma**steps,
+    "multistep": lambda s, iteration, steps: s.gamma**steps,
+    "exp": lambda s, iteration, steps: s.gamma**iteration,
+    "inv": lambda s, iteration, steps: (1 + s.gamma * iteration) ** -s.power,
+    "poly": lambda s, iteration, steps: _remaining(iteration, s.max_iter) ** s.power,
+    "sigmoid": lambda s, iteration, steps: 1 / (1 + jnp.exp(-s.gamma * (iteration - s.stepsize))),
+}
+
+
+def policy(settings: SolverParameter) -> str:
+    return settings.lr_policy or "fixed"
+
+
+def check(settings: SolverParameter) -> None:
+    name = policy(settings)
+    if name not in _POLICIES:
+        hint = suggest(name, _POLICIES) or f" The policies are {quoted(_POLICIES)}."
+        raise DefinitionError(f'there is no lr_policy "{name}".{hint}')
+    if not settings.HasField("base_lr"):
+        raise DefinitionError("it has no base_lr, so nothing would be learned. Give one, such as 0.01.")
+    if (name in ("step", "exp") or (name == "multistep" and settings.stepvalue)) and not settings.HasField("gamma"):
+        raise DefinitionError(
+            f'lr_policy "{name}" multiplies the rate by gamma, which is missing. Give one, such as 0.1.'
+        )
+    if (field := {"step": "stepsize", "poly": "max_iter"}.get(name)) and getattr(settings, field) < 1:
+        raise DefinitionError(f'lr_policy "{name}" divides by {field}, which must be above 0.')
+
+
+def rate(settings: SolverParameter, iteration: Array, current_step: Array) -> tuple[Array, Array]:
+    """The rate at this iteration, and the new `current_step`, which "multistep" raises by at most one at a time."""
+    if policy(settings) == "step":
+        current_step = iteration // settings.stepsize
+    elif policy(settings) == "multistep":
+        never = jnp.iinfo(jnp.int32).max
+        current_step += iteration >= jnp.int32([*settings.stepvalue, never]).take(current_step, mode="clip")
+    factor = _POLICIES[policy(settings)](settings, jnp.float32(iteration), jnp.float32(current_step))
+    return jnp.float32(settings.base_lr) * factor, current_step

@@ -1,0 +1,127 @@
+"""What a run tells: Caffe's log lines, a progress bar and TensorBoard's events."""
+
+import importlib.util
+import logging
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from jcaffe.compiler.net import Net
+from jcaffe.data.hdf5_output import written_blobs
+from jcaffe.errors import Error
+from jcaffe.extras import require
+from jcaffe.formats.files import StrPath
+from jcaffe.training.solver import Solver
+from jcaffe.training.step import Metrics
+
+log = logging.getLogger(__name__)
+
+_NOTICEABLE_WAIT, _QUIET = 0.25, 60.0  # seconds
+
+
+class Report(ExitStack):
+    """Only the leading host draws a bar and writes events."""
+
+    def __init__(
+        self, solver: Solver, start: int, recent: deque[float], progress: bool | None, tensorboard: StrPath | None
+    ) -> None:
+        super().__init__()
+        self._solver, self._settings, self.recent = solver, solver.settings, recent
+        self._displayed, self._current_step = (start, time.perf_counter()), -1
+        self._waited, self._waited_since, self._quiet_until = 0.0, time.perf_counter(), 0.0
+        self._events: Any = None
+        self._bar: Any = None
+        if solver.replicas.leads and tensorboard is not None:
+            try:
+                writer = require("tensorboardX", "tensorboard").SummaryWriter(os.fspath(tensorboard), purge_step=start)
+            except OSError as error:
+                raise Error(f"{tensorboard}: cannot hold TensorBoard's events: {error.strerror}.") from None
+            self._events = self.enter_context(writer)
+        if solver.replicas.leads and (_is_watched() if progress is None else progress):
+            bar = require("tqdm.auto", "progress").tqdm(initial=start, total=self._settings.max_iter, unit="iter")
+            self._bar = self.enter_context(bar)
+            if (logger := logging.getLogger("jcaffe")).handlers:
+                self.enter_context(require("tqdm.contrib.logging", "progress").logging_redirect_tqdm([logger]))
+
+    def stepped(self, iteration: int, metrics: Metrics) -> None:
+        settings, smoothed = self._settings, self._smoothed(float(metrics["loss"]))
+        displays = bool(settings.display) and iteration % settings.display == 0
+        if displays:
+            (then, since), now = self._displayed, time.perf_counter()
+            self._displayed, lapse = (iteration, now), now - since
+            pace = f"{(iteration - then) / lapse:g} iter/s, {lapse:.3f}s/{settings.display} iters"
+            log.info("Iteration %d (%s), loss = %g", iteration, pace, smoothed)
+            self._log_outputs("Train", self._solver.net, metrics["outputs"])
+        if settings.lr_policy == "multistep":
+            before, self._current_step = self._current_step, int(metrics["current_step"])
+            if 0 <= before < self._current_step:
+                log.info("MultiStep Status: Iteration %d, step = %d", iteration, self._current_step)
+        if displays:
+            log.info("Iteration %d, lr = %g", iteration, float(metrics["lr"]))
+        if "gradient_norm" in metrics and (norm := float(metrics["gradient_norm"])) > (
+            limit := settings.clip_gradients
+        ):
+            log.info(
+                "Gradient clipping: scaling down gradients (L2 norm %g > %g) by scale factor %g",
+                norm,
+                limit,
+                limit / norm,
+            )
+        if self._events is not None and (displays or not settings.display):
+            self._write("train", iteration, {**metrics["outputs"], "total_loss": smoothed, "lr": metrics["lr"]})
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"loss {smoothed:.4g}", refresh=False)
+            self._bar.update()
+
+    def finished(self, iteration: int, loss: float) -> None:
+        log.info("Iteration %d, loss = %g", iteration, self._smoothed(loss))
+
+    def tested(self, iteration: int, index: int, net: Net, loss: float, means: Mapping[str, Any]) -> None:
+        if self._settings.test_compute_loss:
+            log.info("Test loss: %g", loss)
+        self._log_outputs("Test", net, means)
+        if self._events is not None:
+            self._write(f"test_{index}" if index else "test", iteration, means)
+
+    def waited(self, seconds: float) -> None:
+        """Notes that the devices stood idle for want of a batch, and says so if that is a large part of the time."""
+        self._waited += seconds
+        if self._waited > _NOTICEABLE_WAIT:
+            now = time.perf_counter()
+            if (part := self._waited / (now - self._waited_since)) > 0.25 and now > self._quiet_until:
+                log.info("Waiting for data, %.0f%% of the time.", 100 * part)
+                self._quiet_until = now + _QUIET
+            self._waited, self._waited_since = 0.0, now
+
+    def _smoothed(self, loss: float) -> float:
+        self.recent.append(loss)
+        return sum(self.recent) / len(self.recent)
+
+    def _log_outputs(self, phase: str, net: Net, blobs: Mapping[str, Any]) -> None:
+        if log.isEnabledFor(logging.INFO):
+            for number, line in enumerate(output_lines(net, blobs)):
+                log.info("    %s net output #%d: %s", phase, number, line)
+
+    def _write(self, group: str, iteration: int, blobs: Mapping[str, Any]) -> None:
+        for name, blob in blobs.items():
+            if (array := np.asarray(blob)).size == 1:
+                self._events.add_scalar(f"{group}/{name}", array.item(), iteration)
+
+
+def output_lines(net: Net, blobs: Mapping[str, Any], weighted: bool = True) -> Iterator[str]:
+    """A line for each value of each output, as Caffe words it. What HDF5Output takes goes to its file instead."""
+    for name in sorted(blobs.keys() - set(written_blobs(net.graph))):
+        weight = net.graph.edge(name).loss_weight if weighted else 0
+        for value in np.asarray(blobs[name]).ravel().tolist():
+            yield f"{name} = {value:g}" + f" (* {weight:g} = {weight * value:g} loss)" * bool(weight)
+
+
+def _is_watched() -> bool:
+    """On a terminal or in a notebook, with tqdm installed."""
+    return (sys.stderr.isatty() or "ipykernel" in sys.modules) and importlib.util.find_spec("tqdm") is not None

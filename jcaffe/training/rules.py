@@ -1,0 +1,93 @@
+"""Caffe's six update rules.
+
+Each takes the settings, one blob's gradient `g` and rate, the count `t` of updates with this one, and the blob's
+histories in the order that a solver state stores them. It gives what to subtract from the blob, and the new histories.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jcaffe.errors import DefinitionError, quoted, suggest
+from jcaffe.formats.schema import SolverParameter
+
+Update = tuple[Array, ...]
+
+
+def sgd(s: SolverParameter, g: Array, rate: Array, t: Array, h: Array) -> Update:
+    h = s.momentum * h + rate * g  # the rate is inside the history, so a drop takes hold gradually
+    return h, h
+
+
+def nesterov(s: SolverParameter, g: Array, rate: Array, t: Array, h: Array) -> Update:
+    new = s.momentum * h + rate * g
+    return (1 + s.momentum) * new - s.momentum * h, new
+
+
+def adagrad(s: SolverParameter, g: Array, rate: Array, t: Array, v: Array) -> Update:
+    v = v + g * g
+    return rate * g / (jnp.sqrt(v) + s.delta), v
+
+
+def rmsprop(s: SolverParameter, g: Array, rate: Array, t: Array, v: Array) -> Update:
+    v = _blend(v, g * g, s.rms_decay)
+    return rate * g / (jnp.sqrt(v) + s.delta), v
+
+
+def adadelta(s: SolverParameter, g: Array, rate: Array, t: Array, v: Array, h: Array) -> Update:
+    v = _blend(v, g * g, s.momentum)
+    move = g * jnp.sqrt((h + s.delta) / (v + s.delta))
+    return rate * move, v, _blend(h, move * move, s.momentum)
+
+
+def adam(s: SolverParameter, g: Array, rate: Array, t: Array, h: Array, v: Array) -> Update:
+    h, v = _blend(h, g, s.momentum), _blend(v, g * g, s.momentum2)
+    correction = jnp.sqrt(_filled(s.momentum2, t)) / _filled(s.momentum, t)
+    return rate * correction * h / (jnp.sqrt(v) + s.delta), h, v  # delta joins the uncorrected root
+
+
+def _blend(average: Array, value: Array, decay: float) -> Array:
+    return decay * average + (1 - decay) * value
+
+
+def _filled(decay: float, t: Array) -> Array | float:
+    """1 - decay^t, which Caffe takes in double precision."""
+    return -jnp.expm1(t * math.log(decay)) if decay else 1.0
+
+
+class Rule(NamedTuple):
+    name: str
+    update: Callable[..., Update]
+    histories: int = 1
+    decays: tuple[str, ...] = ()  # the settings that must lie in [0, 1)
+    has_momentum: bool = True
+
+
+_RULES = (
+    Rule("SGD", sgd),
+    Rule("Nesterov", nesterov),
+    Rule("AdaGrad", adagrad, has_momentum=False),
+    Rule("RMSProp", rmsprop, decays=("rms_decay",), has_momentum=False),
+    Rule("AdaDelta", adadelta, histories=2, decays=("momentum",)),
+    Rule("Adam", adam, histories=2, decays=("momentum", "momentum2")),
+)
+
+
+def rule_of(settings: SolverParameter) -> Rule:
+    """The rule that the settings name, once they are found to suit it."""
+    rule = next((rule for rule in _RULES if rule.name.lower() == settings.type.lower()), None)
+    if rule is None:
+        names = [rule.name for rule in _RULES]
+        hint = suggest(settings.type, names) or f" The types are {quoted(names)}."
+        raise DefinitionError(f'there is no solver of type "{settings.type}".{hint}')
+    if settings.momentum and not rule.has_momentum:
+        raise DefinitionError(f"it has momentum: {settings.momentum:g}, but {rule.name} takes none. Remove it.")
+    for name in rule.decays:
+        if not 0 <= (decay := getattr(settings, name)) < 1:
+            raise DefinitionError(f"its {name} is {decay:g}, but {rule.name} needs at least 0 and less than 1.")
+    if settings.regularization_type not in ("L1", "L2"):
+        raise DefinitionError(f'its regularization_type is "{settings.regularization_type}", not "L1" or "L2".')
+    return rule

@@ -1,0 +1,214 @@
+"""`train`: sets up a run from a solver, its data and its starting point."""
+
+import logging
+import secrets
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jcaffe.compiler import weights as blobs
+from jcaffe.compiler.model import Model
+from jcaffe.compiler.net import Net, Source
+from jcaffe.errors import DataError, DefinitionError, WeightsError, located, quoted
+from jcaffe.formats.files import StrPath
+from jcaffe.formats.schema import RunState
+from jcaffe.formats.solver import SolverDefinition, read_solver
+from jcaffe.training import feeds, rates
+from jcaffe.training.feeds import Data, Feed, Given
+from jcaffe.training.loop import Loop, Score, Test
+from jcaffe.training.recipe import Recipe
+from jcaffe.training.report import Report
+from jcaffe.training.signals import Signals
+from jcaffe.training.snapshots import Snapshots, restore, with_carries
+from jcaffe.training.solver import Solver, SolverSource, WeightsFiles, define, random_words
+from jcaffe.training.step import TrainState
+
+log = logging.getLogger(__name__)
+
+_COMPILE_OPTIONS = ("devices", "precision", "shapes", "layers", "kernels")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What `train` leaves."""
+
+    solver: Solver
+    train_state: TrainState = field(repr=False)
+    losses: np.ndarray = field(repr=False)  # one for each iteration of this run, before its update
+    scores: list[Score] = field(repr=False)
+    finished: bool  # false if a signal, or the end of the data, stopped it before max_iter
+
+    def model(self, definition: Source | None = None, **compile_options: Any) -> Model:
+        """The trained weights in the net's test phase, or in another `definition`, such as the deploy file."""
+        return self.solver.model(self.train_state, definition, **compile_options)
+
+
+def train(
+    source: SolverSource = None,
+    *,
+    data: Data | None = None,
+    test_data: Data | None = None,
+    weights: WeightsFiles = None,
+    snapshot: StrPath | int | None = None,
+    fresh: Iterable[str] = (),
+    batch_size: int | None = None,
+    shuffle: bool | None = None,
+    keep: int | None = None,
+    overwrite: bool = False,
+    sigint_effect: str = "stop",
+    sighup_effect: str = "snapshot",
+    progress: bool | None = None,
+    tensorboard: StrPath | None = None,
+    hdf5_outputs: bool = False,
+    **solver_options: Any,
+) -> Run:
+    """Caffe's whole loop. `source` and `solver_options` are those of `Solver`.
+
+    Args:
+        data, test_data: in place of the data layers, a dict of arrays with a row for each sample, or batches.
+        weights, fresh: files to fine-tune from, and layers that start from their fillers all the same.
+        snapshot: a solver state to resume, or "auto" for the newest if there is one. A number is the solver's field.
+        batch_size, shuffle: for arrays. By default as in the data layer; arrays for a plain input are shuffled.
+        keep: how many snapshots to keep. overwrite: delete those of an earlier run, and do not refuse to start.
+        sigint_effect, sighup_effect: "stop", "snapshot" or "none".
+        progress: whether to draw a bar; by default on a terminal or in a notebook. tensorboard: a folder for events.
+        hdf5_outputs: whether HDF5Output layers write their files.
+    """
+    if isinstance(snapshot, int):
+        solver_options["snapshot"], snapshot = snapshot, None
+    if weights is not None and snapshot not in (None, "auto"):
+        raise WeightsError("Give a snapshot to resume or weights to fine-tune from, but not both.")
+    signals = Signals(sigint_effect, sighup_effect)
+    solver, given, given_tests = _set_up(source, data, test_data, batch_size, shuffle, solver_options)
+    snapshots = Snapshots(solver, keep, overwrite)
+    resumed = snapshots.newest() if snapshot == "auto" else snapshot
+    snapshots.claim(resumed, auto=snapshot == "auto")
+
+    with signals:
+        train_state, run_state = _start(solver, resumed, weights, fresh)
+        replicas, start = solver.replicas, int(train_state.iteration)
+        if int(replicas.highest(start)) != -int(replicas.highest(-start)):
+            raise WeightsError("The hosts do not find the same snapshot. Keep snapshots in a folder that they share.")
+        feed = Feed(given.open if given else solver.net.batches, run_state.seed, replicas.count, replicas.share)
+        paths = [] if resumed else solver.weights_files(weights)
+        tests = _tests(solver, train_state, run_state, given_tests, paths, is_optional=data is not None)
+
+        log.info("Starting Optimization")
+        log.info("Solving %s", solver.net.graph.name)
+        log.info("Learning Rate Policy: %s", rates.policy(solver.settings))
+        recent = deque(run_state.recent_losses, solver.settings.average_loss)
+        with Report(solver, start, recent, progress, tensorboard) as report:
+            position = start if resumed else None, -(-run_state.batches_read // replicas.count), run_state.tests_done
+            loop = Loop(solver, train_state, feed, tests, snapshots, signals, report, hdf5_outputs, *position)
+            finished = loop.run()
+    return Run(solver, loop.train_state, np.array(loop.losses), loop.scores, finished)
+
+
+def _set_up(
+    source: SolverSource,
+    data: Data | None,
+    test_data: Data | None,
+    batch_size: int | None,
+    shuffle: bool | None,
+    fields: dict[str, Any],
+) -> tuple[Solver, Given | None, list[Given]]:
+    """The solver, whose shapes come from the user's data."""
+    options, net = {name: fields.pop(name) for name in _COMPILE_OPTIONS if name in fields}, fields.pop("net", None)
+    definition, given = define(source, net, fields), None
+    if not definition.settings.HasField("max_iter"):
+        raise DefinitionError(f"{definition.origin}: it has no max_iter. Say for how many iterations to train.")
+    if data is not None:
+        shapes = dict(net.options.shapes if isinstance(net, Net) else ()) | dict(options.get("shapes") or {})
+        batch_size = batch_size or next((shape[0] for shape in shapes.values() if shape), None)
+        with located("data", DataError):
+            given = feeds.given(data, Recipe(*definition.train_net()), batch_size, shuffle)
+        options["shapes"] = {**shapes, **given.shapes}
+    elif batch_size is not None or shuffle is not None:
+        raise DefinitionError("batch_size and shuffle apply to arrays in data=. For a data layer, set its own.")
+    given_tests: list[Given] = []
+    if test_data is not None:
+        definition, given_tests = _with_test_data(definition, test_data, batch_size)
+    if isinstance(net, Net):
+        options |= {"net": net, "train_state": definition.settings.train_state}
+    solver = Solver(definition, **options)
+    for name in ("snapshot_diff", "debug_info"):
+        if getattr(solver.settings, name):
+            log.warning("Not supported, and so ignored: %s. jcaffe.blob_grads gives the gradients of blobs.", name)
+    return solver, given, given_tests
+
+
+def _with_test_data(
+    definition: SolverDefinition, test_data: Data, batch_size: int | None
+) -> tuple[SolverDefinition, list[Given]]:
+    """Unless the solver says otherwise, a test covers the data once, at the start and at the end."""
+    settings, whole = definition.settings, not definition.settings.test_iter
+    fields: dict[str, Any] = {
+        "test_interval": settings.test_interval or max(settings.max_iter, 1),
+        "test_iter": settings.test_iter[:] or 1,
+    }
+    if definition.nets.keys() <= {"train_net", "train_net_param"}:
+        recipe = Recipe(*definition.train_net()).for_testing()
+        fields |= {"test_net": recipe.definition, "test_state": recipe.state}
+    definition = read_solver(definition, fields)
+    with located("test_data", DataError):
+        recipes = [Recipe(*named) for named in definition.test_nets()]
+        given = [feeds.given(test_data, recipe, batch_size, False, whole) for recipe in recipes]
+        if whole and given[0].length is None:
+            raise DataError("an iterator has no length. Say with test_iter how many batches a test takes.")
+    return read_solver(definition, {"test_iter": given[0].length}) if whole else definition, given
+
+
+def _start(
+    solver: Solver, resumed: StrPath | None, weights: WeightsFiles, fresh: Iterable[str]
+) -> tuple[TrainState, RunState]:
+    """After a snapshot of Caffe's, the data is read from its start, as Caffe does."""
+    if (seed := solver.settings.random_seed) < 0:
+        seed = int(solver.replicas.highest(secrets.randbits(31)))
+    key = _key(seed)
+    if resumed is not None:
+        log.info("Resuming from %s", resumed)
+        train_state, run_state = restore(solver, resumed, random_words(key))
+        return train_state, run_state or RunState(seed=seed)
+    log.info("Random seed: %d", seed)
+    for path in solver.weights_files(weights):
+        log.info("Finetuning from %s", path)
+    return solver.init(key, weights, fresh=fresh), RunState(seed=seed)
+
+
+def _tests(
+    solver: Solver,
+    train_state: TrainState,
+    run_state: RunState,
+    given: list[Given],
+    paths: list[StrPath],
+    is_optional: bool,
+) -> list[Test]:
+    """Everything that can be wrong with a test net is found before the first step."""
+    tests, seed = [], run_state.seed
+    for index, recipe in enumerate(solver.test_recipes):
+        try:
+            net = solver.build(recipe, given[index].shapes if given else None)
+            if not given:
+                net.batches().close()
+        except DataError as error:
+            if given or not is_optional:
+                raise
+            log.warning("Test net #%d is left out, as there is no test_data. %s", index, error)
+            continue
+        if untrained := solver.untrained(net):
+            log.warning("The layers %s of test net #%d are not in the training net.", quoted(untrained), index)
+            own = net.load_weights(paths, key=_key(seed)) if paths else net.init(_key(seed))
+        else:
+            own = blobs.fill(net.graph, None, {})
+        feed = Feed(given[index].open if given else net.batches, seed)
+        params, state = solver.share(train_state, net, own)
+        tests.append(Test(index, net, feed, params, with_carries(run_state, f"test {index}", net.graph, state)))
+    return tests
+
+
+def _key(seed: int) -> jax.Array:
+    return jax.random.key(seed % 2**32)

@@ -1,0 +1,69 @@
+"""Running a test net over its batches."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+import jax
+import numpy as np
+
+from jcaffe.compiler.model import PreparedWeights
+from jcaffe.compiler.net import Net
+from jcaffe.compiler.plan import Tree
+from jcaffe.compiler.program import Inputs, program, request
+from jcaffe.errors import DataError
+from jcaffe.training.devices import Device
+from jcaffe.training.feeds import Feed
+
+log = logging.getLogger(__name__)
+
+Values = dict[str, np.ndarray]
+"""Output blobs by name."""
+
+
+class Scorer:
+    """One test: `count` batches from number `start`. `state` follows the passes."""
+
+    def __init__(self, net: Net, params: Tree, state: Tree, device: Device) -> None:
+        self._net, self.params, self.state, self._device = net, params, state, device
+        self._prepared = PreparedWeights()
+        self._count, self._loss = 0, 0.0
+        self._sums: dict[str, np.ndarray | None] = {}
+
+    def run(self, feed: Feed, start: int, count: int) -> Iterator[Values]:
+        """Each batch's outputs. The next batch is already on the device when one is read."""
+        with closing(feed.items(start, count, lambda batch: jax.device_put(batch, self._device))) as batches:
+            passes = (self._forward(batch, feed.seed, number) for number, batch in enumerate(batches, start))
+            for passed, _ in itertools.pairwise(itertools.chain(passes, [None])):
+                loss, blobs, faults = jax.device_get(passed)
+                feed.raise_faults(jax.tree.map(lambda x: x[None, None], faults), start + self._count)
+                values = {name: np.asarray(blob) for name, blob in blobs.items()}
+                self._add(float(loss), values)
+                yield values
+        if self._count < count:
+            raise DataError(f"The test data ended after {self._count} of {count} batches. Pass a list, or arrays.")
+
+    def means(self) -> tuple[float, Values]:
+        """Of the loss, and of each output that kept its shape."""
+        sums = {name: total for name, total in self._sums.items() if total is not None}
+        return self._loss / self._count, {name: np.asarray(total / self._count) for name, total in sums.items()}
+
+    def _forward(self, batch: Inputs, seed: int, number: int) -> Any:
+        asked, arrays = request(batch, None, with_loss=True, inference=True)
+        compiled = program(self._net, asked)
+        prepared = self._prepared.of(compiled.plan.steps, self.params, self.state)
+        result = compiled.run(prepared, arrays, np.array([~seed, number]).astype(np.uint32))
+        self.state = result.new_state(self.state)
+        return result.loss, compiled.blobs(result), result.faults
+
+    def _add(self, loss: float, values: Mapping[str, np.ndarray]) -> None:
+        self._count, self._loss = self._count + 1, self._loss + loss
+        for name, value in values.items():
+            total = self._sums.setdefault(name, np.zeros(value.shape))
+            if total is not None and total.shape == value.shape:
+                total += value
+            elif total is not None:
+                log.warning('The output "%s" changes its shape from batch to batch, so it has no mean.', name)
+                self._sums[name] = None

@@ -1,0 +1,225 @@
+"""`Solver`: a solver's definition, as a pure step."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from google.protobuf.message import Message
+from jax import Array
+
+from jcaffe.compiler import weights as blobs
+from jcaffe.compiler.model import Model
+from jcaffe.compiler.net import Net, Source, compile
+from jcaffe.compiler.options import listed
+from jcaffe.compiler.plan import Tree
+from jcaffe.compiler.program import Inputs
+from jcaffe.compiler.values import as_array
+from jcaffe.errors import DataError, DefinitionError, WeightsError, located, quoted
+from jcaffe.formats import files
+from jcaffe.formats.solver import SolverDefinition, read_solver
+from jcaffe.graph import Edge, Graph, Role
+from jcaffe.layers import Layer
+from jcaffe.training import rates
+from jcaffe.training.devices import Devices, Replicas, check_divides, choose
+from jcaffe.training.recipe import Recipe, Shapes
+from jcaffe.training.rules import rule_of
+from jcaffe.training.step import Metrics, Step, TrainState, carried, merged
+
+log = logging.getLogger(__name__)
+
+SolverSource = files.StrPath | Message | SolverDefinition | None
+WeightsFiles = files.StrPath | Sequence[files.StrPath] | None
+
+
+class Solver:
+    """Caffe's solver as pure functions, for a loop of your own. It holds no weights.
+
+    Args:
+        source: a solver's prototxt or a `SolverParameter`.
+        net: what `compile` takes, or a `Net`, in place of the net that `source` names. It is built for training.
+        devices: "all", how many, their numbers, or JAX's devices. Each takes a batch of its own.
+        precision, shapes, layers, kernels: as for `compile`.
+        fields: those of a solver file, such as `base_lr=0.01`. They override the file's, or stand in for it.
+    """
+
+    def __init__(
+        self,
+        source: SolverSource = None,
+        *,
+        net: Source | Net | None = None,
+        devices: Devices = None,
+        precision: str | None = None,
+        shapes: Shapes | None = None,
+        layers: Mapping[str, type[Layer]] | None = None,
+        kernels: str | None = None,
+        **fields: Any,
+    ) -> None:
+        self.definition = define(source, net, fields)
+        self.settings = self.definition.settings
+        with located(self.definition.origin):
+            self.rule = rule_of(self.settings)
+            rates.check(self.settings)
+        self.recipe = Recipe(*self.definition.train_net())
+        self.test_recipes = [Recipe(*named) for named in self.definition.test_nets()]
+        self.replicas = Replicas(choose(devices, self.settings))
+
+        options = {"precision": precision, "layers": layers, "kernels": kernels}
+        self._options: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        self._options["platform"] = self.replicas.device.platform
+        self._shapes = dict(shapes or {})
+        if isinstance(net, Net):
+            self._options = {name: getattr(net.options, name) for name in options} | self._options
+            self._options["layers"] = dict(self._options["layers"])
+            self._shapes = dict(net.options.shapes) | self._shapes
+        self.net = self.recipe.build(shapes=self._shapes, **self._options)
+        if not self.net.graph.losses:
+            raise DefinitionError(
+                f"{self.net.definition.origin}: the training net has no loss, so nothing would be learned. Add a loss "
+                "layer, or give a top a loss_weight."
+            )
+        self._step = Step(self.net, self.settings, self.replicas, donate=False)
+
+    @cached_property
+    def test_nets(self) -> tuple[Net, ...]:
+        """Built on first use, as their data may be absent."""
+        return tuple(map(self.build, self.test_recipes))
+
+    def build(self, recipe: Recipe, shapes: Shapes | None = None, **options: Any) -> Net:
+        """Another net with this solver's options."""
+        return recipe.build(shapes={**recipe.fitting(self._shapes), **(shapes or {})}, **(self._options | options))
+
+    def init(self, key: Array, weights: WeightsFiles = None, *, fresh: Iterable[str] = ()) -> TrainState:
+        """The state at iteration 0: from the fillers, or from `weights` for the layers that they hold.
+
+        Of several files the later ones win. `fresh` names layers that take their fillers although a file has them.
+        """
+        if paths := self.weights_files(weights):
+            params, state = self.net.load_weights(paths, key=key, fresh=fresh)
+        elif fresh:
+            raise WeightsError(f"fresh names {quoted(listed(fresh))}, but there are no weights to start from.")
+        else:
+            params, state = self.net.init(key)
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params)):
+            _warn_of_zeros(self.net.graph, params)
+        zeros = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), params)
+        return self.train_state(params, state, [zeros] * self.rule.histories, random_words(key))
+
+    def weights_files(self, weights: WeightsFiles) -> list[files.StrPath]:
+        """`weights`, or else those that the solver's own field names."""
+        if weights is not None:
+            return list(listed(weights))
+        names = (name.strip() for names in self.settings.weights for name in names.split(","))
+        return [files.find(name, self.definition.folder) for name in names]
+
+    def train_state(
+        self, params: Tree, state: Tree, history: Sequence[Tree], key: Any, iteration: int = 0, current_step: int = 0
+    ) -> TrainState:
+        """These values on the solver's devices, each of which gets a recurrent state of its own."""
+        carries = carried(self.net.graph, state)
+        state = merged(state, {place: jnp.concatenate([x] * self.replicas.count) for place, x in carries.items()})
+        counters: Any = np.int32(iteration), np.int32(current_step)
+        return self.replicas.replicate(TrainState(params, state, tuple(history), counters[0], counters[1], key))
+
+    def step(self, train_state: TrainState, batch: Inputs | Sequence[Mapping[str, Any]]) -> tuple[TrainState, Metrics]:
+        """One iteration. Pure and compiled. `metrics["loss"]` is the loss before the update.
+
+        With several devices, `batch` joins one batch for each of this host's along axis 0. With `iter_size`, it is a
+        list of that many such batches, or one that is cut into as many along axis 0.
+        """
+        if not isinstance(train_state, TrainState):
+            raise WeightsError(f"step takes the train state from init(), not a {type(train_state).__name__}.")
+        passes = self.settings.iter_size
+        if isinstance(batch, list | tuple) and all(isinstance(each, Mapping) for each in batch):
+            batches = [as_arrays(each) for each in batch]
+        else:
+            batches = _cut(as_arrays(batch), passes)
+        if len(batches) != passes:
+            raise DataError(f"iter_size is {passes}, but the step was given {len(batches)} batches.")
+        if self.replicas.count > 1:
+            batches = [self.replicas.scatter(each) for each in batches]
+        return self._step(train_state, batches)
+
+    def model(self, train_state: TrainState, definition: Source | None = None, **compile_options: Any) -> Model:
+        """The weights in the net's test phase, or in another `definition`, such as the deploy file."""
+        if definition is None:
+            recipe = (*self.test_recipes, self.recipe.for_testing())[0]
+            trained = {name: self.net.graph.edge(name, first=True).shape for name in self.net.inputs}
+            compile_options["shapes"] = {**recipe.fitting(trained), **compile_options.get("shapes", {})}
+            net = self.build(recipe, **compile_options)
+        else:
+            net = compile(definition, **(self._options | compile_options))
+        if untrained := self.untrained(net):
+            raise WeightsError(
+                f"{net.definition.origin}: the layers {quoted(untrained)} need weights, but the training net has none "
+                "of those names. Rename them, or stop before them with outputs=[...]."
+            )
+        return Model(net, *self.share(train_state, net, blobs.fill(net.graph, None, {})))
+
+    def untrained(self, net: Net) -> list[str]:
+        """The layers of `net` with a blob that it does not get from the training net."""
+        own = [node for node in net.graph if any(slot.owned for slot in node.stored)]
+        return [node.name for node in own if not blobs.gives(self.net.graph, node)]
+
+    def share(self, train_state: TrainState, net: Net, own: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
+        """The `own` params and state of another net, with the trained arrays of each layer that both nets have."""
+        return blobs.shared(
+            self.net.graph, self.replicas.local((train_state.params, train_state.state)), net.graph, own
+        )
+
+    def __repr__(self) -> str:
+        return f"Solver({self.rule.name}, {self.net!r}, devices={self.replicas.devices})"
+
+
+def define(source: SolverSource, net: Source | Net | None, fields: Mapping[str, Any]) -> SolverDefinition:
+    """A `Net` lends its definition, and its level and stages to training."""
+    if isinstance(net, Net):
+        state = {"level": net.options.level, "stage": net.options.stages}
+        chosen = {"train_state": state} if any(state.values()) else {}
+        return read_solver(source, {"net": net.definition, **chosen, **fields})
+    return read_solver(source, fields if net is None else {"net": net, **fields})
+
+
+def random_words(key: Array) -> Array:
+    """The start of the passes' random stream, which is apart from that of the fillers."""
+    return jax.random.bits(jax.random.fold_in(key, 2**31 - 1), (2,), jnp.uint32)
+
+
+def as_arrays(batch: Inputs) -> Inputs:
+    if isinstance(batch, Mapping):
+        return {name: as_array(blob, f'The input "{name}"') for name, blob in batch.items()}
+    return as_array(batch, "The input")
+
+
+def _cut(batch: Inputs, parts: int) -> list[Inputs]:
+    if parts == 1:
+        return [batch]
+    check_divides(batch, parts, "passes of iter_size")
+
+    def part(index: int) -> Inputs:
+        return jax.tree.map(lambda x: x[index * len(x) // parts : (index + 1) * len(x) // parts], batch)
+
+    return [part(index) for index in range(parts)]
+
+
+def _warn_of_zeros(graph: Graph, params: Tree) -> None:
+    """One layer of zeros learns. Of two in a row, each leaves the other without a gradient."""
+    constant: set[Edge] = set()  # blobs that no longer depend on the data
+    zeros, is_stuck = [], False
+    for node in graph:
+        filters = [slot for slot in node.stored if slot.role is Role.LEARNED and len(slot.shape) > 1]
+        is_zero = bool(filters) and not any(np.any(np.asarray(params[slot.owner][slot.name])) for slot in filters)
+        is_cut_off = bool(node.bottoms) and constant.issuperset(node.bottoms)
+        if is_zero or is_cut_off:
+            constant.update(node.tops)
+        zeros += [node.name] * is_zero
+        is_stuck |= is_zero and is_cut_off
+    if is_stuck:
+        log.warning(
+            "The net cannot learn: the weights of %s start at zero, which is the default filler, so no gradient "
+            'passes through them. Give each a weight_filler { type: "xavier" }, or start from trained weights.',
+            quoted(zeros),
+        )

@@ -1,0 +1,169 @@
+"""One iteration as compiled functions: the passes through the net, and the update."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jcaffe.compiler.net import Net
+from jcaffe.compiler.plan import Tree
+from jcaffe.compiler.program import Blobs, Inputs, Result, program, request
+from jcaffe.formats.schema import SolverParameter
+from jcaffe.graph import Graph, Role
+from jcaffe.layers.call import Fault
+from jcaffe.training import rates
+from jcaffe.training.devices import Replicas
+from jcaffe.training.rules import rule_of
+
+Metrics = dict[str, Any]
+"""`loss`, `lr`, `current_step`, the net's `outputs`, `faults` in the data and, with clipping, `gradient_norm`."""
+
+Place = tuple[str, str]
+"""A blob's owner and name."""
+
+Flat = dict[Place, Array]
+
+
+class TrainState(NamedTuple):
+    """All that changes in training, as a pytree."""
+
+    params: Tree
+    state: Tree
+    history: tuple[Tree, ...]  # one or two trees like params, in Caffe's order
+    iteration: Array
+    current_step: Array  # how often the rate has stepped down
+    key: Array  # two words, from which each pass derives its random key
+
+
+class Passed(NamedTuple):
+    """What one batch on every device gives, beside the gradients."""
+
+    loss: Array
+    outputs: Blobs  # a scalar's mean over the devices, or else the first device's
+    faults: dict[str, Fault]  # with an axis of devices
+
+
+class Step:
+    """With `donate` it reuses the memory of the train state that it is given, which is then gone."""
+
+    def __init__(self, net: Net, settings: SolverParameter, replicas: Replicas, donate: bool) -> None:
+        self._net, self._settings, self._replicas, self._rule = net, settings, replicas, rule_of(settings)
+        self._multipliers = flatten(net.graph.multipliers)
+        self._learning = [place for place, multipliers in self._multipliers.items() if multipliers.lr_mult]
+        # force_backward gives frozen blobs a gradient too, which shows only in the norm.
+        in_norm = net.graph.force_backward and settings.clip_gradients >= 0
+        self._differentiated = list(self._multipliers) if in_norm else self._learning
+        first = (0,) if donate else ()
+        self._whole = replicas.jit(self._pass_and_update, donate_argnums=first)
+        self._accumulate = replicas.jit(self._add_pass, donate_argnums=(*first, 1))
+        self._finish = replicas.jit(self._update, donate_argnums=first)
+        self._zeros = replicas.jit(lambda params: jax.tree.map(jnp.zeros_like, self._chosen(params)), keep_unused=True)
+
+    def __call__(self, train_state: TrainState, batches: Sequence[Inputs]) -> tuple[TrainState, Metrics]:
+        """The passes are a loop on the host: in a device loop, XLA's convolutions on the CPU are far slower."""
+        if len(batches) == 1:
+            return self._whole(train_state, batches[0])
+        sums, passes = self._zeros(train_state.params), []
+        for index, batch in enumerate(batches):
+            train_state, sums, passed = self._accumulate(train_state, sums, batch, index)
+            passes.append(passed)
+        return self._finish(train_state, sums, passes)
+
+    def _pass_and_update(self, train_state: TrainState, batch: Inputs) -> tuple[TrainState, Metrics]:
+        train_state, grads, passed = self._pass(train_state, batch, 0)
+        return self._update(train_state, grads, [passed])
+
+    def _add_pass(self, train_state: TrainState, sums: Flat, batch: Inputs, index: int) -> tuple[Any, ...]:
+        train_state, grads, passed = self._pass(train_state, batch, index)
+        return train_state, jax.tree.map(jnp.add, sums, grads), passed
+
+    def forward(self, train_state: TrainState, batch: Inputs) -> Passed:
+        """A pass that changes nothing. The gradients are not used, so they are not compiled."""
+        return self._replicas.jit(lambda train_state, batch: self._pass(train_state, batch, 0)[2])(train_state, batch)
+
+    def _pass(self, train_state: TrainState, batch: Inputs, index: int) -> tuple[TrainState, Flat, Passed]:
+        replicas, state = self._replicas, train_state.state
+        carries = carried(self._net.graph, state)
+
+        def on_device(replica: Array, common: tuple[Any, ...], own: tuple[Inputs, Flat]) -> tuple[Any, ...]:
+            params, state, words, iteration, index = common
+            key = random_key(words, iteration, index * replicas.count + replica)
+            asked, arrays = request(own[0], None, with_loss=True)
+            compiled = program(self._net, asked)
+
+            def objective(chosen: Flat) -> tuple[Array, Result]:
+                result = compiled.apply(merged(params, chosen), merged(state, own[1]), arrays, key)
+                return result.loss, result
+
+            grads, result = jax.grad(objective, has_aux=True)(self._chosen(params))
+            return grads, flatten(result.updates), Passed(result.loss, compiled.blobs(result), result.faults)
+
+        common = train_state.params, state, train_state.key, train_state.iteration, jnp.int32(index)
+        grads, updates, (loss, outputs, faults) = replicas.each(on_device, common, (batch, carries))
+        # Each device goes on with its own sequences, but BatchNorm's sums are pooled.
+        updates = {place: lax.collapse(x, 0, 2) if place in carries else _mean(x) for place, x in updates.items()}
+        outputs = jax.tree.map(lambda x: _mean(x) if x.ndim == 1 and x.dtype == jnp.float32 else x[0], outputs)
+        train_state = train_state._replace(state=merged(state, updates))
+        return train_state, jax.tree.map(_mean, grads), Passed(_mean(loss), outputs, faults)
+
+    def _update(self, train_state: TrainState, sums: Flat, passes: Sequence[Passed]) -> tuple[TrainState, Metrics]:
+        settings, iteration = self._settings, train_state.iteration
+        rate, current_step = rates.rate(settings, iteration, train_state.current_step)
+        losses, faults = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.faults) for p in passes))
+        metrics = {"loss": losses.mean(), "lr": rate, "current_step": current_step}
+        metrics |= {"outputs": passes[-1].outputs, "faults": faults}
+
+        scale: Array | float = 1 / len(passes)
+        if (limit := settings.clip_gradients) >= 0:  # of the sum, before it is divided (sgd_solver.cpp)
+            norm = metrics["gradient_norm"] = jnp.sqrt(sum(jnp.square(grad).sum() for grad in sums.values()))
+            scale *= jnp.where(norm > limit, limit / norm, 1)
+
+        params, histories = flatten(train_state.params), [flatten(tree) for tree in train_state.history]
+        for place in self._learning:
+            blob, grad, (lr_mult, decay_mult) = params[place], sums[place] * scale, self._multipliers[place]
+            if decay := settings.weight_decay * decay_mult:
+                grad += decay * (jnp.sign(blob) if settings.regularization_type == "L1" else blob)
+            old = (history[place] for history in histories)
+            update, *new = self._rule.update(settings, grad, rate * lr_mult, iteration + 1, *old)
+            params[place] = blob - update
+            for history, array in zip(histories, new, strict=True):
+                history[place] = array
+        return train_state._replace(
+            params=merged({}, params),
+            history=tuple(merged({}, history) for history in histories),
+            iteration=iteration + 1,
+            current_step=current_step,
+        ), metrics
+
+    def _chosen(self, params: Tree) -> Flat:
+        return {(owner, name): params[owner][name] for owner, name in self._differentiated}
+
+
+def random_key(words: Array, *counters: Array | int) -> Array:
+    key = jax.random.wrap_key_data(words, impl="threefry2x32")
+    for counter in counters:
+        key = jax.random.fold_in(key, counter)
+    return key
+
+
+def flatten(tree: Mapping[str, Mapping[str, Any]]) -> dict[Place, Any]:
+    return {(owner, name): value for owner, blobs in tree.items() for name, value in blobs.items()}
+
+
+def merged(tree: Tree, flat: Mapping[Place, Any]) -> Tree:
+    result = {owner: dict(blobs) for owner, blobs in tree.items()}
+    for (owner, name), array in flat.items():
+        result.setdefault(owner, {})[name] = array
+    return result
+
+
+def carried(graph: Graph, state: Tree) -> Flat:
+    """The last states of the recurrent layers. In training, those of all devices are joined along axis 0."""
+    slots = (slot for node in graph for slot in node.slots.values() if slot.role is Role.CARRY)
+    return {(slot.owner, slot.name): state[slot.owner][slot.name] for slot in slots}
+
+
+def _mean(stacked: Array) -> Array:
+    return stacked[0] if len(stacked) == 1 else stacked.mean(0)

@@ -1,0 +1,99 @@
+"""How long each layer takes alone, and the whole net as it is compiled."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jcaffe.compiler.net import Net
+from jcaffe.compiler.plan import Step, Tree
+from jcaffe.compiler.program import Inputs, program, request
+from jcaffe.compiler.run import Pass
+from jcaffe.compiler.values import Value
+from jcaffe.graph import Edge, Node, Role
+from jcaffe.training.step import Flat, flatten, merged
+
+
+class Times(NamedTuple):
+    """In milliseconds."""
+
+    forward: float
+    backward: float
+
+
+def milliseconds(function: Callable[..., Any], *arguments: Any, repeats: int = 1) -> float:
+    """The mean time of a call, to its end."""
+    began = time.perf_counter()
+    for _ in range(repeats):
+        jax.block_until_ready(function(*arguments))
+    return (time.perf_counter() - began) * 1000 / repeats
+
+
+class Timer:
+    """Gradients are those that training needs: of the blobs that learn, and of the values that lead to them."""
+
+    def __init__(self, net: Net, params: Tree, state: Tree, inputs: Inputs, key: Array) -> None:
+        self._net, self._params, self._state, self._key = net, params, state, key
+        asked, self._inputs = request(inputs, None, with_loss=True)
+        self._program = program(net, asked)
+        multipliers = flatten(net.graph.multipliers)
+        self._learning = {place: x for place, x in flatten(params).items() if multipliers[place].lr_mult}
+        self._gradients = jax.jit(jax.grad(self._objective))
+
+    def forward(self) -> Any:
+        """Its `loss` and `raise_faults` tell how the pass went."""
+        return self._program.apply(self._params, self._state, self._inputs, self._key)
+
+    def forward_backward(self) -> Flat:
+        return self._gradients(self._learning, self._params, self._state, self._inputs, self._key)
+
+    def layers(self, repeats: int) -> Iterator[tuple[Node, Times]]:
+        """Each layer as a program of its own, in the layout that it has in the net. Equal layers share one."""
+        values = {edge: Value.of(blob) for edge, blob in zip(self._program.fed, self._inputs, strict=True)}
+        active: set[Edge] = set(values) if self._net.graph.force_backward else set()
+        compiled: dict[Any, Callable[..., Any]] = {}
+        backward = jax.jit(lambda pull, diffs: pull(diffs))
+        for step in self._program.unfolded.steps:
+            node, (blobs,) = step.node, step.gather(self._params, self._state)
+            learning = {
+                name: blobs[name]
+                for name, slot in node.slots.items()
+                if slot.role is Role.LEARNED and (slot.owner, slot.name) in self._learning
+            }
+            bottoms = [values[edge] for edge in node.bottoms]
+            moving = {index: values[edge].array for index, edge in enumerate(node.bottoms) if edge in active}
+            kind = step.layer, len(step.tops), node.propagate_down, len(set(node.bottoms))
+            forward = compiled.setdefault(kind, jax.jit(self._alone(step)))
+            arguments = learning, moving, blobs, bottoms, self._key
+            diffs, pull, tops = forward(*arguments)
+            values |= dict(zip(step.tops, tops, strict=True))
+            times = Times(milliseconds(forward, *arguments, repeats=repeats), 0.0)
+            if learning or moving:
+                active.update(step.tops)
+                jax.block_until_ready(backward(pull, diffs))
+                times = times._replace(backward=milliseconds(backward, pull, diffs, repeats=repeats))
+            yield node, times
+
+    def _alone(self, step: Step) -> Callable[..., Any]:
+        def forward(learning: Any, moving: Any, blobs: Mapping[str, Array], bottoms: list[Value], key: Array) -> Any:
+            def tops_of(learning: Mapping[str, Array], moving: Mapping[int, Array]) -> tuple[list[Array], list[Value]]:
+                one = Pass(self._net.graph, self._net.options.target(False), key, True, {})
+                for index, (edge, value) in enumerate(zip(step.node.bottoms, bottoms, strict=True)):
+                    one.put(edge, value.map(lambda array, index=index: moving.get(index, array)))
+                one.run([step], [step.prepare([{**blobs, **learning}])])
+                tops = [one.values[edge] for edge in step.tops]
+                return [top.array for top in tops], tops
+
+            return jax.vjp(tops_of, learning, moving, has_aux=True)
+
+        return forward
+
+    def _objective(self, learning: Flat, params: Tree, state: Tree, inputs: Inputs, key: Array) -> Array:
+        """A net with no loss is given a gradient at each output."""
+        result = self._program.apply(merged(params, learning), state, inputs, key)
+        if self._net.graph.losses:
+            return result.loss
+        return sum((jnp.square(Value.of(blob).array).sum() for blob in result.outputs), result.loss)
