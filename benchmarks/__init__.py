@@ -1,0 +1,1 @@
+"""jcaffe beside other engines on one machine. Run `python -m benchmarks --help`."""

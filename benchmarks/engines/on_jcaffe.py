@@ -1,0 +1,32 @@
+"""jcaffe, through its public functions."""
+
+import jax
+import numpy as np
+
+import jcaffe
+
+VERSION = f"on JAX {jax.__version__} ({jax.devices()[0].device_kind})"
+
+
+class Inference:
+    def __init__(self, case: dict, inputs: dict) -> None:
+        self.model = jcaffe.load(case["definition"], case["weights"], precision=case["precision"])
+        self.inputs, self.outputs = inputs, case["outputs"]
+
+    def __call__(self) -> list:
+        blobs = self.model(self.inputs)
+        return [np.asarray(blobs[name]) for name in self.outputs]
+
+
+class Training:
+    def __init__(self, case: dict, inputs: dict) -> None:
+        solver = jcaffe.Solver(case["solver_file"], precision=case["precision"])
+        self.state = solver.init(jax.random.key(0), weights=case["weights"])
+        self.step, self.batch = jax.jit(solver.step), jax.device_put(inputs)
+
+    def __call__(self) -> float:
+        self.state, metrics = jax.block_until_ready(self.step(self.state, self.batch))
+        return float(metrics["loss"])
+
+    def weight(self, layer: str) -> np.ndarray:
+        return np.asarray(self.state.params[layer]["weight"])

@@ -1,0 +1,92 @@
+"""The inference and training suites: engines take turns on each row, and each keeps its best time."""
+
+import contextlib
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import cases
+from benchmarks.peers import TITLES
+from benchmarks.processes import Failure, Worker
+from benchmarks.table import side_by_side
+
+NETS = {
+    "inference": ("alexnet", "googlenet", "resnet50", "squeezenet", "mobilenet", "vgg16"),
+    "training": ("lenet", "alexnet", "googlenet", "squeezenet", "resnet50", "mobilenet"),
+}
+BATCHES = {"inference": (1, 16), "training": (16,)}  # LeNet's is 64
+TURN = 0.3  # seconds, or one call if that takes longer
+PAUSE = 0.2  # seconds in which the last engine's threads stop spinning
+TOLERANCES = {"float32": 2e-3, "tf32": 3e-2, "bfloat16": 1e-1}  # of an answer's norm
+
+
+def run(suite: str, pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
+    contest = Contest({name: Worker(name, path, options.device, folder) for name, path in pythons.items()}, folder)
+    times = {}
+    with contextlib.closing(contest):
+        for net in options.nets or NETS[suite]:
+            batches = options.batches or ((64,) if net == "lenet" else BATCHES[suite])
+            for case in cases.write(net, batches, folder, training=suite == "training"):
+                case |= {"device": options.device, "precision": options.precision}
+                label = f"{case['title']}, {case['batch']}"
+                times[label] = row = contest.row(label, case, options.rounds or 3)
+                print(label, *(f"{name} {best:.2f}" for name, best in row.items()), sep="  ", file=sys.stderr)
+    versions = ", ".join(f"{TITLES[name]} {version}" for name, version in contest.versions.items())
+    table = side_by_side("Net, batch", times, list(pythons))
+    return "\n\n".join([f"Milliseconds, {options.precision}: {versions}.", table, *contest.notes])
+
+
+class Contest:
+    def __init__(self, workers: dict[str, Worker], folder: Path) -> None:
+        self.workers, self.folder = workers, folder
+        self.versions: dict[str, str] = {}
+        self.notes: list[str] = []
+
+    def row(self, label: str, case: dict[str, Any], rounds: int) -> dict[str, float]:
+        """The best time in milliseconds of each engine whose answer agrees with jcaffe's."""
+        answers = {name: self.folder / f"{name}.npz" for name in self.workers}
+        for name, worker in self.workers.items():
+            worker.send(case=case, answer=str(answers[name]))
+        best = dict.fromkeys(self.workers, np.inf)
+        for name, worker in self.workers.items():
+            with self._dropping(name, label, best):
+                self.versions[name] = worker.receive()
+                check(np.load(answers[name]), np.load(answers["jcaffe"]), TOLERANCES[case["precision"]])
+        for _ in range(rounds):
+            for name in list(best):
+                time.sleep(PAUSE)
+                with self._dropping(name, label, best):
+                    self.workers[name].send(seconds=TURN)
+                    best[name] = min(best[name], 1000 * self.workers[name].receive())
+        return best
+
+    def close(self) -> None:
+        for worker in self.workers.values():
+            worker.close()
+
+    @contextlib.contextmanager
+    def _dropping(self, name: str, label: str, best: dict[str, float]) -> Iterator[None]:
+        """A peer that fails leaves the row, with a note. If jcaffe fails, the suite ends."""
+        try:
+            yield
+        except Failure as failure:
+            note = f"{label}: {TITLES[name]} has no time: {failure}"
+            if name == "jcaffe":
+                raise Failure(note) from None
+            self.notes.append(note)
+            del best[name]
+
+
+def check(answer: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], tolerance: float) -> None:
+    for name, wanted in expected.items():
+        found = answer[name]
+        if found.size != wanted.size:
+            raise Failure(f'its "{name}" has the shape {found.shape}, but jcaffe\'s has {wanted.shape}.')
+        error = np.linalg.norm(found.ravel() - wanted.ravel()) / np.linalg.norm(wanted.ravel())
+        if not error <= tolerance:
+            raise Failure(f'its "{name}" differs from jcaffe\'s by {error:.1e} of its norm.')

@@ -1,0 +1,1 @@
+"""Programs that use jcaffe. Run them from the top folder, as in `python -m examples.demo`."""
