@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: test lint schema
+.PHONY: test lint demo fashion benchmark schema
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n auto
@@ -12,6 +13,22 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+demo: $(VENV)/installed
+	$(BIN)/python -m examples.demo
+
+fashion: $(VENV)/installed build/lenet/train_lmdb build/lenet/test_lmdb
+	$(BIN)/jcaffe train -solver configs/lenet/solver.prototxt -snapshot auto
+
+build/lenet/train_lmdb: PART = train
+build/lenet/test_lmdb: PART = t10k
+build/lenet/%_lmdb: | $(VENV)/installed
+	@test -d "$(FASHION)" || { echo "$(FASHION) is missing. Install dataset-fashion-mnist, or set FASHION."; exit 1; }
+	mkdir -p $(@D)
+	$(BIN)/jcaffe convert_mnist_data "$(FASHION)/$(PART)-images-idx3-ubyte.gz" "$(FASHION)/$(PART)-labels-idx1-ubyte.gz" $@
+
+benchmark: $(VENV)/installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 schema: $(VENV)/installed
 	cd jcaffe/formats && $(abspath $(BIN))/python -m grpc_tools.protoc -I . \
