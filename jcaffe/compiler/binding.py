@@ -1,6 +1,5 @@
 """Builds the graph of a definition: finds each layer's class, lets it check its settings, and infers its tops."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from jcaffe.compiler.evaluate import infer
 from jcaffe.compiler.options import Options
 from jcaffe.compiler.values import Form
 from jcaffe.data.feeds import open_feed
-from jcaffe.errors import DataError, DefinitionError, located, quoted, suggest
+from jcaffe.errors import DataError, DefinitionError, Error, located, quoted, suggest
 from jcaffe.formats import schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.graph import Edge, Graph, Shape, selection
@@ -71,24 +70,21 @@ class _Binder:
 
     def _missing_shapes(
         self, source: FileSource, layer: LayerDefinition, layers: Sequence[LayerDefinition]
-    ) -> list[Shape]:
-        """The shapes of all its tops: as given, or from its first record, or, with no source, as its readers need."""
-        tops = layer.spec.top
+    ) -> list[Shape | None]:
+        """Its tops' shapes: as given, or from its first record, or, if it has no files, as their readers need."""
+        given = list(zip(layer.spec.top, source.shapes, strict=True))
         batch = next((shape[0] for shape in source.shapes if shape), source.batch_size)
-        if os.path.exists(source.source):
-            with located(layer):
-                records = open_feed(source, tops, batch, 0, self.definition.folder).shapes
-            return [own or (batch, *record) for own, record in zip(source.shapes, records, strict=True)]
-        shapes = []
-        for top, own in zip(tops, source.shapes, strict=True):
-            shape = own or (self._target_shape(top, batch, layers) if self.options.shapes else None)
-            if shape is None:
-                raise DataError(
-                    f'{layer}: its source "{source.source}" does not exist. Correct the path, or, to feed arrays of '
-                    f'your own, give shapes={{"{top}": (...)}}.'
-                )
-            shapes.append(shape)
-        return shapes
+        try:
+            records = open_feed(source, layer.spec.top, batch, 0, self.definition.folder).shapes
+        except Error as error:
+            shapes = [
+                own or (self._target_shape(top, batch, layers) if self.options.shapes else None) for top, own in given
+            ]
+            if None not in shapes:
+                return shapes  # `Net.batches` raises the error, if anyone does ask for the files
+            top, _ = given[shapes.index(None)]
+            raise DataError(f'{layer}: {error} To feed arrays instead, give shapes={{"{top}": (...)}}.') from None
+        return [own or (batch, *record) for own, record in zip(source.shapes, records, strict=True)]
 
     def _target_shape(self, top: str, batch: int, layers: Sequence[LayerDefinition]) -> Shape | None:
         """A shape that suits a top which nothing reads, or which is only compared with scores, as by a loss."""

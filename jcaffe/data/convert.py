@@ -34,15 +34,15 @@ class Packing:
 
     def __call__(self, path: str, label: int) -> tuple[bytes, Shape]:
         """The record, and the (channels, height, width) of its picture."""
-        contents, own_type = files.read_bytes(path, DataError), Path(path).suffix[1:].lower()
+        contents = files.read_bytes(path, DataError)
         with located(path):
             picture = decode_picture(contents, self.colour)
             picture = resize(picture, *self.size) if self.size else picture
-            pixels, wanted = picture.transpose(2, 0, 1), self.encode_type.lower() or own_type
-            if not self.encoded:
+            pixels = picture.transpose(2, 0, 1)
+            if not (self.encoded or self.encode_type):
                 return byte_record(pixels, label, encoded=False), pixels.shape
-            if self.size or (wanted != own_type and (wanted, own_type) != ("jpg", "jpeg")):
-                contents = encode_picture(picture, wanted)
+            if self.size or self.encode_type:
+                contents = encode_picture(picture, self.encode_type or Path(path).suffix[1:])
             return file_record(contents, label), pixels.shape
 
 

@@ -30,6 +30,8 @@ def open_feeds(graph: Graph, seed: int, folder: StrPath | None) -> list[Feed]:
 
 
 def open_feed(layer: FileSource, tops: Sequence[str], batch_size: int, seed: int, folder: StrPath | None) -> Feed:
+    if not layer.source:
+        raise DataError("it has no source.")
     tops, chance = tuple(tops), Chance(seed, tops[0])
     if isinstance(layer, Data):
         return DatabaseFeed(layer, tops, batch_size, chance)

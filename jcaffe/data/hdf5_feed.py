@@ -14,6 +14,7 @@ from jcaffe.data.batches import Feed
 from jcaffe.data.lists import find_listed, read_list
 from jcaffe.data.order import Chance, Order
 from jcaffe.errors import DataError, located, quoted
+from jcaffe.extras import require
 from jcaffe.formats import files, hdf5
 from jcaffe.graph import Shape
 from jcaffe.layers.data import HDF5Data
@@ -80,11 +81,17 @@ def _listed_files(source: str, folder: files.StrPath | None) -> list[str]:
 
 @contextmanager
 def _datasets(path: str, tops: Sequence[str]) -> Iterator[dict[str, Any]]:
-    with hdf5.reading(path, DataError) as stored, located(path):
-        for top in tops:
-            if top.lstrip("/") not in stored:
-                raise DataError(f'there is no dataset for the top "{top}". The file holds {quoted(stored) or "none"}.')
-        yield {top: stored[top.lstrip("/")] for top in tops}
+    """Unlike a file of weights, a file of data may hold links and virtual datasets: large sets are joined that way."""
+    h5py = require("h5py", "hdf5")
+    with located(path):
+        try:
+            with h5py.File(path, "r") as file:
+                for top in tops:
+                    if not isinstance(file.get(top), h5py.Dataset):
+                        raise DataError(f'no dataset is named after the top "{top}". It has {quoted(file) or "none"}.')
+                yield {top: file[top] for top in tops}
+        except (OSError, RuntimeError) as error:
+            raise DataError(f"cannot be read as HDF5: {error}") from None
 
 
 def _survey(path: str, tops: Sequence[str]) -> tuple[int, list[Shape]]:

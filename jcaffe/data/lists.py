@@ -41,8 +41,7 @@ def read_picture_list(path: files.StrPath) -> list[Listed]:
 
 def under(root: str, name: str) -> str:
     """Caffe joins the two as text, so a root may be the start of a name. Here a folder needs no slash at its end."""
-    joined = root + name
-    return f"{root}/{name}" if not root.endswith("/") and os.path.isdir(root) and not os.path.exists(joined) else joined
+    return root + name if root.endswith("/") or not os.path.isdir(root) else f"{root}/{name}"
 
 
 def find_listed(name: str, folders: Iterable[files.StrPath | None]) -> str:

@@ -8,6 +8,9 @@ from jcaffe.errors import DataError, located
 from jcaffe.extras import require
 from jcaffe.formats import files
 
+# The weights of red, green and blue in 32768ths, and what is added for rounding. OpenCV leaves a PNG to libpng.
+_GREY, _PNG_GREY = np.array([9798, 19234, 3736, 2**14], np.int32), np.array([9797, 19234, 3737, 0], np.int32)
+
 
 def read_picture(path: files.StrPath, colour: bool | None = True) -> np.ndarray:
     data = files.read_bytes(path, DataError)
@@ -16,21 +19,27 @@ def read_picture(path: files.StrPath, colour: bool | None = True) -> np.ndarray:
 
 
 def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
-    """Three channels if `colour`, one if not, and whichever the file has if None. Transparency is dropped."""
+    """Three channels if `colour`, and one if not. If None, the picture as stored: with any alpha, and not turned."""
     pillow, operations = require("PIL.Image", "pictures"), require("PIL.ImageOps", "pictures")
     try:
         picture = pillow.open(io.BytesIO(data))
-        colour = pillow.getmodebase(picture.mode) != "L" if colour is None else colour
-        if not colour:
+        weights = _PNG_GREY if picture.format == "PNG" else _GREY
+        if colour is False:
             picture.draft("L", picture.size)  # a JPEG's own grey plane, as OpenCV takes
-        operations.exif_transpose(picture, in_place=True)
+        if colour is not None:
+            operations.exif_transpose(picture, in_place=True)
         if picture.mode.startswith("I"):  # 16 bits, which Pillow would clip and OpenCV scales
             picture = pillow.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        pixels = np.asarray(picture.convert("RGB" if colour else "L"))
+        if colour is None and picture.mode != "L" and picture.has_transparency_data:
+            return np.asarray(picture.convert("RGBA"))[:, :, [2, 1, 0, 3]]
+        mode = "RGB" if colour or picture.mode not in ("1", "L", "LA") else "L"
+        pixels = np.atleast_3d(picture if picture.mode == mode else picture.convert(mode))
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
         reason = "its format is not known" if isinstance(error, pillow.UnidentifiedImageError) else error
         raise DataError(f"cannot be read as a picture: {reason}.") from None
-    return pixels[:, :, ::-1] if colour else pixels[:, :, None]
+    if colour is False and mode == "RGB":
+        return ((pixels @ weights[:3] + weights[3]) >> 15).astype(np.uint8)[:, :, None]
+    return pixels[:, :, ::-1]
 
 
 def encode_picture(picture: np.ndarray, extension: str) -> bytes:
@@ -51,11 +60,12 @@ def resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     (top, bottom), (above, below) = _neighbours(picture.shape[0], height, flat_edges=False)
     (left, right), (before, after) = _neighbours(picture.shape[1], width, flat_edges=True)
 
-    def across(rows: np.ndarray) -> np.ndarray:
-        return (rows.take(left, axis=1) * before[:, None] + rows.take(right, axis=1) * after[:, None]) >> 4
-
-    upper, lower = above[:, None, None] * across(picture[top]), below[:, None, None] * across(picture[bottom])
-    return (((upper >> 16) + (lower >> 16) + 2) >> 2).astype(np.uint8)
+    planes = np.empty((picture.shape[2], height, width), np.uint8)
+    for channel in range(len(planes)):  # one at a time stays in the cache, and is four times faster
+        across = (picture[:, left, channel] * before + picture[:, right, channel] * after) >> 4
+        upper, lower = across[top] * above[:, None], across[bottom] * below[:, None]
+        planes[channel] = ((upper >> 16) + (lower >> 16) + 2) >> 2
+    return planes.transpose(1, 2, 0)
 
 
 def _neighbours(old: int, new: int, flat_edges: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -164,7 +164,7 @@ class LevelDB(Database):
 BACKENDS: dict[str, type[Database]] = {"lmdb": LMDB, "leveldb": LevelDB}
 
 # Neither library lets a process open one database twice, as a train net and a test net would.
-_opened: weakref.WeakValueDictionary[Path, Database] = weakref.WeakValueDictionary()
+_opened: weakref.WeakValueDictionary[tuple[int, ...], Database] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
 
@@ -174,8 +174,15 @@ def open_database(path: StrPath, backend: str) -> Database:
     with located(path), _opening:
         if not os.path.exists(folder / kind.telltale):
             raise DataError(_why_not(kind, folder))
-        database = _opened[folder] = _opened.get(folder) or kind(folder)
+        database = _opened.get(_identity(folder / kind.telltale)) or kind(folder)
+        _opened[_identity(folder / kind.telltale)] = database  # opening a LevelDB writes that file anew
     return database
+
+
+def _identity(file: Path) -> tuple[int, ...]:
+    """Unlike its path, this tells a database from one that has since been made in its place."""
+    status = file.stat()
+    return status.st_dev, status.st_ino, status.st_mtime_ns
 
 
 class Draft(NamedTuple):

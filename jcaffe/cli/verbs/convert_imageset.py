@@ -47,8 +47,7 @@ def main(arguments: argparse.Namespace) -> None:
     size = arguments.resize_height, arguments.resize_width
     if (min(size) > 0) != (max(size) > 0):
         raise Error("Give both -resize_height and -resize_width, or neither.")
-    encoded = arguments.encoded or bool(arguments.encode_type)
-    packing = Packing(not arguments.gray, size if min(size) > 0 else None, encoded, arguments.encode_type)
+    packing = Packing(not arguments.gray, size if min(size) > 0 else None, arguments.encoded, arguments.encode_type)
 
     if arguments.third is None:
         target, (classes, found) = arguments.second, read_class_folders(arguments.root)

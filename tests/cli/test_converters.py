@@ -1,0 +1,210 @@
+import argparse
+import gzip
+import os
+import struct
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jcaffe
+from jcaffe.cli import flags, main
+from jcaffe.data.pictures import decode_picture
+from jcaffe.formats.datum import raw_pixels
+from jcaffe.formats.schema import BlobProto
+from tests.stores import (
+    database_layer,
+    each_backend,
+    in_tmp_path,  # noqa: F401
+    noise,
+    png,
+    read_database,
+    write_database,
+)
+
+
+def run(command):
+    return main(command.split())
+
+
+@pytest.fixture
+def pictures():
+    """Eight RGB pictures in two class folders, and their list."""
+    found = {f"{'ab'[number // 4]}/{number}.png": noise(4, 6, 3, seed=number) for number in range(8)}
+    for name, pixels in found.items():
+        Path("root", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("root", name).write_bytes(png(pixels))
+    Path("list.txt").write_text("".join(f"{name} {number}\n" for number, name in enumerate(found)))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [("", False), ("--on", True), ("-on=True", True), ("--on --on=false", False), ("-on -noon", False)],
+)
+def test_a_switch_is_spelt_as_in_gflags_and_leaves_the_next_word(words, value):
+    parser = argparse.ArgumentParser()
+    flags.switch(parser, "on", "")
+    parser.add_argument("next")
+
+    assert vars(parser.parse_args([*words.split(), "true"])) == {"on": value, "next": "true"}
+
+
+@each_backend
+def test_convert_imageset_stores_bgr_planes_under_numbered_keys(pictures, backend):
+    assert run(f"convert_imageset root/ list.txt --backend={backend} db") == 0
+
+    stored = read_database("db", backend)
+    assert list(stored) == [f"{number:08d}_{name}" for number, name in enumerate(pictures)]
+    assert [datum.label for datum in stored.values()] == list(range(8))
+    for datum, rgb in zip(stored.values(), pictures.values(), strict=True):
+        np.testing.assert_array_equal(raw_pixels(datum), rgb.transpose(2, 0, 1)[::-1])
+
+
+def test_an_lmdb_has_the_file_format_that_caffe_reads(pictures):
+    run("convert_imageset root list.txt db")
+
+    assert struct.unpack_from("<II", Path("db/data.mdb").read_bytes(), 16) == (0xBEEFC0DE, 1)
+
+
+def test_encoded_keeps_a_file_as_it_is_unless_it_must_change(pictures):
+    run("convert_imageset --encoded root list.txt same")
+    run("convert_imageset --encode_type=jpg --gray --resize_height=8 --resize_width=5 root list.txt changed")
+
+    same, changed = (read_database(name)["00000000_a/0.png"] for name in ("same", "changed"))
+    assert same.encoded
+    assert same.data == Path("root/a/0.png").read_bytes()
+    assert changed.data.startswith(b"\xff\xd8")
+    assert decode_picture(changed.data, None).shape == (8, 5, 1)
+
+
+def test_class_folders_are_numbered_by_name_and_mixed(pictures):
+    for stray in ("root/a/notes.txt", "root/a/._0.png", "root/README"):
+        Path(stray).write_text("no picture")
+    run("convert_imageset root mixed")
+    run("convert_imageset -noshuffle root plain")
+
+    mixed, plain = ([(key[9:], datum.label) for key, datum in read_database(db).items()] for db in ("mixed", "plain"))
+    assert plain == sorted(mixed) == [(name, "ab".index(name[0])) for name in pictures]
+    assert mixed != plain
+    assert Path("mixed/labels.txt").read_text() == "a\nb\n"
+
+
+def test_a_missing_picture_leaves_no_database_unless_it_may_be_skipped(pictures, capsys):
+    os.remove("root/b/5.png")
+
+    assert run("convert_imageset root list.txt db") == 1
+    assert "list.txt:6: root/b/5.png" in capsys.readouterr().err
+    assert sorted(os.listdir()) == ["list.txt", "root"]
+
+    assert run("convert_imageset -skip_unreadable root list.txt db") == 0
+    assert [datum.label for datum in read_database("db").values()] == [0, 1, 2, 3, 4, 6, 7]
+
+
+def test_check_size_names_the_odd_picture(pictures, capsys):
+    Path("root/a/2.png").write_bytes(png(noise(6, 4, 3)))
+
+    assert run("convert_imageset --check_size root list.txt db") == 1
+    assert "list.txt:3: a/2.png" in capsys.readouterr().err
+
+
+def test_an_existing_database_is_never_replaced(pictures, capsys):
+    write_database("db", noise(1, 1, 1, 1))
+
+    assert run("convert_imageset root list.txt db") == 1
+    assert "already exists" in capsys.readouterr().err
+    assert list(read_database("db")) == ["0000"]
+
+
+def write_idx(pack=bytes, count=2):
+    Path("images").write_bytes(pack(struct.pack(">4I", 2051, count, 1, 3) + b"abcdef"))
+    Path("labels").write_bytes(pack(struct.pack(">2I", 2049, 2) + bytes([7, 0])))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzipped"])
+def test_convert_mnist_data_writes_caffes_very_bytes(pack):
+    write_idx(pack)
+
+    assert run("convert_mnist_data images labels db") == 0
+
+    assert {key: datum.SerializeToString() for key, datum in read_database("db").items()} == {
+        "00000000": b"\x08\x01\x10\x01\x18\x03\x22\x03abc\x28\x07",
+        "00000001": b"\x08\x01\x10\x01\x18\x03\x22\x03def\x28\x00",
+    }
+
+
+def test_swapped_or_truncated_idx_files_are_refused(capsys):
+    write_idx(count=3)
+
+    assert run("convert_mnist_data labels images db") == run("convert_mnist_data images labels db") == 1
+
+    swapped, truncated = capsys.readouterr().err.splitlines()
+    assert "pictures first" in swapped
+    assert "holds 6 values" in truncated
+
+
+def test_convert_cifar_data_makes_both_databases_or_neither():
+    rows = noise(6, 3073)
+    for number, row in enumerate(rows[:5], start=1):
+        row.tofile(f"data_batch_{number}.bin")
+    assert run("convert_cifar_data . . lmdb") == 1
+    assert len(os.listdir()) == 5
+
+    rows[5].tofile("test_batch.bin")
+    assert run("convert_cifar_data . . lmdb") == 0
+
+    train, test = read_database("cifar10_train_lmdb"), read_database("cifar10_test_lmdb")
+    assert [*train, *test] == ["00000", "00001", "00002", "00003", "00004", "00000"]
+    assert b"".join(bytes([datum.label]) + datum.data for datum in [*train.values(), *test.values()]) == rows.tobytes()
+
+
+@each_backend
+def test_compute_image_mean_writes_the_older_shape_fields(backend, capsys):
+    write_database("db", np.uint8([[[[0, 255]], [[1, 1]]], [[[1, 255]], [[3, 5]]]]), backend)
+
+    assert run(f"compute_image_mean db -backend {backend} mean.binaryproto") == 0
+
+    expected = BlobProto(num=1, channels=2, height=1, width=2, data=[0.5, 255, 2, 3])
+    assert BlobProto.FromString(Path("mean.binaryproto").read_bytes()) == expected
+    assert "mean_value channel [1]: 2.5" in capsys.readouterr().out
+
+
+def test_compute_image_mean_names_a_record_of_another_shape(capsys):
+    write_database("db", [noise(1, 2, 3), noise(1, 3, 2)])
+
+    assert run("compute_image_mean db") == 1
+    assert 'db, key "0001"' in capsys.readouterr().err
+
+
+def test_extract_features_stores_one_float_record_for_each_sample():
+    pixels = noise(3, 1, 2, 2)
+    write_database("db", pixels)
+    Path("net.prototxt").write_text(
+        database_layer(2)
+        + """layer { name: "ip" type: "InnerProduct" bottom: "data" top: "sum"
+                     inner_product_param { num_output: 2 weight_filler { value: 1 } } }"""
+    )
+    net = jcaffe.compile("net.prototxt")
+    net.save_weights("net.caffemodel", *net.init(jax.random.key(0)))
+
+    assert run("extract_features net.caffemodel net.prototxt sum,label sums,labels 2 lmdb GPU 0") == 0
+
+    sums, labels = read_database("sums"), read_database("labels")
+    assert list(sums) == [f"{number:010d}" for number in range(4)]
+    assert [raw_pixels(datum).tolist() for datum in sums.values()] == [[[[pixels[n].sum()]]] * 2 for n in (0, 1, 2, 0)]
+    assert [datum.float_data[0] for datum in labels.values()] == [0, 1, 2, 0]
+
+
+def test_upgrade_net_proto_text_writes_the_current_form():
+    Path("old.prototxt").write_text("""
+        name: "old" input: "x" input_dim: [1, 2, 3, 4]
+        layers { name: "ip" type: INNER_PRODUCT bottom: "x" top: "y" blobs_lr: 2 }
+    """)
+
+    assert run("upgrade_net_proto_text old.prototxt new.prototxt") == 0
+
+    assert " ".join(Path("new.prototxt").read_text().split()) == (
+        'name: "old" layer { name: "input" type: "Input" top: "x" input_param { shape { dim: 1 dim: 2 dim: 3 dim: 4 } '
+        '} } layer { name: "ip" type: "InnerProduct" bottom: "x" top: "y" param { lr_mult: 2.0 } }'
+    )
