@@ -58,7 +58,7 @@ def load(graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Itera
                 f"{path} has weights for {quoted(stored) or 'no layer'}, but the net's layers are {quoted(layers)}. "
                 "Layers match by name, so these may be another net's weights."
             )
-        skipped += [name for name in stored if name not in layers]
+        skipped += [name for name in stored if name not in layers and name not in skipped]
         for name in stored:
             if name in layers and name not in fresh:
                 found |= _match(layers[name], stored, path)

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
@@ -113,6 +114,7 @@ class Snapshots:
         self._folder = files.find(folder, solver.definition.folder)
         self.prefix = os.path.join(self._folder, self._name)
         self._others: Mapping[int, list[Path]] = {}  # those of an earlier run
+        self._unfinished: list[Path] = []
         if keep is not None and not (isinstance(keep, int) and keep > 0):
             raise DefinitionError(f"keep must be a whole number above 0, not {keep!r}.")
 
@@ -132,9 +134,10 @@ class Snapshots:
     def claim(self, resumed: files.StrPath | None, auto: bool) -> None:
         """Before the first step, makes sure that snapshots can be written, and that none of another run is lost."""
         settings, found = self._solver.settings, self._found()
-        is_own = resumed is not None and any(path.samefile(resumed) for path in self._states())
-        # A run that was killed during its first snapshot leaves a part of that one.
-        self._others = {} if is_own or (auto and len(found) == 1) else found
+        is_own = resumed is not None and Path(resumed).resolve() in map(Path.resolve, self._states())
+        self._others = {} if is_own else found
+        if auto and len(self._others) == 1:  # what a kill during the first snapshot leaves
+            (self._unfinished,), self._others = found.values(), {}
         if settings.snapshot and not self.prefix:
             raise DefinitionError(f"{self._solver.definition.origin}: snapshot is set, but no snapshot_prefix.")
         if not (self.prefix and (settings.snapshot or settings.snapshot_after_train)):
@@ -161,6 +164,11 @@ class Snapshots:
             why = "an earlier run has one of that name" if self.prefix else "there is no snapshot_prefix"
             log.warning("No snapshot is written at iteration %d, as %s.", iteration, why)
         elif self._solver.replicas.leads:
+            while self._unfinished:  # they may still be weights that someone wants
+                path = self._unfinished.pop()
+                log.warning("%s is no complete snapshot, and is renamed to end in .old.", path)
+                with _changing(path):
+                    path.replace(f"{path}.old")
             if self._overwrite:  # left in place, its later snapshots would be resumed in place of ours
                 _remove(*(path for paths in self._others.values() for path in paths))
                 self._others = {}
@@ -199,7 +207,13 @@ def check_finite(train_state: TrainState, iteration: int) -> None:
 
 def _remove(*paths: Path) -> None:
     for path in paths:
-        try:
+        with _changing(path):
             path.unlink(missing_ok=True)
-        except OSError as error:
-            raise WeightsError(f"{path}: cannot be removed: {error.strerror}.") from None
+
+
+@contextmanager
+def _changing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WeightsError(f"{path}: cannot be moved or removed: {error.strerror}.") from None

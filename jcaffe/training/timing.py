@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jcaffe.compiler.plan import Step, Tree
 from jcaffe.compiler.program import Inputs, program, request
 from jcaffe.compiler.run import Pass
 from jcaffe.compiler.values import Value
-from jcaffe.graph import Edge, Node, Role
+from jcaffe.graph import Edge, Role
 from jcaffe.training.step import Flat, flatten, merged
 
 
@@ -50,8 +51,8 @@ class Timer:
     def forward_backward(self) -> Flat:
         return self._gradients(self._learning, self._params, self._state, self._inputs, self._key)
 
-    def layers(self, repeats: int) -> Iterator[tuple[Node, Times]]:
-        """Each layer as a program of its own, in the layout that it has in the net. Equal layers share one."""
+    def layers(self, repeats: int) -> Iterator[tuple[tuple[Edge, ...], Times]]:
+        """By its tops, each layer as a program of its own, in the layout of the net. Equal layers share one."""
         values = {edge: Value.of(blob) for edge, blob in zip(self._program.fed, self._inputs, strict=True)}
         active: set[Edge] = set(values) if self._net.graph.force_backward else set()
         compiled: dict[Any, Callable[..., Any]] = {}
@@ -75,12 +76,12 @@ class Timer:
                 active.update(step.tops)
                 jax.block_until_ready(backward(pull, diffs))
                 times = times._replace(backward=milliseconds(backward, pull, diffs, repeats=repeats))
-            yield node, times
+            yield tuple(node.tops), times
 
     def _alone(self, step: Step) -> Callable[..., Any]:
         def forward(learning: Any, moving: Any, blobs: Mapping[str, Array], bottoms: list[Value], key: Array) -> Any:
             def tops_of(learning: Mapping[str, Array], moving: Mapping[int, Array]) -> tuple[list[Array], list[Value]]:
-                one = Pass(self._net.graph, self._net.options.target(False), key, True, {})
+                one = Pass(replace(self._net.graph, nodes=step.nodes), self._net.options.target(False), key, True, {})
                 for index, (edge, value) in enumerate(zip(step.node.bottoms, bottoms, strict=True)):
                     one.put(edge, value.map(lambda array, index=index: moving.get(index, array)))
                 one.run([step], [step.prepare([{**blobs, **learning}])])

@@ -52,7 +52,7 @@ def main(arguments: argparse.Namespace) -> None:
     log.info("Average time per layer: ")
     measured = dict(timer.layers(count))
     for node in net.graph:
-        times = measured.get(node, Times(reading * isinstance(node.layer, FileSource), 0.0))
+        times = measured.get(tuple(node.tops), Times(reading * isinstance(node.layer, FileSource), 0.0))
         log.info("%10s\tforward: %g ms.", node.name, times.forward)
         log.info("%10s\tbackward: %g ms.", node.name, times.backward)
     log.info("Average Forward pass: %g ms.", forward / count)

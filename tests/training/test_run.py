@@ -1,0 +1,184 @@
+import itertools
+import os
+import re
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jcaffe
+from jcaffe import L
+from tests.training.nets import BATCH_NORM, ROWS, SGD, assert_close, assert_same, samples, small, text, write_run
+
+
+def slices(arrays, size=4):
+    return [{name: x[at : at + size] for name, x in arrays.items()} for at in range(0, len(arrays["data"]), size)]
+
+
+def test_a_netspec_learns_from_arrays_and_writes_no_file():
+    n = jcaffe.NetSpec()
+    n.data, n.label = L.Input(shape=[{"dim": [16, 5]}, {"dim": [16]}], ntop=2)
+    n.score = L.InnerProduct(L.ReLU(L.InnerProduct(n.data, num_output=16)), num_output=3)
+    n.loss, n.accuracy = L.SoftmaxWithLoss(n.score, n.label), L.Accuracy(n.score, n.label)
+    arrays = samples(250)
+
+    run = jcaffe.train(net=n, data=arrays, test_data=arrays, max_iter=200, **SGD)
+
+    right = run.model()({"data": arrays["data"]}, outputs="score")["score"].argmax(1) == arrays["label"]
+    assert [score.iteration for score in run.scores] == [0, 200]
+    assert run.scores[-1].outputs["accuracy"] == pytest.approx(float(right.mean()))  # each sample once
+    assert right.mean() > 0.9
+    assert (len(run.losses), run.finished, os.listdir()) == (200, True, [])
+
+
+def test_arrays_lists_iterators_and_a_loop_of_ones_own_agree():
+    arrays, options = samples(12), {"net": small(source=ROWS), "max_iter": 7, **SGD}
+
+    runs = [jcaffe.train(data=data, **options) for data in (arrays, slices(arrays), itertools.cycle(slices(arrays)))]
+
+    train_state = runs[0].solver.init(jax.random.key(1))
+    for batch in itertools.islice(itertools.cycle(slices(arrays)), 7):
+        train_state, _ = runs[0].solver.step(train_state, batch)
+    for run in runs:
+        assert_same(run.train_state, train_state)
+
+
+def test_arrays_stand_in_for_absent_files_and_the_test_net_is_left_out(caplog):
+    run = jcaffe.train(net=small(source=ROWS), data=samples(), max_iter=2, test_iter=1, test_interval=1, **SGD)
+
+    assert "Test net #0 is left out" in caplog.text
+    assert run.model().net.outputs == ("accuracy", "loss")
+
+
+def test_test_data_reaches_a_net_that_has_only_training_data_layers():
+    net = jcaffe.parse_net(text().replace('name: "in"', 'name: "in" include { phase: TRAIN }'))
+
+    run = jcaffe.train(train_net=net, data=samples(), test_data=slices(samples(8)), max_iter=2, **SGD)
+
+    assert list(run.scores[-1].outputs) == ["accuracy", "loss"]
+
+
+def test_a_deploy_file_takes_the_trained_weights_or_names_what_it_lacks():
+    run = jcaffe.train(net=small(), data=samples(), max_iter=1, **SGD)
+
+    assert_same(run.model(small(batch=1), outputs=["score"]).params, run.train_state.params)
+    with pytest.raises(jcaffe.WeightsError, match='"other" need weights'):
+        run.model(jcaffe.parse_net(text().replace("fc2", "other")))
+
+
+def test_an_iterator_that_ends_stops_the_run_and_keeps_its_work(caplog):
+    run = jcaffe.train(net=small(), data=iter(slices(samples(10))), max_iter=9, **SGD)
+
+    assert (int(run.train_state.iteration), run.finished) == (3, False)
+    assert "ended after 3 of 9" in caplog.text
+
+
+def test_an_iterator_may_refill_its_arrays():
+    def refilled():
+        batch = samples(4)
+        for part in slices(samples(16)):
+            for name in batch:
+                batch[name][:] = part[name]
+            yield batch
+
+    runs = [jcaffe.train(net=small(), data=data, max_iter=4, **SGD) for data in (refilled(), slices(samples(16)))]
+
+    assert_same(runs[0].losses, runs[1].losses)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"iter_size": 2}, {"devices": jax.devices("cpu")[:2]}], ids=["plain", "iter_size", "devices"]
+)
+def test_a_bad_label_names_its_record_and_spoils_no_snapshot(options):
+    arrays = samples()
+    arrays["label"][21] = 3
+
+    with pytest.raises(jcaffe.DataError, match=r'"loss".*range 0 to 2.*rows\.h5.* 21\b'):
+        jcaffe.train(write_run("max_iter: 20 snapshot: 1", arrays), **options)
+
+    last = 2 if options else 5
+    assert max(Path().glob("*.caffemodel")).name == f"solver_iter_{last}.caffemodel"
+
+
+def test_a_bad_label_in_a_test_names_its_row():
+    arrays = samples(8)
+    arrays["label"][6] = -4
+
+    with pytest.raises(jcaffe.DataError, match="row 6"):
+        jcaffe.train(net=small(), data=samples(), test_data=arrays, max_iter=1, **SGD)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved():
+    arrays = samples()
+    arrays["data"][9] = np.nan
+
+    with pytest.raises(jcaffe.Error, match="loss is nan at iteration 2"):
+        jcaffe.train(write_run("max_iter: 5 snapshot: 1", arrays))
+
+    assert sorted(path.stem for path in Path().glob("*.solverstate")) == ["solver_iter_1", "solver_iter_2"]
+
+
+def test_weights_that_the_last_update_spoils_are_not_saved():
+    with pytest.raises(jcaffe.Error, match='"fc1" are not finite'):
+        jcaffe.train(write_run("max_iter: 1"), base_lr=1e38, weight_decay=1e38)
+
+    assert not list(Path().glob("*_iter_*"))
+
+
+def test_the_displayed_loss_is_the_mean_of_the_last_few(caplog):
+    run = jcaffe.train(net=small(), data=samples(), max_iter=6, display=5, average_loss=3, **SGD)
+
+    assert_close(
+        np.float32(re.findall(r"\), loss = (\S+)", caplog.text)), np.array([run.losses[0], run.losses[3:].mean()])
+    )
+
+
+def test_a_test_net_that_uses_batch_statistics_adds_to_the_trained_ones():
+    middle = BATCH_NORM.replace("}", "batch_norm_param { use_global_stats: false moving_average_fraction: 1 } }")
+
+    run = jcaffe.train(write_run("max_iter: 3 test_iter: 5 test_interval: 2", middle=middle))
+
+    assert run.train_state.state["norm"]["factor"] == 3 + 2 * 5
+
+
+def test_the_log_says_when_the_step_waits_for_data(caplog):
+    def slowly():
+        while "Waiting for data" not in caplog.text:
+            time.sleep(0.05)
+            yield samples(4)
+
+    assert not jcaffe.train(net=small(), data=slowly(), max_iter=200, **SGD).finished
+
+
+def test_the_bar_and_tensorboard_follow_the_run(capsys):
+    arrays = samples()
+
+    jcaffe.train(net=small(), data=arrays, test_data=arrays, max_iter=3, progress=True, tensorboard="events", **SGD)
+
+    (events,) = Path("events").iterdir()
+    assert [events.read_bytes().count(tag) for tag in (b"train/lr", b"test/accuracy")] == [3, 2]
+    assert "3/3" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data": None}, "no Data, ImageData or HDF5Data layer"),
+        ({"data": {"data": np.zeros((4, 5))}}, 'needs the input "label"'),
+        ({"data": {"x": np.zeros((4, 5))}}, "Check their names"),
+        ({"data": {"data": np.zeros((4, 5)), "label": np.zeros(3)}}, "same number of rows"),
+        ({"data": (np.zeros((4, 5)), np.zeros(4))}, "must be a dict of arrays"),
+        ({"data": []}, "no batch"),
+        ({"test_data": iter([samples(4)])}, "test_iter"),
+        ({"test_data": iter([samples(4)]), "test_iter": 2}, "ended after 1 of 2"),
+        ({"max_iter": None}, "no max_iter"),
+        ({"snapshot": 5}, "no snapshot_prefix"),
+        ({"snapshot": "a.solverstate", "weights": "a.caffemodel"}, "not both"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_run_that_cannot_work_says_why(options, message):
+    with pytest.raises(jcaffe.Error, match=message):
+        jcaffe.train(**({"net": small(), "data": samples(), "max_iter": 1, **SGD} | options))

@@ -1,0 +1,175 @@
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jcaffe
+from jcaffe.formats.solver_state import read_solver_state, write_solver_state
+from tests.recorded import OWN
+from tests.training.nets import BATCH_NORM, DROPOUT, SGD, assert_same, command, read_until, samples, small, write_run
+
+
+def saved():
+    return sorted(int(path.name.split("_iter_")[1].split(".")[0]) for path in Path().glob("*.solverstate*"))
+
+
+@pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
+def test_a_resumed_run_is_the_unbroken_one(form, caplog):
+    settings = f"""type: "Adam" max_iter: 8 snapshot: 3 snapshot_format: {form} iter_size: 2 average_loss: 8 display: 8
+        lr_policy: "multistep" gamma: 0.5 stepvalue: [2, 5] test_iter: 2 test_interval: 2"""
+    solver = write_run(settings, middle=DROPOUT + BATCH_NORM, shuffle=True)
+    unbroken = jcaffe.train(solver, random_seed=None)
+
+    resumed = jcaffe.train(solver, random_seed=None, snapshot=next(Path().glob("*_3.solverstate*")))
+
+    assert_same(resumed.train_state, unbroken.train_state)
+    assert_same((resumed.losses, resumed.scores), (unbroken.losses[3:], unbroken.scores[2:]))
+    first, second = (line for line in caplog.messages if line.startswith("Iteration 8, loss"))
+    assert first == second
+
+
+def test_a_resumed_recurrent_net_goes_on_with_its_sequences():
+    options = {"source": OWN / "solvers/lstm_carries_state/solver.prototxt", "snapshot_prefix": "lstm", "max_iter": 4}
+    unbroken = jcaffe.train(weights=OWN / "solvers/lstm_carries_state/weights.caffemodel", snapshot=1, **options)
+
+    assert_same(jcaffe.train(snapshot="lstm_iter_1.solverstate", **options).train_state, unbroken.train_state)
+
+
+@pytest.mark.parametrize(
+    "name", ["resume_binaryproto/snap_iter_7.solverstate", "resume_hdf5/snap_iter_6.solverstate.h5"]
+)
+def test_caffes_solver_state_survives_being_written_again(name):
+    state, history = read_solver_state(OWN / "solvers" / name)
+
+    write_solver_state(Path(name).name, state, [blob.array() for blob in history])
+
+    again, blobs = read_solver_state(Path(name).name)
+    assert (again.iter, again.learned_net, again.current_step) == (state.iter, state.learned_net, 1)
+    assert_same([blob.array() for blob in blobs], [blob.array() for blob in history])
+
+
+def test_auto_starts_afresh_then_resumes_the_newest_complete_snapshot():
+    solver = write_run("max_iter: 12 snapshot: 3")
+    unbroken = jcaffe.train(solver, snapshot="auto")
+    os.truncate("solver_iter_12.solverstate", 50)
+    os.remove("solver_iter_9.caffemodel")
+
+    resumed = jcaffe.train(solver, snapshot="auto")
+
+    assert_same(resumed.losses, unbroken.losses[6:])
+    assert len(jcaffe.train(solver, snapshot="auto").losses) == 0
+
+
+def test_auto_starts_afresh_after_a_kill_within_the_first_snapshot():
+    for name in ("solver_iter_3.caffemodel", ".solver_iter_3.solverstate.0a1b2c3d.part"):
+        Path(name).write_bytes(b"\n")
+
+    jcaffe.train(write_run("max_iter: 3"), snapshot="auto")
+
+    assert (saved(), list(Path().glob(".*"))) == ([3], [])
+    assert Path("solver_iter_3.caffemodel.old").read_bytes() == b"\n"
+
+
+def test_a_fresh_run_leaves_an_earlier_runs_snapshots_unless_told():
+    solver = write_run("max_iter: 4 snapshot: 2")
+    jcaffe.train(solver)
+
+    with pytest.raises(jcaffe.WeightsError, match=r"solver_iter_4.*earlier run"):
+        jcaffe.train(solver, max_iter=3)
+    assert saved() == [2, 4]
+    jcaffe.train(solver, max_iter=3, overwrite=True)
+    assert saved() == [2, 3]
+
+
+def test_keep_prunes_this_prefix_alone():
+    Path("solver2_iter_1.caffemodel").touch()
+
+    jcaffe.train(write_run("max_iter: 11 snapshot: 3"), keep=2)
+
+    assert saved() == [9, 11]
+    assert {path.stem for path in Path().glob("*.caffemodel")} == {"solver2_iter_1", "solver_iter_9", "solver_iter_11"}
+
+
+def test_a_missing_folder_is_found_before_the_first_step(caplog):
+    with pytest.raises(jcaffe.WeightsError, match='folder "absent"'):
+        jcaffe.train(write_run('max_iter: 3 snapshot_prefix: "absent/net"'))
+
+    assert "Solving" not in caplog.text
+
+
+def test_a_snapshot_that_was_moved_finds_its_weights():
+    os.mkdir("first")
+    jcaffe.train(write_run('max_iter: 2 snapshot_prefix: "first"'))
+    shutil.move("first", "second place")
+
+    run = jcaffe.train(write_run("max_iter: 3"), snapshot="second place/solver_iter_2.solverstate")
+
+    assert len(run.losses) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"snapshot": "solver_iter_1.caffemodel"}, "not a solver state"),
+        ({"snapshot": "net.prototxt"}, "not a solver state"),
+        ({"snapshot": "rows.h5"}, "not a solver state"),
+        ({"snapshot": "absent"}, "cannot be read"),
+        ({"type": "Adam"}, "4 histories, but Adam on this net needs 8"),
+        ({"shapes": {"data": (4, 7)}}, r'shape \(6, 5\), but the "weight" of layer "fc1"'),
+    ],
+    ids=["weights", "text", "arrays", "absent", "other-type", "other-net"],
+)
+def test_a_snapshot_that_does_not_fit_is_refused(options, message):
+    jcaffe.train(write_run("max_iter: 1"))
+
+    with pytest.raises(jcaffe.WeightsError, match=message):
+        jcaffe.train("solver.prototxt", snapshot_after_train=False, **({"snapshot": "auto"} | options))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "iterations", "snapshots"),
+    [
+        ("SIGINT", {}, 3, [3]),
+        ("SIGINT", {"snapshot_after_train": False}, 3, []),
+        ("SIGINT", {"sigint_effect": "none"}, 6, [6]),
+        ("SIGHUP", {}, 6, [3, 6]),
+        ("SIGHUP", {"sighup_effect": "stop"}, 3, [3]),
+        ("SIGTERM", {"snapshot_after_train": False}, 3, [3]),
+    ],
+)
+def test_signals_act_as_in_caffe(name, options, iterations, snapshots):
+    def batches():
+        for number in range(6):
+            if number == 3:  # which is read before the step that takes number 2
+                signal.raise_signal(getattr(signal, name))
+            yield samples(4)
+
+    before = signal.getsignal(getattr(signal, name))
+
+    run = jcaffe.train(net=small(), data=batches(), max_iter=6, snapshot_prefix="run", **SGD, **options)
+
+    assert (len(run.losses), saved()) == (iterations, snapshots)
+    assert signal.getsignal(getattr(signal, name)) is before
+
+
+def test_a_run_that_is_killed_at_random_moments_resumes_to_the_same_end():
+    solver = write_run("max_iter: 1000000 snapshot: 1", middle=DROPOUT, shuffle=True)
+    for delay in np.random.default_rng().uniform(0, 0.05, 2):
+        with command("-solver", solver, "-snapshot", "auto", "-keep", "1") as process:
+            try:
+                for _ in range(2):
+                    read_until(process, "Snapshotting to")
+                time.sleep(delay)
+            finally:
+                process.kill()
+    end = saved()[-1] + 2
+
+    resumed = jcaffe.train(solver, max_iter=end, snapshot="auto")
+
+    assert len(resumed.losses) == 2
+    unbroken = jcaffe.train(write_run(f"max_iter: {end}", name="other", middle=DROPOUT, shuffle=True))
+    assert_same(resumed.train_state, unbroken.train_state)
