@@ -2,7 +2,8 @@
 
 import argparse
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import jax
 
@@ -16,11 +17,13 @@ def declare(parser: argparse.ArgumentParser, help: str) -> None:
     flag(parser, "gpu", help, type=_numbers_or_all, metavar="IDS")
 
 
-def first(arguments: argparse.Namespace) -> Device:
-    """For a verb that runs on one device."""
+@contextmanager
+def first(arguments: argparse.Namespace) -> Iterator[Device]:
+    """For a verb that runs on one device, which is the default inside."""
     device = choose(arguments.gpu)[0]
     announce([device], asked=arguments.gpu is not None)
-    return device
+    with jax.default_device(device):
+        yield device
 
 
 def announce(devices: Sequence[Device], asked: bool) -> None:

@@ -12,8 +12,9 @@ _Policy = Callable[[SolverParameter, Array, Array], Array | float]
 
 
 def _remaining(iteration: Array, max_iter: int) -> Array:
-    # XLA would multiply by the reciprocal, and near the end one bit of the quotient is much of the difference.
-    return jnp.maximum(1 - iteration / lax.optimization_barrier(jnp.float32(max_iter)), 0)
+    """1 - iteration / max_iter, rounded as in Caffe. XLA's quotient may be a bit off, which near the end is much."""
+    done = 1 - jnp.maximum(max_iter - iteration, 0) / max_iter
+    return 1 - lax.optimization_barrier(done)
 
 
 # The rate over base_lr, from the settings, the iteration and the number of steps down so far.

@@ -88,7 +88,7 @@ def train(
     resumed = snapshots.newest() if snapshot == "auto" else snapshot
     snapshots.claim(resumed, auto=snapshot == "auto")
 
-    with signals:
+    with signals, jax.default_device(solver.replicas.device):
         train_state, run_state = _start(solver, resumed, weights, fresh)
         replicas, start = solver.replicas, int(train_state.iteration)
         if int(replicas.highest(start)) != -int(replicas.highest(-start)):

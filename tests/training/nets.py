@@ -1,5 +1,6 @@
 """Small nets and data that the tests of training share."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -54,10 +55,11 @@ def write_run(settings, arrays=None, name="solver.prototxt", **options):
     return name
 
 
-def command(*words, **options):
-    """Starts `jcaffe train` as a process whose log can be read."""
+def command(*words):
+    """Starts `jcaffe train` as a process with one CPU device, whose log can be read."""
     words = [sys.executable, "-m", "jcaffe", "train", *words]
-    return subprocess.Popen(words, stderr=subprocess.PIPE, text=True, **options)
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+    return subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=environment)
 
 
 def assert_same(found, expected):

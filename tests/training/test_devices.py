@@ -1,4 +1,3 @@
-import os
 import socket
 from contextlib import ExitStack
 from pathlib import Path
@@ -84,14 +83,11 @@ def test_two_hosts_follow_one_device_and_stop_together_when_one_is_terminated():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     solver = write_run("max_iter: 1000000 display: 10 weight_decay: 0.1", batch=2)
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
 
     with ExitStack() as stack:
         hosts = []
         for index in range(2):
-            hosts.append(
-                stack.enter_context(command("-solver", solver, "-cluster", f"{address},2,{index}", env=environment))
-            )
+            hosts.append(stack.enter_context(command("-solver", solver, "-cluster", f"{address},2,{index}")))
             stack.callback(hosts[-1].kill)
         read_until(hosts[0], "Iteration 10,")
         hosts[1].terminate()

@@ -157,7 +157,7 @@ def test_signals_act_as_in_caffe(name, options, iterations, snapshots):
 
 
 def test_a_run_that_is_killed_at_random_moments_resumes_to_the_same_end():
-    solver = write_run("max_iter: 1000000 snapshot: 1", middle=DROPOUT, shuffle=True)
+    solver = write_run("max_iter: 1000000 snapshot: 1 solver_mode: CPU", middle=DROPOUT, shuffle=True)
     for delay in np.random.default_rng().uniform(0, 0.05, 2):
         with command("-solver", solver, "-snapshot", "auto", "-keep", "1") as process:
             try:
@@ -171,5 +171,5 @@ def test_a_run_that_is_killed_at_random_moments_resumes_to_the_same_end():
     resumed = jcaffe.train(solver, max_iter=end, snapshot="auto")
 
     assert len(resumed.losses) == 2
-    unbroken = jcaffe.train(write_run(f"max_iter: {end}", name="other", middle=DROPOUT, shuffle=True))
+    unbroken = jcaffe.train(write_run(f"max_iter: {end} solver_mode: CPU", name="other", middle=DROPOUT, shuffle=True))
     assert_same(resumed.train_state, unbroken.train_state)

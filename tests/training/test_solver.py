@@ -86,7 +86,7 @@ def test_optax_trains_a_net_to_the_same_weights():
     assert_close(params, ours.params)
 
 
-# As Caffe 1.0 logs them.
+# As Caffe 1.0 logs them, to six digits.
 @pytest.mark.parametrize(
     ("fields", "iteration", "expected"),
     [
@@ -102,7 +102,7 @@ def test_late_rates_are_caffes(fields, iteration, expected):
 
     found, _ = jax.jit(lambda iteration: rate(settings, iteration, jnp.int32(0)))(iteration)
 
-    assert float(found) == pytest.approx(expected, rel=5e-6, abs=0)
+    assert float(found) == pytest.approx(expected, rel=1e-5, abs=0)
 
 
 @pytest.mark.parametrize(

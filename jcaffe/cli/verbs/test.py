@@ -3,13 +3,12 @@
 import argparse
 import logging
 
-import jax
-
 from jcaffe.cli import devices, flags
 from jcaffe.cli.flags import flag, listing
 from jcaffe.cli.logs import caffe_log
 from jcaffe.compiler.net import compile
 from jcaffe.data.hdf5_output import HDF5Outputs
+from jcaffe.training.devices import Device
 from jcaffe.training.feeds import Feed
 from jcaffe.training.report import output_lines
 from jcaffe.training.scoring import Scorer
@@ -25,12 +24,15 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.declare_precision(parser)
 
 
-@caffe_log()
 def main(arguments: argparse.Namespace) -> None:
-    device = devices.first(arguments)
+    with caffe_log(), devices.first(arguments) as device:
+        _score(arguments, device)
+
+
+def _score(arguments: argparse.Namespace, device: Device) -> None:
     options = flags.net_options(arguments) | {"precision": arguments.precision, "platform": device.platform}
     net = compile(arguments.model, **options)
-    params, state = jax.device_put(net.load_weights(arguments.weights), device)
+    params, state = net.load_weights(arguments.weights)
     scorer = Scorer(net, params, state, device)
     log.info("Running for %d iterations.", arguments.iterations)
     with HDF5Outputs(net.graph) as written:

@@ -12,6 +12,7 @@ from jcaffe.cli.flags import flag, listing
 from jcaffe.cli.logs import caffe_log
 from jcaffe.compiler.net import Net, compile
 from jcaffe.layers.data import FileSource
+from jcaffe.training.devices import Device
 from jcaffe.training.timing import Timer, Times, milliseconds
 
 log = logging.getLogger(__name__)
@@ -26,9 +27,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.declare_precision(parser)
 
 
-@caffe_log()
 def main(arguments: argparse.Namespace) -> None:
-    device, count, key = devices.first(arguments), arguments.iterations, jax.random.key(0)
+    with caffe_log(), devices.first(arguments) as device:
+        _time(arguments, device)
+
+
+def _time(arguments: argparse.Namespace, device: Device) -> None:
+    count, key = arguments.iterations, jax.random.key(0)
     options = {"phase": arguments.phase, "precision": arguments.precision, "platform": device.platform}
     net = compile(arguments.model, **flags.net_options(arguments), **options)
     blobs = net.load_weights(arguments.weights, key=key) if arguments.weights else net.init(key)
