@@ -142,9 +142,9 @@ class Feed:
     def raise_faults(self, faults: Mapping[str, Fault], start: int) -> None:
         """The faults have an axis of items from `start` on, and one of replicas."""
         for message, (found, sample) in faults.items():
-            if np.any(found):
+            if np.asarray(found).any():  # on the host, or it would queue behind the next step
                 offset, replica = np.argwhere(found)[0].tolist()
-                item, row = start + offset, 0 if sample is None else int(sample[offset, replica])
+                item, row = start + offset, 0 if sample is None else int(np.asarray(sample)[offset, replica])
                 with closing(
                     self.opener(seed=self.seed, start=item, replicas=self.replicas, share=[replica])
                 ) as batches:
