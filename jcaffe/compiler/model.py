@@ -1,16 +1,17 @@
 """`Model`: a net with its weights, which does its work on the weights once."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
 from jax import Array
 
+from jcaffe.compiler import chunks
 from jcaffe.compiler.net import Net, Outputs, Source, compile
 from jcaffe.compiler.plan import Step, Tree
-from jcaffe.compiler.program import Blobs, Inputs, Result, checked_key, program, request
+from jcaffe.compiler.program import Blobs, Inputs, Program, Result, checked_key, program, request
 from jcaffe.compiler.run import Prepared
 from jcaffe.compiler.weights import fill
 from jcaffe.errors import WeightsError, quoted
@@ -72,6 +73,11 @@ def _is_concrete(leaf: object) -> bool:
     return isinstance(leaf, Array) and not isinstance(leaf, jax.core.Tracer)
 
 
+def _is_tracing() -> bool:
+    """Inside `jit`, even a function of constants gives a tracer."""
+    return not _is_concrete(jax.lax.neg(0))
+
+
 @jax.tree_util.register_pytree_with_keys_class
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -93,16 +99,30 @@ class Model:
 
     def _forward(self, inputs: Inputs, outputs: Outputs, key: Array | None, keeps_state: bool) -> tuple[Blobs, Result]:
         asked, arrays = request(inputs, outputs, keeps_state=keeps_state)
-        leaves = jax.tree.leaves((arrays, self.params, self.state))
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((arrays, self.params, self.state))):
             compiled = program(self.net, asked)
             result = compiled.apply(self.params, self.state, arrays, checked_key(key))
         else:
             compiled = program(self.net, asked._replace(inference=True))
-            prepared = self._prepared.of(compiled.plan.steps, self.params, self.state)
-            result = compiled.run(prepared, arrays, checked_key(key))
+            if key is None and not keeps_state and compiled.stages and not _is_tracing():
+                values = dict(zip(compiled.fed, arrays, strict=True))
+                for stage in compiled.stages:
+                    values |= chunks.run(stage, values, self._bind)
+                compiled, arrays = self._inference(values, tuple(compiled.outputs))
+            result = compiled.run(self._weights(compiled), arrays, checked_key(key))
         result.raise_faults()
         return compiled.blobs(result), result
+
+    def _inference(self, inputs: Inputs, outputs: Outputs) -> tuple[Program, list[Any]]:
+        asked, arrays = request(inputs, outputs, keeps_state=False, inference=True)
+        return program(self.net, asked), arrays
+
+    def _bind(self, inputs: Inputs, outputs: Outputs) -> Callable[..., Result]:
+        compiled, arrays = self._inference(inputs, outputs)
+        return compiled.bound(self._weights(compiled), arrays)
+
+    def _weights(self, compiled: Program) -> list[Prepared]:
+        return self._prepared.of(compiled.plan.steps, self.params, self.state)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Tree]], Net]:
         name = jax.tree_util.GetAttrKey

@@ -17,13 +17,11 @@ from jcaffe.data.batches import Batches
 from jcaffe.data.feeds import open_feeds
 from jcaffe.data.hdf5_output import written_blobs
 from jcaffe.errors import DataError, WeightsError
-from jcaffe.formats.definition import Definition, read_definition
+from jcaffe.formats.definition import Definition, Source, read_definition
 from jcaffe.formats.files import StrPath
-from jcaffe.formats.schema import NetParameter
 from jcaffe.graph import BlobRef, Graph
 from jcaffe.layers import Layer
 
-Source = StrPath | NetParameter
 Outputs = BlobRef | Iterable[BlobRef] | None
 
 
@@ -40,7 +38,7 @@ def compile(
     kernels: str = "tuned",
     platform: str | None = None,
 ) -> "Net":
-    """Builds the net that a prototxt, a caffemodel or a `NetParameter` defines.
+    """Builds the net that a prototxt, a caffemodel, a `NetParameter` or a `NetSpec` defines.
 
     Args:
         phase, level, stages: choose the layers, by their include and exclude rules.

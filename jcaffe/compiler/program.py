@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler import rewrites
+from jcaffe.compiler import chunks, rewrites
 from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Tree, is_input, make_plan, trace_back
 from jcaffe.compiler.run import Pass, Prepared
@@ -50,11 +50,12 @@ class Result(NamedTuple):
     def new_state(self, state: Tree) -> Tree:
         return {**state, **{owner: {**state[owner], **blobs} for owner, blobs in self.updates.items()}}
 
-    def raise_faults(self) -> None:
+    def raise_faults(self, first_sample: int = 0) -> None:
         """Under a transformation there is nothing to raise from, and the NaN in the outputs must tell."""
         for message, (found, sample) in self.faults.items():
             if not isinstance(found, jax.core.Tracer) and found:
-                raise DataError(message if sample is None else f"{message} See sample {sample} of the batch.")
+                where = "" if sample is None else f" See sample {first_sample + sample} of the batch."
+                raise DataError(message + where)
 
 
 def request(
@@ -86,11 +87,23 @@ class Program:
         forms = dict(zip(self.fed, request.forms, strict=True))
         self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self._target)
         self.plan = plan if self._target.plain else rewrites.fold_affine(plan)
+        self._has_run = False
         self.run = jax.jit(self._run)
         self.apply = jax.jit(self._apply)
 
+    @functools.cached_property
+    def stages(self) -> list[chunks.Stage]:
+        return chunks.stages(self.plan) if self._target.tuned else []
+
     def blobs(self, result: Result) -> Blobs:
         return dict(zip(self.outputs, result.outputs, strict=True))
+
+    def bound(self, prepared: Sequence[Prepared], inputs: Sequence[BlobValue]) -> Callable[..., Result]:
+        """A function of inputs like these, compiled now and safe to call from several threads at once."""
+        if not self._has_run:  # or each thread would compile it
+            self.run(prepared, inputs, None)
+            self._has_run = True
+        return functools.partial(self.run, prepared)
 
     def _apply(
         self,

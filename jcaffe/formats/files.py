@@ -1,5 +1,6 @@
 """Reading and writing whole files, and recognising the things that people download by mistake."""
 
+import io
 import os
 import secrets
 from collections.abc import Iterator
@@ -35,8 +36,8 @@ def read_bytes(path: StrPath, kind: type[Error], size: int = -1) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    """Text as UTF-8. A byte-order mark is dropped, and a stray byte, as in an old comment, does no harm."""
-    return data.decode("utf-8-sig", errors="replace")
+    """Text as UTF-8, with any line ends and perhaps a byte-order mark. A stray byte in a comment does no harm."""
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace").read()
 
 
 def read_lines(path: StrPath, kind: type[Error]) -> list[tuple[int, str]]:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.kernels import convolution
+from jcaffe.kernels.direct import Direct
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Shape, Window, depth_to_space, pad
 
@@ -21,7 +22,7 @@ class Interleaved:
     """The transpose of a convolution with `window`."""
 
     window: Window
-    inner: convolution.Direct
+    inner: Direct
 
     def lay_out(self, weight: Array) -> Any:
         """From `(inputs, outputs / groups, *size)`."""

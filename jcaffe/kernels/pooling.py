@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jcaffe.kernels.target import Target
+from jcaffe.kernels.target import Target, stored
 from jcaffe.kernels.window import Shape, Window
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -38,7 +38,10 @@ def window_argmax(x: Array, window: Window) -> Array:
 
 def window_sum(x: Array, window: Window, target: Target) -> Array:
     if window.size == x.shape[1:-1] and not np.any(window.padding):
-        return x.sum(tuple(range(1, x.ndim - 1)), keepdims=True)
+        planes = lax.collapse(x, 1, -1)
+        # The CPU's own reduction over two axes takes a millisecond where this product takes microseconds.
+        total = jnp.einsum("npc,p->nc", planes, jnp.ones(planes.shape[1], x.dtype)) if target.tuned else planes.sum(1)
+        return total.reshape(len(x), *(1,) * len(window.size), x.shape[-1])
     if target.tuned and window.tap_count <= _MOST_TAPS:
         return _sum_of_taps(x, window, x.shape[1:-1])
     return window.reduce(x, 0.0, lax.add)
@@ -46,20 +49,20 @@ def window_sum(x: Array, window: Window, target: Target) -> Array:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _max_of_taps(x: Array, window: Window, spatial: Shape) -> Array:
-    return functools.reduce(jnp.maximum, window.taps(lax.optimization_barrier(x), LOWEST))
+    return functools.reduce(jnp.maximum, window.taps(x, LOWEST))
 
 
 def _max_forward(x: Array, window: Window, spatial: Shape) -> tuple[Array, Array]:
     """Keeps only the winning tap, a byte for each output."""
     y = _max_of_taps(x, window, spatial)
     winner = jnp.zeros(y.shape, jnp.int8)
-    for index, tap in reversed(list(enumerate(window.taps(lax.optimization_barrier(x), -np.inf)))):
+    for index, tap in reversed(list(enumerate(window.taps(x, -np.inf)))):
         winner = jnp.where(tap == y, jnp.int8(index), winner)
     return y, winner
 
 
 def _max_backward(window: Window, spatial: Shape, winner: Array, dy: Array) -> tuple[Array]:
-    winner, dy = lax.optimization_barrier((winner, dy))
+    winner, dy = stored(winner), stored(dy)
     return (window.spread([jnp.where(winner == index, dy, 0) for index in range(window.tap_count)], spatial),)
 
 
@@ -68,10 +71,10 @@ _max_of_taps.defvjp(_max_forward, _max_backward)
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _sum_of_taps(x: Array, window: Window, spatial: Shape) -> Array:
-    return functools.reduce(jnp.add, window.taps(lax.optimization_barrier(x)))
+    return functools.reduce(jnp.add, window.taps(x))
 
 
 _sum_of_taps.defvjp(
     lambda x, window, spatial: (_sum_of_taps(x, window, spatial), None),
-    lambda window, spatial, _, dy: (window.spread([lax.optimization_barrier(dy)] * window.tap_count, spatial),),
+    lambda window, spatial, _, dy: (window.spread([stored(dy)] * window.tap_count, spatial),),
 )

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 T = TypeVar("T")
 
@@ -51,3 +52,11 @@ def varying_as(tree: T, *others: Any) -> T:
 
 def _varying_axes(array: Array) -> frozenset[Any]:
     return jax.typeof(array).manual_axis_type.varying
+
+
+def stored(x: Array) -> Array:
+    """Has the CPU compute `x` once, into memory. Otherwise XLA computes it anew inside each operation that reads it.
+
+    `lax.optimization_barrier` would say so more plainly, but JAX 0.10 drops it before it fuses operations.
+    """
+    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))

@@ -10,6 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jcaffe.kernels.target import stored
+
 Shape = tuple[int, ...]
 
 
@@ -44,6 +46,7 @@ class Window:
     def taps(self, x: Array, fill: float = 0.0) -> list[Array]:
         """For each tap, what it reads of `x` at every position. Padding reads as `fill`."""
         padded, strides = pad(x, self.padding, fill), (1, *self.stride, 1)
+        padded = stored(padded) if self.tap_count > 1 else padded
         counts = (x.shape[0], *self.positions(x.shape[1:-1]), x.shape[-1])
         span = [(count - 1) * stride + 1 for count, stride in zip(counts, strides, strict=True)]
         starts = [(0, *offset, 0) for offset in self.offsets]
@@ -92,3 +95,12 @@ def depth_to_space(x: Array, block: Shape) -> Array:
     order = [axis for first in range(1, rank + 1) for axis in (first, first + rank)]
     x = x.reshape(batch, *grid, *block, channels).transpose(0, *order, 2 * rank + 1)
     return x.reshape(batch, *(g * b for g, b in zip(grid, block, strict=True)), channels)
+
+
+def space_to_depth(x: Array, block: Shape) -> Array:
+    """The inverse of `depth_to_space`."""
+    (batch, *spatial, channels), rank = x.shape, len(block)
+    grid = [n // b for n, b in zip(spatial, block, strict=True)]
+    x = x.reshape(batch, *itertools.chain(*zip(grid, block, strict=True)), channels)
+    x = x.transpose(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1)
+    return x.reshape(batch, *grid, math.prod(block) * channels)

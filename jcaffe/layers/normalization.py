@@ -15,6 +15,7 @@ from jcaffe.formats.schema import LayerParameter, LRNParameter
 from jcaffe.graph import Role, Shape
 from jcaffe.kernels.lrn import channel_window_sum, inverse_power
 from jcaffe.kernels.pooling import window_sum
+from jcaffe.kernels.statistics import standardize
 from jcaffe.kernels.window import Window
 from jcaffe.layers.base import Affine, Axes, Blob, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
@@ -70,18 +71,17 @@ class BatchNorm(Layer):
         if x.ndim < 2:  # all one channel
             return self.forward(call, x.reshape(-1, 1)).reshape(x.shape)
         if self.use_global_stats:
-            mean, scale = lax.optimization_barrier(self._stored(call.blobs))  # or XLA takes the root for every value
+            mean, scale = self._stored(call.blobs)
             return (x - call.align(mean, x)) * call.align(scale, x)
 
-        others = tuple(axis for axis in range(x.ndim) if axis != call.axis(1, x))
-        count = call.count(x, others)
-        mean = x.sum(others) / jnp.maximum(count, 1)
-        centred = jnp.where(call.real(x), x - call.align(mean, x), 0)
-        variance = jnp.square(centred).sum(others) / jnp.maximum(count, 1)
+        axis = call.axis(1, x)
+        count = call.count(x, (other for other in range(x.ndim) if other != axis))
+        real = None if call.padding is None else call.padding.mask
+        y, mean, variance = standardize(x, axis, real, count, self.eps, call.target)
         batch = {"mean_sum": mean, "variance_sum": variance * (count / jnp.maximum(count - 1, 1)), "factor": 1.0}
         for name, value in batch.items():
             call.updates[name] = jnp.where(count > 0, self.fraction * call.blobs[name] + value, call.blobs[name])
-        return centred * call.align(lax.rsqrt(variance + self.eps), x)
+        return y
 
     def _stored(self, blobs: Mapping[str, Array]) -> tuple[Array, Array]:
         """The mean, and what the centred values are multiplied by."""
