@@ -22,7 +22,7 @@ from jcaffe.layers.registry import layer
 @layer("Eltwise")
 @dataclass(frozen=True)
 class Eltwise(Layer):
-    """The weighted SUM, PROD or MAX of bottoms of one shape."""
+    """The weighted SUM, PROD, MAX or MIN of bottoms of one shape."""
 
     operation: str
     coefficients: tuple[float, ...]
@@ -54,7 +54,8 @@ class Eltwise(Layer):
             return functools.reduce(jnp.multiply, bottoms)
         # Of tied bottoms one takes the whole gradient, preferring 1, 0, 2, 3, ... (eltwise_layer.cpp).
         ordered = (bottoms[1], bottoms[0], *bottoms[2:])
-        return functools.reduce(lambda best, x: jnp.where((x > best) | jnp.isnan(x), x, best), ordered)
+        beats = jnp.greater if self.operation == "MAX" else jnp.less
+        return functools.reduce(lambda best, x: jnp.where(beats(x, best) | jnp.isnan(x), x, best), ordered)
 
 
 @dataclass(frozen=True)
