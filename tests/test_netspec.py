@@ -221,12 +221,11 @@ def test_freezing_reaches_every_blob():
     assert graph["norm"].spec.batch_norm_param.use_global_stats
 
 
-def test_a_block_of_a_fork_is_refused_unless_its_layer_is_removed(deploy):
+def test_a_block_of_a_fork_is_kept_and_its_layer_can_be_removed(deploy):
     deploy.write_text(DEPLOY + 'layer { name: "odd" type: "Odd" bottom: "prob" top: "odd" odd_param { size: 1 } }')
     n = NetSpec(deploy)
 
-    with pytest.raises(jcaffe.DefinitionError, match="odd_param"):
-        n.to_proto()
+    assert "  odd_param { size: 1 }\n" in str(n)
     del n.odd
     assert jcaffe.compile(n).outputs == ("prob",)
 

@@ -33,9 +33,7 @@ def build_graph(definition: Definition, options: Options) -> Graph:
         if options.outputs is not None:
             layers = selection.needed_for(layers, options.outputs)
     _check_types(layers, classes)
-    for layer in definition.layers:
-        if registry.type_name(layer.spec) in classes:
-            layer.check_blocks()
+    registry.check_settings(definition.layers, layers, classes)
 
     return _Binder(definition, options, classes).graph(layers)
 

@@ -1,7 +1,9 @@
 """A net's definition, from a prototxt, a caffemodel or a message, in the current form and with its line numbers."""
 
+import bisect
 import re
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +11,9 @@ from typing import Protocol
 
 from google.protobuf.message import DecodeError, Message
 
-from jcaffe.errors import DefinitionError, located, suggest
-from jcaffe.formats import files, hdf5, text, upgrade, weights
-from jcaffe.formats.schema import LayerParameter, NetParameter
+from jcaffe.errors import DefinitionError, located
+from jcaffe.formats import files, hdf5, text, unknown, upgrade, weights
+from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting
 
 _TEXT = "<text>"
 _PATH_FIELDS = ("source", "mean_file", "root_folder")
@@ -24,6 +26,8 @@ class Buildable(Protocol):
 
 
 Source = files.StrPath | Message | Buildable
+Note = tuple[int | None, tuple[int, ...]]
+"""The line of a layer, and those of its unknown settings."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +37,28 @@ class LayerDefinition:
     spec: LayerParameter
     origin: str
     line: int | None = None
-    unknown_blocks: tuple[str, ...] = ()  # such as a fork's prior_box_param
+    unknown_lines: tuple[int, ...] = ()  # of each setting in `spec.unknown`
 
     def __str__(self) -> str:
-        where = f"{self.origin}:{self.line}" if self.line else self.origin
-        return f'{where}: layer "{self.spec.name}" ({self.spec.type})'
+        return self._at(self.line)
 
-    def check_blocks(self) -> None:
-        for name in self.unknown_blocks:
-            hint = suggest(name, LayerParameter.DESCRIPTOR.fields_by_name)
-            raise DefinitionError(f'{self}: Not supported: the block "{name}".{hint}')
+    def check_known(self) -> None:
+        self._refuse(self.spec.unknown)
+
+    def check_spelling(self) -> None:
+        """Refuses only those unknown settings that resemble known ones. All parameter blocks resemble each other."""
+        self._refuse(s for s in self.spec.unknown if not s.path[-1].endswith("_param") and unknown.hint(s))
+
+    def _refuse(self, settings: Iterable[UnknownSetting]) -> None:
+        for setting in settings:
+            line = dict(enumerate(self.unknown_lines)).get(list(self.spec.unknown).index(setting), self.line)
+            *around, name = setting.path
+            where = f" in {around[-1]}" if around else ""
+            raise DefinitionError(f'{self._at(line)}: there is no setting "{name}"{where}.{unknown.hint(setting)}')
+
+    def _at(self, line: int | None) -> str:
+        where = f"{self.origin}:{line}" if line else self.origin
+        return f'{where}: layer "{self.spec.name}" ({self.spec.type})'
 
 
 @dataclass(frozen=True)
@@ -52,7 +68,7 @@ class Definition:
     serialized: bytes
     origin: str = field(compare=False)
     folder: Path | None = field(default=None, compare=False)
-    notes: tuple[tuple[int | None, tuple[str, ...]], ...] = field(default=(), compare=False)  # line, unknown blocks
+    notes: tuple[Note, ...] = field(default=(), compare=False)
     has_weights: bool = field(default=False, compare=False)
 
     @property
@@ -83,13 +99,15 @@ def parse_net(prototxt: str) -> NetParameter:
     """Parses the text of a prototxt of any age into a `NetParameter` of the current form."""
     definition = _from_text(prototxt.removeprefix("\ufeff"), _TEXT)
     for layer in definition.layers:
-        layer.check_blocks()
+        layer.check_spelling()
     _recently_parsed.appendleft(definition)
     return definition.net
 
 
-def read_definition(source: Source, folder: Path | None = None) -> Definition:
+def read_definition(source: Source | Definition, folder: Path | None = None) -> Definition:
     """Reads a prototxt or caffemodel, or takes a `NetParameter` or `NetSpec` whose paths may start from `folder`."""
+    if isinstance(source, Definition):
+        return source
     if hasattr(source, "to_proto"):
         source = source.to_proto()
     if isinstance(source, Message) and source.DESCRIPTOR.name == "NetParameter":
@@ -132,32 +150,34 @@ def _from_file(path: Path) -> Definition:
 
 
 def _from_text(prototxt: str, origin: str, folder: Path | None = None) -> Definition:
-    """Unknown blocks are set aside, so that a fork's net is refused for its layer types and not for its syntax."""
-    notes: list[tuple[int | None, tuple[str, ...]]] = []
-    unknown: list[str] = []
-    kept, position = [], 0
-    for block in text.blocks(prototxt):
-        match block.path:
-            case ("layer" | "layers",):
-                notes.append((block.line, tuple(unknown)))
-                unknown.clear()
-            case ("layer", name) if name not in LayerParameter.DESCRIPTOR.fields_by_name and block.start >= position:
-                unknown.append(name)
-                kept += [prototxt[position : block.start], re.sub(r"[^\n]", " ", prototxt[block.start : block.end])]
-                position = block.end
-    net = text.parse("".join(kept) + prototxt[position:], NetParameter(), origin)
-    return _upgraded(net, origin, folder, dict(enumerate(notes)))
+    """Unknown settings are set aside, so that a fork's net is refused for its layer types and not for its syntax."""
+    line_starts = [0, *(match.end() for match in re.finditer("\n", prototxt))]
+    notes: dict[int, Note] = {}
+    aside: dict[int, list[unknown.Found]] = {}
+    for entry in text.entries(prototxt):
+        for block in entry.blocks if entry.name in ("layer", "layers") else ():
+            form = NetParameter.DESCRIPTOR.fields_by_name[entry.name].message_type
+            found = aside[len(notes)] = list(unknown.find(prototxt, block.entries, form))
+            starts = [entry.start if len(entry.values) == 1 else block.start, *(each.entry.start for each in found)]
+            line, *lines = (bisect.bisect(line_starts, start) for start in starts)
+            notes[len(notes)] = line, tuple(lines)
+    known = unknown.blanked(prototxt, (each.entry for found in aside.values() for each in found))
+    settings = {index: [each.setting for each in found] for index, found in aside.items()}
+    return _upgraded(text.parse(known, NetParameter(), origin), origin, folder, notes, settings)
 
 
 def _upgraded(
     net: NetParameter,
     origin: str,
     folder: Path | None,
-    notes: dict[int, tuple[int | None, tuple[str, ...]]] | None = None,
+    notes: dict[int, Note] | None = None,
+    aside: dict[int, list[UnknownSetting]] | None = None,
     has_weights: bool = False,
 ) -> Definition:
     with located(origin):
         layers = upgrade.current_layers(net)
+    for index, spec in layers.items():
+        spec.unknown.extend((aside or {}).get(index, ()))
     kept = {f.name: value for f, value in net.ListFields() if f.name in ("name", "force_backward", "state")}
     serialized = NetParameter(layer=layers.values(), **kept).SerializeToString(deterministic=True)
     located_layers = tuple((notes or {}).get(index, (None, ())) for index in layers)

@@ -1,7 +1,7 @@
 """Protobuf's text format: parsing with errors that a person can act on, and finding where things are."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
 from typing import NamedTuple, TypeVar
 
 from google.protobuf import text_format
@@ -12,16 +12,30 @@ from jcaffe.formats import schema
 
 M = TypeVar("M", bound=Message)
 
-_TOKEN = re.compile(r"""\#[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[A-Za-z_]\w*|[{}<>\[\]\n]""")
+_STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+_TOKEN = re.compile(rf"\#[^\n]*|(?:{_STRING})(?:\s*(?:{_STRING}))*|[\w.+-]+|\S")
+_DEEPEST = 64
 
 
 class Block(NamedTuple):
-    """A `name { ... }` in the text."""
+    """A `{ ... }` in the text."""
 
-    path: tuple[str, ...]  # the names of the blocks around it, then its own
-    line: int
+    entries: "list[Entry]"
     start: int
     end: int
+
+
+class Entry(NamedTuple):
+    """A `name: value`, a `name { ... }`, or a name and a list of either."""
+
+    name: str
+    values: list[str | Block]
+    start: int
+    end: int
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [value for value in self.values if isinstance(value, Block)]
 
 
 def parse(text: str, message: M, origin: str) -> M:
@@ -39,38 +53,62 @@ def parse(text: str, message: M, origin: str) -> M:
         raise DefinitionError(f"{origin}: this is not valid prototxt: {error}") from None
 
 
-def blocks(text: str) -> Iterator[Block]:
-    """Every block that is closed, inner ones first."""
-    line, name, start = 1, "", 0
-    opened: list[Block] = []
-    lists: dict[int, str] = {}  # by depth, the name before a `[`, which stands for each block in the list
-    for match in _TOKEN.finditer(text):
-        token = match[0]
-        if token == "\n":
-            line += 1
-        elif token in "{<":
-            around = opened[-1].path[:8] if opened else ()
-            opened.append(Block((*around, lists.get(len(opened), name)), line, start, 0))
-        elif token in "}>" and opened:
-            yield opened.pop()._replace(end=match.end())
-        elif token == "[":
-            lists[len(opened)] = name
-        elif token == "]":
-            lists.pop(len(opened), None)
-        elif token[0] not in "#\"'":
-            name, start = token, match.start()
+def entries(text: str) -> list[Entry]:
+    """The outline of a text, read without a schema. It is empty if the syntax is wrong: `parse` tells how."""
+    tokens = deque(token for token in _TOKEN.finditer(text) if token[0][0] != "#")
+
+    def skip(*marks: str) -> re.Match[str] | None:
+        return tokens.popleft() if tokens and tokens[0][0] in marks else None
+
+    def value(depth: int) -> tuple[str | Block, int]:
+        first = tokens.popleft()
+        if first[0] not in "{<":
+            if first[0] in "}>[]:,;" or (tokens and tokens[0][0] == ":"):
+                raise ValueError
+            return first[0], first.end()
+        inside = []
+        while not (last := skip("}", ">")):
+            inside.append(entry(depth + 1))
+        return Block(inside, first.start(), last.end()), last.end()
+
+    def entry(depth: int) -> Entry:
+        name, values = tokens.popleft(), []
+        if not name[0].isidentifier() or depth > _DEEPEST:
+            raise ValueError
+        skip(":")
+        if skip("["):
+            while not (last := skip("]")):
+                values.append(value(depth)[0])
+                skip(",")
+            end = last.end()
+        else:
+            only, end = value(depth)
+            values.append(only)
+        return Entry(name[0], values, name.start(), mark.end() if (mark := skip(",", ";")) else end)
+
+    found = []
+    try:
+        while tokens:
+            found.append(entry(0))
+    except (IndexError, ValueError):
+        return []
+    return found
+
+
+def field_hint(message: str, field: str) -> str:
+    """What a `field` that the `message` does not have may have been meant for."""
+    if message == "NetParameter" and field in schema.SolverParameter.DESCRIPTOR.fields_by_name:
+        return " This looks like a solver file. Give the net that it names."
+    if message == "SolverParameter" and field in schema.NetParameter.DESCRIPTOR.fields_by_name:
+        return " This looks like a net. Give the solver file that names it."
+    if message == "LayerParameter" and field in schema.V1LayerParameter.DESCRIPTOR.fields_by_name:
+        return ' It belongs to the older "layers" form. In "layer", write param { lr_mult: ... decay_mult: ... }.'
+    return suggest(field, schema.DESCRIPTOR.message_types_by_name[message].fields_by_name)
 
 
 def _hint(reason: str, source: str) -> str:
     if unknown := re.match(r'Message type "(\w+)" has no field named "(.*)"', reason):
-        message, field = unknown.groups()
-        if message == "NetParameter" and field in schema.SolverParameter.DESCRIPTOR.fields_by_name:
-            return " This looks like a solver file. Give the net that it names."
-        if message == "SolverParameter" and field in schema.NetParameter.DESCRIPTOR.fields_by_name:
-            return " This looks like a net. Give the solver file that names it."
-        if message == "LayerParameter" and field in schema.V1LayerParameter.DESCRIPTOR.fields_by_name:
-            return ' It belongs to the older "layers" form. In "layer", write param { lr_mult: ... decay_mult: ... }.'
-        return suggest(field, schema.DESCRIPTOR.message_types_by_name[message].fields_by_name)
+        return field_hint(*unknown.groups())
     if "V1LayerParameter.LayerType" in reason:
         return ' The older "layers" form takes only the types of 2014, unquoted. Write layer { type: "Name" } instead.'
     if enum := re.match(r'Enum type "([\w.]+)"', reason):
@@ -82,6 +120,8 @@ def _hint(reason: str, source: str) -> str:
         return " No space may follow a minus sign."
     if "\\" in source:
         return " A backslash starts an escape: write paths with /."
+    if blank := re.search(r"(\w+)\s*:\s*(#.*)?$", source):
+        return f" The value of {blank[1]} is left blank: fill it in."
     if re.match(r'Expected "[}>]"', reason):
         return " The text ends inside a block."
     return ""

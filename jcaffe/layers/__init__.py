@@ -3,12 +3,26 @@
 import importlib
 import pkgutil
 
+from jcaffe.formats.unknown import Settings
 from jcaffe.layers.base import MANY, Affine, Blob, Elementwise, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
 from jcaffe.layers.registry import layer
 
-__all__ = ["MANY", "Affine", "Blob", "Call", "Elementwise", "Filler", "Flow", "Layer", "Layout", "Mixing", "layer"]
+__all__ = [
+    "MANY",
+    "Affine",
+    "Blob",
+    "Call",
+    "Elementwise",
+    "Filler",
+    "Flow",
+    "Layer",
+    "Layout",
+    "Mixing",
+    "Settings",
+    "layer",
+]
 
 for _family in pkgutil.iter_modules(__path__):  # importing a family registers its layers
     importlib.import_module(f"{__name__}.{_family.name}")

@@ -1,9 +1,10 @@
 """Layer classes by their Caffe type."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from jcaffe.errors import DefinitionError
+from jcaffe.formats.definition import LayerDefinition
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.layers.base import Layer
 
@@ -39,3 +40,15 @@ def type_name(spec: LayerParameter) -> str:
 
 def available(extra: Mapping[str, type[Layer]]) -> dict[str, type[Layer]]:
     return registered | {name: checked(cls) for name, cls in extra.items()}
+
+
+def check_settings(
+    written: Iterable[LayerDefinition], used: Iterable[LayerDefinition], classes: Mapping[str, type[Layer]]
+) -> None:
+    """A built-in layer that runs must know all its settings. A user's may have its own, but none that is misspelt."""
+    for each in used:
+        if classes[type_name(each.spec)].__module__.startswith(f"{__package__}."):
+            each.check_known()
+    for each in written:
+        if type_name(each.spec) in classes:
+            each.check_spelling()

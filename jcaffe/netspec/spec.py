@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from jcaffe.errors import DefinitionError, located, suggest
-from jcaffe.formats.definition import LayerDefinition, Source, read_definition
+from jcaffe.formats.definition import Source, read_definition
 from jcaffe.formats.schema import LayerParameter, NetParameter
+from jcaffe.formats.unknown import net_text
 from jcaffe.netspec import settings
 from jcaffe.netspec.layers import LayerSpec, Top, with_ancestors, written
 from jcaffe.netspec.settings import UnknownName
@@ -19,23 +20,22 @@ class NetSpec:
     """
 
     _header: NetParameter  # the net without its layers
-    _read: dict[LayerSpec, LayerDefinition]  # the layers of `source`, which find their bottoms by name
     _assigned: dict[str, Top | LayerSpec]
     _order: list[LayerSpec | str]  # layers that were read, and names that were assigned
     _inherited: dict[str, str]  # by the name of a replaced layer, that of its top
 
     def __init__(self, source: Source | None = None, **fields: Any) -> None:
-        header, read = NetParameter(), {}
+        header, read = NetParameter(), []
         if source is not None:
             definition = read_definition(source)
             header = definition.net
             header.ClearField("layer")
-            read = {LayerSpec(definition.with_files_found(layer.spec)): layer for layer in definition.layers}
+            read = [LayerSpec(definition.with_files_found(layer.spec)) for layer in definition.layers]
         for layer in read:
             settings.default_to_xavier(layer.settings)
         with located("NetSpec"):
             settings.assign(header, fields)
-        vars(self).update(_header=header, _read=read, _assigned={}, _order=list(read), _inherited={})
+        vars(self).update(_header=header, _assigned={}, _order=read, _inherited={})
 
     @property
     def tops(self) -> dict[str, Top | LayerSpec | str]:
@@ -66,9 +66,6 @@ class NetSpec:
 
     def to_proto(self) -> NetParameter:
         messages = self._written()
-        for layer in messages:
-            if layer in self._read:
-                self._read[layer].check_blocks()
         net = NetParameter(layer=messages.values())
         net.MergeFrom(self._header)
         return net
@@ -129,7 +126,7 @@ class NetSpec:
 
     def __str__(self) -> str:
         """The text of a prototxt."""
-        return str(self.to_proto())
+        return net_text(self.to_proto())
 
     def _replace(self, replaced: list[LayerSpec], name: str, value: Top | LayerSpec) -> None:
         first = replaced[0].settings

@@ -1,0 +1,111 @@
+"""Settings that the schema lacks. They stay with their layer as text, for a user's class to read."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from google.protobuf import text_format
+from google.protobuf.descriptor import Descriptor
+
+from jcaffe.errors import DefinitionError, suggest
+from jcaffe.formats import text
+from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting
+from jcaffe.formats.text import Entry
+
+
+class Found(NamedTuple):
+    setting: UnknownSetting
+    entry: Entry
+
+
+def find(prototxt: str, entries: Iterable[Entry], form: Descriptor, path: tuple[str, ...] = ()) -> Iterator[Found]:
+    """Those among `entries`, at any depth, that a message of this `form` does not have."""
+    for entry in entries:
+        if (field := form.fields_by_name.get(entry.name)) is None:
+            yield Found(UnknownSetting(path=(*path, entry.name), text=prototxt[entry.start : entry.end]), entry)
+        elif field.message_type:
+            for block in entry.blocks:
+                yield from find(prototxt, block.entries, field.message_type, (*path, entry.name))
+
+
+def blanked(prototxt: str, entries: Iterable[Entry]) -> str:
+    """The text without these entries, and with all else on the line and in the column where it was."""
+    kept, position = [], 0
+    for entry in entries:
+        kept += [prototxt[position : entry.start], re.sub(r"[^\n]", " ", prototxt[entry.start : entry.end])]
+        position = entry.end
+    return "".join(kept) + prototxt[position:]
+
+
+def hint(setting: UnknownSetting) -> str:
+    """What it may have been meant for. Empty if it resembles nothing."""
+    form: Any = LayerParameter.DESCRIPTOR
+    for name in setting.path[:-1]:
+        form = form.fields_by_name[name].message_type if name in form.fields_by_name else form
+    return text.field_hint(form.name, setting.path[-1])
+
+
+def layer_text(spec: LayerParameter) -> str:
+    """The inside of a layer's block, with its unknown settings back where they were written."""
+    known = LayerParameter(**{f.name: value for f, value in spec.ListFields() if f.name != "unknown"})
+    written = text_format.MessageToString(known, as_utf8=True)
+    for setting in spec.unknown:
+        entries, end = text.entries(written), len(written)
+        for name in setting.path[:-1]:
+            for block in [block for entry in entries if entry.name == name for block in entry.blocks][-1:]:
+                entries, end = block.entries, written.rindex("\n", 0, block.end) + 1
+        written = f"{written[:end]}{'  ' * (len(setting.path) - 1)}{setting.text}\n{written[end:]}"
+    return written
+
+
+def net_text(net: NetParameter) -> str:
+    """A prototxt that the fork which knows these settings can read."""
+    header = NetParameter(**{field.name: value for field, value in net.ListFields() if field.name != "layer"})
+    layers = (re.sub(r"(?m)^(?=.)", "  ", layer_text(spec)) for spec in net.layer)
+    return text_format.MessageToString(header, as_utf8=True) + "".join(f"layer {{\n{inside}}}\n" for inside in layers)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A layer's settings as they are written, whether or not the schema has them. It is hashable.
+
+    A value is a number, a bool, a string (for an enum too) or, for a block, another `Settings`:
+    `Settings.of(spec)["shift_param"].get("amount", 1.0)`.
+    """
+
+    items: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, spec: LayerParameter) -> Self:
+        return cls._read(text.entries(layer_text(spec)))
+
+    @classmethod
+    def _read(cls, entries: Iterable[Entry]) -> Self:
+        values = ((entry.name, value) for entry in entries for value in entry.values)
+        return cls(tuple((name, _scalar(v) if isinstance(v, str) else cls._read(v.entries)) for name, v in values))
+
+    def all(self, name: str) -> tuple[Any, ...]:
+        """Every value of a setting that may be repeated."""
+        return tuple(value for key, value in self.items if key == name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if self.all(name) else default
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.all(name))
+
+    def __getitem__(self, name: str) -> Any:
+        if len(values := self.all(name)) != 1:
+            near = "" if values else suggest(name, (key for key, _ in self.items))
+            raise DefinitionError(f'it needs the setting "{name}" once, but has it {len(values)} times.{near}')
+        return values[0]
+
+
+def _scalar(written: str) -> Any:
+    for read in (text_format.ParseInteger, text_format.ParseFloat, text_format.ParseBool):
+        try:
+            return read(written, is_signed=True, is_long=True) if read is text_format.ParseInteger else read(written)
+        except ValueError:
+            continue
+    return text.parse(f"text: {written}", UnknownSetting(), written).text if written[0] in "\"'" else written
