@@ -1,21 +1,16 @@
 """The two slow parts of local response normalisation."""
 
-import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
+from jcaffe.kernels.pooling import window_sum
 from jcaffe.kernels.target import Target
+from jcaffe.kernels.window import Window
 
 
 def channel_window_sum(x: Array, size: int, target: Target) -> Array:
     """Each channel's sum with its neighbours, `size` in all, reading zeros beyond the ends."""
-    half, others = size // 2, x.ndim - 1
-    if target.tuned:
-        channels = np.arange(x.shape[-1])
-        return jnp.dot(x, (abs(channels[:, None] - channels) <= half).astype(np.float32))
-    return lax.reduce_window(
-        x, 0.0, lax.add, (1,) * others + (size,), (1,) * x.ndim, [(0, 0)] * others + [(half, half)]
-    )
+    window = Window((size,), (1,), ((size // 2, size // 2),), (1,))
+    return window_sum(lax.collapse(x, 0, -1)[..., None], window, target).reshape(x.shape)
 
 
 def inverse_power(x: Array, exponent: float) -> Array:

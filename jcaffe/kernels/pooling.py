@@ -54,16 +54,17 @@ def _max_of_taps(x: Array, window: Window, spatial: Shape) -> Array:
 
 def _max_forward(x: Array, window: Window, spatial: Shape) -> tuple[Array, Array]:
     """Keeps only the winning tap, a byte for each output."""
-    y = _max_of_taps(x, window, spatial)
-    winner = jnp.zeros(y.shape, jnp.int8)
-    for index, tap in reversed(list(enumerate(window.taps(x, -np.inf)))):
-        winner = jnp.where(tap == y, jnp.int8(index), winner)
-    return y, winner
+    taps = window.taps(x, LOWEST)
+    best, winner = taps[0], jnp.zeros(taps[0].shape, jnp.int32)
+    for index, tap in enumerate(taps[1:], start=1):
+        best, winner = jnp.maximum(best, tap), jnp.where(tap > best, index, winner)
+    return best, stored(winner.astype(jnp.int8))
 
 
 def _max_backward(window: Window, spatial: Shape, winner: Array, dy: Array) -> tuple[Array]:
-    winner, dy = stored(winner), stored(dy)
-    return (window.spread([jnp.where(winner == index, dy, 0) for index in range(window.tap_count)], spatial),)
+    return (
+        window.spread(lambda tap, winner, dy: jnp.where(winner == tap.astype(jnp.int8), dy, 0), spatial, winner, dy),
+    )
 
 
 _max_of_taps.defvjp(_max_forward, _max_backward)
@@ -74,7 +75,8 @@ def _sum_of_taps(x: Array, window: Window, spatial: Shape) -> Array:
     return functools.reduce(jnp.add, window.taps(x))
 
 
-_sum_of_taps.defvjp(
-    lambda x, window, spatial: (_sum_of_taps(x, window, spatial), None),
-    lambda window, spatial, _, dy: (window.spread([stored(dy)] * window.tap_count, spatial),),
-)
+def _sum_backward(window: Window, spatial: Shape, _: None, dy: Array) -> tuple[Array]:
+    return (window.spread(lambda tap, dy: jnp.where(tap >= 0, dy, 0), spatial, dy),)
+
+
+_sum_of_taps.defvjp(lambda x, window, spatial: (_sum_of_taps(x, window, spatial), None), _sum_backward)

@@ -1,14 +1,15 @@
-"""Products of rows with a matrix of weights."""
+"""Products of rows with a matrix of weights, and sums over rows."""
 
+import functools
 import math
-from functools import partial
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.kernels.target import Target, stored
 
-K = dict(few=16, wino=1, tmax=6, tcost=24, rows=12, strip=2e6, stem=4, chunk=4e6, minc=12, patch=200, s2=1, whole=2e6,  budget=4e6, q=4, lanes=2)
+_FEW_ROWS, _MANY_WEIGHTS = 16, 2**18
+_MOST_SLICES = 8  # XLA will not repeat the making of an array for many more
 
 
 def linear(x: Array, weight: Array, target: Target) -> Array:
@@ -19,8 +20,8 @@ def linear(x: Array, weight: Array, target: Target) -> Array:
     *stack, outputs, inputs = weight.shape
     count, last = math.prod(x.shape[len(stack) : -1]), len(stack) + 1
     rows = x.reshape(*stack, count, inputs)
-    product = partial(lax.dot_general, dimension_numbers=(((last,), (last,)), (range(len(stack)),) * 2))
-    if target.tuned and count <= K["few"] and weight.size >= 2**18:
+    product = functools.partial(lax.dot_general, dimension_numbers=(((last,), (last,)), (range(len(stack)),) * 2))
+    if target.tuned and count in range(_FEW_ROWS + 1) and weight.size >= _MANY_WEIGHTS:
         # On the left the weights stream from memory as they lie; on the right they are all repacked first.
         # A single row would be sent down a path for vectors, which is several times slower.
         rows = stored(jnp.concatenate([rows, rows], axis=-2)) if count == 1 else rows
@@ -28,3 +29,30 @@ def linear(x: Array, weight: Array, target: Target) -> Array:
     else:
         y = target.multiply(product, rows, weight)
     return y.reshape(*x.shape[:-1], outputs)
+
+
+def outer_sum(left: Array, right: Array, target: Target, stack: int = 0) -> Array:
+    """`left.T @ right`, where the rows run over all axes but the last and the first `stack`."""
+    left, right = lax.collapse(left, stack, -1), lax.collapse(right, stack, -1)
+    if left.shape[-1] > right.shape[-1]:
+        return stored(outer_sum(right, left, target, stack)).swapaxes(-1, -2)
+    if not stack and right.shape[-1] >= 128:  # the faster routine takes no transposed left side
+        return target.multiply(jnp.matmul, stored(stored(left).T), right)
+    return target.multiply(functools.partial(jnp.einsum, "...ri,...rj->...ij"), left, right)
+
+
+def channel_sums(x: Array) -> Array:
+    """The sum over all axes but the last, of an `x` that need never be stored.
+
+    XLA stores what it reduces. Adding slices is one loop with whatever makes them, and leaves a fraction to reduce.
+    """
+    counts = [largest_divisor(size, _MOST_SLICES) for size in x.shape[:-1]]
+    count, axis = max(counts), counts.index(max(counts))
+    size = x.shape[axis] // count
+    folded = functools.reduce(jnp.add, (lax.slice_in_dim(x, i * size, (i + 1) * size, 1, axis) for i in range(count)))
+    return lax.collapse(stored(folded), 0, -1).sum(0)
+
+
+def largest_divisor(number: int, limit: int) -> int:
+    """At least 1."""
+    return next((divisor for divisor in range(min(number, limit), 1, -1) if number % divisor == 0), 1)

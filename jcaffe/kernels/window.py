@@ -1,13 +1,16 @@
-"""A window that slides over the spatial axes, and the two ways of moving values through it."""
+"""A window that slides over the spatial axes, and the ways of moving values through it."""
 
+import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jcaffe.kernels.target import stored
@@ -38,6 +41,16 @@ class Window:
         """Where each tap lies in the window."""
         return list(itertools.product(*(range(0, k * d, d) for k, d in zip(self.size, self.dilation, strict=True))))
 
+    @property
+    def is_identity(self) -> bool:
+        return set(self.size + self.stride) <= {1} and not np.any(self.padding)
+
+    def fitted(self, spatial: Shape, positions: Shape) -> Self:
+        """Padded or cropped at the far end, so that the last of `positions` windows ends where the padding does."""
+        axes = zip(self.padding, positions, self.stride, self.extent, spatial, strict=True)
+        ends = ((low, (count - 1) * stride + extent - low - size) for (low, _), count, stride, extent, size in axes)
+        return replace(self, padding=tuple(ends))
+
     def positions(self, spatial: Shape) -> Shape:
         """How many windows fit along each axis."""
         axes = zip(spatial, self.extent, self.stride, self.padding, strict=True)
@@ -52,28 +65,51 @@ class Window:
         starts = [(0, *offset, 0) for offset in self.offsets]
         return [lax.slice(padded, start, list(map(operator.add, start, span)), strides) for start in starts]
 
-    def spread(self, taps: Sequence[Array], spatial: Shape) -> Array:
-        """The transpose of `taps`: adds each tap's values back where they were read, in an array of size `spatial`.
+    def rows(self, x: Array) -> Array:
+        """Each window's values as one row, tap after tap: `(batch, *positions, taps * channels)`."""
+        if self.tap_count == 1:
+            return self.taps(x)[0]
+        positions, padded = self.positions(x.shape[1:-1]), stored(pad(x, self.padding))
+        steps = [math.prod(padded.shape[axis + 2 :]) for axis in range(len(positions))]
+        run = self.size[-1] if self.dilation[-1] == 1 else 1  # taps that lie side by side are copied together
+        axes = zip(positions, self.stride, steps, strict=True)
+        corners = functools.reduce(jnp.add.outer, (jnp.arange(count) * stride * step for count, stride, step in axes))
+        starts = jnp.add.outer(corners, np.int32(np.dot(self.offsets[::run], steps)))
+        layout = lax.GatherDimensionNumbers((0, starts.ndim + 1), (), (1,))
+        sizes = (len(x), run * x.shape[-1])
+        runs = lax.gather(lax.collapse(padded, 1), starts[..., None], layout, sizes, mode="promise_in_bounds")
+        return lax.collapse(runs, runs.ndim - 2)
 
-        The cells with one remainder modulo the stride form a dense grid, to which a tap is merely shifted. So this
-        needs neither a scatter nor padding between elements, both of which are slow on the CPU.
+    def spread(self, term: Callable[..., Array], spatial: Shape, *arrays: Array) -> Array:
+        """The transpose of `taps`: each cell of an array of size `spatial` sums a term for each window that read it.
+
+        `term(tap, *values)` gets the values that `arrays` hold at the window's position, zeros where there is no such
+        window, and the index of the tap, or -1 where there is no such tap. Seen as blocks of one stride, the cells
+        get the arrays merely shifted. So this is one loop with no scatter, which is very slow on the CPU.
         """
-        batch, *positions, channels = taps[0].shape
-        grid = [-(-n // s) for n, s in zip(spatial, self.stride, strict=True)]
-        phases: dict[Shape, Array] = {}
-        for tap, offset in zip(taps, self.offsets, strict=True):
-            moves = [divmod(o - low, s) for o, (low, _), s in zip(offset, self.padding, self.stride, strict=True)]
-            shifted = pad(tap, [(q, g - n - q) for (q, _), g, n in zip(moves, grid, positions, strict=True)])
-            phase = tuple(remainder for _, remainder in moves)
-            phases[phase] = phases[phase] + shifted if phase in phases else shifted
-        untouched = jnp.zeros((batch, *grid, channels), taps[0].dtype)
-        every = [phases.get(phase, untouched) for phase in itertools.product(*map(range, self.stride))]
-        return crop(depth_to_space(jnp.concatenate(every, axis=-1), self.stride), spatial)
+        rank, blocks = len(spatial), [-(-size // stride) for size, stride in zip(spatial, self.stride, strict=True)]
+        taps: dict[Shape, np.ndarray] = {}  # for each shift, the tap that reaches each cell of a block
+        for index, offset in enumerate(self.offsets):
+            shift, cell = np.divmod(np.subtract(offset, [low for low, _ in self.padding]), self.stride)
+            taps.setdefault(tuple(shift), np.full(self.stride, -1))[tuple(cell)] = index
+        most, least = np.max(list(taps), axis=0), np.min(list(taps), axis=0)
+        margins = list(zip(most, np.subtract(blocks, arrays[0].shape[1:-1]) - least, strict=True))
+        padded = [stored(pad(array, margins)) for array in arrays]
+
+        cell_axes = range(2, 2 * rank + 1, 2)
+        terms = []
+        for shift, tap in taps.items():
+            region = (slice(None), *(slice(start, start + n) for start, n in zip(most - shift, blocks, strict=True)))
+            values = (jnp.expand_dims(array[region], cell_axes) for array in padded)
+            terms.append(term(np.expand_dims(tap, (0, *range(1, 2 * rank + 2, 2))), *values))
+        total, grown = functools.reduce(jnp.add, terms), np.multiply(blocks, self.stride)
+        return crop(total.reshape(len(total), *grown, total.shape[-1]), spatial)
 
     def reduce(self, x: Any, start: Any, operation: Callable[..., Any]) -> Any:
-        """XLA's own windowed reduction."""
-        padding = ((0, 0), *self.padding, (0, 0))
-        return lax.reduce_window(x, start, operation, (1, *self.size, 1), (1, *self.stride, 1), padding)
+        """XLA's own windowed reduction, whose gradient cannot take a negative padding."""
+        cropped = jax.tree.map(lambda array: pad(array, np.minimum(self.padding, 0).tolist()), x)
+        padding = np.maximum(((0, 0), *self.padding, (0, 0)), 0).tolist()
+        return lax.reduce_window(cropped, start, operation, (1, *self.size, 1), (1, *self.stride, 1), padding)
 
 
 def pad(x: Array, padding: Sequence[tuple[int, int]], fill: float = 0.0) -> Array:

@@ -1,37 +1,52 @@
 """Winograd's convolution, which takes fewer products by working on whole tiles of outputs.
 
-Along one axis, `m` outputs of a kernel of size `r` are `A' ((G w) * (B' x))` for a tile `x` of `m + r - 1` inputs, which
-is that many products in place of `m * r`. The three matrices evaluate and interpolate polynomials at fixed points.
+Along one axis, `m` outputs of a kernel of size `r` are `A' ((G w) * (B' x))` for a tile `x` of `m + r - 1` inputs:
+that many products in place of `m * r`. The three matrices evaluate and interpolate polynomials at fixed points.
 """
 
 import functools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jcaffe.kernels.direct import Direct
-from jcaffe.kernels.product import linear, K
-from jcaffe.kernels.target import stored
-from jcaffe.kernels.window import Shape, crop, pad
+from jcaffe.kernels.product import largest_divisor, linear, outer_sum
+from jcaffe.kernels.target import Target, stored
+from jcaffe.kernels.window import Shape, Window, crop, pad
 
-# For each size of tile, with infinity. These round four times less than the usual 0, 1, -1, 2, -2. Tiles of eight would
-# be up to a tenth faster, but round five times more.
-_POINTS = {4: (0, 1, -1), 5: (1 / 2, -1 / 2, 3 / 2, -3 / 2), 6: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
+# For each size of tile, with infinity. Those for six round four times less than the usual 0, 1, -1, 2, -2.
+_POINTS = {
+    4: (0, 1, -1),
+    5: (1 / 2, -1 / 2, 3 / 2, -3 / 2),
+    6: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2),
+    7: (0, 1 / 2, -1 / 2, 5 / 4, -5 / 4, 3),
+    8: (0, 1, -1, 1 / 2, -1 / 2, 2, -2),
+}
+# The worst error, over the deviation of the results, is near 5e-6 for tiles of six inputs and 3e-5 for tiles of eight.
+FOR_VALUES, FOR_GRADIENTS = 6, 8
+
+_WHOLE_VALUES, _STRIP_VALUES = 2_000_000, 500_000  # a transformed picture larger than the first is cut to the second
+
+
+class _Transforms(NamedTuple):
+    outputs: np.ndarray  # A'
+    weights: np.ndarray  # G
+    inputs: np.ndarray  # B'
 
 
 @functools.cache
-def _matrices(outputs: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A', G and B'."""
+def _transforms(outputs: int, size: int) -> _Transforms:
     inputs = outputs + size - 1
-    points = _POINTS[inputs]
 
     def powers(count: int) -> np.ndarray:
-        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+        return np.vstack([np.vander(_POINTS[inputs], count, increasing=True), np.eye(count)[-1]])
 
-    return np.float32(powers(outputs).T), np.float32(powers(size)), np.float32(np.linalg.inv(powers(inputs)).T)
+    matrices = powers(outputs).T, powers(size), np.linalg.inv(powers(inputs)).T
+    return _Transforms(*(matrix.astype(np.float32) for matrix in matrices))
 
 
 def _combine(matrix: np.ndarray, parts: list[Array], axis: int) -> Array:
@@ -45,42 +60,90 @@ def _combine(matrix: np.ndarray, parts: list[Array], axis: int) -> Array:
 class Winograd(Direct):
     """For two spatial axes, with no stride and no dilation."""
 
-    tile: Shape  # outputs along each axis
+    tile: int  # outputs along each axis
 
     def lay_out(self, weight: Array) -> Array:
-        (_, rows, _), (_, columns, _) = map(_matrices, self.tile, self.window.size)
-        laid = jnp.einsum("pt,oit->poi", np.kron(rows, columns), lax.collapse(weight, 2), precision="highest")
-        return laid.reshape(len(rows), len(columns), *weight.shape[:2])
+        laid = jnp.einsum("pt,oit->poi", self._weight_transform, lax.collapse(weight, 2), precision="highest")
+        return laid.reshape(*self._tile_inputs, *weight.shape[:2])
 
     def __call__(self, x: Array, weight: Array) -> Array:
         positions = self.window.positions(x.shape[1:-1])
-        rows, columns = (-(-count // tile) for count, tile in zip(positions, self.tile, strict=True))
-        row_bytes = 4 * len(x) * columns * math.prod(weight.shape[:2]) * max(weight.shape[2:])
-        strips = min((n for n in range(1, rows + 1) if rows % n == 0 and rows // n * row_bytes <= K["strip"]), default=rows)
-        if rows * row_bytes < K.get("nostrip", 0) or rows // strips * columns * len(x) < 100: strips = 1
-        grown = zip(self.window.padding, (rows, columns), self.tile, positions, strict=True)
-        vertical, horizontal = ((low, high + tiles * tile - count) for (low, high), tiles, tile, count in grown)
-        if strips == 1:
-            return crop(self._tiles(stored(pad(x, [vertical, horizontal])), weight), positions)
-        height = rows // strips * self.tile[0]
+        rows, columns = (-(-count // self.tile) for count in positions)
+        vertical, horizontal = self._padding(x)
+        row_values = len(x) * columns * math.prod(self._tile_inputs) * max(weight.shape[2:])
+        strip_rows = largest_divisor(rows, _STRIP_VALUES // row_values)
+        if not self.target.inference or rows * row_values < _WHOLE_VALUES or len(x) * strip_rows * columns < 100:
+            return crop(self._tiles(pad(x, [vertical, horizontal]), weight), positions)
 
-        def strip(index: Array) -> Array:
-            wanted = index * height - vertical[0] + jnp.arange(height + self.window.size[0] - 1)
-            inside = (wanted >= 0) & (wanted < x.shape[1])
-            part = jnp.where(inside[None, :, None, None], x.take(wanted, axis=1, mode="clip"), 0)
-            return self._tiles(stored(pad(part, [(0, 0), horizontal])), weight)
+        def strip(top: Array) -> Array:
+            """Padded here, to save a padded copy of the whole picture."""
+            wanted = top - vertical[0] + jnp.arange(strip_rows * self.tile + self.window.size[0] - 1)
+            inside = ((wanted >= 0) & (wanted < x.shape[1]))[None, :, None, None]
+            part = jnp.where(inside, x.take(wanted, axis=1, mode="clip"), 0)
+            return self._tiles(pad(part, [(0, 0), horizontal]), weight)
 
-        return crop(lax.collapse(lax.map(strip, jnp.arange(strips)).swapaxes(0, 1), 1, 3), positions)
+        strips = lax.map(strip, jnp.arange(0, rows, strip_rows) * self.tile)
+        return crop(lax.collapse(strips.swapaxes(0, 1), 1, 3), positions)
+
+    def weight_gradient(self, x: Array, dy: Array) -> Array:
+        """The same products, summed over the tiles instead of the channels."""
+        down, across = self._both_transforms
+        x = self._into_tiles(pad(x, self._padding(x)), down.inputs, across.inputs)
+        dy = pad(dy, [(0, -count % self.tile) for count in dy.shape[1:-1]])
+        laid = outer_sum(self._into_tiles(dy, down.outputs.T, across.outputs.T), x, self.target, stack=2)
+        gradient = jnp.einsum("pt,poi->toi", self._weight_transform, lax.collapse(laid, 0, 2), precision="highest")
+        return jnp.moveaxis(stored(gradient), 0, -1).reshape(*laid.shape[2:], *self.window.size)
+
+    @property
+    def _both_transforms(self) -> list[_Transforms]:
+        return [_transforms(self.tile, size) for size in self.window.size]
+
+    @property
+    def _weight_transform(self) -> np.ndarray:
+        return np.kron(*(transforms.weights for transforms in self._both_transforms))
+
+    @property
+    def _tile_inputs(self) -> Shape:
+        return tuple(self.tile + size - 1 for size in self.window.size)
+
+    def _padding(self, x: Array) -> list[tuple[int, int]]:
+        """The window's, and enough more to make whole tiles."""
+        axes = zip(self.window.padding, self.window.positions(x.shape[1:-1]), strict=True)
+        return [(low, high + -count % self.tile) for (low, high), count in axes]
+
+    def _into_tiles(self, x: Array, down: np.ndarray, across: np.ndarray) -> Array:
+        """From a padded picture to `(*tile inputs, batch, rows, columns, channels)`."""
+
+        def shifts(x: Array, axis: int, count: int) -> list[Array]:
+            return [lax.slice_in_dim(x, i, x.shape[axis] - count + i + 1, self.tile, axis) for i in range(count)]
+
+        x = _combine(down, shifts(stored(x), 1, down.shape[1]), 0)
+        return _combine(across, shifts(stored(x), 3, across.shape[1]), 1)
 
     def _tiles(self, x: Array, weight: Array) -> Array:
-        (out_rows, _, in_rows), (out_columns, _, in_columns) = map(_matrices, self.tile, self.window.size)
-
-        def shifts(x: Array, axis: int, step: int, count: int) -> list[Array]:
-            return [lax.slice_in_dim(x, i, x.shape[axis] - count + i + 1, step, axis) for i in range(count)]
-
-        x = stored(_combine(in_rows, shifts(x, 1, self.tile[0], len(in_rows)), 0))
-        x = _combine(in_columns, shifts(x, 3, self.tile[1], len(in_columns)), 1)
-        y = stored(linear(x, weight, self.target))
-        y = stored(_combine(out_columns, [y[:, index] for index in range(y.shape[1])], 4))
-        y = _combine(out_rows, [y[index] for index in range(len(y))], 2)
+        down, across = self._both_transforms
+        y = stored(linear(self._into_tiles(x, down.inputs, across.inputs), weight, self.target))
+        y = stored(_combine(across.outputs, [y[:, index] for index in range(y.shape[1])], 4))
+        y = _combine(down.outputs, [y[index] for index in range(len(y))], 2)
         return lax.collapse(lax.collapse(y, 3, 5), 1, 3)
+
+
+def best_tile(window: Window, target: Target, shape: Shape, outputs: int, largest: int) -> int | None:
+    """The outputs of the best tile of up to `largest` inputs, if any saves work. Costs are counted in multiply-adds."""
+    batch, *spatial, inputs = shape
+    positions = window.positions(tuple(spatial))
+    fits = len(spatial) == 2 and min(window.size) >= 3 and max(window.stride + window.dilation) == 1
+    large = inputs >= 12 and batch * math.prod(positions) * window.tap_count * inputs * outputs >= 5e6
+    if not (fits and large) or target.precision == "bfloat16":
+        return None
+    weight_cost = 12 if target.inference else 60  # to read one, or to transform it as well
+
+    def cost(tile: int) -> int:
+        tiles = batch * math.prod(-(-count // tile) for count in positions)
+        transforming = tiles * (inputs + outputs) * 24 if tile > 1 else 0
+        return math.prod(tile + size - 1 for size in window.size) * (
+            inputs * outputs * (tiles + weight_cost) + transforming
+        )
+
+    tile = min(range(1, max(largest + 2 - max(window.size), 2)), key=cost)
+    return tile if tile > 1 else None
