@@ -13,6 +13,7 @@ from jcaffe.formats import schema
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.weights import Weights, read_weights, write_weights
 from jcaffe.graph import Graph, Node, Role
+from jcaffe.layers.weighted import Forked
 
 log = logging.getLogger(__name__)
 
@@ -86,12 +87,14 @@ def load(graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Itera
 
 def _match(node: Node, stored: Weights, path: StrPath) -> Found:
     blobs, slots = stored[node.name], node.stored
+    if isinstance(node.layer, Forked):
+        blobs = node.layer.adopt(blobs, [slot.shape for slot in slots])
     required = {index for index, slot in enumerate(slots) if slot.owned}
     with located(node):
         if not required <= blobs.keys() <= set(range(len(slots))):
             raise WeightsError(
-                f"it has {len(slots)} blobs, but {path} holds {len(blobs)}. Check settings such as bias_term against "
-                "the definition that the weights were trained with."
+                f"it has {len(slots)} blobs, but {path} holds {len(blobs)}. Check settings such as bias_term or "
+                "scale_bias against the definition that the weights were trained with."
             )
         arrays = {}
         for index, blob in blobs.items():

@@ -14,6 +14,7 @@ from jcaffe.formats.schema import BlobProto, BlobShape
 Shape = tuple[int, ...]
 
 _DATA, _DIFF = BlobProto.DATA_FIELD_NUMBER, BlobProto.DIFF_FIELD_NUMBER
+_RAW_TYPES = dict(enumerate(("<f8", "<f4", "<f2", "<i4", "<u4")))  # by NVCaffe's Type
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +24,16 @@ class StoredBlob:
     shape: Shape
     values: np.ndarray
     legacy: bool = False  # given as num, channels, height and width
+    raw: bool = False  # as only NVCaffe stores it
 
     def fits(self, shape: Shape) -> bool:
         """Whether this can fill a blob of `shape`. A legacy blob always has four axes, and leading 1s make them up."""
         return self.shape == ((1,) * (4 - len(shape)) + shape if self.legacy else shape)
+
+    def reshaped(self, shape: Shape) -> "StoredBlob":
+        """This blob with `shape`, if that differs from its own in axes of length 1 alone."""
+        same = [size for size in self.shape if size != 1] == [size for size in shape if size != 1]
+        return StoredBlob(shape, self.values) if same else self
 
     def array(self) -> np.ndarray:
         if min(self.shape, default=0) < 0 or len(self.shape) > 32 or self.values.size != math.prod(self.shape):
@@ -50,10 +57,17 @@ def decode_blob(message: memoryview) -> StoredBlob:
         blob, values = BlobProto.FromString(b"".join(rest)), np.frombuffer(run, "<f4")
     else:
         blob = BlobProto.FromString(b"".join(rest + [field.encoded for field in runs]))
-        values = np.array(blob.double_data or blob.data, np.float32)
+        values = _raw_values(blob) if blob.HasField("raw_data") else np.array(blob.double_data or blob.data, np.float32)
     if any(blob.HasField(name) for name in ("num", "channels", "height", "width")):
-        return StoredBlob((blob.num, blob.channels, blob.height, blob.width), values, legacy=True)
-    return StoredBlob(tuple(blob.shape.dim), values)
+        return StoredBlob((blob.num, blob.channels, blob.height, blob.width), values, True, blob.HasField("raw_data"))
+    return StoredBlob(tuple(blob.shape.dim), values, False, blob.HasField("raw_data"))
+
+
+def _raw_values(blob: BlobProto) -> np.ndarray:
+    raw, kind = blob.raw_data, np.dtype(_RAW_TYPES[blob.raw_data_type])
+    if len(raw) % kind.itemsize:
+        raise DecodeError
+    return np.frombuffer(raw, kind).astype(np.float32, copy=False)
 
 
 def encode_blob(array: ArrayLike) -> list[wire.Piece]:

@@ -12,8 +12,8 @@ from typing import Protocol
 from google.protobuf.message import DecodeError, Message
 
 from jcaffe.errors import DefinitionError, located
-from jcaffe.formats import files, hdf5, text, unknown, upgrade, weights
-from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting
+from jcaffe.formats import crops, files, hdf5, text, unknown, upgrade, weights
+from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting, V1LayerParameter
 
 _TEXT = "<text>"
 _PATH_FIELDS = ("source", "mean_file", "root_folder")
@@ -156,7 +156,7 @@ def _from_text(prototxt: str, origin: str, folder: Path | None = None) -> Defini
     aside: dict[int, list[unknown.Found]] = {}
     for entry in text.entries(prototxt):
         for block in entry.blocks if entry.name in ("layer", "layers") else ():
-            form = NetParameter.DESCRIPTOR.fields_by_name[entry.name].message_type
+            form = (LayerParameter if entry.name == "layer" else V1LayerParameter).DESCRIPTOR
             found = aside[len(notes)] = list(unknown.find(prototxt, block.entries, form))
             starts = [entry.start if len(entry.values) == 1 else block.start, *(each.entry.start for each in found)]
             line, *lines = (bisect.bisect(line_starts, start) for start in starts)
@@ -178,6 +178,8 @@ def _upgraded(
         layers = upgrade.current_layers(net)
     for index, spec in layers.items():
         spec.unknown.extend((aside or {}).get(index, ()))
+    if not has_weights:
+        crops.write_offsets(list(layers.values()), has_old_inputs=bool(net.input))
     kept = {f.name: value for f, value in net.ListFields() if f.name in ("name", "force_backward", "state")}
     serialized = NetParameter(layer=layers.values(), **kept).SerializeToString(deterministic=True)
     located_layers = tuple((notes or {}).get(index, (None, ())) for index in layers)

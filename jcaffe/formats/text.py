@@ -48,6 +48,8 @@ def parse(text: str, message: M, origin: str) -> M:
         reason = re.sub(r"^\d+(:\d+)? : ('.*': )?", "", str(error)).replace("caffe.", "")[:300].rstrip(".")
         where = ":".join(str(part) for part in (origin, line, column) if part)
         source = text.split("\n")[line - 1] if line else ""
+        if line and (blank := re.fullmatch(r"\s*(\w+)\s*:\s*(#.*)?", ["", *text.split("\n")][line - 1])):
+            reason += f". Line {line - 1} leaves {blank[1]} blank: fill it in"
         raise DefinitionError(f"{where}: {reason}.{_hint(reason, source)}") from None
     except (RecursionError, UnicodeError, ValueError) as error:
         raise DefinitionError(f"{origin}: this is not valid prototxt: {error}") from None
@@ -120,8 +122,6 @@ def _hint(reason: str, source: str) -> str:
         return " No space may follow a minus sign."
     if "\\" in source:
         return " A backslash starts an escape: write paths with /."
-    if blank := re.search(r"(\w+)\s*:\s*(#.*)?$", source):
-        return f" The value of {blank[1]} is left blank: fill it in."
     if re.match(r'Expected "[}>]"', reason):
         return " The text ends inside a block."
     return ""

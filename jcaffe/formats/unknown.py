@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from google.protobuf import text_format
-from google.protobuf.descriptor import Descriptor
 
 from jcaffe.errors import DefinitionError, suggest
 from jcaffe.formats import text
@@ -19,7 +18,7 @@ class Found(NamedTuple):
     entry: Entry
 
 
-def find(prototxt: str, entries: Iterable[Entry], form: Descriptor, path: tuple[str, ...] = ()) -> Iterator[Found]:
+def find(prototxt: str, entries: Iterable[Entry], form: Any, path: tuple[str, ...] = ()) -> Iterator[Found]:
     """Those among `entries`, at any depth, that a message of this `form` does not have."""
     for entry in entries:
         if (field := form.fields_by_name.get(entry.name)) is None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from jcaffe.errors import DefinitionError, WeightsError, quoted
 from jcaffe.formats import files, hdf5, wire
 from jcaffe.formats.blobs import StoredBlob, decode_blob, encode_blob
+from jcaffe.formats.numbers import is_caffes
 from jcaffe.formats.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
 
 log = logging.getLogger(__name__)
@@ -60,9 +61,8 @@ def strip_blobs(data: bytes) -> NetParameter:
     net = NetParameter.FromString(b"".join(pieces))
     size = net.ByteSize()
     net.DiscardUnknownFields()
-    # One fork's ceil_mode and Caffe's round_mode share a number, with opposite meanings.
-    ambiguous = net.written_by != WRITER and any(spec.pooling_param.HasField("round_mode") for spec in net.layer)
-    if ambiguous or net.ByteSize() != size:
+    is_ours = net.written_by == WRITER
+    if net.ByteSize() != size or not (is_ours or is_caffes(net)):
         raise DefinitionError(
             "a fork of Caffe wrote this file, and forks number their settings differently. Give its prototxt too."
         )

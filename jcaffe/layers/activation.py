@@ -35,6 +35,25 @@ class ReLU(Elementwise):
         return leaky_relu(x, self.negative_slope) if self.negative_slope else relu(x)
 
 
+@layer("ReLU6")
+@layer("ReLUX")
+@dataclass(frozen=True)
+class CappedReLU(Elementwise):
+    """ReLU, held to at most `cap`. The gradient at the cap is 0."""
+
+    negative_slope: float
+    cap: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        if spec.type == "ReLUX":
+            return cls(spec.relux_param.negative_slope, spec.relux_param.maximal_value)
+        return cls(spec.relu6_param.negative_slope, 6.0)
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.where(x >= self.cap, self.cap, ReLU(self.negative_slope)(x))
+
+
 @layer("PReLU")
 @dataclass(frozen=True)
 class PReLU(Elementwise):
@@ -62,17 +81,18 @@ class PReLU(Elementwise):
 @layer("ELU")
 @dataclass(frozen=True)
 class ELU(Elementwise):
-    """y = x where x > 0, otherwise alpha * (exp(x) - 1)."""
+    """y = x where x > 0, otherwise alpha * (exp(x) - 1). NVCaffe multiplies both by its `lambda`."""
 
     alpha: float
+    scale: float = 1.0
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        return cls(spec.elu_param.alpha)
+        return cls(spec.elu_param.alpha, getattr(spec.elu_param, "lambda"))
 
     def __call__(self, x: Array) -> Array:
         # The inner where keeps exp from overflowing in the branch not taken, which would make the gradient NaN.
-        return jnp.where(x > 0, x, self.alpha * jnp.expm1(jnp.where(x > 0, 0, x)))
+        return self.scale * jnp.where(x > 0, x, self.alpha * jnp.expm1(jnp.where(x > 0, 0, x)))
 
 
 @layer("Sigmoid")
@@ -106,6 +126,17 @@ class Swish(Elementwise):
 
     def __call__(self, x: Array) -> Array:
         return x * jax.nn.sigmoid(self.beta * x)
+
+
+@layer("Mish")
+@dataclass(frozen=True)
+class Mish(Elementwise):
+    """y = x * tanh(log(1 + exp(x)))."""
+
+    def __call__(self, x: Array) -> Array:
+        # With e = exp(x) the tanh is n / (n + 2) for n = e * (e + 2), which beyond x = 20 is 1.
+        e = jnp.exp(jnp.minimum(x, 20))
+        return x * (e * (e + 2) / (e * (e + 2) + 2))
 
 
 @layer("BNLL")
@@ -223,20 +254,28 @@ class Log(Exponential):
 @layer("Dropout")
 @dataclass(frozen=True)
 class Dropout(Elementwise):
-    """In TRAIN, zeroes each value with probability `ratio` and divides the rest by 1 - ratio. In TEST, y = x."""
+    """In TRAIN, zeroes each value with probability `ratio` and divides the rest by 1 - ratio. In TEST, y = x.
 
-    ratio: float  # 0 in TEST
+    With `sample_weights_test` TEST drops values too. With `scale_train: false` nothing is divided, and TEST multiplies.
+    """
+
+    ratio: float  # 0 where nothing is dropped
+    scale: float = 1.0
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        ratio = spec.dropout_param.dropout_ratio if spec.phase == schema.TRAIN else 0.0
+        param = spec.dropout_param
+        drops = spec.phase == schema.TRAIN or param.sample_weights_test
+        ratio = param.dropout_ratio if drops or not param.scale_train else 0.0
         if not 0 <= ratio < 1:
             raise DefinitionError(f"its dropout_ratio is {ratio:g}, but must be at least 0 and below 1.")
-        return cls(ratio)
+        if not drops:
+            return cls(0.0, 1 - ratio)
+        return cls(ratio, 1 / (1 - ratio) if param.scale_train else 1.0)
 
     def forward(self, call: Call, x: Array) -> Array:
         if not self.ratio:
-            return x
+            return x if self.scale == 1 else x * self.scale
         # Drawn in Caffe's order, so that a key gives one mask whatever the layout.
         kept = jax.random.uniform(call.key, call.shape(x), jnp.float32) >= self.ratio
-        return x * call.arrange(kept.astype(x.dtype) / (1 - self.ratio))
+        return x * call.arrange(kept.astype(x.dtype) * self.scale)

@@ -16,22 +16,26 @@ from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 from jcaffe.layers.base import MANY, Affine, Blob, Layer, Layout
 from jcaffe.layers.call import Call
-from jcaffe.layers.checks import axis_index, one_or_each, positive, same_shapes
+from jcaffe.layers.checks import axis_index, dimensions, one_or_each, positive, same_shapes
 from jcaffe.layers.registry import layer
 from jcaffe.layers.weighted import Filters, absorbed, add_bias
 
 
 def per_axis(param: ConvolutionParameter | PoolingParameter, name: str, default: int) -> Shape:
-    """A setting such as `stride`, which may be given as `stride_h` and `stride_w` instead."""
+    """A setting such as `stride`, which may be given as `stride_h` and `stride_w` instead, or in a fork's spelling."""
     given = {field.name: value for field, value in param.ListFields()}
-    height, width = (f"{name.removesuffix('_size')}_{axis}" for axis in "hw")
+    height, width, shape = (f"{name.removesuffix('_size')}_{suffix}" for suffix in ("h", "w", "shape"))
+    spellings = [each for each in (name, shape, f"{name}_3d", "hole" * (name == "dilation")) if each in given]
+    if len(spellings) > 1:
+        raise DefinitionError(f"it has {spellings[0]} as well as {spellings[1]}. Give one or the other.")
     if height in given or width in given:
-        if name in given:
-            raise DefinitionError(f"it has {name} as well as {height} or {width}. Give one or the other.")
+        if spellings:
+            raise DefinitionError(f"it has {spellings[0]} as well as {height} or {width}. Give one or the other.")
         values = {height: given.get(height, 0), width: given.get(width, 0)}.items()
         return tuple(value if name == "pad" else positive(value, field) for field, value in values)
-    value = given.get(name, default)
-    return tuple(v if name == "pad" else positive(v, name) for v in ([value] if isinstance(value, int) else value))
+    value = given[spellings[0]] if spellings else default
+    sizes = [value] if isinstance(value, int) else getattr(value, "dim", value)
+    return dimensions(sizes) if name == "pad" else tuple(positive(size, name) for size in sizes)
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,8 @@ class Sliding(Layer):
 
 
 @layer("Convolution")
+@layer("DepthwiseConvolution")
+@layer("NdConvolution")
 @dataclass(frozen=True)
 class Convolution(Sliding):
     """Cross-correlation with weights (num_output, channels / group, *kernel). Each bottom gives one top."""
@@ -156,6 +162,21 @@ class Convolution(Sliding):
 
     def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return sum(map(math.prod, tops)) * math.prod(self.blobs(*bottoms)["weight"].shape[1:])
+
+
+@layer("ConvolutionDepthwise")
+class ConvolutionDepthwise(Convolution):
+    """A Convolution with one group for each channel, whatever its `group` says."""
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        parsed = super().parse(spec)
+        return parsed if parsed.group > 1 else replace(parsed, group=parsed.filters.count)
+
+    def weight_channels(self, channels: int) -> Shape:
+        if channels != self.group:
+            raise DefinitionError(f"its num_output must be the {channels} channels of its bottom, not {self.group}.")
+        return super().weight_channels(channels)
 
 
 @layer("Deconvolution")

@@ -20,12 +20,13 @@ from jcaffe.kernels.window import Window
 from jcaffe.layers.base import Affine, Axes, Blob, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index
+from jcaffe.layers.fillers import Filler
 from jcaffe.layers.functions import safe_sqrt
 from jcaffe.layers.pooling import Planar
 from jcaffe.layers.registry import layer
+from jcaffe.layers.weighted import Forked, scale_filler
 
 
-@layer("BatchNorm")
 @dataclass(frozen=True)
 class BatchNorm(Layer):
     """y = (x - mean) / sqrt(variance + eps) for each channel, by the batch's statistics or by the stored ones.
@@ -78,10 +79,14 @@ class BatchNorm(Layer):
         count = call.count(x, (other for other in range(x.ndim) if other != axis))
         real = None if call.padding is None else call.padding.mask
         y, mean, variance = standardize(x, axis, real, count, self.eps, call.target)
-        batch = {"mean_sum": mean, "variance_sum": variance * (count / jnp.maximum(count - 1, 1)), "factor": 1.0}
-        for name, value in batch.items():
-            call.updates[name] = jnp.where(count > 0, self.fraction * call.blobs[name] + value, call.blobs[name])
+        for name, value in self._updated(call.blobs, mean, variance, count).items():
+            call.updates[name] = jnp.where(count > 0, value, call.blobs[name])
         return y
+
+    def _updated(self, blobs: Mapping[str, Array], mean: Array, variance: Array, count: Any) -> dict[str, Array]:
+        """The stored statistics after a batch with `count` values in each channel."""
+        batch = {"mean_sum": mean, "variance_sum": variance * (count / jnp.maximum(count - 1, 1)), "factor": 1.0}
+        return {name: self.fraction * blobs[name] + value for name, value in batch.items()}
 
     def _stored(self, blobs: Mapping[str, Array]) -> tuple[Array, Array]:
         """The mean, and what the centred values are multiplied by."""
@@ -144,6 +149,46 @@ class MVN(Layer):
         if not self.normalize_variance:
             return centred
         return centred / (safe_sqrt(jnp.square(centred).mean(axes, keepdims=True)) + self.eps)
+
+
+@layer("Normalize")
+@layer("NormalizeBBox")
+@dataclass(frozen=True)
+class Normalize(Forked):
+    """y = weight * x / sqrt(sum(x^2) + eps), summed over the channels or, `across_spatial`, over the whole sample.
+
+    This is SSD's. With no `norm_param` it is O-CNN's, which sums over the channels and has no weight.
+    """
+
+    across_spatial: bool = False
+    channel_shared: bool = True
+    eps: float = 1e-30
+    filler: Filler | None = None
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        if spec.type == "Normalize" and not (spec.HasField("norm_param") or spec.param):
+            return cls()
+        param = spec.normalize_bbox_param if spec.HasField("normalize_bbox_param") else spec.norm_param
+        return cls(param.across_spatial, param.channel_shared, param.eps, scale_filler(param, "scale_filler"))
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        shape = () if self.channel_shared else shapes[0][1:2]
+        return {} if self.filler is None else {"weight": Blob(shape, self.filler)}
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.EITHER
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return axis == 0 if self.across_spatial else axis != 1
+
+    def forward(self, call: Call, x: Array) -> Array:
+        channels = call.axis(1, x)
+        total = jnp.square(x).sum(channels, keepdims=True)
+        total = total.sum(range(1, x.ndim), keepdims=True) if self.across_spatial else total
+        # Where all is zero the slope of the root would overflow, and it is multiplied by zero.
+        y = x / jnp.sqrt(jnp.where(total == 0, 0, total) + self.eps)
+        return y if self.filler is None else y * call.align(call.blobs["weight"], x)
 
 
 @layer("Softmax")

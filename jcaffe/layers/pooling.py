@@ -1,7 +1,7 @@
 """Layers that summarise windows of a (batch, channels, height, width) blob."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import jax
@@ -36,9 +36,13 @@ class Planar(Layer):
 
 
 @layer("Pooling")
+@layer("NdPooling")
 @dataclass(frozen=True)
 class Pooling(Planar):
-    """The MAX, AVE or STOCHASTIC pick of each window. MAX may have a second top: each winner's h * width + w."""
+    """The MAX, AVE or STOCHASTIC pick of each window. MAX may have a second top: each winner's h * width + w.
+
+    A kernel that is given in a fork's way may have any number of spatial axes.
+    """
 
     pool: str
     kernel: Shape | None  # None for the whole plane
@@ -47,20 +51,22 @@ class Pooling(Planar):
     round_up: bool = True
     with_mask: bool = False
     training: bool = False
+    counts_pad: bool = True  # in an average
 
     top_count = range(1, 3)
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
         param = spec.pooling_param
+        rank = len(param.kernel_shape.dim) or (3 if param.kernel_size_3d else 2)
 
         def setting(name: str, default: int) -> Shape:
-            return one_or_each(per_axis(param, name, default), 2, name, "axes")
+            return one_or_each(per_axis(param, name, default), rank, name, "axes")
 
         pool, stride, pad = PoolingParameter.PoolMethod.Name(param.pool), setting("stride", 1), setting("pad", 0)
         kernel = None if param.global_pooling else setting("kernel_size", 0)
-        has_kernel = any(field.name.startswith("kernel") for field, _ in param.ListFields())
-        if kernel is None and (has_kernel or stride != (1, 1) or any(pad)):
+        has_kernel = any(param.HasField(name) for name in ("kernel_size", "kernel_h", "kernel_w"))
+        if kernel is None and (has_kernel or max(stride) > 1 or any(pad)):
             raise DefinitionError("with global_pooling it can have no kernel size, stride or pad.")
         if kernel and not np.less(pad, kernel).all():
             raise DefinitionError(f"its pad, {pad}, must be smaller than its kernel, {kernel}.")
@@ -68,15 +74,24 @@ class Pooling(Planar):
             raise DefinitionError("STOCHASTIC pooling can have no pad.")
         if len(spec.top) > 1 and pool != "MAX":
             raise DefinitionError(f"it has two tops, but {pool} pooling gives one. Only MAX gives a mask.")
-        round_up = param.round_mode == PoolingParameter.CEIL
-        return cls(pool, kernel, stride, pad, round_up, len(spec.top) > 1, spec.phase == schema.TRAIN)
+        with_mask, training = len(spec.top) > 1, spec.phase == schema.TRAIN
+        return cls(pool, kernel, stride, pad, _rounds_up(param), with_mask, training, param.avg_include_pad)
+
+    def layout(self, *shapes: Shape) -> Layout:
+        rank = len(self.kernel) if self.kernel else max(len(shapes[0]) - 2, 2)
+        needs_axes(shapes[0], *_PLANES[:2], *(["depth"] * rank + list(_PLANES[2:]))[-rank:])
+        return Layout.LAST
 
     def window(self, shape: Shape) -> Window:
         """The window on a bottom of `shape`, padded at the far end to fit Caffe's number of positions."""
-        kernel, padding = self.kernel or shape[2:], []
+        if self.kernel is None:
+            ones = (1,) * (len(shape) - 2)
+            return replace(self, kernel=shape[2:], stride=ones, pad=(0,) * len(ones)).window(shape)
+        kernel, padding = self.kernel, []
         for size, extent, stride, pad in zip(shape[2:], kernel, self.stride, self.pad, strict=True):
             last = (size + 2 * pad - extent + (stride - 1) * self.round_up) // stride
-            if any(self.pad) and last * stride >= size + pad:  # either pad switches this on for both axes
+            is_padded = any(self.pad) if len(kernel) == 2 else pad  # in a plane either pad counts for both axes
+            if is_padded and last * stride >= size + pad:
                 last -= 1
             if last < 0 or size < 1:
                 raise DefinitionError(
@@ -84,7 +99,7 @@ class Pooling(Planar):
                     f"It needs a size of at least {max(extent - 2 * pad, 1)} where there is {size}."
                 )
             padding.append((pad, last * stride + extent - size - pad))
-        return Window(kernel, self.stride, tuple(padding), (1, 1))
+        return Window(kernel, self.stride, tuple(padding), (1,) * len(kernel))
 
     def forward(self, call: Call, x: Array) -> list[Array]:
         window = self.window(call.shape(x))
@@ -100,9 +115,24 @@ class Pooling(Planar):
 
     def _areas(self, window: Window, spatial: Shape) -> np.ndarray:
         """AVE's divisors. Declared padding counts, but what overhangs it does not."""
-        axes = zip(spatial, window.positions(spatial), window.size, window.stride, self.pad, strict=True)
-        lengths = [np.clip(size + 2 * pad - stride * np.arange(count), 1, k) for size, count, k, stride, pad in axes]
+        axes = zip(spatial, window.positions(spatial), window.size, window.stride, window.padding, strict=True)
+        lengths = []
+        for size, count, extent, stride, (pad, _) in axes:
+            starts, margin = stride * np.arange(count) - pad, pad * self.counts_pad
+            lengths.append(np.maximum(np.minimum(starts + extent, size + margin) - np.maximum(starts, -margin), 1))
         return functools.reduce(np.multiply.outer, lengths).astype(np.float32)[None, ..., None]
+
+
+def _rounds_up(param: PoolingParameter) -> bool:
+    spellings = {
+        "round_mode": param.round_mode == param.CEIL,
+        "ceil_mode": param.ceil_mode,
+        "torch_pooling": not param.torch_pooling,
+    }
+    given = {field.name: spellings[field.name] for field, _ in param.ListFields() if field.name in spellings}
+    if len(set(given.values())) > 1:
+        raise DefinitionError(f"its {' and '.join(given)} disagree. Keep one.")
+    return all(given.values())
 
 
 def _sample(key: Array, taps: Array) -> Array:

@@ -261,3 +261,22 @@ class Crop(Layer):
                 )
             x = lax.slice_in_dim(x, offset, offset + sizes[axis], axis=call.axis(axis, x))
         return x
+
+
+@layer("ShuffleChannel")
+@dataclass(frozen=True)
+class ShuffleChannel(AlongAxis):
+    """Interleaves `group` runs of channels: with n in each, channel g * n + i becomes channel i * group + g."""
+
+    group: int
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(1, positive(spec.shuffle_channel_param.group, "group"))
+
+    def forward(self, call: Call, x: Array) -> Array:
+        axis = call.axis(1, x)
+        if x.shape[axis] % self.group:
+            raise DefinitionError(f"its group, {self.group}, must divide the channels of the shape {call.shape(x)}.")
+        runs = x.reshape(*x.shape[:axis], self.group, x.shape[axis] // self.group, *x.shape[axis + 1 :])
+        return runs.swapaxes(axis, axis + 1).reshape(x.shape)

@@ -1,14 +1,15 @@
-"""What Convolution, InnerProduct and Embed have in common: `num_output` filters, and perhaps a bias for each."""
+"""What layers with weights have in common: above all `num_output` filters, and perhaps a bias for each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from jax import Array
 
 from jcaffe.formats import schema
+from jcaffe.formats.blobs import StoredBlob
 from jcaffe.graph import Shape
-from jcaffe.layers.base import Affine, Blob
+from jcaffe.layers.base import Affine, Blob, Layer
 from jcaffe.layers.checks import positive
 from jcaffe.layers.fillers import Filler
 
@@ -27,6 +28,19 @@ class Filters:
     def blobs(self, weight_shape: Shape) -> dict[str, Blob]:
         bias = {} if self.bias_filler is None else {"bias": Blob((self.count,), self.bias_filler)}
         return {"weight": Blob(weight_shape, self.weight_filler)} | bias
+
+
+class Forked(Layer):
+    """A layer whose blobs the forks store in more than one way, such as (C), (1, C) and (1, C, 1, 1)."""
+
+    def adopt(self, stored: Mapping[int, StoredBlob], shapes: Sequence[Shape]) -> dict[int, StoredBlob]:
+        """A file's blobs, by index, in this layer's own order and `shapes` as far as they can be."""
+        return {index: blob.reshaped(shapes[index]) if index < len(shapes) else blob for index, blob in stored.items()}
+
+
+def scale_filler(param: Any, name: str) -> Filler:
+    """The filler of a learned scale, which starts at 1 unless the block has this field."""
+    return Filler.parse(getattr(param, name)) if param.HasField(name) else Filler(value=1.0)
 
 
 def add_bias(y: Array, blobs: Mapping[str, Array]) -> Array:

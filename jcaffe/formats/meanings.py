@@ -1,0 +1,54 @@
+"""Layer types with more than one meaning, where only the stored blobs tell which is meant."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from jcaffe.formats.blobs import StoredBlob
+from jcaffe.formats.definition import Definition
+from jcaffe.formats.files import StrPath
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.formats.weights import read_weights
+
+SEGNET_BN = frozenset({"bn_mode", "scale_filler", "shift_filler"})
+PSPNET_BN = frozenset({"slope_filler", "bias_filler", "momentum", "eps", "frozen"})
+NVCAFFE_BATCH_NORM = frozenset({"scale_bias", "scale_filler", "bias_filler"})
+INTEL_BATCH_NORM = frozenset({"use_weight_bias", "bias_term", "filler"})
+
+
+def told_apart(definition: Definition, weights: StrPath) -> Definition:
+    """The definition, with a setting added to each layer that needs one to mean what its blobs in this file mean."""
+    net = definition.net
+    if not (unsure := [spec for spec in net.layer if _is_unsure(spec)]):
+        return definition
+    stored = read_weights(weights)
+    for spec in unsure:
+        _settle(spec, stored.get(spec.name, {}))
+    return replace(definition, serialized=net.SerializeToString(deterministic=True))
+
+
+def is_in_old_order(blobs: Mapping[int, StoredBlob]) -> bool:
+    """Whether a BatchNorm's blobs are scale, bias, mean, variance and a count, as NVCaffe had them until 0.15."""
+    return blobs.keys() == set(range(5)) and blobs[4].values.size == 1 < blobs[2].values.size
+
+
+def _is_unsure(spec: LayerParameter) -> bool:
+    given = {field.name for block in (spec.bn_param, spec.batch_norm_param) for field, _ in block.ListFields()}
+    match spec.type:
+        case "BN":
+            return given.isdisjoint(SEGNET_BN | PSPNET_BN)
+        case "BatchNorm":
+            return given.isdisjoint(NVCAFFE_BATCH_NORM | INTEL_BATCH_NORM)
+    return spec.type == "Normalize" and not spec.HasField("norm_param")
+
+
+def _settle(spec: LayerParameter, blobs: Mapping[int, StoredBlob]) -> None:
+    match spec.type, len(blobs):
+        case "BN", 2:
+            spec.bn_param.bn_mode = spec.bn_param.LEARN
+        case "BN", 4:
+            spec.bn_param.frozen = False
+        case "Normalize", 1:
+            spec.norm_param.SetInParent()
+        # Intel's has five blobs too, but divides by the third. Where that is 1 the two agree.
+        case "BatchNorm", 5 if is_in_old_order(blobs) or (2 in blobs and (blobs[2].raw or all(blobs[2].values == 1))):
+            spec.batch_norm_param.scale_bias = True

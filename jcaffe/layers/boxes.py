@@ -1,0 +1,52 @@
+"""What the detectors share. A box is x1, y1, x2, y2, along the last axis."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jcaffe.layers.base import Layer
+from jcaffe.padded import Padded
+
+
+class Detector(Layer):
+    """A layer whose top is (1, 1, found, 7), with rows of image, label, score and box, image by image.
+
+    If it finds nothing at all, each image has one row: its index and six -1s.
+    """
+
+    @staticmethod
+    def detections(detect: Callable[..., tuple[Array, Array]], *batches: Array) -> Padded:
+        rows, count = for_each_image(detect, *batches)
+        images = jnp.arange(len(rows), dtype=rows.dtype)[:, None]
+        nothing = jnp.where(np.arange(7)[None] == 0, images, -1)
+        return Padded(jnp.where(count > 0, rows, nothing)[None, None], jnp.where(count > 0, count, len(batches[0])), 2)
+
+
+def for_each_image(find: Callable[..., tuple[Array, Array]], *batches: Array) -> tuple[Array, Array]:
+    """Joins what `find` gives for each image, which is rows and how many are real, with the image's index in front."""
+    if len(batches[0]) == 1:
+        rows, counts = jax.tree.map(lambda x: x[None], find(*(batch[0] for batch in batches)))
+    else:
+        rows, counts = lax.map(lambda each: find(*each), batches)
+    ends, places = jnp.cumsum(counts), jnp.arange(rows.shape[0] * rows.shape[1])
+    images = jnp.searchsorted(ends[:-1], places, side="right", method="compare_all")
+    joined = rows.at[images, places - (ends - counts)[images]].get(mode="clip")
+    return jnp.column_stack([images.astype(rows.dtype), joined]), ends[-1]
+
+
+def corners(centres: Array | np.ndarray, sizes: Array | np.ndarray) -> Array:
+    return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
+
+
+def shifted(boxes: Array, deltas: Array, pixel: float = 0.0) -> Array:
+    """Moves each box by its first two `deltas` times its size, and scales it by `exp` of the other two."""
+    sizes = boxes[..., 2:] - boxes[..., :2] + pixel
+    return corners(boxes[..., :2] + sizes / 2 + deltas[..., :2] * sizes, jnp.exp(deltas[..., 2:]) * sizes)
+
+
+def cells(size: Sequence[int]) -> np.ndarray:
+    """The x and y of each cell in a grid of this height and width, as (cells, 1, 2)."""
+    return np.indices(size, np.float32)[::-1].reshape(2, -1).T[:, None]

@@ -1,0 +1,92 @@
+"""The forks' commonest losses."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.graph import Shape
+from jcaffe.layers.base import Axes, Blob, Flow, Mixing
+from jcaffe.layers.call import Call
+from jcaffe.layers.checks import axis_index, positive
+from jcaffe.layers.fillers import Filler
+from jcaffe.layers.functions import absolute, as_rows, indices
+from jcaffe.layers.loss import Loss, _like, _mean_of_rows
+from jcaffe.layers.registry import layer
+
+
+@layer("L1Loss")
+@dataclass(frozen=True)
+class L1Loss(Loss):
+    """sum(|a - b|) / rows."""
+
+    def forward(self, call: Call, a: Array, b: Array) -> Array:
+        return _mean_of_rows(call, absolute(a - _like(a, b)))
+
+
+@layer("SmoothL1Loss")
+@dataclass(frozen=True)
+class SmoothL1Loss(Loss):
+    """sum(outer * f(inner * (x - target))) / rows. The weights `inner` and `outer` are optional further bottoms.
+
+    f(d) is (sigma * d)^2 / 2 where |d| < 1 / sigma^2, and |d| - 0.5 / sigma^2 elsewhere.
+    """
+
+    sigma: float
+
+    bottom_count = range(2, 5)
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        if not (sigma := spec.smooth_l1_loss_param.sigma) > 0:
+            raise DefinitionError(f"its sigma is {sigma:g}, but must be above 0.")
+        return cls(sigma)
+
+    def forward(self, call: Call, x: Array, target: Array, *weights: Array) -> Array:
+        inner, outer, *_ = [lax.stop_gradient(_like(x, each)) for each in weights] + [jnp.float32(1)] * 2
+        d, knee = inner * (x - _like(x, target)), 1 / self.sigma**2
+        return _mean_of_rows(call, outer * jnp.where(jnp.abs(d) < knee, d * d / (2 * knee), jnp.abs(d) - knee / 2))
+
+
+@layer("CenterLoss")
+@dataclass(frozen=True)
+class CenterLoss(Loss):
+    """sum((x - centers[label])^2) / (2 * rows).
+
+    What the centres get in place of a gradient is the fork's: sum(centre - x) / (1 + n) over a centre's n rows,
+    whatever the loss weight.
+    """
+
+    classes: int
+    axis: int
+    filler: Filler
+    loss_weight: float
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param, weight = spec.center_loss_param, (*spec.loss_weight, 1.0)[0]
+        return cls(positive(param.num_output, "num_output"), param.axis, Filler.parse(param.center_filler), weight)
+
+    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
+        if axis_index(self.axis, shapes[0]) != 1:
+            raise DefinitionError(f"its axis is {self.axis}, but must be 1: each row has one centre.")
+        return {"centers": Blob((self.classes, math.prod(shapes[0][1:])), self.filler)}
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        return Flow(None, Mixing.ANY) if set(axes) == {0} else None
+
+    def forward(self, call: Call, x: Array, labels: Array) -> Array:
+        x = as_rows(x)
+        if labels.size != len(x):
+            raise DefinitionError(f"its {len(x)} rows need as many labels, not the shape {labels.shape}.")
+        real = call.real(x[:, :1])[:, 0]
+        classes = indices(call, labels.ravel(), self.classes, "a label", real)
+        centres = call.blobs["centers"][classes]
+        loss = _mean_of_rows(call, jnp.square(x - lax.stop_gradient(centres))) / 2
+        shares = real / (1.0 + ((classes[:, None] == classes[None]) & real[None]).sum(1))
+        pull = (shares[:, None] * jnp.square(centres - lax.stop_gradient(x))).sum() / (2 * (self.loss_weight or 1))
+        return loss + (pull - lax.stop_gradient(pull))
