@@ -74,7 +74,12 @@ class Case:
         self.check_outputs(blobs)
         if "loss" in self.info:
             self.check(loss, np.float32(self.info["loss"]), "loss")
+        for (layer, index), expected in self.blobs("after").items():
+            self.check(net.layer_blobs(param_grads, state, layer)[index], expected, f"blob {index} of {layer}")
+        self.check_gradients(net, param_grads, input_grads, state)
+
+    def check_gradients(self, net, param_grads, input_grads, state):
         for name, expected in self.arrays("grad_in").items():
             self.check(input_grads[name], expected, f"gradient of {name}")
-        for (layer, index), expected in (self.blobs("grad_param") | self.blobs("after")).items():
-            self.check(net.layer_blobs(param_grads, state, layer)[index], expected, f"blob {index} of {layer}")
+        for (layer, index), expected in self.blobs("grad_param").items():
+            self.check(net.layer_blobs(param_grads, state, layer)[index], expected, f"gradient {index} of {layer}")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
+from jax.experimental.xla_metadata import set_xla_metadata
 
 T = TypeVar("T")
 
@@ -57,6 +57,14 @@ def _varying_axes(array: Array) -> frozenset[Any]:
 def stored(x: Array) -> Array:
     """Has the CPU compute `x` once, into memory. Otherwise XLA computes it anew inside each operation that reads it.
 
-    `lax.optimization_barrier` would say so more plainly, but JAX 0.10 drops it before it fuses operations.
+    A call that is not inlined does it. `lax.optimization_barrier` would be plainer, but JAX 0.10 drops that before it
+    fuses operations, and a layout constraint cannot be exported.
     """
-    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+    with set_xla_metadata(inlineable="false"):
+        flat = _ravel(x)
+    return flat.reshape(x.shape)
+
+
+@jax.jit
+def _ravel(x: Array) -> Array:
+    return x.reshape(x.size)

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from jcaffe.cli import main
+from jcaffe.formats.blobs import write_blob
+from tests.nets import CLASSIFIER, assert_close, model_of
+from tests.recorded import SHARED
+
+RGB = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+BGR = RGB[:, :, ::-1].transpose(2, 0, 1).astype(np.float32)
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = model_of(CLASSIFIER)
+    (tmp_path / "net.prototxt").write_text(CLASSIFIER)
+    model.net.save_weights("w.caffemodel", model.params, model.state)
+    Image.fromarray(RGB).save("a.png")
+    return model
+
+
+def run(*words):
+    return main(["run", "-model", "net.prototxt", "--weights=w.caffemodel", "a.png", *words])
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ([], BGR),
+        (["-channels", "rgb", "-mean", "1,2,3", "-scale", "0.5"], (BGR[::-1] - [[[1]], [[2]], [[3]]]) * 0.5),
+        (["-mean_file", "mean.binaryproto"], BGR - np.arange(1, 9)),
+        (["-resize", "8", "-size", "4,6"], BGR[:, 2:6, 1:7]),
+    ],
+    ids=["defaults", "rgb, mean and scale", "a larger mean image", "crop"],
+)
+def test_preprocessing_follows_the_flags(model, words, expected):
+    write_blob("mean.binaryproto", np.tile(np.arange(10), (1, 3, 10, 1)))
+
+    assert run(*words, "-blobs", "data,pool", "-output", "out.npz") == 0
+
+    with np.load("out.npz") as blobs:
+        assert_close(dict(blobs), {"data": expected[None], "pool": model(expected[None], "pool")["pool"]})
+
+
+def test_the_top_classes_are_printed_with_their_names(model, tmp_path, capsys):
+    names = ["ant", "bee", "crane fly", "drône", "earwig"]
+    (tmp_path / "labels.txt").write_text("\r\n".join(names) + "\r\n\r\n", encoding="utf-8-sig")
+    scores = np.asarray(model(BGR[None])["fc"][0])
+
+    run("-labels", "labels.txt", "-top", "2")
+
+    lines = capsys.readouterr().out.splitlines()[2:]
+    assert [line.split(maxsplit=2)[::2] for line in lines] == [[str(i), names[i]] for i in np.argsort(-scores)[:2]]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["-labels", "net.prototxt"], "7 names"),
+        (["-mean", "1,2"], "2 channels"),
+        (["-size", "20"], '"fc"'),
+        (["-blobs", "pol"], 'Did you mean "pool"'),
+        (["-mean_file", "none"], "cannot be read"),
+    ],
+)
+def test_a_mistake_is_one_message_and_status_1(model, capsys, words, message):
+    assert run(*words) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_summary_counts_parameters_and_multiply_adds(model, capsys):
+    main(["-model", "net.prototxt", "summary"])
+
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert rows[2] == ["conv", "Convolution", "conv", "(2,", "4,", "6,", "6)", "112", "7,776"]
+    assert rows[-1] == ["Total", "305", "8,136"]
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the pretrained LeNet in ../shared")
+def test_a_pretrained_lenet_reads_digits(tmp_path, capsys):
+    zoo, paths = SHARED / "zoo" / "pretrained", [str(tmp_path / f"{digit}.png") for digit in range(10)]
+    with Image.open(zoo / "digits.png") as digits:
+        for digit, path in enumerate(paths):
+            digits.crop((28 * digit, 0, 28 * digit + 28, 28)).save(path)
+    files = [f"-model={zoo}/lenet_mnist/net.prototxt", f"-weights={zoo}/lenet_mnist/weights.caffemodel"]
+
+    main(["run", *files, "-scale", "0.00390625", "-top", "1", *paths])
+
+    assert [int(line.split()[0]) for line in capsys.readouterr().out.splitlines()[2::3]] == list(range(10))

@@ -1,0 +1,68 @@
+"""Layers that users write."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jcaffe
+from jcaffe.layers import registry
+from tests.nets import assert_close, compiled, conv, inputs, layer, model_of, normal
+
+
+@dataclass(frozen=True)
+class ChannelGain(jcaffe.Layer):
+    """Says nothing of layout, and counts on Caffe's order."""
+
+    def blobs(self, shape):
+        return {"weight": jcaffe.Blob(shape[1:2], jcaffe.Filler("uniform"))}
+
+    def forward(self, call, x):
+        return x * call.blobs["weight"][None, :, None, None]
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    monkeypatch.setattr(registry, "registered", dict(registry.registered))
+
+
+def test_a_registered_layer_learns_and_gets_caffes_order():
+    jcaffe.layer("ChannelGain")(ChannelGain)
+    model, x = model_of(inputs(x=(2, 3, 6, 6)), conv("c", "x", 4), layer("g", "ChannelGain", "c")), normal(2, 3, 6, 6)
+
+    gradient = jax.grad(lambda model: model(x)["g"].sum())(model)
+
+    assert_close(gradient.params["g"]["weight"], model(x, "c")["c"].sum((0, 2, 3)))
+
+
+def test_a_layer_can_be_replaced_for_one_net():
+    class Cube(jcaffe.Elementwise):
+        def __call__(self, x):
+            return x**3
+
+    net = inputs(x=(2,)), layer("r", "ReLU", "x")
+
+    np.testing.assert_array_equal(model_of(*net, layers={"ReLU": Cube})(jnp.array([-2.0, 1]))["r"], [-8, 1])
+    np.testing.assert_array_equal(model_of(*net)(jnp.array([-2.0, 1]))["r"], [0, 1])
+
+
+def test_an_unknown_type_is_not_supported_and_the_error_says_what_to_do():
+    with pytest.raises(jcaffe.DefinitionError) as caught:
+        compiled(inputs(x=(2,)), "\n", layer("odd", "Unheard", "x"))
+
+    for words in (':3: layer "odd"', "Not supported", '"Unheard"', '@jcaffe.layer("Unheard")'):
+        assert words in str(caught.value)
+
+
+def test_a_definition_never_imports_code():
+    python = layer("p", "Python", "x", 'python_param { module: "antigravity" layer: "Fly" }')
+
+    with pytest.raises(jcaffe.DefinitionError, match=r'Not supported.*"Fly"'):
+        compiled(inputs(x=(2,)), python)
+
+
+def test_a_fault_in_a_layers_mathematics_names_the_layer():
+    with pytest.raises(jcaffe.DefinitionError, match=r'"g".*\(2, 3\)'):
+        compiled(inputs(x=(2, 3)), layer("g", "Gain", "x"), layers={"Gain": ChannelGain})
