@@ -22,7 +22,7 @@ class Training:
     def __init__(self, case: dict, inputs: dict) -> None:
         solver = jcaffe.Solver(case["solver_file"], precision=case["precision"])
         self.state = solver.init(jax.random.key(0), weights=case["weights"])
-        self.step, self.batch = jax.jit(solver.step), jax.device_put(inputs)
+        self.step, self.batch = jax.jit(solver.step, donate_argnums=0), jax.device_put(inputs)
 
     def __call__(self) -> float:
         self.state, metrics = jax.block_until_ready(self.step(self.state, self.batch))

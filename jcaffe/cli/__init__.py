@@ -8,10 +8,13 @@ import sys
 from collections.abc import Sequence
 
 from jcaffe.cli import verbs
+from jcaffe.cli.memory import keep_freed_memory
 from jcaffe.errors import Error
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        keep_freed_memory()
     names = [module.name for module in pkgutil.iter_modules(verbs.__path__)]
     words = list(sys.argv[1:] if argv is None else argv)
     if verb := next((word for word in words if word in names), None):  # Caffe takes flags before the verb too
