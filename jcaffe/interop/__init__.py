@@ -1,0 +1,1 @@
+"""What the drop-ins for other libraries have in common."""
