@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from google.protobuf.message import Message
+
 from jcaffe.formats.blobs import StoredBlob
 from jcaffe.formats.definition import Definition
 from jcaffe.formats.files import StrPath
-from jcaffe.formats.schema import LayerParameter
+from jcaffe.formats.schema import BatchNormParameter, LayerParameter
 from jcaffe.formats.weights import read_weights
 
 SEGNET_BN = frozenset({"bn_mode", "scale_filler", "shift_filler"})
@@ -26,18 +28,28 @@ def told_apart(definition: Definition, weights: StrPath) -> Definition:
     return replace(definition, serialized=net.SerializeToString(deterministic=True))
 
 
+def given(block: Message) -> set[str]:
+    return {field.name for field, _ in block.ListFields()}
+
+
+def has_scale(param: BatchNormParameter) -> bool:
+    """Whether a BatchNorm has a learned scale of its own, after its three blobs."""
+    if given(param) & INTEL_BATCH_NORM:
+        return param.use_weight_bias
+    return param.scale_bias or bool(given(param) & {"scale_filler", "bias_filler"})
+
+
 def is_in_old_order(blobs: Mapping[int, StoredBlob]) -> bool:
     """Whether a BatchNorm's blobs are scale, bias, mean, variance and a count, as NVCaffe had them until 0.15."""
     return blobs.keys() == set(range(5)) and blobs[4].values.size == 1 < blobs[2].values.size
 
 
 def _is_unsure(spec: LayerParameter) -> bool:
-    given = {field.name for block in (spec.bn_param, spec.batch_norm_param) for field, _ in block.ListFields()}
     match spec.type:
         case "BN":
-            return given.isdisjoint(SEGNET_BN | PSPNET_BN)
+            return given(spec.bn_param).isdisjoint(SEGNET_BN | PSPNET_BN)
         case "BatchNorm":
-            return given.isdisjoint(NVCAFFE_BATCH_NORM | INTEL_BATCH_NORM)
+            return given(spec.batch_norm_param).isdisjoint(NVCAFFE_BATCH_NORM | INTEL_BATCH_NORM)
     return spec.type == "Normalize" and not spec.HasField("norm_param")
 
 

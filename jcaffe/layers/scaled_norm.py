@@ -82,7 +82,7 @@ class BN(Layer):
     @classmethod
     def parse(cls, spec: LayerParameter) -> Any:
         param, shape = spec.bn_param, (1, -1, 1, 1)
-        two, four = (_given(param) & fields for fields in (meanings.SEGNET_BN, meanings.PSPNET_BN))
+        two, four = (meanings.given(param) & fields for fields in (meanings.SEGNET_BN, meanings.PSPNET_BN))
         if two and four:
             raise DefinitionError(f"it mixes SegNet's {quoted(sorted(two))} with PSPNet's {quoted(sorted(four))}.")
         if two:
@@ -112,23 +112,16 @@ class AnyBatchNorm(Layer):
     @classmethod
     def parse(cls, spec: LayerParameter) -> Any:
         param, norm = spec.batch_norm_param, BatchNorm.parse(spec)
-        given = _given(param)
-        if given & meanings.INTEL_BATCH_NORM:
-            if "use_weight_bias" in given and not param.use_weight_bias:
-                return norm
+        if not meanings.has_scale(param):
+            return norm
+        if meanings.given(param) & meanings.INTEL_BATCH_NORM:
             blobs = norm.blobs((1, -1)) | {"weight": Blob((-1,), scale_filler(param, "filler"))}
-        elif param.scale_bias or given & {"scale_filler", "bias_filler"}:
+        else:
             # NVCaffe never divides by the third blob, and uses the stored statistics in TEST whatever it is told.
             norm = RunningNorm(norm.use_global_stats or spec.phase == schema.TEST, norm.fraction, max(norm.eps, 1e-5))
             average, factor = Blob((-1,), role=Role.STATISTIC), Blob((1,), Filler(value=1.0), Role.STATISTIC)
             blobs = {"mean": average, "variance": average, "factor": factor}
             blobs["weight"] = Blob((-1,), scale_filler(param, "scale_filler"))
-        else:
-            return norm
         if param.bias_term:
             blobs["bias"] = Blob((-1,), Filler.parse(param.bias_filler))
         return ScaledNorm(norm, tuple(blobs.items()))
-
-
-def _given(param: Any) -> set[str]:
-    return {field.name for field, _ in param.ListFields()}

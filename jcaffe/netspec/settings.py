@@ -9,18 +9,21 @@ from typing import Any
 from google.protobuf.message import Message
 
 from jcaffe.errors import DefinitionError, located, quoted, suggest
-from jcaffe.formats import schema
+from jcaffe.formats import meanings, schema
 from jcaffe.formats.schema import LayerParameter
+
+_CONVOLUTIONS = ("Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "NdConvolution")
 
 # A type's block is the one whose message is named after it, except for these.
 _OWN_BLOCKS = {
     field.message_type.name.removesuffix("Parameter"): field.name
-    for field in LayerParameter.DESCRIPTOR.fields
+    for field in reversed(LayerParameter.DESCRIPTOR.fields)  # of two with one message, the first
     if field.message_type and field.name.endswith("_param")
 } | {
-    "Deconvolution": "convolution_param",
-    "Im2col": "convolution_param",
+    **dict.fromkeys((*_CONVOLUTIONS, "Im2col"), "convolution_param"),
     "LSTM": "recurrent_param",
+    "NdPooling": "pooling_param",
+    "ReLU6": "relu6_param",
     "RNN": "recurrent_param",
     "SoftmaxWithLoss": "softmax_param",
 }
@@ -62,15 +65,21 @@ def default_to_xavier(layer: LayerParameter) -> None:
 def freeze(layer: LayerParameter, bottom_count: int) -> None:
     """Keeps training from changing any of the layer's blobs."""
     match layer.type:
-        case "Convolution" | "Deconvolution" | "Embed" | "InnerProduct":
+        case kind if kind in (*_CONVOLUTIONS, "Embed", "InnerProduct"):
             blob_count = 1 + _blocks(layer)[0].bias_term
         case "Bias" | "Scale":
             blob_count = (bottom_count == 1) + layer.scale_param.bias_term
         case "LSTM" | "RNN":
             blobs, states = (3, 2) if layer.type == "LSTM" else (5, 1)
             blob_count = blobs + (bottom_count > 2 + states * layer.recurrent_param.expose_hidden)  # a static input
+        case "BatchNorm":
+            blob_count = (4 + layer.batch_norm_param.bias_term) * meanings.has_scale(layer.batch_norm_param)
+        case "BN":
+            blob_count = 2
+            if not meanings.given(layer.bn_param) & meanings.SEGNET_BN:
+                layer.bn_param.frozen = True
         case _:
-            blob_count = layer.type in ("Parameter", "PReLU")
+            blob_count = layer.type in ("CenterLoss", "Parameter", "PReLU") or layer.HasField("norm_param")
     layer.param.extend([schema.ParamSpec()] * (blob_count - len(layer.param)))
     for param in layer.param:
         param.lr_mult = 0

@@ -1,22 +1,27 @@
-"""Run a model on pictures: print the top classes, and write any blobs to a file."""
+"""Run a model on pictures: print the classes or boxes that it finds, draw them, and write any blobs to a file."""
 
 import argparse
-import math
 import zipfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+import jax
 import numpy as np
 
 from jcaffe.cli import flags
+from jcaffe.cli.findings import Findings, Frame, regions_of
 from jcaffe.cli.flags import flag, listing
 from jcaffe.compiler.model import Model, load
 from jcaffe.compiler.plan import trace_back
-from jcaffe.data.pictures import read_picture, resize
+from jcaffe.data.pictures import encode_picture, read_picture, resize
 from jcaffe.data.transform import Transform, centre_crop
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats import files
 from jcaffe.formats.blobs import read_mean
 from jcaffe.graph import Edge
+from jcaffe.layers.activation import Dropout
+from jcaffe.layers.regions import Proposal
+from jcaffe.view.results import label_picture, with_boxes
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +37,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
         parser, "scale", "a factor, or one for each channel, applied after the mean", type=listing(float), default=[1.0]
     )
     flag(parser, "channels", "the net's order; bgr unless given", type=str.lower, choices=["bgr", "rgb"], default="bgr")
-    flag(parser, "labels", "a text file with one class name on each line")
+    flag(parser, "labels", "a text file with one class name on each line, from class 0 on")
     flag(parser, "top", "how many classes to print; 5 unless given", type=flags.positive, default=5)
+    flag(parser, "threshold", "the lowest score of a box that is shown; 0.5 unless given", type=float, default=0.5)
+    flag(parser, "draw", "a picture to write, with the boxes or the pixels' labels; a folder for several pictures")
     flag(parser, "blobs", "the blobs to compute, with commas between them; by default the outputs", type=listing(str))
     flag(parser, "output", "an .npz file for the blobs, each with the pictures along axis 0")
     flags.declare_precision(parser)
@@ -42,67 +49,84 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     options = flags.net_options(arguments) | {"outputs": arguments.blobs or None, "precision": arguments.precision}
     model = load(arguments.model, arguments.weights, **options)
-    source, outputs = _picture_input(model)
+    graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.pictures)
+    source, infos, outputs = _picture_input(model)
     mean = read_mean(arguments.mean_file) if arguments.mean_file else np.float32(arguments.mean)
     transform = Transform(mean, np.float32(arguments.scale))
-    labels = _read_labels(arguments.labels) if arguments.labels else None
+    # Blank lines are skipped, as they are between and after names.
+    names = [name for _, name in files.read_lines(arguments.labels, DataError)] if arguments.labels else []
+    regions = None if arguments.blobs else regions_of(graph)
+    key = jax.random.key(0) if any(isinstance(node.layer, Dropout) and node.layer.ratio for node in graph) else None
 
     results = []
-    for path in arguments.pictures:
+    for path, drawing in zip(arguments.pictures, drawings, strict=True):
         picture = read_picture(path, colour=source.shape[1] == 3)
         with located(path):
-            pixels = _fit(picture, arguments.size or source.shape[2:], arguments.resize)
-            x = transform(pixels[::-1] if arguments.channels == "rgb" else pixels)
-            blobs = {str(name): np.asarray(blob) for name, blob in model({source.name: x[None]}, outputs).items()}
-        print(path, *_report(blobs, labels, arguments.labels, arguments.top), sep="\n")
+            pixels, frame = _fit(picture, arguments.size or source.shape[2:], arguments.resize)
+            inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
+            inputs |= {edge.name: np.float32([[*frame.fed[::-1], min(frame.fed / frame.extent)]]) for edge in infos}
+            found = model(inputs, [*outputs, regions] if regions else outputs, key)
+        blobs = {name: np.asarray(found[name]) for name in outputs}
+        findings = Findings(graph, frame, names, arguments.top, arguments.threshold, drawing is not None)
+        with located(arguments.labels):
+            findings.read(blobs, np.asarray(found[regions]) if regions else None)
+        print(path, *findings.lines, sep="\n")
+        if drawing:
+            _draw(drawing, path, findings)
         if arguments.output:
             results.append(blobs)
     if arguments.output:
         _write(arguments.output, results)
 
 
-def _picture_input(model: Model) -> tuple[Edge, list[str]]:
-    """The input that takes the picture, and the outputs that need no other."""
+def _picture_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
+    """The input that takes the picture, any that take its size for a Proposal, and the outputs that need no other."""
     graph = model.net.graph
     inputs = [graph.edge(name, first=True) for name in model.net.inputs]
-    source = next((edge for edge in inputs if len(edge.shape) == 4 and edge.shape[1] in (1, 3)), None)
+    infos = [node.bottoms[2] for node in graph if isinstance(node.layer, Proposal) and node.bottoms[2] in inputs]
+    source = next((e for e in inputs if len(e.shape) == 4 and e.shape[1] in (1, 3) and e not in infos), None)
     if source is None:
         found = ", ".join(f'"{edge.name}" {edge.shape}' for edge in inputs) or "none"
         raise DataError(f"A picture needs an input of shape (N, 1 or 3, H, W). The net's inputs are {found}.")
-    outputs = [name for name in model.net.outputs if not trace_back(graph, [graph.edge(name)], [source])[1]]
+    outputs = [name for name in model.net.outputs if not trace_back(graph, [graph.edge(name)], [source, *infos])[1]]
     if not outputs or (model.net.options.outputs and len(outputs) < len(model.net.outputs)):
         others = quoted(edge.name for edge in inputs if edge is not source)
         raise DataError(f"The outputs need {others} as well as a picture. Name earlier blobs with -blobs.")
-    return source, outputs
+    return source, infos, outputs
 
 
-def _fit(picture: np.ndarray, size: Sequence[int] | str, first_size: Sequence[int] | None) -> np.ndarray:
-    """The picture as (channels, height, width)."""
+def _fit(picture: np.ndarray, size: Sequence[int] | str, first_size: Sequence[int] | None) -> tuple[np.ndarray, Frame]:
+    """The picture as (channels, height, width), and the part of it that this shows."""
     if isinstance(size, str):
         size = first_size or picture.shape[:2]
-    return centre_crop(resize(picture, *(first_size or size)).transpose(2, 0, 1), size[0], size[1], "-resize")
+    pixels = centre_crop(resize(picture, *(first_size or size)).transpose(2, 0, 1), size[0], size[1], "-resize")
+    whole, resized, fed = (np.array(each[1::-1]) for each in (picture.shape, first_size or size, size))
+    return pixels, Frame(fed, (resized - fed) // 2 * whole / resized, fed * whole / resized)
 
 
-def _read_labels(path: str) -> list[str]:
-    """Blank lines are skipped, as they are between and after names. `_report` checks the count."""
-    return [name for _, name in files.read_lines(path, DataError)]
+def _drawing_paths(target: str | None, pictures: Sequence[str]) -> Sequence[Path | None]:
+    if target is None:
+        return [None] * len(pictures)
+    paths = [Path(target, f"{Path(each).stem}.png") for each in pictures] if Path(target).is_dir() else [Path(target)]
+    places = {path.resolve() for path in paths}
+    if len(places) < len(pictures):
+        raise DataError("To draw several pictures, give -draw a folder that exists, and the pictures different names.")
+    if places & {Path(each).resolve() for each in pictures}:
+        raise DataError(f"-draw {target} would overwrite a picture that is being read. Give another place.")
+    return paths
 
 
-def _report(blobs: Mapping[str, np.ndarray], labels: Sequence[str] | None, labels_path: str, top: int) -> list[str]:
-    """The top classes of each blob that holds one score for each class, and the shape of each other blob."""
-    scores = {name: blob.ravel() for name, blob in blobs.items() if blob.ndim > 1 and blob.size == blob.shape[1]}
-    if labels and scores and all(len(values) != len(labels) for values in scores.values()):
-        counts = ", ".join(f'"{name}" has {len(values)}' for name, values in scores.items())
-        raise DataError(f"{labels_path} has {len(labels)} names, but needs one for each class: {counts}.")
-    lines = []
-    for name, blob in blobs.items():
-        lines.append(f"  {name} {blob.shape}")
-        if name in scores:
-            values = scores[name]
-            names = labels if labels and len(labels) == len(values) else [""] * len(values)
-            best, digits = np.argsort(-values, kind="stable")[:top], math.ceil(math.log10(len(values) + 1))
-            lines += [f"    {index:>{digits}}  {values[index]:.4f}  {names[index]}".rstrip() for index in best]
-    return lines
+def _draw(path: Path, source: str, findings: Findings) -> None:
+    if findings.boxes is not None:
+        drawn = with_boxes(read_picture(source), findings.boxes, findings.names)
+    elif findings.labels is not None:
+        drawn = label_picture(findings.labels, *findings.frame.extent[::-1].round().astype(int))
+    else:
+        raise DataError("-draw needs boxes or a label for each pixel, and no output holds either. Try -blobs.")
+    if path.suffix.lower() not in (".bmp", ".jpeg", ".jpg", ".png"):
+        raise DataError(f"{path}: -draw needs a folder, or a name that ends in .png, .jpg or .bmp.")
+    with files.replacing(path, DataError) as draft:
+        draft.write_bytes(encode_picture(drawn, path.suffix[1:]))
 
 
 def _write(path: str, results: Sequence[Mapping[str, np.ndarray]]) -> None:

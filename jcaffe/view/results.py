@@ -1,0 +1,45 @@
+"""What detectors and segmenters find, as people read it. Pictures are (height, width, 3) bytes, in BGR."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jcaffe.extras import require
+
+
+class Box(NamedTuple):
+    label: int
+    score: float
+    corners: tuple[float, ...]  # x1, y1, x2, y2, in pixels
+
+    def caption(self, names: Sequence[str]) -> str:
+        return f"{names[self.label] if self.label < len(names) else self.label}: {self.score:.2f}"
+
+
+def palette(labels: np.ndarray) -> np.ndarray:
+    """PASCAL VOC's colour for each label: its bits are dealt to red, green and blue, from their highest bit down."""
+    bits = labels.astype(np.int64)[..., None, None] >> np.arange(24).reshape(8, 3) & 1
+    return (bits << np.arange(7, -1, -1)[:, None]).sum(-2).astype(np.uint8)[..., ::-1]
+
+
+def label_picture(labels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """A map of labels in colour, at this size."""
+    rows, columns = (
+        (np.arange(new) * 2 + 1) * old // (2 * new) for new, old in zip((height, width), labels.shape, strict=True)
+    )
+    present, places = np.unique(labels[np.ix_(rows, columns)], return_inverse=True)
+    return palette(present)[places.reshape(height, width)]
+
+
+def with_boxes(picture: np.ndarray, boxes: Iterable[Box], names: Sequence[str] = ()) -> np.ndarray:
+    """A copy of the picture with each box drawn and named."""
+    canvas = require("PIL.Image", "pictures").fromarray(np.ascontiguousarray(picture))
+    pen, limits = require("PIL.ImageDraw", "pictures").Draw(canvas), np.subtract(canvas.size, 1)
+    for box in boxes:
+        colour = tuple(map(int, palette(np.array(box.label)) | 64))
+        corners = np.sort(np.nan_to_num(np.reshape(box.corners, (2, 2))).clip(0, limits), axis=0).ravel().tolist()
+        pen.rectangle(corners, outline=colour, width=max(2, min(canvas.size) // 200))
+        pen.rectangle(pen.textbbox(corners[:2], box.caption(names)), fill=colour)
+        pen.text(corners[:2], box.caption(names), fill="white")
+    return np.asarray(canvas)

@@ -1,0 +1,152 @@
+"""Settings that the schema lacks, files that forks wrote, and Crop before Caffe 1.0."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import jcaffe
+from jcaffe.formats import schema
+from jcaffe.layers import Settings
+from tests.nets import KEY, assert_close, compiled, conv, inputs, layer, model_of, normal
+
+X = inputs(x=(1, 2))
+
+
+@dataclass(frozen=True)
+class Shift(jcaffe.Elementwise):
+    amount: float
+
+    @classmethod
+    def parse(cls, spec):
+        return cls(Settings.of(spec)["shift_param"].get("amount", 1.0))
+
+    def __call__(self, x):
+        return x + self.amount
+
+
+def test_every_unknown_type_is_reported_at_once_whatever_its_settings():
+    text = X + layer("a", "Warp", "x", "warp_param { mode: CUBIC grid { n: [1, -2] } }")
+    text += layer("b", "Blur", "a", "radius: 2 convolution_param { sigma: 1.5 }")
+
+    with pytest.raises(jcaffe.DefinitionError, match=r'(?s):2: .*"Warp".*:3: .*"Blur"'):
+        compiled(text)
+
+
+def test_a_layer_that_the_outputs_do_not_need_may_be_unsupported():
+    text = X + layer("y", "ReLU", "x") + layer("a", "Warp", "y", "warp_param {}")
+    text += layer("b", "Softmax", "a", "softmax_param { temperature: 2 }")
+
+    assert compiled(text, outputs=["y"]).outputs == ("y",)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "name"),
+    [("Shift", "", "Shift"), ("ReLU", "", "ReLU"), ("Python", 'python_param { module: "m" layer: "Up" }', "Up")],
+    ids=["a new type", "a built-in type", "a Python class"],
+)
+def test_a_users_layer_reads_its_own_block(kind, settings, name):
+    model = model_of(X, layer("y", kind, "x", settings + " shift_param { amount: -2.5 }"), layers={name: Shift})
+
+    assert_close(model([[1, 2]])["y"], np.float32([[-1.5, -0.5]]))
+
+
+def test_unknown_settings_are_part_of_a_net(tmp_path):
+    one, two = (
+        compiled(X, layer("y", "Shift", "x", f"shift_param {{ amount: {n} }}"), layers={"Shift": Shift}) for n in (1, 2)
+    )
+    two.save_weights(tmp_path / "net.caffemodel", {}, {})
+
+    assert one != two
+    assert jcaffe.compile(tmp_path / "net.caffemodel", layers={"Shift": Shift}).graph["y"].layer == Shift(2)
+    assert pickle.loads(pickle.dumps(two.definition)) == two.definition
+
+
+def test_settings_have_pythons_types_and_are_written_back_where_they_were():
+    block = "relu_param { negative_slope: 0.5 cap: 6 } odd_param { n: [1, -2] n: 3, on: true mode: FAST s: \"a#\" '}' }"
+    net = jcaffe.parse_net(X + layer("y", "Odd", "x", block))
+    settings = Settings.of(net.layer[1])
+
+    assert settings["relu_param"].items == (("negative_slope", 0.5), ("cap", 6))
+    assert settings["odd_param"].all("n") == (1, -2, 3)
+    assert [settings["odd_param"][name] for name in ("on", "mode", "s")] == [True, "FAST", "a#}"]
+    assert jcaffe.parse_net(str(jcaffe.NetSpec(net))) == net
+
+
+@pytest.mark.parametrize(
+    ("settings", "layers", "message"),
+    [
+        ("relu_param { negative_slop: 1 }", {}, 'Did you mean "negative_slope"'),
+        ("relu_param { negative_slop: 1 }", {"ReLU": Shift}, 'Did you mean "negative_slope"'),
+        ("reul_param {}", {}, 'Did you mean "relu_param"'),
+        ("relu_param { cap: 6 }", {}, 'no setting "cap" in relu_param'),
+        ("exclude { phas: TRAIN }", {}, 'Did you mean "phase"'),
+    ],
+)
+def test_a_misspelt_or_foreign_setting_is_an_error_at_its_line(tmp_path, settings, layers, message):
+    (tmp_path / "net.prototxt").write_text(X + layer("y", "ReLU", "x", "\n" + settings))
+
+    with pytest.raises(jcaffe.DefinitionError, match=rf"net.prototxt:3: .*{message}"):
+        jcaffe.compile(tmp_path / "net.prototxt", layers=layers)
+
+
+def test_a_blank_value_is_named():
+    with pytest.raises(jcaffe.DefinitionError, match="Line 3 leaves dim blank"):
+        jcaffe.parse_net('input: "x"\ninput_shape {\n  dim: # the batch\n  dim: 3\n}')
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"type": "Upsample", "embed_param": {"num_output": 3}},
+        {"type": "CenterLoss", "swish_param": {}},
+        {"type": "Pooling", "pooling_param": {"ceil_mode": False}},
+        {"type": "Permute", "permute_param": {}},
+        {"type": "Eltwise", "eltwise_param": {"operation": "MIN"}},
+    ],
+    ids=lambda spec: spec["type"],
+)
+def test_a_forks_caffemodel_is_not_taken_for_a_definition(tmp_path, spec):
+    net = jcaffe.parse_net(X)
+    net.layer.append(schema.LayerParameter(name="y", bottom=["x"], top=["y"], **spec))
+    (tmp_path / "net.caffemodel").write_bytes(net.SerializeToString())
+
+    with pytest.raises(jcaffe.DefinitionError, match="Give its prototxt too"):
+        jcaffe.compile(tmp_path / "net.caffemodel")
+
+
+def test_our_own_caffemodel_keeps_a_forks_settings(tmp_path):
+    model = model_of(inputs(x=(1, 2, 5, 5)), layer("y", "Normalize", "x", "norm_param { across_spatial: false }"))
+    model.net.save_weights(tmp_path / "net.caffemodel", *model.net.init(KEY))
+
+    assert_close(jcaffe.load(tmp_path / "net.caffemodel")(normal(1, 2, 5, 5)), model(normal(1, 2, 5, 5)))
+
+
+OLD_INPUT, INPUT = 'input: "x" input_dim: [1, 1, 16, 16]\n', inputs(x=(1, 1, 16, 16))
+
+
+@pytest.mark.parametrize(
+    ("source", "pad", "kernel", "offsets", "warns"),
+    [
+        (OLD_INPUT, 1, 4, (1, 1), False),
+        (INPUT, 35, 4, (35, 35), False),
+        (INPUT, 1, 4, (0,), True),
+        (OLD_INPUT, 1, 3, (0,), False),
+    ],
+    ids=["an old net", "padded to be cropped", "a net of Caffe 1.0", "half a cell apart"],
+)
+def test_a_crop_with_no_settings_lines_its_bottoms_up_in_a_net_of_heds_kind(
+    caplog, source, pad, kernel, offsets, warns
+):
+    net = compiled(
+        source,
+        conv("c", "x", 1, f"kernel_size: 3 pad: {pad}"),
+        layer("relu", "ReLU", "c", tops="c"),
+        layer("pool", "Pooling", "c", "pooling_param { kernel_size: 2 stride: 2 }"),
+        layer("up", "Deconvolution", "pool", f"convolution_param {{ num_output: 1 kernel_size: {kernel} stride: 2 }}"),
+        layer("y", "Crop", "up x"),
+    )
+
+    assert net.graph["y"].layer.offsets == offsets
+    assert ("HED" in caplog.text) == warns
