@@ -133,7 +133,8 @@ def best_tile(window: Window, target: Target, shape: Shape, outputs: int, larges
     batch, *spatial, inputs = shape
     positions = window.positions(tuple(spatial))
     fits = len(spatial) == 2 and min(window.size) >= 3 and max(window.stride + window.dilation) == 1
-    large = inputs >= 12 and batch * math.prod(positions) * window.tap_count * inputs * outputs >= 5e6
+    fewest = 16 if largest == FOR_VALUES else 12  # with fewer channels the transforms cost more than they save
+    large = inputs >= fewest and batch * math.prod(positions) * window.tap_count * inputs * outputs >= 5e6
     if not (fits and large) or target.precision == "bfloat16":
         return None
     weight_cost = 12 if target.inference else 60  # to read one, or to transform it as well

@@ -57,7 +57,7 @@ SHAPES = {
     "winograd 5x5": ("Winograd", window((5, 5), 1, 2), 1, (2, 15, 14, 32), 48),
     "winograd 3x5": ("Winograd", window((3, 5), 1, 1), 1, (2, 21, 22, 48), 48),
     "winograd in strips": ("Winograd", window((3, 3), 1, 1), 1, (2, 110, 131, 32), 32),
-    "7x7 stem": ("Blocks", window((7, 7), 2, 3), 1, (2, 62, 57, 3), 64),
+    "7x7 stem, in blocks for its gradient": ("Direct", window((7, 7), 2, 3), 1, (2, 62, 57, 3), 64),
     "11x11 stem": ("Blocks", window((11, 11), 4), 1, (2, 70, 81, 3), 96),
     "depthwise": ("Depthwise", window((3, 3), 1, 1), 6, (2, 7, 8, 6), 6),
     "depthwise strided": ("Depthwise", window((3, 3), 2, 1), 5, (11, 8, 9, 5), 10),
