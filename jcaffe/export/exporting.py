@@ -1,0 +1,52 @@
+"""`to_onnx`: translate, check, write."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from jcaffe.compiler.model import Model
+from jcaffe.errors import Error
+from jcaffe.export import check as checking
+from jcaffe.export.translate import translate
+from jcaffe.formats import files
+
+_LARGEST_FILE = 2**31 - 1  # protobuf stops here
+
+Shapes = dict[str, tuple[int | str, ...]]
+
+
+@dataclass(frozen=True)
+class Exported:
+    """An ONNX model. In its shapes, a name stands for a size that is free."""
+
+    onnx: Any = field(repr=False)  # an `onnx.ModelProto`
+    inputs: Shapes
+    outputs: Shapes
+    difference: float | None  # the largest that the check found, as a fraction of a blob's largest value
+
+
+def to_onnx(model: Model, path: files.StrPath | None = None, *, free: str = "all", check: bool = True) -> Exported:
+    """Exports a model with Caffe's names for its blobs, and writes it to `path` if there is one.
+
+    Args:
+        free: the sizes to leave free, as far as the net allows: "all" (batch, height and width), "batch" or "none".
+        check: runs the result in ONNX Runtime, and raises before anything is written unless it agrees with `model`.
+    """
+    if not isinstance(model, Model):
+        raise Error(f"to_onnx needs a Model, as jcaffe.load gives, not a {type(model).__name__}.")
+    size = 4 * sum(array.size for blobs in (*model.params.values(), *model.state.values()) for array in blobs.values())
+    if size > _LARGEST_FILE:
+        raise Error(f"The weights take {size} bytes, and an ONNX file holds at most 2 GB.")
+    translation = translate(model, free)
+    difference = checking.check(model, translation) if check else None
+    if path is not None:
+        with files.replacing(path, Error) as draft:
+            draft.write_bytes(translation.onnx.SerializeToString())
+    graph = translation.onnx.graph
+    return Exported(translation.onnx, _shapes(graph.input), _shapes(graph.output), difference)
+
+
+def _shapes(values: Any) -> Shapes:
+    return {
+        value.name: tuple(size.dim_param or size.dim_value for size in value.type.tensor_type.shape.dim)
+        for value in values
+    }

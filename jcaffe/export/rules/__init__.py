@@ -1,0 +1,1 @@
+"""How each layer is written in ONNX, one file a family."""

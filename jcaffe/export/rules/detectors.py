@@ -1,0 +1,95 @@
+"""The layers of SSD and YOLO."""
+
+import numpy as np
+
+from jcaffe.export.registry import Blobs, rule
+from jcaffe.export.rules.boxes import (
+    GONE,
+    best,
+    cells,
+    constant,
+    corners,
+    detections,
+    extent,
+    only,
+    picked,
+    shifted,
+    suppressed,
+)
+from jcaffe.export.tensor import Tensor, concat, floats, op, size_of
+from jcaffe.kernels.suppression import Suppression
+from jcaffe.layers.ssd import DetectionOutput, PriorBox
+from jcaffe.layers.yolo import Yolo, YoloDetectionOutput, Yolov3DetectionOutput
+
+
+@rule(PriorBox)
+def prior_box(layer: PriorBox, blobs: Blobs, *bottoms: Tensor) -> Tensor:
+    image = constant(layer.image) if layer.image else extent(bottoms[-1])
+    centres = (cells(bottoms[0]) + layer.offsets) * (layer.step or image / extent(bottoms[0]))
+    boxes = corners(centres.reshape(0, 1, -1, 2), np.array(layer.sizes)[:, None]) / concat([image, image], 0)
+    boxes = op("Clip", boxes, 0.0, 1.0) if layer.clip else boxes
+    variances = op("Expand", layer.variances, op("Shape", boxes))
+    return concat([boxes.reshape(1, 1, -1), variances.reshape(1, 1, -1)], 1)
+
+
+@rule(DetectionOutput)
+def detection_output(
+    layer: DetectionOutput, blobs: Blobs, offsets: Tensor, scores: Tensor, priors: Tensor, *others: Tensor
+) -> Tensor:
+    """Each class of each image is a group. Candidates stay in the order of their scores, which is the top's."""
+    batch, scores = offsets.shape[0], scores.reshape(0, -1, layer.classes)
+    anchors, variances = priors.cut(0, 0, 1).reshape(2, 1, -1, 4).split(0, [1, 1])
+    if len(others) == 2:
+        scores = op("Where", others[0].reshape(0, -1, 2).cut(2, 1) < layer.least_objectness, 0.0, scores)
+        anchors = _decoded(layer, anchors, variances, others[1].reshape(0, 1, -1, 4))
+    foreground = [label for label in range(layer.classes) if label != layer.background]
+    if layer.shares_boxes:
+        offsets = offsets.reshape(0, 1, -1, 4)
+    else:
+        offsets = op("Gather", offsets.reshape(0, -1, layer.classes, 4).transpose(0, 2, 1, 3), foreground, axis=1)
+    boxes = _decoded(layer, anchors, variances, offsets)
+    boxes = op("Clip", boxes, 0.0, 1.0) if layer.clip else boxes
+
+    scores = op("Flatten", op("Gather", scores.transpose(0, 2, 1), foreground, axis=1), axis=2)
+    scores, places = best(only(scores > max(layer.least_score, GONE), scores), layer.candidates)
+    members = size_of(places, 1)
+    if layer.shares_boxes:
+        boxes = picked(boxes.reshape(0, -1, 4), places.reshape(batch, -1)).reshape(-1, members, 4)
+    else:
+        boxes = picked(boxes.reshape(-1, size_of(boxes, 2), 4), places)
+    scores = suppressed(layer.suppression, boxes, scores, layer.most).reshape(batch, -1)
+    shape = op("Shape", scores)
+    if layer.most > 0:
+        values, places = best(scores, layer.most)
+        scores = op("ScatterElements", op("Expand", GONE, shape), places, values, axis=1)
+    labels = op("Expand", np.float32(foreground)[:, None], members).reshape(1, -1)
+    return detections(op("Expand", labels, shape), scores, boxes.reshape(batch, -1, 4), batch)
+
+
+def _decoded(layer: DetectionOutput, anchors: Tensor, variances: Tensor, offsets: Tensor) -> Tensor:
+    deltas = offsets * variances if layer.uses_variances else offsets
+    if layer.code_type == "CENTER_SIZE":
+        return shifted(anchors, deltas, layer.suppression.pixel)
+    if layer.code_type == "CORNER_SIZE":
+        low, high = anchors.split(-1, [2, 2])
+        deltas *= concat([high - low] * 2, -1)
+    return anchors + deltas
+
+
+@rule(YoloDetectionOutput, Yolov3DetectionOutput)
+def yolo(layer: Yolo, blobs: Blobs, *grids: Tensor) -> Tensor:
+    parts = []
+    for grid, anchors in zip(grids, layer.anchors, strict=True):
+        rows = grid.transpose(0, 2, 3, 1).reshape(0, -1, len(anchors), 5 + layer.classes)
+        centres, lengths, rest = rows.split(-1, [2, 2, 1 + layer.classes])
+        boxes = corners(
+            (cells(grid) + op("Sigmoid", centres)) / extent(grid), op("Exp", lengths) * anchors / extent(grid)
+        )
+        parts.append(concat([boxes, rest], -1).reshape(0, -1, 5 + layer.classes))
+    boxes, objects, logits = concat(parts, 1).split(-1, [4, 1, layer.classes])
+    classes = op("Softmax" if isinstance(layer, YoloDetectionOutput) else "Sigmoid", logits)
+    scores = (op("Sigmoid", objects) * op("ReduceMax", classes, [2])).reshape(0, -1)
+    scores, places = best(only(scores > layer.least_score, scores), -1)
+    boxes, labels = picked(boxes, places), picked(floats(op("ArgMax", logits, axis=2)) + 1, places)
+    suppression = Suppression(float(np.nextafter(np.float32(layer.nms_threshold), np.float32(0))))
+    return detections(labels, suppressed(suppression, boxes, scores, -1), boxes, grids[0].shape[0])

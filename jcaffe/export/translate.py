@@ -1,0 +1,118 @@
+"""A model as an ONNX graph: the loop that applies each layer's rule."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jcaffe.compiler.model import Model
+from jcaffe.compiler.plan import find, is_input, trace_back, view
+from jcaffe.compiler.values import Form
+from jcaffe.errors import DataError, DefinitionError, located
+from jcaffe.export.freedom import Freedom, freedoms, planned
+from jcaffe.export.registry import rules
+from jcaffe.export.tensor import NeedsFixedSizeError, Tensor, size_of
+from jcaffe.export.writer import Writer
+from jcaffe.graph import Edge, Node, Role
+
+_STOP_BEFORE = "To stop before it, name earlier blobs with outputs=[...] (to jcaffe export, -blobs)."
+
+
+@dataclass(frozen=True)
+class Translation:
+    onnx: Any
+    freedom: Freedom
+    nodes: Sequence[Node]
+    outputs: Sequence[Edge]
+    names: Mapping[Edge, str]
+
+
+def translate(model: Model, free: str) -> Translation:
+    """With as many free sizes as `free`, the net and the rules allow."""
+    graph = model.net.graph
+    outputs = [edge for edge in map(graph.edge, model.net.outputs) if not is_input(edge)]
+    if not outputs:
+        raise DefinitionError(f"{model.net.definition.origin}: no layer computes an output, so nothing is to export.")
+    nodes, inputs = trace_back(graph, outputs)
+    _check_rules(nodes)
+    *loose, fixed = freedoms(inputs, nodes, free)
+    for freedom in loose:
+        try:
+            return _translate(model, freedom, nodes, outputs)
+        except (DataError, NeedsFixedSizeError):
+            continue
+    return _translate(model, fixed, nodes, outputs)
+
+
+def _check_rules(nodes: Sequence[Node]) -> None:
+    """Reports every type that lacks one, each at its first use."""
+    lacking = {node.type: node for node in reversed(nodes) if type(node.layer) not in rules}
+    if lacking:
+        lines = [f"{node}: this type of layer cannot be exported to ONNX." for node in reversed(lacking.values())]
+        raise DefinitionError("\n".join([*lines, _STOP_BEFORE]))
+
+
+def _translate(model: Model, freedom: Freedom, nodes: Sequence[Node], outputs: Sequence[Edge]) -> Translation:
+    # A size is free if it changes with the inputs'. The zoom is large, so that no stride hides the change.
+    forms = planned(model.net.graph, freedom.shapes(batch=1, steps=1, zoom=8), outputs).forms
+    # A name belongs to the input that has it, or else to the blob's last value.
+    owners = {edge.name: edge for edge in (*forms, *freedom.axes)}
+    writer = Writer(model.net.graph.name or "net", list(owners))
+    names = {edge: edge.name if owners[edge.name] == edge else writer.unused(edge.name) for edge in forms}
+
+    values = {
+        edge: _shaped(writer.add_input(names[edge], freedom.dimensions(edge)), edge, forms[edge])
+        for edge in freedom.axes
+    }
+    for edge in outputs:
+        writer.add_output(names[edge], _dimensions(edge, forms[edge], freedom, forms))
+    for node in nodes:
+        tops = _write_node(writer, model, node, [values[edge] for edge in node.bottoms], [names[e] for e in node.tops])
+        values |= {edge: _shaped(top, edge, forms[edge]) for edge, top in zip(node.tops, tops, strict=True)}
+    return Translation(writer.model, freedom, nodes, outputs, names)
+
+
+def _write_node(writer: Writer, model: Model, node: Node, bottoms: list[Tensor], names: list[str]) -> list[Tensor]:
+    """A carry becomes an input that may be left out, and an output. Its rule gives the new value after the tops."""
+    blobs: dict[str, Any] = {}
+    count, names = len(names), names[:]
+    try:
+        with located(node):
+            for name, slot in node.slots.items():
+                if slot.role is Role.CARRY:
+                    shape = (slot.shape[0], f"{node.name}_streams", *slot.shape[2:])
+                    zeros = np.zeros((slot.shape[0], 1, *slot.shape[2:]))
+                    blobs[name] = writer.add_input(writer.unused(f"{node.name}/{name}"), shape, zeros)
+                    names.append(writer.unused(f"{node.name}/next_{name}"))
+                    writer.add_output(names[-1], shape)
+                else:
+                    blobs[name] = np.asarray(view(slot, find(slot, model.params, model.state)))
+            result = rules[type(node.layer)](node.layer, blobs, *bottoms)
+    except DefinitionError as error:
+        raise type(error)(f"{error} {_STOP_BEFORE}") from None
+    tops = [result] if isinstance(result, Tensor) else list(result)
+    writer.add_layer(node.name or node.type, dict(zip(names, tops[: len(names)], strict=True)))
+    return tops[:count]
+
+
+def _is_fixed(edge: Edge, form: Form, axis: int) -> bool:
+    return edge.shape[axis] == form.shape[axis] and axis != form.padded_axis
+
+
+def _shaped(tensor: Tensor, edge: Edge, form: Form) -> Tensor:
+    tensor.declared = edge.shape
+    tensor.shape = tuple(
+        size if _is_fixed(edge, form, axis) else size_of(tensor, axis) for axis, size in enumerate(edge.shape)
+    )
+    return tensor
+
+
+def _dimensions(edge: Edge, form: Form, freedom: Freedom, forms: Mapping[Edge, Form]) -> list[int | str]:
+    """An output's shape. Its first axis is the batch if there is one input, and the two grow alike."""
+    found = [size if _is_fixed(edge, form, axis) else f"{edge.name}_{axis}" for axis, size in enumerate(edge.shape)]
+    if len(freedom.axes) == 1 and found and form.padded_axis != 0:
+        (source,) = freedom.axes
+        if (source.shape[:1], forms[source].shape[:1]) == (edge.shape[:1], form.shape[:1]):
+            found[0] = freedom.dimensions(source)[0]
+    return found
