@@ -25,7 +25,6 @@ class Buildable(Protocol):
     def to_proto(self) -> Message: ...
 
 
-Source = files.StrPath | Message | Buildable
 Note = tuple[int | None, tuple[int, ...]]
 """The line of a layer, and those of its unknown settings."""
 
@@ -91,6 +90,8 @@ class Definition:
         return found
 
 
+Source = files.StrPath | Message | Buildable | Definition
+
 # A message has nowhere to keep line numbers, so these lend theirs to an equal message that is compiled later.
 _recently_parsed: deque[Definition] = deque(maxlen=16)
 
@@ -104,7 +105,7 @@ def parse_net(prototxt: str) -> NetParameter:
     return definition.net
 
 
-def read_definition(source: Source | Definition, folder: Path | None = None) -> Definition:
+def read_definition(source: Source, folder: Path | None = None) -> Definition:
     """Reads a prototxt or caffemodel, or takes a `NetParameter` or `NetSpec` whose paths may start from `folder`."""
     if isinstance(source, Definition):
         return source

@@ -17,12 +17,14 @@ _CONVOLUTIONS = ("Convolution", "ConvolutionDepthwise", "Deconvolution", "Depthw
 # A type's block is the one whose message is named after it, except for these.
 _OWN_BLOCKS = {
     field.message_type.name.removesuffix("Parameter"): field.name
-    for field in reversed(LayerParameter.DESCRIPTOR.fields)  # of two with one message, the first
+    for field in LayerParameter.DESCRIPTOR.fields
     if field.message_type and field.name.endswith("_param")
 } | {
     **dict.fromkeys((*_CONVOLUTIONS, "Im2col"), "convolution_param"),
     "LSTM": "recurrent_param",
     "NdPooling": "pooling_param",
+    "Normalize": "norm_param",
+    "ReLU": "relu_param",
     "ReLU6": "relu6_param",
     "RNN": "recurrent_param",
     "SoftmaxWithLoss": "softmax_param",
