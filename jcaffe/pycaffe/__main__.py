@@ -1,0 +1,23 @@
+"""`python -m jcaffe.pycaffe SCRIPT`: runs a script with `import caffe` pointed here."""
+
+import importlib
+import pkgutil
+import sys
+
+from jcaffe import pycaffe
+from jcaffe.interop.scripts import run_script
+from jcaffe.pycaffe.python_layer import Finder
+
+
+def main() -> None:
+    """An entry in `sys.modules` comes before any search, so nothing that the script does to `sys.path` matters."""
+    sys.modules["caffe"] = sys.modules["caffe.pycaffe"] = sys.modules["caffe._caffe"] = pycaffe
+    for _, name, _ in pkgutil.walk_packages(pycaffe.__path__, f"{pycaffe.__name__}."):
+        if not name.endswith(".__main__"):
+            sys.modules[name.replace(pycaffe.__name__, "caffe")] = importlib.import_module(name)
+    Finder.imports = True
+    run_script(pycaffe.__name__, sys.argv[1:])
+
+
+if __name__ == "__main__":
+    main()

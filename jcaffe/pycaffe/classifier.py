@@ -1,0 +1,44 @@
+"""pycaffe's `Classifier`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jcaffe.compiler.net import Source
+from jcaffe.formats import schema
+from jcaffe.formats.files import StrPath
+from jcaffe.pycaffe import io
+from jcaffe.pycaffe.net import Net
+
+
+class Classifier(Net):
+    """A net that takes pictures as `io.load_image` gives them. They are resized to `image_dims`, and then cropped."""
+
+    def __init__(
+        self,
+        model_file: Source,
+        pretrained_file: StrPath,
+        image_dims: Sequence[int] | None = None,
+        mean: Any = None,
+        input_scale: float | None = None,
+        raw_scale: float | None = None,
+        channel_swap: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__(model_file, schema.TEST, weights=pretrained_file)
+        name = self.inputs[0]
+        self.transformer = io.Transformer({name: self.blobs[name].shape})
+        steps = {"mean": mean, "input_scale": input_scale, "raw_scale": raw_scale, "channel_swap": channel_swap}
+        for step, value in {"transpose": (2, 0, 1), **steps}.items():
+            if value is not None:
+                getattr(self.transformer, f"set_{step}")(name, value)
+        self.crop_dims = np.array(self.blobs[name].shape[2:])
+        self.image_dims = self.crop_dims if image_dims is None else image_dims
+
+    def predict(self, inputs: Sequence[np.ndarray], oversample: bool = True) -> np.ndarray:
+        """The first output for each picture: of its centre or, with `oversample`, the mean over ten crops."""
+        name, resized = self.inputs[0], [io.resize_image(picture, self.image_dims) for picture in inputs]
+        crops = io.oversample(resized, self.crop_dims)[slice(None) if oversample else slice(4, None, 10)]
+        batch: dict[str, Any] = {name: np.stack([self.transformer.preprocess(name, crop) for crop in crops])}
+        scores = self.forward_all(**batch)[self.outputs[0]]
+        return scores.reshape(len(resized), 10, -1).mean(1) if oversample else scores

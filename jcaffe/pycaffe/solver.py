@@ -1,0 +1,202 @@
+"""pycaffe's solvers: `net.forward`, `net.backward` and the update, with Caffe's tests, log and snapshots."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from jcaffe.compiler.model import Model
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.files import StrPath
+from jcaffe.formats.schema import RunState
+from jcaffe.formats.solver import read_solver
+from jcaffe.graph.ir import AUTOMATIC
+from jcaffe.pycaffe import runtime
+from jcaffe.pycaffe.blob import constant
+from jcaffe.pycaffe.net import Net
+from jcaffe.pycaffe.python_layer import Finder
+from jcaffe.training import rates, snapshots
+from jcaffe.training import solver as pure
+from jcaffe.training.report import Report
+from jcaffe.training.step import Flat, Metrics, Passed, Step, TrainState, flatten
+
+log = logging.getLogger(__name__)
+
+
+class _Update(Step):
+    """The second half of a step, for gradients that were found elsewhere."""
+
+    def __init__(self, solver: pure.Solver) -> None:
+        super().__init__(solver.net, solver.settings, solver.replicas, donate=False)
+        self.base_lr = solver.settings.base_lr  # which is compiled in
+        self.apply = jax.jit(self._apply)
+
+    def _apply(self, before: TrainState, sums: Flat) -> tuple[TrainState, Flat, Metrics]:
+        after, metrics = self._update(before, sums, [Passed(jax.numpy.zeros(()), {}, {})] * self._settings.iter_size)
+        old, new = flatten(before.params), flatten(after.params)
+        return after, {place: old[place] - new[place] for place in self._learning}, metrics
+
+
+class Solver:
+    """`source` is a solver's prototxt or a `SolverParameter`. `options` are those of `jcaffe.Solver`."""
+
+    type: ClassVar[str | None] = None  # as in Caffe, a class's own rule overrides the file's
+
+    def __init__(self, source: pure.SolverSource, **options: Any) -> None:
+        if not logging.getLogger("jcaffe").hasHandlers():
+            runtime.init_log()
+        definition = read_solver(source, {"type": self.type} if self.type else {})
+        if definition.settings.random_seed >= 0:
+            runtime.set_random_seed(definition.settings.random_seed)
+        nets = [net for net, _ in (definition.train_net(), *definition.test_nets())]
+        self._solver = solver = pure.Solver(definition, layers=Finder.for_layers(nets), **options)
+        self.param, self._seed = solver.settings, runtime.new_seed()
+        key = jax.random.key(self._seed)
+        self.net = Net.from_model(Model(solver.net, *solver.net.init(key)))
+        self.test_nets = [Net.from_model(Model(net, *net.init(key))) for net in solver.test_nets]
+        for net in self.test_nets:
+            net.share_with(self.net)
+        for path in solver.weights_files(None):
+            self.net.copy_from(path)
+
+        zeros = jax.tree.map(jax.numpy.zeros_like, self.net.to_model().params)
+        self._progress = solver.train_state(
+            {}, self.net.to_model().state, [zeros] * solver.rule.histories, pure.random_words(key)
+        )
+        self.iter, self._update = 0, _Update(solver)
+        self._report = Report(solver, 0, deque(maxlen=self.param.average_loss), False, None)
+        self._callbacks: list[tuple[Callable[[], Any], Callable[[], Any]]] = []
+
+    @property
+    def lr(self) -> float:
+        """The rate of the next update."""
+        return float(rates.rate(self.param, self._progress.iteration, self._progress.current_step)[0])
+
+    def add_callback(self, on_start: Callable[[], Any], on_gradients_ready: Callable[[], Any]) -> None:
+        self._callbacks.append((on_start, on_gradients_ready))
+
+    def step(self, count: int) -> None:
+        """Afterwards the blobs are those of the last batch, and the diff of each weight is what was taken from it."""
+        settings, engine = self.param, self.net._engine
+        wanted = [*self.net.outputs, AUTOMATIC]
+        self._report.recent.clear()
+        for _ in range(count):
+            self.net.clear_param_diffs()
+            if self._is_due(settings.test_interval) and (self.iter or settings.test_initialization):
+                self._test()
+            for on_start, _ready in self._callbacks:
+                on_start()
+            losses = []
+            for _pass in range(settings.iter_size):
+                engine.forward(engine.whole, wanted, finishes=False)
+                engine.backward(engine.whole, ())
+                losses.append(engine.loss())
+            for _start, on_gradients_ready in self._callbacks:
+                on_gradients_ready()
+            outputs = {name: engine.blobs[name].values.read() for name in self.net.outputs}
+            metrics = self._apply_update()
+            self._report.stepped(self.iter - 1, metrics | {"loss": np.mean(losses), "outputs": outputs})
+            if self._is_due(settings.snapshot):
+                self.snapshot()
+
+    def solve(self, resume_file: StrPath | None = None) -> None:
+        """Steps up to `max_iter`."""
+        settings = self.param
+        log.info("Solving %s", self.net.name)
+        log.info("Learning Rate Policy: %s", rates.policy(settings))
+        if resume_file is not None:
+            self.restore(resume_file)
+        self.step(settings.max_iter - self.iter)
+        if settings.snapshot_after_train and not self._is_due(settings.snapshot):
+            self.snapshot()
+        if self._is_due(settings.display):
+            self._report.finished(self.iter, self.net._forward(0, len(self.net.layers) - 1))
+        if self._is_due(settings.test_interval):
+            self._test()
+        log.info("Optimization Done.")
+
+    def apply_update(self) -> None:
+        """Updates the weights from the diffs that they have now, and counts one iteration."""
+        self._apply_update()
+
+    def snapshot(self) -> None:
+        if not (prefix := snapshots.Snapshots(self._solver, None, False).prefix):
+            raise DefinitionError(f"{self._solver.definition.origin}: a snapshot needs a snapshot_prefix.")
+        run_state = RunState(seed=self._seed, batches_read=self.iter * self.param.iter_size)
+        model = self.net.to_model()
+        train_state = self._progress._replace(params=model.params, state=model.state)
+        snapshots.save(self._solver, train_state, f"{prefix}_iter_{self.iter}", run_state)
+
+    def restore(self, path: StrPath) -> None:
+        """As in Caffe, the data layers go on from where they are."""
+        self._progress, _ = snapshots.restore(self._solver, path, self._progress.key)
+        self.net._engine.weights.update(self._progress.params, self._progress.state)
+        self.iter = int(self._progress.iteration)
+
+    def share_weights(self, net: Net) -> None:
+        net.share_with(self.net)
+
+    def _apply_update(self) -> Metrics:
+        if self._update.base_lr != self.param.base_lr:
+            self._update = _Update(self._solver)
+        engine, params = self.net._engine, self.net.to_model().params
+        found = {place: engine.params[place].gradient() for place in flatten(params)}
+        sums = {
+            place: constant(engine.params[place].shape) if found[place] is None else found[place]
+            for place in self._update._differentiated
+        }
+        self._progress, moves, metrics = self._update.apply(self._progress._replace(params=params, state={}), sums)
+        for (owner, name), move in moves.items():
+            engine.params[owner, name].values.write(self._progress.params[owner][name])
+            engine.params[owner, name].gradients.write(move)
+        self.iter += 1
+        return metrics
+
+    def _test(self) -> None:
+        for index, (net, count) in enumerate(zip(self.test_nets, self.param.test_iter, strict=True)):
+            log.info("Iteration %d, Testing net (#%d)", self.iter, index)
+            losses, outputs = [], []
+            for _ in range(count):
+                losses.append(net._forward(0, len(net.layers) - 1))
+                outputs.append({name: net.blobs[name].data.copy() for name in net.outputs})
+            steady = [name for name in net.outputs if len({each[name].shape for each in outputs}) == 1]
+            means = {name: np.mean([each[name] for each in outputs], 0) for name in steady}
+            self._report.tested(self.iter, index, net._engine.net, float(np.mean(losses)), means)
+
+    def _is_due(self, interval: int) -> bool:
+        return interval > 0 and self.iter % interval == 0
+
+
+class SGDSolver(Solver):
+    type = "SGD"
+
+
+class NesterovSolver(SGDSolver):
+    type = "Nesterov"
+
+
+class AdaGradSolver(SGDSolver):
+    type = "AdaGrad"
+
+
+class RMSPropSolver(SGDSolver):
+    type = "RMSProp"
+
+
+class AdaDeltaSolver(SGDSolver):
+    type = "AdaDelta"
+
+
+class AdamSolver(SGDSolver):
+    type = "Adam"
+
+
+def get_solver(source: pure.SolverSource, **options: Any) -> Solver:
+    """The solver of the type that the file names."""
+    known = SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver
+    classes = {str(cls.type).lower(): cls for cls in known}
+    definition = read_solver(source, {})
+    return classes.get(definition.settings.type.lower(), Solver)(definition, **options)
