@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jcaffe.compiler.model import Model
@@ -35,24 +36,24 @@ class _Update(Step):
         self.apply = jax.jit(self._apply)
 
     def _apply(self, before: TrainState, sums: Flat) -> tuple[TrainState, Flat, Metrics]:
-        after, metrics = self._update(before, sums, [Passed(jax.numpy.zeros(()), {}, {})] * self._settings.iter_size)
+        after, metrics = self._update(before, sums, [Passed(jnp.zeros(()), {}, {})] * self._settings.iter_size)
         old, new = flatten(before.params), flatten(after.params)
         return after, {place: old[place] - new[place] for place in self._learning}, metrics
 
 
 class Solver:
-    """`source` is a solver's prototxt or a `SolverParameter`. `options` are those of `jcaffe.Solver`."""
+    """`source` is a solver's prototxt or a `SolverParameter`. `fields` override its own, as for `jcaffe.Solver`."""
 
     type: ClassVar[str | None] = None  # as in Caffe, a class's own rule overrides the file's
 
-    def __init__(self, source: pure.SolverSource, **options: Any) -> None:
+    def __init__(self, source: pure.SolverSource, **fields: Any) -> None:
         if not logging.getLogger("jcaffe").hasHandlers():
             runtime.init_log()
-        definition = read_solver(source, {"type": self.type} if self.type else {})
+        definition = read_solver(source, fields | ({"type": self.type} if self.type else {}))
         if definition.settings.random_seed >= 0:
             runtime.set_random_seed(definition.settings.random_seed)
         nets = [net for net, _ in (definition.train_net(), *definition.test_nets())]
-        self._solver = solver = pure.Solver(definition, layers=Finder.for_layers(nets), **options)
+        self._solver = solver = pure.Solver(definition, layers=Finder.for_layers(nets))
         self.param, self._seed = solver.settings, runtime.new_seed()
         key = jax.random.key(self._seed)
         self.net = Net.from_model(Model(solver.net, *solver.net.init(key)))
@@ -62,7 +63,7 @@ class Solver:
         for path in solver.weights_files(None):
             self.net.copy_from(path)
 
-        zeros = jax.tree.map(jax.numpy.zeros_like, self.net.to_model().params)
+        zeros = jax.tree.map(jnp.zeros_like, self.net.to_model().params)
         self._progress = solver.train_state(
             {}, self.net.to_model().state, [zeros] * solver.rule.histories, pure.random_words(key)
         )
@@ -194,9 +195,9 @@ class AdamSolver(SGDSolver):
     type = "Adam"
 
 
-def get_solver(source: pure.SolverSource, **options: Any) -> Solver:
+def get_solver(source: pure.SolverSource, **fields: Any) -> Solver:
     """The solver of the type that the file names."""
     known = SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver
     classes = {str(cls.type).lower(): cls for cls in known}
-    definition = read_solver(source, {})
-    return classes.get(definition.settings.type.lower(), Solver)(definition, **options)
+    definition = read_solver(source, fields)
+    return classes.get(definition.settings.type.lower(), Solver)(definition)

@@ -1,0 +1,149 @@
+import gc
+
+import jax
+import numpy as np
+import pytest
+
+import jcaffe
+import jcaffe.pycaffe as caffe
+from jcaffe.interop.weights import Mirror
+from tests.nets import CLASSIFIER, assert_close, conv, inner_product, inputs, layer, normal
+
+
+def net_of(*parts, phase=caffe.TEST):
+    return caffe.Net(jcaffe.parse_net("".join(parts)), phase)
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The names of the blobs that each call of a model computes."""
+    calls, call = [], jcaffe.Model.__call__
+
+    def noting(model, inputs, outputs=None, key=None):
+        calls.append([edge.name for edge in outputs])
+        return call(model, inputs, outputs, key)
+
+    monkeypatch.setattr(jcaffe.Model, "__call__", noting)
+    return calls
+
+
+def test_only_blobs_that_are_read_are_computed_and_then_along_with_the_outputs(asked):
+    net = net_of(CLASSIFIER)
+    assert not any(blob.data.any() for blob in net.blobs.values())
+
+    net.forward()
+    assert net.blobs["conv"].shape == (2, 4, 6, 6)
+    for _ in range(2):
+        assert net.blobs["pool"].data.shape == (2, 4, 3, 3)
+        net.forward()
+    net.forward()
+
+    assert asked == [["fc"], ["pool"], ["pool", "fc"], ["pool", "fc"], ["fc"]]
+
+
+def test_a_blob_read_late_is_from_the_inputs_and_weights_of_its_pass():
+    net, x = net_of(inputs(data=(2, 3)), inner_product("a", "data", 4), inner_product("b", "a", 2)), normal(2, 3)
+    weight, bias = (blob.data.copy() for blob in net.params["a"])
+    net.forward(data=x)
+
+    net.blobs["data"].data[...] = 0
+    net.params["a"][0].data[...] = 0
+
+    assert_close(net.blobs["a"].data, x @ weight.T + bias)
+
+
+def test_dropout_has_one_mask_for_late_reads_and_diffs_and_another_in_the_next_pass():
+    layers = conv("conv", "data", 4), layer("drop", "Dropout", "conv"), layer("out", "Power", "drop")
+    net = net_of(inputs(data=(2, 3, 8, 8)), *layers, phase=caffe.TRAIN)
+
+    kept = net.forward(data=normal(2, 3, 8, 8))["out"] != 0
+    net.backward(out=np.ones(kept.shape))
+
+    np.testing.assert_array_equal(net.blobs["drop"].data != 0, kept)
+    np.testing.assert_array_equal(net.blobs["conv"].diff, 2 * kept)
+    assert ((net.forward()["out"] != 0) != kept).any()
+
+
+def test_the_random_seed_makes_fillers_repeatable():
+    def weights(seed):
+        caffe.set_random_seed(seed)
+        return net_of(CLASSIFIER).params["fc"][0].data.tolist()
+
+    assert weights(1) == weights(1) != weights(2)
+
+
+def test_a_mirror_keeps_its_value_until_a_view_changes_it():
+    value = jax.numpy.array([[np.nan, 1], [2, 3]])
+    mirror = Mirror(value)
+    row = mirror.lend()[1]
+    gc.collect()
+    assert mirror.read() is value
+
+    row[0] = 7
+    del row
+
+    assert not mirror.is_held
+    np.testing.assert_array_equal(mirror.read(), [[np.nan, 1], [7, 3]])
+    assert value[1, 0] == 2
+
+
+def test_memory_data_gives_its_batches_in_turn():
+    settings = "memory_data_param { batch_size: 2 channels: 1 height: 1 width: 1 }"
+    net = net_of(layer("in", "MemoryData", "", settings, tops="data label"))
+    with pytest.raises(jcaffe.DataError, match="set_input_arrays"):
+        net.forward()
+    with pytest.raises(jcaffe.DataError, match="multiple of 2"):
+        net.set_input_arrays(normal(3, 1, 1, 1), np.arange(3))
+
+    net.set_input_arrays(normal(4, 1, 1, 1), np.arange(4))
+
+    assert [net.forward()["label"].tolist() for _ in range(3)] == [[0, 1], [2, 3], [0, 1]]
+
+
+def test_forward_backward_all_drops_its_padding():
+    net, x, diff = net_of(inputs(data=(2, 3)), inner_product("fc", "data", 4)), normal(5, 3), normal(5, 4)
+    weight, bias = (blob.data for blob in net.params["fc"])
+
+    values, diffs = net.forward_backward_all(data=x, fc=diff)
+
+    assert_close((values, diffs), ({"fc": x @ weight.T + bias}, {"data": diff @ weight}))
+
+
+def test_hdf5_weights_need_no_particular_name(tmp_path):
+    net, other = net_of(CLASSIFIER), net_of(CLASSIFIER)
+
+    net.save_hdf5(tmp_path / "weights")
+    other.load_hdf5(tmp_path / "weights")
+
+    assert (tmp_path / "weights").read_bytes().startswith(b"\x89HDF")
+    np.testing.assert_array_equal(other.params["fc"][0].data, net.params["fc"][0].data)
+
+
+def test_a_classifier_takes_the_centre_or_the_mean_of_ten_crops(tmp_path):
+    net, picture = net_of(CLASSIFIER), normal(11, 10, 3)
+    net.params["norm"][1].data[...] = net.params["norm"][2].data[...] = 1
+    net.save(tmp_path / "weights")
+    classifier = caffe.Classifier(jcaffe.parse_net(CLASSIFIER), tmp_path / "weights", image_dims=(11, 10))
+
+    scores = net.forward_all(data=caffe.io.oversample([picture], (8, 8)).transpose(0, 3, 1, 2))["fc"]
+
+    assert_close(classifier.predict([picture]), scores.mean(0)[None])
+    assert_close(classifier.predict([picture], oversample=False), scores[4:5])
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda net: net.forward(end="poll"), 'no layer "poll". Did you mean "pool"'),
+        (lambda net: net.forward(blobs=["relu"]), 'no blob "relu"'),
+        (lambda net: net.forward(image=normal(2)), 'needs "data"'),
+        (lambda net: net.forward(data=normal(1, 3, 8, 8)), r"reshape\(...\) first"),
+        (lambda net: net.forward(data=normal(2, 8, 8, 3)), r"given \(2, 8, 8, 3\)"),
+        (lambda net: net.blobs["data"].reshape(1, 2.5), "whole number"),
+        (lambda net: (net.blobs["data"].reshape(2, 3, 16, 16), net.forward()), 'layer "fc"'),
+        (lambda net: net.copy_from("absent.caffemodel"), "absent.caffemodel"),
+    ],
+)
+def test_misuse_is_explained(misuse, message):
+    with pytest.raises(jcaffe.Error, match=message):
+        misuse(net_of(CLASSIFIER))

@@ -1,0 +1,85 @@
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jcaffe
+import jcaffe.pycaffe as caffe
+from tests.nets import assert_close, inputs, layer, normal
+
+
+class Square(caffe.Layer):
+    """gain * x^2, with a backward pass that relies on what the forward pass kept."""
+
+    def setup(self, bottom, top):
+        self.blobs.add_blob(1)
+        self.blobs[0].data[...] = float(self.param_str)
+
+    def reshape(self, bottom, top):
+        top[0].reshape(*bottom[0].shape)
+
+    def forward(self, bottom, top):
+        self.x = bottom[0].data.copy()
+        top[0].data[...] = self.blobs[0].data * self.x**2
+
+    def backward(self, top, propagate_down, bottom):
+        self.blobs[0].diff[...] += np.sum(top[0].diff * self.x**2)
+        if propagate_down[0]:
+            bottom[0].diff[...] = 2 * self.blobs[0].data * self.x * top[0].diff
+
+
+class Crop(caffe.Layer):
+    """Keeps the positive values. It has the name of a built-in type."""
+
+    def reshape(self, bottom, top):
+        top[0].reshape(1)
+
+    def forward(self, bottom, top):
+        kept = bottom[0].data[bottom[0].data > 0]
+        top[0].reshape(len(kept))
+        top[0].data[...] = kept
+
+
+def definition(name, *more, module="elsewhere", top="y"):
+    settings = f'python_param {{ module: "{module}" layer: "{name}" param_str: "3" }}'
+    return jcaffe.parse_net(inputs(x=(4,)) + layer("own", "Python", "x", settings, tops=top) + "".join(more))
+
+
+@pytest.mark.parametrize("top", ["y", "x"], ids=["apart", "in_place"])
+def test_a_defined_class_runs_both_ways(top):
+    net, x = caffe.Net(definition("Square", "force_backward: true", top=top), caffe.TEST), normal(4)
+
+    assert_close(net.forward(x=x)[top], 3 * x**2)
+    assert_close(net.backward(**{top: np.ones(4)})["x"], 6 * x)
+    assert_close(net.params["own"][0].diff, np.sum(x**2, keepdims=True))
+    assert isinstance(net.layer_dict["own"], Square)
+
+
+def test_a_top_may_take_its_shape_from_the_data():
+    net = caffe.Net(definition("Crop", layer("twice", "Power", "y", "power_param { scale: 2 }")), caffe.TEST)
+
+    assert net.forward(x=np.array([1, -1, 2, 3]))["twice"].tolist() == [2, 4, 6]
+    assert net.forward(x=np.array([1, -1, -2, 3]))["twice"].tolist() == [2, 6]
+
+
+def test_in_a_compiled_program_it_is_a_callback_with_gradients():
+    net, x = jcaffe.compile(definition("Square"), layers={"Square": Square}), normal(4)
+    model = jcaffe.Model(net, *net.init(jax.random.key(0)))
+
+    def total(model, x):
+        return model(x)["y"].sum() + model(2 * x)["y"].sum()
+
+    value, (of_model, of_x) = jax.jit(jax.value_and_grad(total, (0, 1)))(model, x)
+
+    assert_close((value, of_model.params["own"]["0"][0], of_x), (15 * np.sum(x**2), 5 * np.sum(x**2), 30 * x))
+
+
+def test_a_definition_imports_nothing_outside_the_script_runner(tmp_path, monkeypatch):
+    (tmp_path / "named_by_a_file.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    with pytest.raises(jcaffe.DefinitionError, match='Import "named_by_a_file" first'):
+        caffe.Net(definition("Unknown", module="named_by_a_file"), caffe.TEST)
+
+    assert "named_by_a_file" not in sys.modules
