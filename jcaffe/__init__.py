@@ -1,5 +1,6 @@
 """Caffe, reborn in JAX: a prototxt compiles to a pure function over a parameter pytree."""
 
+from jcaffe import octree
 from jcaffe.compiler.gradients import blob_grads, per_sample_grads
 from jcaffe.compiler.model import Model, load
 from jcaffe.compiler.net import Net, compile
@@ -37,6 +38,7 @@ __all__ = [
     "compile",
     "layer",
     "load",
+    "octree",
     "parse_net",
     "per_sample_grads",
     "train",

@@ -23,17 +23,20 @@ class Padded:
     count: Array
     axis: int = field(default=0, metadata={"static": True})
     name: str = field(default="", metadata={"static": True})
+    faults: tuple[str, ...] = field(default=(), metadata={"static": True}, repr=False)  # a count of ~i reports the i-th
 
     @property
     def mask(self) -> Array:
-        """True at the real entries. It broadcasts against `data`."""
+        """True at the real entries, and after a fault at all, to hide no NaN. It broadcasts against `data`."""
         shape = [size if axis == self.axis else 1 for axis, size in enumerate(self.data.shape)]
-        return (jnp.arange(shape[self.axis]) < self.count).reshape(shape)
+        return ((jnp.arange(shape[self.axis]) < self.count) | (self.count < 0)).reshape(shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         data, count = np.asarray(self.data, dtype), np.asarray(self.count)
         if count.ndim:
             raise DataError(f'Blob "{self.name}" holds {count.size} arrays of differing lengths: pick one first.')
+        if -len(self.faults) <= count < 0:
+            raise DataError(self.faults[~count])
         if not 0 <= count <= data.shape[self.axis]:
             raise DataError(
                 f'Blob "{self.name}" has {count} entries along axis {self.axis}, but room for {data.shape[self.axis]}.'

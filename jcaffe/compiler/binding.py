@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from jcaffe.compiler.evaluate import infer
+from jcaffe.compiler.octrees import with_octree_bottoms
 from jcaffe.compiler.options import Options
 from jcaffe.compiler.values import Form
 from jcaffe.data.feeds import open_feed
@@ -12,10 +13,12 @@ from jcaffe.errors import DataError, DefinitionError, Error, located, quoted, su
 from jcaffe.formats import schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.graph import Edge, Graph, Shape, selection
+from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.graph.wiring import Wiring
 from jcaffe.layers import MANY, Blob, Layer, registry
 from jcaffe.layers.checks import dimensions
 from jcaffe.layers.data import FileSource
+from jcaffe.layers.octree_data import OctreeDataBase
 from jcaffe.layers.sources import Source
 
 
@@ -29,7 +32,8 @@ def build_graph(definition: Definition, options: Options) -> Graph:
     with located(definition.origin):
         if not layers:
             raise DefinitionError(f"no layer belongs to phase {options.phase}, level {state.level} and these stages.")
-        _check_given_shapes(given, layers)
+        written, layers = layers, with_octree_bottoms(layers, classes)
+        _check_given_shapes(given, [*written, *layers])
         if options.outputs is not None:
             layers = selection.needed_for(layers, options.outputs)
     _check_types(layers, classes)
@@ -106,6 +110,8 @@ def _add(wiring: Wiring, layer: LayerDefinition, behaviour: Layer, forms: Mappin
     blobs: Mapping[str, Blob] = {}
     if isinstance(behaviour, Source) and behaviour.is_fed:
         tops = tuple(Form(shape or ()) for shape in behaviour.shapes)
+        if isinstance(behaviour, OctreeDataBase):
+            tops = (*tops[:-1], Form.of(behaviour.stand_in(*tops[-1].shape)))
     else:
         bottoms = tuple(forms[edge] for edge in wiring.bottoms(layer))
         blobs, tops = infer(behaviour, bottoms, max(len(layer.spec.top), behaviour.is_loss))
@@ -144,7 +150,7 @@ def _check_count(side: str, found: int, allowed: int | range) -> None:
 
 
 def _check_given_shapes(given: Mapping[str, Shape], layers: Sequence[LayerDefinition]) -> None:
-    inputs = [top for layer in layers if not layer.spec.bottom for top in layer.spec.top]
+    inputs = dict.fromkeys(top for each in layers if not each.spec.bottom for top in each.spec.top if top != AUTOMATIC)
     for name in given:
         if name not in inputs:
             raise DefinitionError(f'shapes names "{name}", but the inputs and data-layer tops are {quoted(inputs)}.')

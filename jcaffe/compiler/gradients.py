@@ -16,6 +16,7 @@ from jcaffe.compiler.samples import batch_axes, follow_samples
 from jcaffe.compiler.values import BlobValue, as_array
 from jcaffe.errors import DataError, DefinitionError
 from jcaffe.graph import BlobRef, Edge, Node, Role
+from jcaffe.kernels.octree_rows import resized
 from jcaffe.kernels.target import varying_as
 from jcaffe.layers import Flow, Mixing
 from jcaffe.layers.sources import Source
@@ -96,17 +97,21 @@ def _backward(
         values = compiled.blobs(result)
         return result.loss + sum(_inner(values[top], diff, top) for top, diff in top_diffs.items()), values
 
+    for edge in (*edges, *top_diffs):
+        if compiled.plan.forms[edge].octrees:
+            raise DefinitionError(f'The blob "{edge.name}" holds octrees, which have no gradient.')
+
     # The zeros vary as the inputs do. Under shard_map, the gradient of constant ones would be summed over devices.
     zeros = {edge: jnp.zeros(compiled.plan.forms[edge].shape, jnp.float32) for edge in edges}
     grads, values = jax.grad(objective, has_aux=True)(varying_as(zeros, inputs))
     return values, grads
 
 
-def _inner(top: BlobValue, diff: BlobValue, edge: Edge) -> Array:
+def _inner(top: Any, diff: Any, edge: Edge) -> Array:
     diff = diff.data if isinstance(diff, Padded) else diff
     if isinstance(top, Padded):  # a diff need cover only the real entries
         length = diff.shape[top.axis] if diff.ndim == top.data.ndim else None
-        top = top.data[(slice(None),) * top.axis + (slice(length),)]
+        top = top.data if length is None else resized(top.data, length, top.axis)
     if diff.shape != top.shape:
         raise DataError(f'top_diffs gives "{edge.name}" the shape {diff.shape}, but the blob has {top.shape}.')
     return (top * diff).sum()

@@ -11,7 +11,8 @@ from jax import Array
 from jcaffe.compiler import chunks
 from jcaffe.compiler.net import Net, Outputs, Source, compile
 from jcaffe.compiler.plan import Step, Tree
-from jcaffe.compiler.program import Blobs, Inputs, Program, Result, checked_key, program, request
+from jcaffe.compiler.program import Blobs, Inputs, Program, Request, Result, checked_key, program, request
+from jcaffe.compiler.room import Room
 from jcaffe.compiler.run import Prepared
 from jcaffe.compiler.weights import fill
 from jcaffe.errors import WeightsError, quoted
@@ -87,6 +88,7 @@ class Model:
     params: Tree
     state: Tree
     _prepared: PreparedWeights = field(default_factory=PreparedWeights, repr=False)
+    _room: Room = field(default_factory=Room, repr=False)
 
     def __call__(self, inputs: Inputs, outputs: Outputs = None, key: Array | None = None) -> Blobs:
         """The output blobs. The state stays as it is, so continuing a recurrent sequence is refused: use `step`."""
@@ -95,23 +97,29 @@ class Model:
     def step(self, inputs: Inputs, outputs: Outputs = None, key: Array | None = None) -> tuple[Blobs, "Model"]:
         """The output blobs, and the model with the state that they leave."""
         blobs, result = self._forward(inputs, outputs, key, keeps_state=True)
-        return blobs, Model(self.net, self.params, result.new_state(self.state), self._prepared)
+        return blobs, Model(self.net, self.params, result.new_state(self.state), self._prepared, self._room)
 
     def _forward(self, inputs: Inputs, outputs: Outputs, key: Array | None, keeps_state: bool) -> tuple[Blobs, Result]:
-        asked, arrays = request(inputs, outputs, keeps_state=keeps_state)
+        asked, arrays = request(self._room.fitted(inputs), outputs, keeps_state=keeps_state)
+        compiled, result = self._room.enough(
+            lambda room: self._run(asked._replace(room=room), arrays, key), lambda ran: ran[1].faults
+        )
+        result.raise_faults()
+        return compiled.blobs(result), result
+
+    def _run(self, asked: Request, arrays: list[Any], key: Array | None) -> tuple[Program, Result]:
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((arrays, self.params, self.state))):
             compiled = program(self.net, asked)
             result = compiled.apply(self.params, self.state, arrays, checked_key(key))
         else:
             compiled = program(self.net, asked._replace(inference=True))
-            if key is None and not keeps_state and compiled.stages and not _is_tracing():
+            if key is None and not asked.keeps_state and compiled.stages and not _is_tracing():
                 values = dict(zip(compiled.fed, arrays, strict=True))
                 for stage in compiled.stages:
                     values |= chunks.run(stage, values, self._bind)
                 compiled, arrays = self._inference(values, tuple(compiled.outputs))
             result = compiled.run(self._weights(compiled), arrays, checked_key(key))
-        result.raise_faults()
-        return compiled.blobs(result), result
+        return compiled, result
 
     def _inference(self, inputs: Inputs, outputs: Outputs) -> tuple[Program, list[Any]]:
         asked, arrays = request(inputs, outputs, keeps_state=False, inference=True)

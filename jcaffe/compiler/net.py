@@ -21,6 +21,7 @@ from jcaffe.formats.definition import Definition, Source, read_definition
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import BlobRef, Graph
 from jcaffe.layers import Layer
+from jcaffe.layers.call import Sizes
 
 Outputs = BlobRef | Iterable[BlobRef] | None
 
@@ -37,6 +38,8 @@ def compile(
     precision: str = "float32",
     kernels: str = "tuned",
     platform: str | None = None,
+    workspace: int = Sizes().workspace,
+    room: int = 1,
 ) -> "Net":
     """Builds the net that a prototxt, a caffemodel, a `NetParameter` or a `NetSpec` defines.
 
@@ -48,8 +51,10 @@ def compile(
         precision: "float32", "tf32" or "bfloat16", for the operands of convolutions and matrix products.
         kernels: "plain" uses XLA's own operations and none of our gradient rules, as `jvp` and `hessian` need.
         platform: "cpu", "gpu" or "tpu", if the kernels are not for JAX's default back end, as in an export.
+        workspace: the bytes that an octree convolution may gather at once. Results do not depend on it.
+        room: multiplies the nodes that OctreeGrow has room for. A `Model` and a solver raise it when they must.
     """
-    options = Options.of(phase, level, stages, shapes, outputs, layers, precision, kernels, platform)
+    options = Options.of(phase, level, stages, shapes, outputs, layers, precision, kernels, platform, workspace, room)
     return build(read_definition(source), options)
 
 

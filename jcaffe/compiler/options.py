@@ -1,5 +1,7 @@
 """The options of `compile`, checked and made hashable."""
 
+import math
+import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ class Options:
     precision: str
     kernels: str
     platform: str | None
+    workspace: int
+    room: int
 
     @classmethod
     def of(
@@ -38,6 +42,8 @@ class Options:
         precision: str,
         kernels: str,
         platform: str | None,
+        workspace: int,
+        room: int,
     ) -> Self:
         try:
             sizes = {name: tuple(map(operator.index, shape)) for name, shape in dict(shapes or {}).items()}
@@ -55,6 +61,8 @@ class Options:
             _one_of("precision", precision, tuple(PRECISIONS)),
             _one_of("kernels", kernels, ("tuned", "plain")),
             None if platform is None else _one_of("platform", platform, PLATFORMS),
+            _whole("workspace", workspace),
+            _whole("room", room),
         )
 
     @property
@@ -75,6 +83,12 @@ def _names(option: str, values: Iterable[str]) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise DefinitionError(f"{option} must be names, not {names!r}.")
     return names
+
+
+def _whole(option: str, value: Any) -> int:
+    if not isinstance(value, numbers.Real) or not 1 <= float(value) < math.inf:
+        raise DefinitionError(f"{option} must be a number of at least 1, not {value!r}.")
+    return math.ceil(float(value))
 
 
 def _one_of(option: str, value: str, choices: tuple[str, ...]) -> str:

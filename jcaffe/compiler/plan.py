@@ -14,6 +14,7 @@ from jcaffe.errors import DataError, Error, WeightsError, located, quoted
 from jcaffe.graph import Edge, Graph, Node, Role, Slot
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Layer
+from jcaffe.layers.call import Sizes
 from jcaffe.layers.sources import is_fed
 
 Tree = dict[str, dict[str, Array]]
@@ -64,7 +65,7 @@ class Plan:
         return [self.forms[edge].shape for edge in node.bottoms]
 
 
-def make_plan(graph: Graph, fed: Mapping[Edge, Form], wanted: Iterable[Edge], target: Target) -> Plan:
+def make_plan(graph: Graph, fed: Mapping[Edge, Form], wanted: Iterable[Edge], target: Target, sizes: Sizes) -> Plan:
     wanted = frozenset(wanted)
     nodes, missing = trace_back(graph, wanted, fed)
     if missing:
@@ -77,7 +78,7 @@ def make_plan(graph: Graph, fed: Mapping[Edge, Form], wanted: Iterable[Edge], ta
         bottoms = tuple(forms[edge] for edge in node.bottoms)
         try:
             _check_weights_fit(node, bottoms)
-            _, tops = infer(node.layer, bottoms, len(node.tops))
+            _, tops = infer(node.layer, bottoms, len(node.tops), sizes if node.layer.grows else None)
         except Error as error:
             raise DataError(f"{node}: {error}{_describe(fed)}") from error.__cause__
         for edge, form in zip(node.tops, tops, strict=True):
@@ -94,6 +95,17 @@ def trace_back(graph: Graph, wanted: Iterable[Edge], fed: Iterable[Edge] = ()) -
             nodes.append(node)
             needed.update(node.bottoms)
     return nodes[::-1], [edge for edge in graph.edges if is_input(edge) and edge in needed and edge not in fed]
+
+
+def reachable_outputs(graph: Graph, fed: Iterable[Edge]) -> list[Edge]:
+    """The outputs that need only `fed`. In place of the others, such as a loss, what they read that does."""
+    fed, known, found = set(fed), set(fed), []
+    for node in graph:
+        if not is_fed(node.layer) and known.issuperset(node.bottoms):
+            known.update(node.tops)
+        elif node.tops:
+            found += [edge for edge in node.bottoms if edge in known - fed]
+    return list(dict.fromkeys([*(edge for edge in graph.outputs if edge in known), *found]))
 
 
 def is_input(edge: Edge) -> bool:
@@ -144,8 +156,8 @@ def _check_weights_fit(node: Node, bottoms: tuple[Form, ...]) -> None:
 def _describe(fed: Mapping[Edge, Form]) -> str:
     """The inputs that are not as declared, which is where the trouble starts."""
     text = ""
-    for edge, (shape, _) in fed.items():
-        if shape != edge.shape:
+    for edge, (shape, _, octrees) in fed.items():
+        if shape != edge.shape and not octrees:
             text += f' The input "{edge.name}" has the shape {shape}, where the net has {edge.shape}.'
             if len(shape) == len(edge.shape) - 1:
                 text += " It may lack the batch or channel axis."

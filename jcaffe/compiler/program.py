@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -11,13 +12,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jcaffe.compiler import chunks, rewrites
+from jcaffe.compiler.octrees import OCTREE
 from jcaffe.compiler.options import listed
-from jcaffe.compiler.plan import Tree, is_input, make_plan, trace_back
+from jcaffe.compiler.plan import Tree, is_input, make_plan, reachable_outputs, trace_back
 from jcaffe.compiler.run import Pass, Prepared
 from jcaffe.compiler.values import BlobValue, Form, Value, as_array
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.graph import BlobRef, Edge, Role
-from jcaffe.layers.call import Fault
+from jcaffe.layers.call import Fault, Sizes
+from jcaffe.layers.data import FileSource
+from jcaffe.octree.batches import Batch
+from jcaffe.padded import Padded
 
 if TYPE_CHECKING:
     from jcaffe.compiler.net import Net
@@ -39,6 +44,7 @@ class Request(NamedTuple):
     with_loss: bool = False
     keeps_state: bool = True
     inference: bool = False
+    room: int = 1  # multiplies the option of that name
 
 
 class Result(NamedTuple):
@@ -52,20 +58,21 @@ class Result(NamedTuple):
 
     def raise_faults(self, first_sample: int = 0) -> None:
         """Under a transformation there is nothing to raise from, and the NaN in the outputs must tell."""
-        for message, (found, sample) in self.faults.items():
-            if not isinstance(found, jax.core.Tracer) and found:
-                where = "" if sample is None else f" See sample {first_sample + sample} of the batch."
-                raise DataError(message + where)
+        for message, fault in self.faults.items():
+            if not isinstance(fault.found, jax.core.Tracer) and fault.found:
+                where = "" if fault.sample is None else f" See sample {first_sample + fault.sample} of the batch."
+                raise DataError(fault.worded(message) + where)
 
 
 def request(
-    inputs: Inputs, outputs: BlobRef | Iterable[BlobRef] | None, **kind: bool
+    inputs: Inputs, outputs: BlobRef | Iterable[BlobRef] | None, **kind: Any
 ) -> tuple[Request, list[BlobValue]]:
     """What a call asks for, and the arrays that it feeds."""
     if isinstance(inputs, Mapping):
         names, arrays = tuple(inputs), [as_array(blob, f'The input "{name}"') for name, blob in inputs.items()]
     else:
         names, arrays = None, [as_array(inputs, "The input")]
+    arrays = [blob.single() if isinstance(blob, Batch) else blob for blob in arrays]
     return Request(names, tuple(map(Form.of, arrays)), None if outputs is None else listed(outputs), **kind), arrays
 
 
@@ -76,6 +83,10 @@ class Program:
         graph = self._graph = net.graph
         self._request, self._target = request, net.options.target(request.inference)
         outputs = {blob: graph.edge(blob) for blob in (net.outputs if request.outputs is None else request.outputs)}
+        if request.names is None and request.forms[0].octrees and OCTREE in net.inputs:
+            request = request._replace(names=(OCTREE,))
+            if request.outputs is None and not request.with_loss and net.options.outputs is None:
+                outputs = {edge.name: edge for edge in reachable_outputs(graph, [graph.edge(OCTREE, first=True)])}
         if request.outputs is None and request.with_loss:
             hidden = [*graph.losses, *_unread_stateful_tops(net)]
         else:
@@ -85,7 +96,8 @@ class Program:
         self.fed = _fed_edges(net, request.names, [*(set(outputs.values()) - optional or optional), *hidden])
         self.outputs = {blob: edge for blob, edge in outputs.items() if edge not in optional or edge in self.fed}
         forms = dict(zip(self.fed, request.forms, strict=True))
-        self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self._target)
+        self._sizes = Sizes(net.options.workspace, net.options.room * request.room, _batch_sizes(forms))
+        self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self._target, self._sizes)
         self.plan = plan if self._target.plain else rewrites.fold_affine(plan)
         self._has_run = False
         self.run = jax.jit(self._run)
@@ -93,10 +105,15 @@ class Program:
 
     @functools.cached_property
     def stages(self) -> list[chunks.Stage]:
-        return chunks.stages(self.plan) if self._target.tuned else []
+        has_octrees = any(form.octrees for form in self.plan.forms.values())
+        return chunks.stages(self.plan) if self._target.tuned and not has_octrees else []
 
     def blobs(self, result: Result) -> Blobs:
         return dict(zip(self.outputs, result.outputs, strict=True))
+
+    def arrays(self, result: Result) -> Blobs:
+        """The blobs that hold numbers, and no octree."""
+        return {name: blob for name, blob in self.blobs(result).items() if not isinstance(blob, Batch)}
 
     def bound(self, prepared: Sequence[Prepared], inputs: Sequence[BlobValue]) -> Callable[..., Result]:
         """A function of inputs like these, compiled now and safe to call from several threads at once."""
@@ -122,13 +139,13 @@ class Program:
         key: Array | None,
         nudges: Mapping[Edge, Array] | None = None,
     ) -> Result:
-        forward = Pass(self._graph, self._target, key, self._request.keeps_state, nudges or {})
+        forward = Pass(self._graph, self._target, key, self._request.keeps_state, nudges or {}, self._sizes)
         for edge, blob in zip(self.fed, inputs, strict=True):
             forward.put(edge, Value.of(blob))
         forward.run(self.plan.steps, prepared)
         terms = (edge.loss_weight * forward.values[edge].array.sum() for edge in self._graph.losses)
         return Result(
-            [forward.values[edge].blob(edge.name) for edge in self.outputs.values()],
+            [_reporting(forward.values[edge].blob(edge.name), forward.faults) for edge in self.outputs.values()],
             sum(terms, jnp.float32(0)) if self._request.with_loss else None,
             forward.updates if self._request.keeps_state else {},
             forward.faults,
@@ -136,6 +153,19 @@ class Program:
 
 
 program = functools.lru_cache(maxsize=KEPT_PROGRAMS)(Program)
+
+
+def _batch_sizes(fed: Mapping[Edge, Form]) -> tuple[tuple[int, int], ...]:
+    sources = ((edge.producer.node.layer, form.shape) for edge, form in fed.items() if edge.producer and form.shape)
+    return tuple((layer.batch_size, shape[0]) for layer, shape in sources if isinstance(layer, FileSource))
+
+
+def _reporting(blob: BlobValue, faults: Mapping[str, Fault]) -> BlobValue:
+    """A padded blob's count tells of the first fault, so that `np.asarray` can raise it."""
+    if not isinstance(blob, Padded) or not faults:
+        return blob
+    found = jnp.stack([fault.found for fault in faults.values()])
+    return replace(blob, count=jnp.where(found.any(), ~found.argmax(), blob.count), faults=tuple(faults))
 
 
 def checked_key(key: Any) -> Array | None:

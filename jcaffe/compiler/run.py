@@ -1,5 +1,6 @@
 """The one loop that runs a plan's steps."""
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +15,7 @@ from jcaffe.errors import located
 from jcaffe.graph import Edge, Graph
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Call
-from jcaffe.layers.call import Fault
+from jcaffe.layers.call import Fault, Sizes
 
 Prepared = Mapping[str, Any]
 
@@ -28,9 +29,10 @@ class Pass:
     key: Array | None
     keeps_state: bool
     nudges: Mapping[Edge, Array]  # zeros added to blobs, whose gradients are then the blobs' own
+    sizes: Sizes = field(default_factory=Sizes)
     values: dict[Edge, Value] = field(default_factory=dict)
     updates: Tree = field(default_factory=dict)
-    faults: dict[str, Fault] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=OrderedDict)  # JAX would sort a plain dict, and hide the first
 
     def put(self, edge: Edge, value: Value) -> None:
         if edge in self.nudges:
@@ -50,7 +52,8 @@ class Pass:
                 for name, slot in node.slots.items()
                 if slot.name in self.updates.get(slot.owner, ())
             }
-            call = Call({**blobs, **newer}, self.target, seed=(self.key, places[node]), keeps_state=self.keeps_state)
+            seed = self.key, places[node]
+            call = Call({**blobs, **newer}, self.target, seed=seed, keeps_state=self.keeps_state, sizes=self.sizes)
             with located(node), jax.named_scope(node.name or node.type):
                 tops = evaluate(step.layer, call, bottoms, len(step.tops))
             for edge, value in zip(step.tops, tops, strict=True):

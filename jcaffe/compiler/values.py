@@ -10,10 +10,14 @@ from jax import Array
 
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
+from jcaffe.kernels.octree_rows import resized
 from jcaffe.layers.call import axis_order
+from jcaffe.octree.batches import Batch
+from jcaffe.octree.batching import batch
+from jcaffe.octree.tree import Octree
 from jcaffe.padded import Padded
 
-BlobValue = Array | Padded
+BlobValue = Array | Padded | Batch
 
 
 class Form(NamedTuple):
@@ -21,12 +25,18 @@ class Form(NamedTuple):
 
     shape: Shape
     padded_axis: int | None = None
+    octrees: Any = None  # for a `Batch`, its abstract leaves and its structure
 
     @classmethod
     def of(cls, blob: Any) -> Self:
+        if isinstance(blob, Batch):
+            leaves, structure = jax.tree.flatten(blob)
+            return cls(blob.shape, None, (tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves), structure))
         return cls(blob.data.shape, blob.axis) if isinstance(blob, Padded) else cls(blob.shape)
 
     def abstract(self) -> "Value":
+        if self.octrees:
+            return Value(jax.tree.unflatten(self.octrees[1], self.octrees[0]))
         count = None if self.padded_axis is None else jax.ShapeDtypeStruct((), jnp.int32)
         return Value(jax.ShapeDtypeStruct(self.shape, jnp.float32), count, self.padded_axis)  # type: ignore[arg-type]
 
@@ -36,7 +46,7 @@ class Form(NamedTuple):
 class Value:
     """Padding always holds zeros, so that no layer meets what another made of it."""
 
-    array: Array
+    array: Any  # or a `Batch`, for a blob that holds octrees
     count: Array | None = None
     padded_axis: int | None = field(default=None, metadata={"static": True})  # in Caffe's order
     channels_last: bool = field(default=False, metadata={"static": True})
@@ -44,6 +54,8 @@ class Value:
     @classmethod
     def of(cls, blob: BlobValue, channels_last: bool = False) -> Self:
         """From an input or a layer's top."""
+        if isinstance(blob, Batch):
+            return cls(blob)
         if not isinstance(blob, Padded):
             return cls(jnp.asarray(blob, jnp.float32), channels_last=channels_last and jnp.ndim(blob) > 2)
         rank = blob.data.ndim
@@ -51,13 +63,19 @@ class Value:
         return cls(array, blob.count, axis_order(rank, channels_last)[blob.axis], channels_last and rank > 2)
 
     @property
+    def is_octree(self) -> bool:
+        return isinstance(self.array, Batch)
+
+    @property
     def form(self) -> Form:
+        if self.is_octree:
+            return Form.of(self.array)
         order = axis_order(self.array.ndim, self.channels_last)
         return Form(tuple(self.array.shape[order.index(axis)] for axis in range(len(order))), self.padded_axis)
 
     def arranged(self, channels_last: bool) -> Array:
         """The array in either layout. The compiler transposes nowhere else."""
-        if channels_last == self.channels_last or self.array.ndim < 3:
+        if channels_last == self.channels_last or self.is_octree or self.array.ndim < 3:
             return self.array
         return jnp.moveaxis(self.array, *((1, -1) if channels_last else (-1, 1)))
 
@@ -69,13 +87,26 @@ class Value:
         return Padded(array, self.count, axis_order(array.ndim, channels_last).index(self.padded_axis), name)
 
     def map(self, function: Any) -> Self:
-        return replace(self, array=function(self.array))
+        """Applies a function to its floats."""
+        return replace(self, array=jax.tree.map(lambda x: function(x) if x.dtype == np.float32 else x, self.array))
+
+    def lengthened(self, axis: int, length: int) -> Self:
+        """With padding up to `length` along Caffe's `axis`."""
+        place = axis_order(self.array.ndim, self.channels_last).index(axis)
+        count = jnp.int32(self.array.shape[place]) if self.count is None else self.count
+        return replace(self, array=resized(self.array, length, place), count=count, padded_axis=axis)
+
+
+def holds_octrees(blob: Any) -> bool:
+    return isinstance(blob[0] if isinstance(blob, list | tuple) and blob else blob, Octree | Batch)
 
 
 def as_array(blob: Any, what: object) -> Any:
-    """Lists and NumPy arrays of any kind of number become float32. JAX's own values pass."""
-    if isinstance(blob, Array | Padded):
+    """Lists and NumPy arrays of any kind of number become float32, and octrees a batch. JAX's own values pass."""
+    if isinstance(blob, Array | Padded | Batch):
         return blob
+    if holds_octrees(blob):
+        return batch(blob)
     try:
         array = np.asarray(blob)
     except ValueError as error:

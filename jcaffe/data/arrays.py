@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jcaffe.data.batches import Batches, Feed
+from jcaffe.data.octree_feeds import OctreeListFeed
 from jcaffe.data.order import Chance, Order
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
+from jcaffe.octree.tree import Octree
 
 
 def array_batches(
-    arrays: Mapping[str, ArrayLike],
+    arrays: Mapping[str, Any],
     batch_size: int,
     *,
     seed: int = 0,
@@ -25,13 +28,21 @@ def array_batches(
     """What `Net.batches` gives, from arrays with one row for each sample. A batch runs on from the last to the first.
 
     The arrays are not copied, and become float32 a batch at a time. `shuffle` draws a new order for each epoch.
+    A list of octrees can stand in for an array.
     """
     if batch_size < 1:
         raise DataError(f"batch_size must be at least 1, not {batch_size}.")
-    columns = {name: _as_array(name, array) for name, array in arrays.items()}
-    order = Order([count_rows(columns)], Chance(seed, "arrays"), shuffle)
-    feed = ArrayFeed(tuple(columns), batch_size, tuple(columns.values()), order)
-    return Batches(lambda: [feed], start, replicas, share)
+    octrees = {name: column for name, column in arrays.items() if is_octree_list(column)}
+    columns = {name: _as_array(name, array) for name, array in arrays.items() if name not in octrees}
+    rows = count_rows(columns | {name: np.empty(len(column)) for name, column in octrees.items()})
+    order = Order([rows], Chance(seed, "arrays"), shuffle)
+    feeds: list[Feed] = [ArrayFeed(tuple(columns), batch_size, tuple(columns.values()), order)]
+    feeds += [OctreeListFeed(name, batch_size, column, order) for name, column in octrees.items()]
+    return Batches(lambda: feeds, start, replicas, share)
+
+
+def is_octree_list(column: object) -> bool:
+    return isinstance(column, Sequence) and bool(column) and all(isinstance(each, Octree) for each in column)
 
 
 def count_rows(arrays: Mapping[str, np.ndarray]) -> int:

@@ -7,15 +7,16 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
+from jcaffe.octree.batching import joined
 
-Batch = dict[str, np.ndarray]
-"""float32 arrays by top name."""
+Batch = dict[str, Any]
+"""float32 arrays, or batches of octrees, by top name."""
 
 WORKERS = min(os.cpu_count() or 1, 16)
 
@@ -111,7 +112,9 @@ class Batches(Iterator[Batch]):
                 [[self._pool.submit(feed.read, at) for at in self._positions(feed, item)] for feed in self._feeds]
             )
 
-    def _joined(self, feed: Feed, item: int, parts: Sequence[np.ndarray]) -> np.ndarray:
+    def _joined(self, feed: Feed, item: int, parts: Sequence[Any]) -> Any:
+        if not isinstance(parts[0], np.ndarray):
+            return joined(parts)
         for position, part in zip(self._positions(feed, item), parts, strict=True):
             if part.shape != parts[0].shape:
                 raise DataError(

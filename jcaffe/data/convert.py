@@ -1,5 +1,6 @@
 """Turns pictures and arrays into the records of a database, and finds a database's mean."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -49,6 +50,11 @@ class Packing:
 def numbered_records(samples: Iterable[tuple[np.ndarray, int]], digits: int) -> Iterator[Record]:
     """Pixels and labels, under keys that count from 0."""
     return ((b"%0*d" % (digits, number), byte_record(*sample)) for number, sample in enumerate(samples))
+
+
+def record_key(number: int, name: str) -> bytes:
+    """LMDB takes 511 bytes. The number at the start keeps a shortened key unique."""
+    return os.fsencode(f"{number:08d}_{name}")[:511]
 
 
 def chunks(records: Iterable[Record]) -> Iterator[list[Record]]:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from jcaffe.data.batches import Feed
 from jcaffe.data.hdf5_feed import HDF5Feed
+from jcaffe.data.octree_feeds import OctreeDatabaseFeed
 from jcaffe.data.order import Chance
 from jcaffe.data.picture_feeds import DatabaseFeed, ListFeed
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Graph
 from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData
+from jcaffe.layers.octree_data import OctreeDataBase
 from jcaffe.layers.sources import is_fed
 
 
@@ -33,6 +35,8 @@ def open_feed(layer: FileSource, tops: Sequence[str], batch_size: int, seed: int
     if not layer.source:
         raise DataError("it has no source.")
     tops, chance = tuple(tops), Chance(seed, tops[0])
+    if isinstance(layer, OctreeDataBase):
+        return OctreeDatabaseFeed(layer, tops, batch_size)
     if isinstance(layer, Data):
         return DatabaseFeed(layer, tops, batch_size, chance)
     if isinstance(layer, ImageData):

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _PICTURE_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIF
 
 
 class Listed(NamedTuple):
-    """A picture in a list."""
+    """A file in a list."""
 
     line: int
     name: str
@@ -30,11 +30,15 @@ def read_list(path: files.StrPath) -> list[tuple[int, str]]:
 
 
 def read_picture_list(path: files.StrPath) -> list[Listed]:
+    return read_labelled_list(path, "a picture", "cat.jpg")
+
+
+def read_labelled_list(path: files.StrPath, what: str, example: str) -> list[Listed]:
     """Each line is a name, which may hold spaces, and a label. Caffe would take any other last word for label 0."""
     pictures = []
     for number, line in read_list(path):
         if not (match := _PICTURE.fullmatch(line)) or abs(label := int(match[2])) >= 2**31:
-            raise DataError(f'{path}:{number}: expected a picture and a whole number, as in "cat.jpg 3", not "{line}".')
+            raise DataError(f'{path}:{number}: expected {what} and a whole number, as in "{example} 3", not "{line}".')
         pictures.append(Listed(number, match[1], label))
     return pictures
 
@@ -55,6 +59,11 @@ def read_class_folders(root: str) -> tuple[list[str], list[tuple[str, int]]]:
     """The names of the folders in `root`, sorted, and the pictures at any depth in each, with its number as label."""
     pillow = require("PIL.Image", "pictures")
     extensions = {extension for extension, kind in pillow.registered_extensions().items() if kind in _PICTURE_FORMATS}
+    return class_folders(root, extensions, "pictures")
+
+
+def class_folders(root: str, extensions: Container[str], what: str) -> tuple[list[str], list[tuple[str, int]]]:
+    """The same for any kind of file."""
     classes = sorted(path.name for path in Path(root).glob("[!.]*") if path.is_dir() and path.name != "__MACOSX")
     if not classes:
         raise DataError(f"{root}: expected a folder with a folder for each class. For other layouts, give a list too.")
@@ -63,6 +72,6 @@ def read_class_folders(root: str) -> tuple[list[str], list[tuple[str, int]]]:
         found = glob.glob(f"{glob.escape(name)}/**/*.*", root_dir=root, recursive=True)  # skips hidden files
         names = sorted(each for each in found if os.path.splitext(each)[1].lower() in extensions)
         if not names:
-            raise DataError(f"{Path(root, name)}: this class has no pictures. Move the folder away, or give a list.")
+            raise DataError(f"{Path(root, name)}: this class has no {what}. Move the folder away, or give a list.")
         pictures += [(each, label) for each in names]
     return classes, pictures

@@ -32,6 +32,7 @@ class Order:
         self.starts = np.cumsum([0, *sizes])
         self._length = int(self.starts[-1])
         self._skip = int(chance.generator("skip").integers(rand_skip)) if rand_skip else 0
+        self.is_shuffled = shuffle
         self._epoch = functools.lru_cache(2)(functools.partial(_shuffled, self.starts, chance)) if shuffle else None
 
     def indices(self, position: int, count: int) -> np.ndarray:

@@ -19,12 +19,13 @@ from jcaffe.graph import Role, Shape
 from jcaffe.kernels.target import Target
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
+from jcaffe.octree.batches import Batch
 from jcaffe.padded import Padded
 
 MANY = sys.maxsize
 """No upper limit, as in `bottom_count = range(1, MANY)`."""
 
-Tops = Array | Padded | Sequence[Array | Padded]
+Tops = Array | Padded | Batch | Sequence[Array | Padded]
 Axes = tuple[int | None, ...]
 
 
@@ -74,6 +75,8 @@ class Layer:
     bottom_count: ClassVar[int | range] = 1
     top_count: ClassVar[int | range] = 1
     is_loss: ClassVar[bool] = False  # the first top has a loss weight of 1, and need not be named
+    takes_padded: ClassVar[bool] = False  # it is given `Padded` bottoms as they are, and its tops inherit no padding
+    grows: ClassVar[bool] = False  # it may call `needs_room`
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jcaffe.errors import DataError
@@ -23,6 +24,22 @@ def axis_order(rank: int, channels_last: bool) -> tuple[int, ...]:
 class Fault(NamedTuple):
     found: Array
     sample: Array | None  # the first that has it
+    numbers: Array | None = None  # what there is, and what is needed
+    shortfall: Array | None = None  # if more room would mend it, how many times more
+
+    def worded(self, message: str, place: tuple[int, ...] = ()) -> str:
+        """The message with its numbers. In training, faults are stacked, and this is the one at `place`."""
+        if self.numbers is None:
+            return message
+        return "{} It has {}, but needs {}.".format(message, *np.asarray(self.numbers)[place])
+
+
+class Sizes(NamedTuple):
+    """What a layer needs to know of sizes, beside those of its bottoms."""
+
+    workspace: int = 2**28  # bytes that a kernel may take beyond its operands
+    room: int = 1  # how many times its usual room a growing layer takes
+    batches: tuple[tuple[int, int], ...] = ()  # each data layer's batch_size, and the size that it is fed
 
 
 @dataclass
@@ -33,6 +50,7 @@ class Call:
     padding: Padded | None = None  # the first bottom, if its length depends on the data. Padding holds zeros
     seed: tuple[Array | None, int] = (None, 0)  # the caller's key, and this layer's place in the net
     keeps_state: bool = True  # false if the caller will throw `updates` away
+    sizes: Sizes = field(default_factory=Sizes)
     updates: dict[str, Array] = field(default_factory=dict)  # set a blob's new value here
     faults: dict[str, Fault] = field(default_factory=dict)
 
@@ -50,7 +68,19 @@ class Call:
         If `found` has axes, the first is taken for the samples, and the error tells which one it is.
         """
         rows = found.any(tuple(range(1, found.ndim)))
-        self.faults[message] = Fault(rows.any(), rows.argmax() if rows.ndim and rows.size else None)
+        has_samples = rows.ndim and rows.size and (self.padding is None or self.padding.axis == 0)
+        self.faults[message] = Fault(rows.any(), rows.argmax() if has_samples else None)
+
+    def expect(self, found: Array | int, needed: Array | int, message: str) -> None:
+        """Reports a fault, with both numbers, unless they are equal."""
+        numbers = jnp.array([found, needed], jnp.int32)
+        self.faults[message] = Fault(numbers[0] != numbers[1], None, numbers)
+
+    def needs_room(self, room: int, needed: Array, message: str) -> None:
+        """Reports a fault if `needed` is more than `room`. A `Model` or a solver then raises `sizes.room`."""
+        numbers = jnp.array([room, needed], jnp.int32)
+        remedy = " Call a Model, which makes room, or compile with a larger room=."
+        self.faults[message + remedy] = Fault(needed > room, None, numbers, needed / room)
 
     def order(self, rank: int) -> tuple[int, ...]:
         return axis_order(rank, self.channels_last)

@@ -33,6 +33,14 @@ class Loss(Layer):
         return Flow(None, Mixing.SUM) if set(axes) == {0} else None
 
 
+class Pairwise(Loss):
+    """Compares its bottoms value by value. If they have one shape, any axis can be the one with padding."""
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        is_alike = len(set(shapes)) == len(set(axes)) == 1
+        return Flow(None, Mixing.SUM) if is_alike else super().flow(axes, *shapes)
+
+
 def _mean_of_rows(call: Call, terms: Array) -> Array:
     return jnp.where(call.real(terms), terms, 0).sum() / jnp.maximum(call.count(terms, (0,)), 1)
 
@@ -234,7 +242,7 @@ class HingeLoss(Loss):
 
 @layer("SigmoidCrossEntropyLoss")
 @dataclass(frozen=True)
-class SigmoidCrossEntropyLoss(Loss):
+class SigmoidCrossEntropyLoss(Pairwise):
     """-t log(sigmoid(x)) - (1 - t) log(1 - sigmoid(x)), summed and normalised."""
 
     normalization: Normalization
@@ -252,11 +260,39 @@ class SigmoidCrossEntropyLoss(Loss):
 
 @layer("EuclideanLoss")
 @dataclass(frozen=True)
-class EuclideanLoss(Loss):
-    """sum((a - b) ^ 2) / 2N."""
+class EuclideanLoss(Pairwise):
+    """sum((a - b) ^ 2) / 2N. As in O-CNN, a `normalization` may make N the size of all axes but the channels, or 1."""
+
+    mode: str
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.loss_param
+        return cls(Normalization.parse(param).mode if param.HasField("normalization") else "BATCH_SIZE")
 
     def forward(self, call: Call, a: Array, b: Array) -> Array:
-        return _mean_of_rows(call, jnp.square(a - _like(a, b))) / 2
+        axes = {"BATCH_SIZE": (0,), "NONE": ()}.get(self.mode, (0, *range(2, a.ndim)))
+        total = jnp.where(call.real(a), jnp.square(a - _like(a, b)), 0).sum()
+        return total / (2 * jnp.maximum(call.count(a, axes), 1))
+
+
+@layer("AccuracyBinary")
+class AccuracyBinary(Pairwise):
+    """The share of labels, 0 or 1, that say whether the score is above 0, with the shape (1,).
+
+    A second top holds the share of each outcome, at 2 * label + prediction.
+    """
+
+    top_count = range(1, 3)
+    is_loss = False
+
+    def forward(self, call: Call, x: Array, label: Array) -> tuple[Array, Array]:
+        if x.size != label.size:
+            raise DefinitionError(f"its bottoms need as many values, but have the shapes {x.shape}, {label.shape}.")
+        real = call.real(x)
+        outcomes = 2 * indices(call, label.reshape(x.shape), 2, "a label", real) + (x > 0)
+        table = jnp.stack([(real & (outcomes == each)).sum() for each in range(4)]) / jnp.maximum(real.sum(), 1)
+        return table[:1] + table[3:], table
 
 
 @layer("ContrastiveLoss")

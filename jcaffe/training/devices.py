@@ -15,6 +15,8 @@ from jcaffe.compiler.options import listed
 from jcaffe.errors import DataError, DefinitionError, Error
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.kernels.target import varying_as
+from jcaffe.octree.batches import Batch
+from jcaffe.octree.batching import with_room
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +94,7 @@ class Replicas:
             NamedSharding(self._mesh, spec) if self.count > 1 else self.device
             for spec in (PartitionSpec(), PartitionSpec(_AXIS))
         )
-        self._highest = self.jit(jnp.max)
+        self._highest = self.jit(lambda values: values.max(0))
 
     def replicate(self, tree: T) -> T:
         """A copy on every device. All hosts must give the same."""
@@ -102,11 +104,21 @@ class Replicas:
 
     def scatter(self, batch: T) -> T:
         """Starts to copy this host's batches, which are joined along axis 0, each to its device."""
+        if self.spans_hosts:
+            batch = jax.tree.map(self._agreed, batch, is_leaf=lambda blob: isinstance(blob, Batch))
         if self.count > 1:
+            batch = jax.tree.map(_with_axes, batch, is_leaf=lambda blob: isinstance(blob, Batch))
             check_divides(batch, len(self.share), "devices")
         if self.spans_hosts:
             return jax.make_array_from_process_local_data(self._split, batch)
         return jax.device_put(batch, self._split)
+
+    def _agreed(self, blob: Any) -> Any:
+        """Octrees get the largest room that any host has."""
+        if not isinstance(blob, Batch):
+            return blob
+        rooms = self.scatter(np.tile(np.array(blob.room, np.int32), (len(self.share), 1)))
+        return with_room(blob, tuple(np.asarray(self._highest(rooms)).tolist()))
 
     def local(self, tree: T) -> T:
         """What `self.device` holds of a replicated tree."""
@@ -135,6 +147,11 @@ class Replicas:
     def highest(self, value: int) -> Array | int:
         """The highest value that any host gives. Every host must ask, and `int()` of the answer waits for them."""
         return self._highest(self.scatter(np.full(len(self.share), value, np.int32))) if self.spans_hosts else value
+
+
+def _with_axes(blob: Any) -> Any:
+    """A host with one device has joined no octrees, so their counts lack the axis of devices."""
+    return jax.tree.map(lambda x: x if x.ndim else x[None], blob) if isinstance(blob, Batch) else blob
 
 
 def check_divides(batch: Any, parts: int, what: str) -> None:

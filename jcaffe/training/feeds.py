@@ -12,9 +12,13 @@ import jax
 import numpy as np
 
 from jcaffe.compiler.program import Inputs
-from jcaffe.data.arrays import array_batches
+from jcaffe.compiler.values import Form
+from jcaffe.data.arrays import array_batches, is_octree_list
 from jcaffe.errors import DataError, Error
 from jcaffe.layers.call import Fault
+from jcaffe.octree.batches import Batch
+from jcaffe.octree.batching import joined, unbatch
+from jcaffe.octree.rooms import Rooms
 from jcaffe.training.recipe import Recipe, Shapes
 from jcaffe.training.solver import as_arrays
 
@@ -40,6 +44,7 @@ def given(data: Data, recipe: Recipe, batch_size: int | None, shuffle: bool | No
     """Arrays are batched as the layer that they replace says. For the `whole` set, in batches that divide it."""
     if not isinstance(data, Mapping):
         return _from_batches(data)
+    data = {name: unbatch(column) if isinstance(column, Batch) else column for name, column in data.items()}
     own_size, own_shuffle = next((found for found in map(recipe.batching, data) if found[0]), (None, True))
     if (size := own_size if batch_size is None else batch_size) is None:
         raise DataError("the net gives no batch size for these arrays. Check their names, or pass batch_size=.")
@@ -49,7 +54,7 @@ def given(data: Data, recipe: Recipe, batch_size: int | None, shuffle: bool | No
     if whole:
         size = next(divisor for divisor in range(size, 0, -1) if rows % divisor == 0)
     shapes = {name: (size, *array.shape[1:]) for name, array in first.items()}
-    arrays = {name: np.asarray(array) for name, array in data.items()}
+    arrays = {name: column if is_octree_list(column) else np.asarray(column) for name, column in data.items()}
     shuffle = own_shuffle if shuffle is None else shuffle
     return Given(partial(array_batches, arrays, size, shuffle=shuffle), shapes, math.ceil(rows / size))
 
@@ -59,32 +64,34 @@ def _from_batches(data: Iterable[Mapping[str, Any]]) -> Given:
         raise DataError(f"it must be a dict of arrays or an iterator of batches, not a {type(data).__name__}.")
     if (first := next(iter(data), None)) is None:
         raise DataError("it holds no batch.")
-    shapes = {name: jax.tree.leaves(blob)[0].shape for name, blob in _checked(first).items()}
+    shapes = {name: Form.of(blob).shape for name, blob in _checked(first).items()}
     length = len(data) if isinstance(data, Sized) else None
-    return Given(
-        partial(_Iterated, itertools.chain([first], data) if isinstance(data, Iterator) else data), shapes, length
-    )
+    batches = itertools.chain([first], data) if isinstance(data, Iterator) else data
+    return Given(partial(_Iterated, batches, Rooms()), shapes, length)
 
 
 class _Iterated(Iterator[Inputs]):
     """Takes one of the user's batches for each of this host's devices. What can be iterated again is, without end."""
 
-    def __init__(self, data: Iterable[Any], *, seed: int, start: int, replicas: int, share: Sequence[int]) -> None:
-        self._replicas, self._share = replicas, share
+    def __init__(
+        self, data: Iterable[Any], rooms: Rooms, *, seed: int, start: int, replicas: int, share: Sequence[int]
+    ) -> None:
+        self._rooms, self._replicas, self._share = rooms, replicas, share
         self._batches = _endless(data, start * len(share))
 
     def __next__(self) -> Inputs:
         parts = [_checked(next(self._batches)) for _ in self._share]
         try:
-            return (
-                parts[0]
-                if len(parts) == 1
-                else jax.tree.map(lambda *each: np.stack(each).reshape(-1, *each[0].shape[1:]), *parts)
-            )
+            return jax.tree.map(self._joined, *parts, is_leaf=lambda blob: isinstance(blob, Batch))
         except ValueError:
             raise DataError(
                 "The devices' batches must have the same names and shapes. Drop a short last one."
             ) from None
+
+    def _joined(self, *parts: Any) -> Any:
+        if isinstance(parts[0], Batch):
+            return joined(parts, self._rooms)
+        return parts[0] if len(parts) == 1 else np.stack(parts).reshape(-1, *parts[0].shape[1:])
 
     def record(self, k: int, row: int) -> str:
         return f"row {row} of batch {k * self._replicas + self._share[0]}"
@@ -141,7 +148,8 @@ class Feed:
 
     def raise_faults(self, faults: Mapping[str, Fault], start: int) -> None:
         """The faults have an axis of items from `start` on, and one of replicas."""
-        for message, (found, sample) in faults.items():
+        for message, fault in faults.items():
+            found, sample = fault.found, fault.sample
             if np.asarray(found).any():  # on the host, or it would queue behind the next step
                 offset, replica = np.argwhere(found)[0].tolist()
                 item, row = start + offset, 0 if sample is None else int(np.asarray(sample)[offset, replica])
@@ -149,4 +157,5 @@ class Feed:
                     self.opener(seed=self.seed, start=item, replicas=self.replicas, share=[replica])
                 ) as batches:
                     record = batches.record(item, row)
+                message = fault.worded(message, (offset, replica))
                 raise DataError(f"{message} See {'the batch that starts at ' * (sample is None)}{record}.")

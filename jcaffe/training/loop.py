@@ -16,6 +16,7 @@ from jcaffe.compiler import weights
 from jcaffe.compiler.net import Net
 from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.program import Inputs
+from jcaffe.compiler.room import Room
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.errors import Error
 from jcaffe.formats.schema import RunState
@@ -48,6 +49,7 @@ class Test:
     feed: Feed
     params: Tree
     state: Tree
+    room: Room = field(default_factory=Room)
 
 
 @dataclass
@@ -156,7 +158,7 @@ class Loop:
         for test in self.tests:
             log.info("Iteration %d, Testing net (#%d)", self._iteration, test.index)
             blobs = self.solver.share(self.train_state, test.net, (test.params, test.state))
-            scorers.append(scorer := Scorer(test.net, *blobs, self._replicas.device))
+            scorers.append(scorer := Scorer(test.net, *blobs, self._replicas.device, test.room))
             count = self._settings.test_iter[test.index]
             with HDF5Outputs(test.net.graph) as written:
                 for values in scorer.run(test.feed, self.tests_done * count, count):

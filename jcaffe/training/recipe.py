@@ -8,6 +8,7 @@ from typing import Any, Self
 from google.protobuf.message import Message
 
 from jcaffe.compiler.net import Net, build, compile
+from jcaffe.compiler.octrees import OCTREE
 from jcaffe.compiler.options import Options
 from jcaffe.formats import schema
 from jcaffe.formats.definition import Definition, LayerDefinition
@@ -33,12 +34,12 @@ class Recipe:
 
     def fitting(self, shapes: Shapes) -> Shapes:
         """Those of `shapes` that name its inputs."""
-        inputs = {top for layer in self._sources() for top in layer.spec.top}
+        inputs = {top for layer in self._sources() for top in _input_names(layer)}
         return {name: shape for name, shape in shapes.items() if name in inputs}
 
     def batching(self, top: str) -> tuple[int | None, bool]:
         """The batch size that the definition gives this input, and whether arrays in its place are shuffled."""
-        for spec in (layer.spec for layer in self._sources() if top in layer.spec.top):
+        for spec in (layer.spec for layer in self._sources() if top in _input_names(layer)):
             for _, block in spec.ListFields():
                 if isinstance(block, Message) and (size := getattr(block, "batch_size", 0)):
                     return size, getattr(block, "shuffle", False)
@@ -60,3 +61,7 @@ class Recipe:
 
     def _sources(self) -> list[LayerDefinition]:
         return [layer for layer in self.layers if not layer.spec.bottom]
+
+
+def _input_names(layer: LayerDefinition) -> list[str]:
+    return [*layer.spec.top, *[OCTREE] * (layer.spec.type == "OctreeDataBase")]

@@ -29,7 +29,7 @@ from jcaffe.training.step import TrainState
 
 log = logging.getLogger(__name__)
 
-_COMPILE_OPTIONS = ("devices", "precision", "shapes", "layers", "kernels")
+_COMPILE_OPTIONS = ("devices", "precision", "shapes", "layers", "kernels", "workspace", "room")
 
 
 @dataclass(frozen=True, eq=False)

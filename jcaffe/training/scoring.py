@@ -12,7 +12,8 @@ import numpy as np
 from jcaffe.compiler.model import PreparedWeights
 from jcaffe.compiler.net import Net
 from jcaffe.compiler.plan import Tree
-from jcaffe.compiler.program import Inputs, program, request
+from jcaffe.compiler.program import Inputs, Program, Result, program, request
+from jcaffe.compiler.room import Room
 from jcaffe.errors import DataError
 from jcaffe.training.devices import Device
 from jcaffe.training.feeds import Feed
@@ -26,9 +27,9 @@ Values = dict[str, np.ndarray]
 class Scorer:
     """One test: `count` batches from number `start`. `state` follows the passes."""
 
-    def __init__(self, net: Net, params: Tree, state: Tree, device: Device) -> None:
+    def __init__(self, net: Net, params: Tree, state: Tree, device: Device, room: Room | None = None) -> None:
         self._net, self.params, self.state, self._device = net, params, state, device
-        self._prepared = PreparedWeights()
+        self._prepared, self._room = PreparedWeights(), room or Room()
         self._count, self._loss = 0, 0.0
         self._sums: dict[str, np.ndarray | None] = {}
 
@@ -52,11 +53,15 @@ class Scorer:
 
     def _forward(self, batch: Inputs, seed: int, number: int) -> Any:
         asked, arrays = request(batch, None, with_loss=True, inference=True)
-        compiled = program(self._net, asked)
-        prepared = self._prepared.of(compiled.plan.steps, self.params, self.state)
-        result = compiled.run(prepared, arrays, np.array([~seed, number]).astype(np.uint32))
+
+        def run(room: int) -> tuple[Program, Result]:
+            compiled = program(self._net, asked._replace(room=room))
+            prepared = self._prepared.of(compiled.plan.steps, self.params, self.state)
+            return compiled, compiled.run(prepared, arrays, np.array([~seed, number]).astype(np.uint32))
+
+        compiled, result = self._room.enough(run, lambda ran: ran[1].faults)
         self.state = result.new_state(self.state)
-        return result.loss, compiled.blobs(result), result.faults
+        return result.loss, compiled.arrays(result), result.faults
 
     def _add(self, loss: float, values: Mapping[str, np.ndarray]) -> None:
         self._count, self._loss = self._count + 1, self._loss + loss

@@ -42,7 +42,7 @@ class Solver:
         source: a solver's prototxt or a `SolverParameter`.
         net: what `compile` takes, or a `Net`, in place of the net that `source` names. It is built for training.
         devices: "all", how many, their numbers, or JAX's devices. Each takes a batch of its own.
-        precision, shapes, layers, kernels: as for `compile`.
+        precision, shapes, layers, kernels, workspace, room: as for `compile`.
         fields: those of a solver file, such as `base_lr=0.01`. They override the file's, or stand in for it.
     """
 
@@ -56,6 +56,8 @@ class Solver:
         shapes: Shapes | None = None,
         layers: Mapping[str, type[Layer]] | None = None,
         kernels: str | None = None,
+        workspace: int | None = None,
+        room: int | None = None,
         **fields: Any,
     ) -> None:
         self.definition = define(source, net, fields)
@@ -67,7 +69,7 @@ class Solver:
         self.test_recipes = [Recipe(*named) for named in self.definition.test_nets()]
         self.replicas = Replicas(choose(devices, self.settings))
 
-        options = {"precision": precision, "layers": layers, "kernels": kernels}
+        options = {"precision": precision, "layers": layers, "kernels": kernels, "workspace": workspace, "room": room}
         self._options: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self._options["platform"] = self.replicas.device.platform
         self._shapes = dict(shapes or {})
@@ -128,15 +130,15 @@ class Solver:
         """One iteration. Pure and compiled. `metrics["loss"]` is the loss before the update.
 
         With several devices, `batch` joins one batch for each of this host's along axis 0. With `iter_size`, it is a
-        list of that many such batches, or one that is cut into as many along axis 0.
+        list of that many such batches, or one that is cut into as many along axis 0. Octrees are cut by shape.
         """
         if not isinstance(train_state, TrainState):
             raise WeightsError(f"step takes the train state from init(), not a {type(train_state).__name__}.")
-        passes = self.settings.iter_size
+        passes, devices, room = self.settings.iter_size, len(self.replicas.share), self._step.room
         if isinstance(batch, list | tuple) and all(isinstance(each, Mapping) for each in batch):
-            batches = [as_arrays(each) for each in batch]
+            batches = [as_arrays(room.fitted(each, devices)) for each in batch]
         else:
-            batches = _cut(as_arrays(batch), passes)
+            batches = _cut(as_arrays(room.fitted(batch, passes * devices)), passes)
         if len(batches) != passes:
             raise DataError(f"iter_size is {passes}, but the step was given {len(batches)} batches.")
         if self.replicas.count > 1:

@@ -1,6 +1,7 @@
 """One iteration as compiled functions: the passes through the net, and the update."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from jax import Array, lax
 from jcaffe.compiler.net import Net
 from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.program import Blobs, Inputs, Result, program, request
+from jcaffe.compiler.room import Room
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.graph import Graph, Role
 from jcaffe.layers.call import Fault
@@ -55,42 +57,47 @@ class Step:
         # force_backward gives frozen blobs a gradient too, which shows only in the norm.
         in_norm = net.graph.force_backward and settings.clip_gradients >= 0
         self._differentiated = list(self._multipliers) if in_norm else self._learning
-        first = (0,) if donate else ()
-        self._whole = replicas.jit(self._pass_and_update, donate_argnums=first)
-        self._accumulate = replicas.jit(self._add_pass, donate_argnums=(*first, 1))
+        self.room = Room()
+        first = (0,) if donate and not any(node.layer.grows for node in net.graph) else ()  # a step may be repeated
+        self._whole = replicas.jit(self._pass_and_update, donate_argnums=first, static_argnums=2)
+        self._accumulate = replicas.jit(self._add_pass, donate_argnums=(*first, 1), static_argnums=4)
         self._finish = replicas.jit(self._update, donate_argnums=first)
         self._zeros = replicas.jit(lambda params: jax.tree.map(jnp.zeros_like, self._chosen(params)), keep_unused=True)
 
     def __call__(self, train_state: TrainState, batches: Sequence[Inputs]) -> tuple[TrainState, Metrics]:
+        return self.room.enough(partial(self._iterate, train_state, batches), lambda stepped: stepped[1]["faults"])
+
+    def _iterate(self, train_state: TrainState, batches: Sequence[Inputs], room: int) -> tuple[TrainState, Metrics]:
         """The passes are a loop on the host: in a device loop, XLA's convolutions on the CPU are far slower."""
         if len(batches) == 1:
-            return self._whole(train_state, batches[0])
+            return self._whole(train_state, batches[0], room)
         sums, passes = self._zeros(train_state.params), []
         for index, batch in enumerate(batches):
-            train_state, sums, passed = self._accumulate(train_state, sums, batch, index)
+            train_state, sums, passed = self._accumulate(train_state, sums, batch, index, room)
             passes.append(passed)
         return self._finish(train_state, sums, passes)
 
-    def _pass_and_update(self, train_state: TrainState, batch: Inputs) -> tuple[TrainState, Metrics]:
-        train_state, grads, passed = self._pass(train_state, batch, 0)
+    def _pass_and_update(self, train_state: TrainState, batch: Inputs, room: int) -> tuple[TrainState, Metrics]:
+        train_state, grads, passed = self._pass(train_state, batch, 0, room)
         return self._update(train_state, grads, [passed])
 
-    def _add_pass(self, train_state: TrainState, sums: Flat, batch: Inputs, index: int) -> tuple[Any, ...]:
-        train_state, grads, passed = self._pass(train_state, batch, index)
+    def _add_pass(self, train_state: TrainState, sums: Flat, batch: Inputs, index: int, room: int) -> tuple[Any, ...]:
+        train_state, grads, passed = self._pass(train_state, batch, index, room)
         return train_state, jax.tree.map(jnp.add, sums, grads), passed
 
     def forward(self, train_state: TrainState, batch: Inputs) -> Passed:
         """A pass that changes nothing. The gradients are not used, so they are not compiled."""
-        return self._replicas.jit(lambda train_state, batch: self._pass(train_state, batch, 0)[2])(train_state, batch)
+        run = self._replicas.jit(lambda state, batch, room: self._pass(state, batch, 0, room)[2], static_argnums=2)
+        return self.room.enough(partial(run, train_state, batch), lambda passed: passed.faults)
 
-    def _pass(self, train_state: TrainState, batch: Inputs, index: int) -> tuple[TrainState, Flat, Passed]:
+    def _pass(self, train_state: TrainState, batch: Inputs, index: int, room: int) -> tuple[TrainState, Flat, Passed]:
         replicas, state = self._replicas, train_state.state
         carries = carried(self._net.graph, state)
 
         def on_device(replica: Array, common: tuple[Any, ...], own: tuple[Inputs, Flat]) -> tuple[Any, ...]:
             params, state, words, iteration, index = common
             key = random_key(words, iteration, index * replicas.count + replica)
-            asked, arrays = request(own[0], None, with_loss=True)
+            asked, arrays = request(own[0], None, with_loss=True, room=room)
             compiled = program(self._net, asked)
 
             def objective(chosen: Flat) -> tuple[Array, Result]:
@@ -98,7 +105,7 @@ class Step:
                 return result.loss, result
 
             grads, result = jax.grad(objective, has_aux=True)(self._chosen(params))
-            return grads, flatten(result.updates), Passed(result.loss, compiled.blobs(result), result.faults)
+            return grads, flatten(result.updates), Passed(result.loss, compiled.arrays(result), result.faults)
 
         common = train_state.params, state, train_state.key, train_state.iteration, jnp.int32(index)
         grads, updates, (loss, outputs, faults) = replicas.each(on_device, common, (batch, carries))

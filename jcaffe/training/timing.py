@@ -65,7 +65,8 @@ class Timer:
                 if slot.role is Role.LEARNED and (slot.owner, slot.name) in self._learning
             }
             bottoms = [values[edge] for edge in node.bottoms]
-            moving = {index: values[edge].array for index, edge in enumerate(node.bottoms) if edge in active}
+            places = (index for index, edge in enumerate(node.bottoms) if edge in active and not values[edge].is_octree)
+            moving = {index: bottoms[index].array for index in places}
             kind = step.layer, len(step.tops), node.propagate_down, len(set(node.bottoms))
             forward = compiled.setdefault(kind, jax.jit(self._alone(step)))
             arguments = learning, moving, blobs, bottoms, self._key
@@ -83,10 +84,10 @@ class Timer:
             def tops_of(learning: Mapping[str, Array], moving: Mapping[int, Array]) -> tuple[list[Array], list[Value]]:
                 one = Pass(replace(self._net.graph, nodes=step.nodes), self._net.options.target(False), key, True, {})
                 for index, (edge, value) in enumerate(zip(step.node.bottoms, bottoms, strict=True)):
-                    one.put(edge, value.map(lambda array, index=index: moving.get(index, array)))
+                    one.put(edge, replace(value, array=moving.get(index, value.array)))
                 one.run([step], [step.prepare([{**blobs, **learning}])])
                 tops = [one.values[edge] for edge in step.tops]
-                return [top.array for top in tops], tops
+                return [top.array for top in tops if not top.is_octree], tops
 
             return jax.vjp(tops_of, learning, moving, has_aux=True)
 
@@ -97,4 +98,5 @@ class Timer:
         result = self._program.apply(merged(params, learning), state, inputs, key)
         if self._net.graph.losses:
             return result.loss
-        return sum((jnp.square(Value.of(blob).array).sum() for blob in result.outputs), result.loss)
+        outputs = self._program.arrays(result).values()
+        return sum((jnp.square(Value.of(blob).array).sum() for blob in outputs), result.loss)

@@ -6,12 +6,14 @@ import logging
 from jcaffe.cli import devices, flags
 from jcaffe.cli.flags import flag, listing
 from jcaffe.cli.logs import caffe_log
-from jcaffe.compiler.net import compile
+from jcaffe.compiler.model import Model
+from jcaffe.compiler.net import Net, compile
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.training.devices import Device
 from jcaffe.training.feeds import Feed
 from jcaffe.training.report import output_lines
-from jcaffe.training.scoring import Scorer
+from jcaffe.training.scoring import Scorer, Values
+from jcaffe.training.voting import POOLINGS, vote
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +21,9 @@ log = logging.getLogger(__name__)
 def declare(parser: argparse.ArgumentParser) -> None:
     flags.declare_net(parser)
     flag(parser, "weights", "caffemodels or HDF5 files, with commas between them", type=listing(str), required=True)
-    flag(parser, "iterations", "how many batches; 50 unless given", type=flags.positive, default=50)
+    flag(parser, "iterations", "how many batches; 50 unless given", type=flags.positive)
+    flag(parser, "vote", "pool the scores of so many poses of each shape, over all the octrees", type=flags.positive)
+    flag(parser, "pooling", "how a vote pools; max unless given", choices=list(POOLINGS), default="max")
     devices.declare(parser, "the device's number")
     flags.declare_precision(parser)
 
@@ -33,14 +37,21 @@ def _score(arguments: argparse.Namespace, device: Device) -> None:
     options = flags.net_options(arguments) | {"precision": arguments.precision, "platform": device.platform}
     net = compile(arguments.model, **options)
     params, state = net.load_weights(arguments.weights)
-    scorer = Scorer(net, params, state, device)
-    log.info("Running for %d iterations.", arguments.iterations)
-    with HDF5Outputs(net.graph) as written:
-        for number, values in enumerate(scorer.run(Feed(net.batches, seed=0), 0, arguments.iterations)):
-            written.write(values)
-            for line in output_lines(net, values, weighted=False):
-                log.info("Batch %d, %s", number, line)
-    loss, means = scorer.means()
+    if arguments.vote:
+        count, loss, means = vote(Model(net, params, state), arguments.vote, arguments.pooling, arguments.iterations)
+        log.info("Pooled %d poses of each of %d shapes.", arguments.vote, count)
+    else:
+        loss, means = _means(Scorer(net, params, state, device), net, arguments.iterations or 50)
     log.info("Loss: %g", loss)
     for line in output_lines(net, means):
         log.info("%s", line)
+
+
+def _means(scorer: Scorer, net: Net, iterations: int) -> tuple[float, Values]:
+    log.info("Running for %d iterations.", iterations)
+    with HDF5Outputs(net.graph) as written:
+        for number, values in enumerate(scorer.run(Feed(net.batches, seed=0), 0, iterations)):
+            written.write(values)
+            for line in output_lines(net, values, weighted=False):
+                log.info("Batch %d, %s", number, line)
+    return scorer.means()

@@ -1,0 +1,80 @@
+"""Makes the octree a blob like any other. In O-CNN, a layer with no octree among its bottoms takes a global one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from jcaffe.formats.definition import LayerDefinition
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.graph.ir import AUTOMATIC
+from jcaffe.layers import Layer, registry
+from jcaffe.layers.octree_base import OctreeLayer
+from jcaffe.layers.octree_data import OctreeDataBase
+
+OCTREE = "octree"
+"""The input that takes a batch of octrees."""
+
+
+def with_octree_bottoms(layers: Sequence[LayerDefinition], classes: Mapping[str, type[Layer]]) -> list[LayerDefinition]:
+    """The same net, in which each octree layer names its octree. A net that is in this form already stays as it is."""
+    result: list[LayerDefinition] = []
+    last: list[LayerDefinition] = []
+    octree = None
+    for layer in layers:
+        spec, cls = layer.spec, classes.get(registry.type_name(layer.spec), Layer)
+        if issubclass(cls, OctreeDataBase) and 1 <= len(spec.top) <= 3 and not spec.bottom:
+            if spec.top[0] == AUTOMATIC:
+                octree = spec.top[-1]
+                result.append(layer)
+                continue
+            octree = _input_name(layer, layers, is_first=octree is None)
+            result += _data_layers(layer, octree)
+            for name in spec.top[2:]:
+                copy = _layer(layer, type="Split", bottom=[octree], top=[name])
+                if not any(name in other.spec.bottom for other in layers):
+                    last.append(copy)  # so that it stays an output
+                elif name != octree:
+                    result.append(copy)
+        elif issubclass(cls, OctreeLayer) and len(spec.bottom) == cls.blob_count:
+            if octree is None:
+                octree = _input_name(layer, layers, is_first=True)
+                result.append(_source_without_files(layer, layers, octree))
+            result.append(changed := replace(layer, spec=_copy(spec)))
+            changed.spec.bottom.append(octree)
+            changed.spec.propagate_down.extend([False] * bool(spec.propagate_down))
+        else:
+            result.append(layer)
+    return result + last
+
+
+def _input_name(layer: LayerDefinition, layers: Sequence[LayerDefinition], is_first: bool) -> str:
+    own = layer.spec.top[2:] if layer.spec.type == "OctreeDataBase" else []
+    is_free = not any(OCTREE in other.spec.top for other in layers)
+    return OCTREE if OCTREE in own or (is_first and is_free) else next(iter(own), f"{layer.spec.name}.{OCTREE}")
+
+
+def _data_layers(layer: LayerDefinition, octree: str) -> Iterator[LayerDefinition]:
+    """Only the labels and the octree are fed. The features come from the octree, inside the net."""
+    source, (data, *others) = _copy(layer.spec), layer.spec.top
+    source.top[:] = [AUTOMATIC, others[0] if others else AUTOMATIC, octree]
+    yield replace(layer, spec=source)
+    features = _layer(layer, type="OctreeProperty", bottom=[octree], top=[data], octree_param=source.octree_param)
+    features.spec.octree_param.content_flag = "feature"
+    yield features
+
+
+def _source_without_files(layer: LayerDefinition, layers: Sequence[LayerDefinition], octree: str) -> LayerDefinition:
+    """For a net with no data layer, whose octrees the user must feed."""
+    params = [other.spec.octree_param for other in layers]
+    channels = next((param.signal_channel for param in params if "feature" in param.content_flag.lower()), 3)
+    size = next((param.batch_size for param in params if param.batch_size > 1), 1)
+    settings = {"data_param": {"batch_size": size}, "octree_param": {"signal_channel": channels}}
+    return _layer(layer, name=octree, type="OctreeDataBase", top=[AUTOMATIC, AUTOMATIC, octree], **settings)
+
+
+def _copy(spec: LayerParameter) -> LayerParameter:
+    return LayerParameter.FromString(spec.SerializeToString())
+
+
+def _layer(beside: LayerDefinition, **fields: Any) -> LayerDefinition:
+    return LayerDefinition(LayerParameter(**{"name": beside.spec.name, **fields}), beside.origin, beside.line)

@@ -1,0 +1,80 @@
+"""What a node keeps of the points, or of the finest nodes, that lie in it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jcaffe.octree.keys import CORNERS
+
+_EDGES = np.array([(a, a | bit) for bit in (4, 2, 1) for a in range(8) if not a & bit])
+"""The two corners of each edge of a cell."""
+
+
+class Samples(NamedTuple):
+    """Points or non-empty nodes, in the order of their keys. Each array has them along its last axis, or is None."""
+
+    keys: np.ndarray
+    positions: Any  # in finest cells
+    normals: Any
+    features: Any
+    labels: Any
+
+
+def grouped(samples: Samples, levels: int) -> tuple[Samples, np.ndarray]:
+    """The non-empty nodes so many `levels` above the samples, and the index of each one's first sample."""
+    keys = samples.keys >> 3 * levels
+    starts = run_starts(keys)
+    sizes = run_lengths(starts, len(keys))
+
+    def mean(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else np.add.reduceat(values, starts, axis=1) / sizes.astype(np.float32)
+
+    normals = labels = None
+    if samples.normals is not None:
+        # Where normals cancel out, a finest node takes its first point's, and any other its last descendant's.
+        normals = _directions(samples.normals, starts, starts + sizes - 1 if levels else starts)
+    if samples.labels is not None:
+        labels = _votes(samples.labels, np.repeat(np.arange(len(starts)), sizes))
+    return Samples(keys[starts], mean(samples.positions), normals, mean(samples.features), labels), starts
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts."""
+    is_first = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_first[1:])
+    return is_first.nonzero()[0]
+
+
+def run_lengths(starts: np.ndarray, total: int) -> np.ndarray:
+    return np.concatenate([starts[1:], [total]]) - starts
+
+
+def _directions(normals: np.ndarray, starts: np.ndarray, fallbacks: np.ndarray) -> np.ndarray:
+    sums = np.add.reduceat(normals, starts, axis=1)
+    cancelled = np.square(sums).sum(0) < 1e-12
+    sums[:, cancelled] = normals[:, fallbacks[cancelled]]
+    return sums / (np.sqrt(np.square(sums).sum(0)) + np.float32(1e-30))
+
+
+def _votes(labels: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Each node's most frequent label that is not negative: the smaller on a tie, and -1 if there is none."""
+    winners, valid = np.full(nodes[-1] + 1, -1, np.float32), labels > -1
+    names, numbers = np.unique(np.trunc(labels[valid]), return_inverse=True)
+    pairs, votes = np.unique(nodes[valid] * len(names) + numbers, return_counts=True)
+    voters, numbers = np.divmod(pairs, max(len(names), 1))
+    best = np.lexsort((-votes, voters))[run_starts(voters)]
+    winners[voters[best]] = names[numbers[best]]
+    return winners
+
+
+def plane_cuts(positions: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where n planes meet the edges of a unit cell, as (n, 12, 3), and which edges they do meet.
+
+    A plane is a (3, n) position within its cell, and a normal.
+    """
+    heights = normals.T @ CORNERS.T.astype(np.float32) - (positions * normals).sum(0)[:, None]
+    start, end = heights[:, _EDGES[:, 0]], heights[:, _EDGES[:, 1]]
+    is_cut = (start < 0) != (end < 0)
+    along = start / np.where(is_cut, start - end, np.inf)
+    first, second = CORNERS[_EDGES.T].astype(np.float32)
+    return first + along[:, :, None] * (second - first), is_cut

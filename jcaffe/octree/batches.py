@@ -1,0 +1,127 @@
+"""Octrees as a net takes them: a pytree whose levels are padded to fixed sizes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jcaffe.errors import DataError
+from jcaffe.kernels.octree_neighbours import blocks, surroundings
+from jcaffe.kernels.octree_rows import take
+from jcaffe.octree.encoding import HEADER_SIZE, octree_bytes
+from jcaffe.octree.keys import child_keys, root_keys
+from jcaffe.octree.tree import Header, Octree, selected
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One level of all the shapes. Its padding is empty nodes that have no parent."""
+
+    rows: int = field(metadata=_STATIC)
+    count: Any = None  # the height of a blob here, which is 1 if there are no nodes. None if no row is padding
+    children: Any = None  # as in an `Octree`. None if no node is empty
+    parents: Any = None  # for each eight siblings, their parent's index or -1. None if the level is full
+    values: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ranks(self) -> Array:
+        return jnp.arange(self.rows, dtype=jnp.int32) if self.children is None else self.children
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Several shapes. `np.asarray(batch)` is the blob that O-CNN has for them: a file's bytes, as floats."""
+
+    levels: tuple[Level, ...]
+    boxes: Any
+    header: Header = field(metadata=_STATIC)
+    has_neighbours: bool = field(default=True, metadata=_STATIC)  # as O-CNN's blob would
+    is_grown: bool = field(default=False, metadata=_STATIC)
+    is_planned: bool = field(default=False, metadata=_STATIC)  # its sizes were chosen with other batches in mind
+
+    @property
+    def depth(self) -> int:
+        return len(self.levels) - 1
+
+    @property
+    def size(self) -> int:
+        """How many shapes it holds."""
+        return self.levels[0].rows
+
+    @property
+    def shape(self) -> tuple[int]:
+        """As a blob, it has one entry for each shape."""
+        return (self.size,)
+
+    @property
+    def room(self) -> tuple[int, ...]:
+        """The rows of each level, padding included."""
+        return tuple(level.rows for level in self.levels)
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The number of nodes in each level. Not under a transformation."""
+        return tuple(
+            each.rows if each.count is None else np.asarray(each.count).item() // 8 * 8 for each in self.levels
+        )
+
+    @property
+    def parts(self) -> int:
+        """How many batches of `size` shapes are joined in it, one for each device."""
+        return len(self.boxes) // self.size
+
+    def single(self) -> Self:
+        """As a net takes it. A part that was cut from joined batches has its counts as vectors of one."""
+        if self.parts > 1:
+            raise DataError(f"This joins the batches of {self.parts} devices, which only a solver takes.")
+        levels = (each if each.count is None else replace(each, count=each.count.reshape(())) for each in self.levels)
+        return replace(self, levels=tuple(levels))
+
+    def with_level(self, depth: int, **changes: Any) -> Self:
+        changed = replace(self.levels[depth], **changes)
+        return replace(self, levels=(*self.levels[:depth], changed, *self.levels[depth + 1 :]))
+
+    def keys(self, depth: int) -> Array:
+        """The uint32 keys of a level's nodes, in the form that the header names."""
+        keys = jnp.asarray(root_keys(self.size))
+        for level in self.levels[1 : depth + 1]:
+            keys = child_keys(keys if level.parents is None else take(keys, level.parents), self.header.key2xyz)
+        return keys
+
+    def surroundings(self, depth: int) -> Array:
+        """(groups, 27): for each group of eight siblings in a level, the groups around it, or -1."""
+        links = zip(self.levels[1:depth], self.levels[2:], strict=False)
+        return surroundings(self.size, tuple((above.children, below.parents) for above, below in links))
+
+    def neighbours(self, depth: int) -> Array:
+        """(groups, 64): the nodes in the 4x4x4 block around each group of siblings, or -1. z varies fastest."""
+        return blocks(self.surroundings(depth))
+
+    def merged(self) -> Octree:
+        """The same shapes on the host, with no padding."""
+        if np.isnan(np.asarray(self.boxes)).any():
+            raise DataError(
+                "A fault in the data, such as a lack of room, has spoilt this octree. Call a Model, which makes room "
+                "and names other faults, or compile with a larger room=."
+            )
+        children, values = [], []
+        for level, count in zip(jax.device_get(self.single().levels), self.counts, strict=True):
+            children.append(np.arange(count, dtype=np.int32) if level.children is None else level.children[:count])
+            values.append(selected(level.values, slice(count)))
+        return Octree(self.header, tuple(children), tuple(values), np.asarray(self.boxes))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        octree, neighbours = self.merged(), {}
+        for depth, count in enumerate(octree.counts if self.has_neighbours else ()):
+            neighbours[depth] = np.asarray(self.neighbours(depth))[: count // 8] if depth else np.zeros((count, 8))
+        return np.frombuffer(octree_bytes(octree, neighbours, HEADER_SIZE), np.float32)
+
+    def __repr__(self) -> str:
+        return f"Batch(depth={self.depth}, shapes={self.size}, room={self.room})"

@@ -1,0 +1,154 @@
+"""Merging octrees into a batch, and taking one apart."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jcaffe.errors import DataError
+from jcaffe.octree import files
+from jcaffe.octree.batches import Batch, Level
+from jcaffe.octree.rooms import Room, Rooms, default_room, rows_for
+from jcaffe.octree.tree import Octree, blank, ranks, selected, total_counts
+
+
+def batch(octrees: Any, room: Sequence[int] | None = None) -> Batch:
+    """Merges octrees, or the files that hold them. They must have been built with the same options.
+
+    `room` gives the least rows of each level. Batches with the same rows share compiled programs.
+    """
+    listed = _listed(octrees)
+    for number, octree in enumerate(listed[1:], 1):
+        if mismatch := difference(octree, listed[0]):
+            raise DataError(f"Octree {number} of the batch {mismatch}")
+    counts, header = total_counts(listed), listed[0].header
+    if room is not None and len(room) != len(counts):
+        raise DataError(f"room needs a size for each of the {len(counts)} levels, not {room!r}.")
+    rows = default_room(counts, header.full_depth) if room is None else rows_for(np.maximum(np.add(room, -8), counts))
+
+    levels, occupied = [], np.empty(0, np.int64)
+    for depth, count in enumerate(counts.tolist()):
+        is_full, parents, children = depth <= header.full_depth, None, None
+        size = count if is_full else rows[depth]
+        if not is_full:
+            parents = np.full(size // 8, -1, np.int32)
+            parents[: len(occupied)] = occupied
+        if depth >= header.full_depth:
+            occupied = np.flatnonzero(np.concatenate([octree.children[depth] for octree in listed]) >= 0)
+            children = np.full(size, -1, np.int32)
+            children[occupied] = np.arange(len(occupied), dtype=np.int32)
+        values = {name: blank(name, len(array), size) for name, array in listed[0].values[depth].items()}
+        for name, array in values.items():
+            np.concatenate([octree.values[depth][name] for octree in listed], axis=1, out=array[:, :count])
+        levels.append(Level(size, None if is_full else np.array(max(count, 1), np.int32), children, parents, values))
+    boxes = np.concatenate([octree.boxes for octree in listed])
+    return Batch(tuple(levels), boxes, header, is_planned=room is not None)
+
+
+def _listed(octrees: Any) -> list[Octree]:
+    is_many = isinstance(octrees, Iterable) and not isinstance(octrees, str)
+    listed = []
+    for given in octrees if is_many else [octrees]:
+        octree = files.read(given) if isinstance(given, str | os.PathLike) else given
+        if not isinstance(octree, Octree | Batch):
+            raise DataError(f"A batch is made of octrees, not of a {type(octree).__name__}. See octree.build.")
+        listed.append(octree.merged() if isinstance(octree, Batch) else octree)
+    if not listed:
+        raise DataError("A batch needs at least one octree.")
+    return listed
+
+
+def difference(octree: Octree, first: Octree) -> str:
+    """The end of a sentence that says why the two cannot share a batch. Empty if they can."""
+    for (name, own), (_, other) in zip(_traits(octree), _traits(first), strict=False):
+        if own != other:
+            return f"has {name} {own}, but the first has {other}. Build all of them with the same options."
+    return ""
+
+
+def _traits(octree: Octree) -> list[tuple[str, Any]]:
+    header = octree.header
+    channels = [{name: len(array) for name, array in values.items()} for values in octree.values]
+    return [
+        ("depth", octree.depth),
+        *((name, getattr(header, name)) for name in ("full_depth", "adaptive", "key2xyz", "node_dis")),
+        ("adp_depth", header.adp_depth if header.adaptive else None),
+        *((f"at level {level} the channels", each) for level, each in enumerate(channels)),
+    ]
+
+
+def unbatch(octrees: Batch | Octree | Sequence[Batch]) -> list[Octree]:
+    """One octree for each shape."""
+    shapes = []
+    for whole in _listed(octrees):
+        bounds = [np.arange(whole.size + 1)]
+        for children in whole.children[:-1]:
+            bounds.append(8 * np.cumsum(np.append(0, children >= 0))[bounds[-1]])
+        for shape in range(whole.size):
+            spans = [slice(*each[shape : shape + 2]) for each in bounds]
+            own = tuple(ranks(children[span] >= 0) for children, span in zip(whole.children, spans, strict=True))
+            values = tuple(map(selected, whole.values, spans))
+            shapes.append(Octree(whole.header, own, values, whole.boxes[shape : shape + 1]))
+    return shapes
+
+
+def joined(batches: Sequence[Batch], rooms: Rooms | None = None) -> Batch:
+    """Batches as one whose every array joins theirs along axis 0, so that cutting there gives each device its own.
+
+    They get one room. Unless theirs were planned, `rooms` chooses it.
+    """
+    if len({(each.size, each.depth) for each in batches}) > 1:
+        raise DataError(f"The devices' batches must have one depth and as many shapes, but are {list(batches)}.")
+    if rooms is None or all(each.is_planned for each in batches):
+        room = tuple(np.max([each.room for each in batches], axis=0).tolist())
+    else:
+        room = rooms(np.max([each.counts for each in batches], axis=0).tolist())
+    first, *others = (with_room(each, room) for each in batches)
+    if not others:
+        return first
+    leaves = [np.atleast_1d(*jax.tree.leaves(each)) for each in (first, *others)]
+    if len({tuple(x.shape for x in each) for each in leaves}) > 1:
+        raise DataError("The devices' octrees hold different properties. Build all of them with the same options.")
+    return jax.tree.unflatten(jax.tree.structure(first), map(np.concatenate, zip(*leaves, strict=True)))
+
+
+def with_room(whole: Batch, room: Room) -> Batch:
+    """With other padding, on the host. The room must hold its nodes."""
+    if whole.parts > 1:
+        return joined([with_room(part, room) for part in _parts(whole)])
+
+    def padded(array: Any, size: int, fill: int) -> np.ndarray:
+        result = np.full((*array.shape[:-1], size), fill, array.dtype)
+        result[..., : array.shape[-1]] = np.asarray(array)[..., :size]
+        return result
+
+    levels = list(whole.levels)
+    for depth, (level, rows) in enumerate(zip(levels, room, strict=True)):
+        if level.count is not None and level.rows != rows:
+            values = {name: padded(array, rows, -(name == "label")) for name, array in level.values.items()}
+            links = padded(level.children, rows, -1), padded(level.parents, rows // 8, -1)
+            levels[depth] = Level(rows, level.count, *links, values)
+    return replace(whole, levels=tuple(levels), is_planned=True)
+
+
+def dealt(whole: Batch, parts: int, rooms: Rooms) -> Batch:
+    """The same shapes as so many `joined` batches. One that has left the host stays as it is, if it can."""
+    if whole.parts == parts:
+        return joined([whole], rooms) if parts == 1 and isinstance(whole.boxes, np.ndarray) else whole
+    if isinstance(whole.boxes, jax.core.Tracer):
+        raise DataError(f"Under jit, octrees cannot be cut into {parts} parts. Use net.batches(replicas={parts}).")
+    shapes = unbatch(_parts(whole))
+    if len(shapes) % parts:
+        raise DataError(f"The batch has {len(shapes)} octrees, which do not divide into {parts} equal parts.")
+    size = len(shapes) // parts
+    return joined([batch(shapes[start : start + size]) for start in range(0, len(shapes), size)], rooms)
+
+
+def _parts(whole: Batch) -> list[Batch]:
+    """The batches that were `joined`."""
+    leaves, structure = jax.tree.flatten(jax.device_get(whole))
+    pieces = (np.split(np.atleast_1d(leaf), whole.parts) for leaf in leaves)
+    return [jax.tree.unflatten(structure, each) for each in zip(*pieces, strict=True)]

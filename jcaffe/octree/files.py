@@ -1,0 +1,47 @@
+"""Reading and writing octrees, points and meshes, each by what the file is."""
+
+from pathlib import Path
+from typing import Any
+
+from jcaffe.errors import DataError, located
+from jcaffe.formats.files import StrPath, read_bytes, replacing
+from jcaffe.octree import points
+from jcaffe.octree.batches import Batch
+from jcaffe.octree.encoding import octree_bytes, parse_octree
+from jcaffe.octree.meshes import MESH_TYPES, Mesh, mesh_bytes, parse_mesh
+from jcaffe.octree.tree import Octree
+
+SHAPE_TYPES = ("octree", "points", *MESH_TYPES)
+
+
+def kind_of(path: StrPath) -> str:
+    return Path(path).suffix[1:].lower()
+
+
+def read(path: StrPath) -> Any:
+    """The `Octree` in a `.octree` file, the `Points` in a `.points` file, or a `Mesh`. Older forms are read too."""
+    data, kind = read_bytes(path, DataError), kind_of(path)
+    with located(path):
+        if kind in MESH_TYPES:
+            return parse_mesh(data, kind)
+        if data.startswith(points.MAGIC) or (kind == "points" and not data.startswith(b"_OCTREE")):
+            return points.parse_points(data)
+        return parse_octree(data)
+
+
+def write(path: StrPath, shape: Octree | Batch | points.Points | Mesh) -> None:
+    """Writes what `read` reads, in the current form. The file is replaced only once it is whole."""
+    kind = kind_of(path)
+    if isinstance(shape, Mesh) and kind in MESH_TYPES:
+        data = mesh_bytes(shape, kind)
+    elif isinstance(shape, points.Points) and kind not in ("octree", *MESH_TYPES):
+        data = points.points_bytes(shape)
+    elif isinstance(shape, Octree | Batch) and kind not in ("points", *MESH_TYPES):
+        data = octree_bytes(shape.merged() if isinstance(shape, Batch) else shape)
+    else:
+        raise DataError(
+            f"{path}: a {type(shape).__name__} cannot be written to such a file. An octree goes to .octree, points to "
+            f".points, and a mesh to .{', .'.join(MESH_TYPES)}. See to_points and to_mesh."
+        )
+    with replacing(path, DataError) as draft:
+        draft.write_bytes(data)

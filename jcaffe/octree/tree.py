@@ -1,0 +1,90 @@
+"""An octree on the host, at its exact size."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jcaffe.octree.keys import child_keys, root_keys
+
+PROPERTIES = ("key", "child", "neigh", "feature", "label", "split")
+"""All that a file can hold for each node, in its order. The first three are integers."""
+
+Values = dict[str, np.ndarray]
+"""One level's "feature", "label" and "split", as far as it has them. Each is (channels, nodes)."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """How an octree was made, under the names of the builder's options."""
+
+    full_depth: int
+    adp_depth: int
+    adaptive: bool = False
+    key2xyz: bool = False
+    node_dis: bool = False
+    th_distance: float = 0.0
+    th_normal: float = 0.0
+    extrapolate: bool = False
+    save_pts: bool = False
+    first_level: int = 0  # a grown octree's file leaves out the levels above its first
+
+
+@dataclass(frozen=True, eq=False)
+class Octree:
+    """One shape, or several that lie one after another in each level.
+
+    `children[d][i]` is -1 if node i of level d is empty. Otherwise it is the node's rank r among those that are not,
+    and its children are the nodes 8r to 8r + 7 of level d + 1.
+    """
+
+    header: Header
+    children: tuple[np.ndarray, ...]
+    values: tuple[Values, ...]
+    boxes: np.ndarray  # (shapes, 2, 3): the lowest and the highest corner of each shape's cube
+    stored_keys: tuple[np.ndarray, ...] | None = field(default=None, repr=False)  # as a file had them
+    point_nodes: np.ndarray | None = field(default=None, repr=False)  # if built here, each point's finest node
+
+    @property
+    def depth(self) -> int:
+        return len(self.children) - 1
+
+    @property
+    def size(self) -> int:
+        """How many shapes it holds."""
+        return len(self.children[0])
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The number of nodes in each level, empty ones included."""
+        return tuple(map(len, self.children))
+
+    def keys(self, as_bytes: bool = False) -> list[np.ndarray]:
+        """The keys of each level's nodes."""
+        levels = [root_keys(self.size)]
+        for children in self.children[:-1]:
+            levels.append(child_keys(levels[-1][children >= 0], as_bytes))
+        return levels
+
+    def __repr__(self) -> str:
+        return f"Octree(depth={self.depth}, shapes={self.size}, nodes={self.counts})"
+
+
+def ranks(is_occupied: np.ndarray) -> np.ndarray:
+    """A level's `children`."""
+    children, places = np.full(len(is_occupied), -1, np.int32), np.flatnonzero(is_occupied)
+    children[places] = np.arange(len(places), dtype=np.int32)
+    return children
+
+
+def selected(values: Values, nodes: np.ndarray | slice) -> Values:
+    return {name: array[:, nodes] for name, array in values.items()}
+
+
+def blank(name: str, channels: int, nodes: int) -> np.ndarray:
+    """A property's values for empty nodes."""
+    return np.full((channels, nodes), -1 if name == "label" else 0, np.float32)
+
+
+def total_counts(octrees: Iterable[Octree]) -> np.ndarray:
+    return np.sum([octree.counts for octree in octrees], axis=0)
