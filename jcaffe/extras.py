@@ -1,6 +1,7 @@
 """Optional dependencies, which are imported on first use."""
 
-import importlib
+import importlib.util
+import sys
 from typing import Any
 
 from jcaffe.errors import Error
@@ -12,3 +13,8 @@ def require(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise Error(f'This needs the module {module}. Install jcaffe with its "{extra}" extra.') from error
+
+
+def can_show_progress() -> bool:
+    """On a terminal or in a notebook, with tqdm installed."""
+    return (sys.stderr.isatty() or "ipykernel" in sys.modules) and importlib.util.find_spec("tqdm") is not None

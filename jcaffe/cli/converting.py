@@ -1,22 +1,19 @@
 """What the verbs that make and read databases share."""
 
-import importlib.util
-import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
 from jcaffe.data.convert import chunks
-from jcaffe.extras import require
+from jcaffe.extras import can_show_progress, require
 from jcaffe.formats.database import Draft, Record
 
 T = TypeVar("T")
 
 
 def with_progress(items: Iterable[T], total: int | None, unit: str = "record") -> Iterable[T]:
-    """Shows a bar on a terminal, if tqdm is installed."""
-    if not (sys.stderr.isatty() and importlib.util.find_spec("tqdm")):
+    if not can_show_progress():
         return items
-    return require("tqdm", "progress").tqdm(items, total=total, unit=unit, leave=False)
+    return require("tqdm.auto", "progress").tqdm(items, total=total, unit=unit, leave=False)
 
 
 def store(draft: Draft, records: Iterable[Record], total: int) -> int:

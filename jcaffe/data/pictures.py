@@ -28,8 +28,8 @@ def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
             picture.draft("L", picture.size)  # a JPEG's own grey plane, as OpenCV takes
         if colour is not None:
             operations.exif_transpose(picture, in_place=True)
-        if picture.mode.startswith("I"):  # 16 bits, which Pillow would clip and OpenCV scales
-            picture = pillow.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        if picture.mode.startswith(("I", "F")):  # 16 bits, which Pillow would clip and OpenCV scales
+            picture = pillow.fromarray(_high_bytes(np.asarray(picture)))
         if colour is None and picture.mode != "L" and picture.has_transparency_data:
             return np.asarray(picture.convert("RGBA"))[:, :, [2, 1, 0, 3]]
         mode = "RGB" if colour or picture.mode not in ("1", "L", "LA") else "L"
@@ -40,6 +40,15 @@ def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
     if colour is False and mode == "RGB":
         return ((pixels @ weights[:3] + weights[3]) >> 15).astype(np.uint8)[:, :, None]
     return pixels[:, :, ::-1]
+
+
+def _high_bytes(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype.kind == "f" or not 0 <= pixels.min() <= pixels.max() < 2**16:
+        raise DataError(
+            f"its pixels are {pixels.dtype.name} from {pixels.min():g} to {pixels.max():g}, not unsigned integers of 8 "
+            "or 16 bits. Save it as those, or give the values to an HDF5Data layer."
+        )
+    return (pixels >> 8).astype(np.uint8)
 
 
 def encode_picture(picture: np.ndarray, extension: str) -> bytes:

@@ -14,6 +14,7 @@ from jcaffe.formats import files, hdf5, wire
 from jcaffe.formats.blobs import StoredBlob, decode_blob, encode_blob
 from jcaffe.formats.numbers import is_caffes
 from jcaffe.formats.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
+from jcaffe.formats.solver_state import read_solver_state
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,25 @@ _FORMS: dict[int, _Form] = {
 
 def read_weights(path: files.StrPath) -> Weights:
     """The layers that have blobs, in a file of either format and any age."""
-    weights = _read_hdf5(path) if hdf5.is_hdf5(path, WeightsError) else _read_caffemodel(path)
+    try:
+        weights = _read_hdf5(path) if hdf5.is_hdf5(path, WeightsError) else _read_caffemodel(path)
+    except WeightsError:
+        _refuse_solver_state(path)
+        raise
+    if not any(weights.values()):  # the name that a state holds may pass for a layer
+        _refuse_solver_state(path)
     return {name: blobs for name, blobs in weights.items() if blobs}
+
+
+def _refuse_solver_state(path: files.StrPath) -> None:
+    try:
+        state, _ = read_solver_state(path)
+    except WeightsError:
+        return
+    raise WeightsError(
+        f"{path}: this is a solver state, not weights. To resume it, give it as -snapshot (snapshot=). Its weights are "
+        f"in {state.learned_net}."
+    ) from None
 
 
 def write_weights(
@@ -101,7 +119,7 @@ def _read_caffemodel(path: files.StrPath) -> Weights:
             raise WeightsError(f"{path}: this is not a caffemodel, or it is damaged.") from None
         layers = []
     if not layers:
-        what = "text, such as a prototxt" if is_text else "no layers. It may be a mean file or a solver state"
+        what = "text, such as a prototxt" if is_text else "no layers. It may be a mean file"
         raise WeightsError(f"{path}: this is not a caffemodel: it holds {what}.")
     weights: Weights = {}
     for name, blobs in layers:

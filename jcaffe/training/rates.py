@@ -1,5 +1,6 @@
 """Caffe's learning rate policies, in float32 and in its order of operations, so that late iterations agree too."""
 
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -27,6 +28,7 @@ _POLICIES: dict[str, _Policy] = {
     "poly": lambda s, iteration, steps: _remaining(iteration, s.max_iter) ** s.power,
     "sigmoid": lambda s, iteration, steps: 1 / (1 + jnp.exp(-s.gamma * (iteration - s.stepsize))),
 }
+_NEEDS = {"step": ["gamma"], "exp": ["gamma"], "inv": ["gamma", "power"], "poly": ["power"], "sigmoid": ["gamma"]}
 
 
 def policy(settings: SolverParameter) -> str:
@@ -40,10 +42,11 @@ def check(settings: SolverParameter) -> None:
         raise DefinitionError(f'there is no lr_policy "{name}".{hint}')
     if not settings.HasField("base_lr"):
         raise DefinitionError("it has no base_lr, so nothing would be learned. Give one, such as 0.01.")
-    if (name in ("step", "exp") or (name == "multistep" and settings.stepvalue)) and not settings.HasField("gamma"):
-        raise DefinitionError(
-            f'lr_policy "{name}" multiplies the rate by gamma, which is missing. Give one, such as 0.1.'
-        )
+    if not 0 <= settings.base_lr < math.inf:
+        raise DefinitionError(f"its base_lr is {settings.base_lr:g}, but must be finite and at least 0, such as 0.01.")
+    for needed in _NEEDS.get(name, ["gamma"] if name == "multistep" and settings.stepvalue else []):
+        if not settings.HasField(needed):
+            raise DefinitionError(f'lr_policy "{name}" computes the rate from {needed}, which is missing. Give one.')
     if (field := {"step": "stepsize", "poly": "max_iter"}.get(name)) and getattr(settings, field) < 1:
         raise DefinitionError(f'lr_policy "{name}" divides by {field}, which must be above 0.')
 

@@ -1,9 +1,7 @@
 """What a run tells: Caffe's log lines, a progress bar and TensorBoard's events."""
 
-import importlib.util
 import logging
 import os
-import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -15,7 +13,7 @@ import numpy as np
 from jcaffe.compiler.net import Net
 from jcaffe.data.hdf5_output import written_blobs
 from jcaffe.errors import Error
-from jcaffe.extras import require
+from jcaffe.extras import can_show_progress, require
 from jcaffe.formats.files import StrPath
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import Metrics
@@ -43,7 +41,7 @@ class Report(ExitStack):
             except OSError as error:
                 raise Error(f"{tensorboard}: cannot hold TensorBoard's events: {error.strerror}.") from None
             self._events = self.enter_context(writer)
-        if solver.replicas.leads and (_is_watched() if progress is None else progress):
+        if solver.replicas.leads and (can_show_progress() if progress is None else progress):
             bar = require("tqdm.auto", "progress").tqdm(initial=start, total=self._settings.max_iter, unit="iter")
             self._bar = self.enter_context(bar)
             if (logger := logging.getLogger("jcaffe")).handlers:
@@ -120,8 +118,3 @@ def output_lines(net: Net, blobs: Mapping[str, Any], weighted: bool = True) -> I
         weight = net.graph.edge(name).loss_weight if weighted else 0
         for value in np.asarray(blobs[name]).ravel().tolist():
             yield f"{name} = {value:g}" + f" (* {weight:g} = {weight * value:g} loss)" * bool(weight)
-
-
-def _is_watched() -> bool:
-    """On a terminal or in a notebook, with tqdm installed."""
-    return (sys.stderr.isatty() or "ipykernel" in sys.modules) and importlib.util.find_spec("tqdm") is not None

@@ -1,19 +1,21 @@
 """Snapshots in Caffe's formats: writing them safely, finding them, and resuming from them."""
 
 import glob
+import itertools
 import logging
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jcaffe.compiler.plan import Tree
-from jcaffe.errors import DefinitionError, Error, WeightsError, located
+from jcaffe.errors import DefinitionError, Error, WeightsError, located, quoted
 from jcaffe.formats import files
 from jcaffe.formats.blobs import decode_blob, encode_blob
 from jcaffe.formats.schema import RunState, SolverParameter, SolverState
@@ -41,7 +43,7 @@ def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState
     log.info("Snapshotting solver state to %s file %s", kind, state_path)
     stored = SolverState(iter=int(iteration), learned_net=weights_path, current_step=int(current_step))
     stored.run_state.CopyFrom(run_state)
-    stored.run_state.key[:] = key.tolist()
+    stored.run_state.key[:], stored.run_state.solver_type = key.tolist(), solver.rule.name
     keep_carries(stored.run_state, "train", solver.net.graph, state)
     arrays = [
         tree[slot.owner][slot.name] if slot.role is Role.LEARNED else np.zeros(slot.shape, np.float32)
@@ -57,6 +59,11 @@ def restore(solver: Solver, path: files.StrPath, key: jax.Array) -> tuple[TrainS
     slots = _slots(solver.net.graph)
     history: list[Tree] = [{} for _ in range(solver.rule.histories)]
     with located(path):
+        if (written := stored.run_state.solver_type) not in ("", solver.rule.name):
+            raise WeightsError(
+                f"it holds the history of {written}, but the solver's type is {solver.rule.name}. Resume with "
+                f"{written}, or start from its caffemodel as weights."
+            )
         if len(blobs) != len(history) * len(slots):
             raise WeightsError(
                 f"it holds {len(blobs)} histories, but {solver.rule.name} on this net needs {len(history) * len(slots)}"
@@ -105,24 +112,36 @@ def _weights_of(path: files.StrPath, stored: SolverState) -> str:
     return str(beside) if beside.exists() else stored.learned_net
 
 
+class _File(NamedTuple):
+    """One of a snapshot's two. They sort by iteration, the weights before the state."""
+
+    iteration: int
+    is_state: bool
+    path: Path
+
+
 class Snapshots:
-    """The snapshots under one prefix. Every host may look, and only the leading one changes anything."""
+    """The snapshots under one prefix. Every host may look, and only the leading one changes anything.
+
+    `claim` divides the files that are there into the run's own, which `keep` prunes, and stale ones, which the first
+    `write` clears away. No other file is touched: if another run's are in the way, this one takes another prefix.
+    """
 
     def __init__(self, solver: Solver, keep: int | None, overwrite: bool) -> None:
-        self._solver, self._keep, self._overwrite = solver, keep, overwrite
-        folder, self._name = os.path.split(solver.settings.snapshot_prefix)
-        self._folder = files.find(folder, solver.definition.folder)
-        self.prefix = os.path.join(self._folder, self._name)
-        self._others: Mapping[int, list[Path]] = {}  # those of an earlier run
-        self._unfinished: list[Path] = []
-        if keep is not None and not (isinstance(keep, int) and keep > 0):
+        if keep is not None and not (isinstance(keep, int | np.integer) and keep > 0):
             raise DefinitionError(f"keep must be a whole number above 0, not {keep!r}.")
+        self._solver, self._keep, self._overwrite = solver, keep, overwrite
+        folder, name = os.path.split(solver.settings.snapshot_prefix)
+        self.prefix = os.path.join(files.find(folder, solver.definition.folder), name)
+        self._own: list[_File] = []
+        self._stale: list[_File] = []
+        self._drafts: list[Path] = []  # left by a kill
 
     def newest(self) -> Path | None:
         """The solver state of the latest snapshot whose two files can be read."""
         if not self.prefix:
             raise DefinitionError('snapshot="auto" needs a snapshot_prefix to look under.')
-        for path in self._states():
+        for path in (file.path for file in self._found() if file.is_state):
             try:
                 read_weights(_weights_of(path, read_solver_state(path)[0]))
             except WeightsError as error:
@@ -131,67 +150,115 @@ class Snapshots:
                 return path
         return None
 
-    def claim(self, resumed: files.StrPath | None, auto: bool) -> None:
-        """Before the first step, makes sure that snapshots can be written, and that none of another run is lost."""
-        settings, found = self._solver.settings, self._found()
-        is_own = resumed is not None and Path(resumed).resolve() in map(Path.resolve, self._states())
-        self._others = {} if is_own else found
-        if auto and len(self._others) == 1:  # what a kill during the first snapshot leaves
-            (self._unfinished,), self._others = found.values(), {}
-        if settings.snapshot and not self.prefix:
-            raise DefinitionError(f"{self._solver.definition.origin}: snapshot is set, but no snapshot_prefix.")
-        if not (self.prefix and (settings.snapshot or settings.snapshot_after_train)):
+    def claim(self, resumed: files.StrPath | None, auto: bool, weights: Iterable[files.StrPath] = ()) -> None:
+        """Before the first step, makes sure that snapshots can be written, and that nothing is lost by them."""
+        settings = self._solver.settings
+        if not self.prefix:
+            if settings.snapshot:
+                raise DefinitionError(f"{self._solver.definition.origin}: snapshot is set, but no snapshot_prefix.")
             return
-        if self._others and not self._overwrite:
+        found = self._found()
+        if start := _among(found, [resumed] if resumed else []):
+            self._own = [file for file in found if file.iteration <= start.iteration]
+        if start or settings.snapshot or settings.snapshot_after_train or self._overwrite:
+            self._stale = [file for file in found if file not in self._own]
+        if taken := _among(self._own + self._stale, weights):
             raise WeightsError(
-                f"{self._others[max(self._others)][0]} is from an earlier run with this snapshot_prefix. To resume it, "
-                'give -snapshot auto (snapshot="auto"); to delete its snapshots and start again, -overwrite '
-                "(overwrite=True); or choose another snapshot_prefix."
+                f"{taken.path}: these weights are named like a snapshot of this run, which could move or delete them. "
+                "Give them another name, or choose another snapshot_prefix."
+            )
+        is_unfinished = auto and len({file.iteration for file in found}) == 1  # a kill during the first snapshot
+        if self._stale and not (start or is_unfinished or self._overwrite):
+            raise WeightsError(
+                f"{found[0].path} is from an earlier run with this snapshot_prefix. To resume it, give -snapshot auto "
+                '(snapshot="auto"); to delete its snapshots and start again, -overwrite (overwrite=True); or choose '
+                "another snapshot_prefix."
             )
         if self._solver.replicas.leads:
+            folder, name = os.path.split(self.prefix)
             try:
-                tempfile.TemporaryFile(dir=self._folder or ".").close()
+                tempfile.TemporaryFile(dir=folder or ".").close()
             except OSError as error:
                 raise WeightsError(
-                    f'Cannot write snapshots to the folder "{self._folder or "."}": {error.strerror}. Create it, or '
-                    "change snapshot_prefix."
+                    f'Cannot write snapshots to the folder "{folder or "."}": {error.strerror}. Create it, or change '
+                    "snapshot_prefix."
                 ) from None
-            _remove(*Path(self._folder).glob(f".{glob.escape(self._name)}_iter_[0-9]*.part"))  # left by a kill
+            self._drafts = list(Path(folder).glob(f".{glob.escape(name)}_iter_[0-9]*.part"))
 
     def write(self, train_state: TrainState, iteration: int, run_state: RunState) -> None:
         check_finite(self._solver.replicas.local(train_state), iteration)
-        if not self.prefix or (iteration in self._others and not self._overwrite):
-            why = "an earlier run has one of that name" if self.prefix else "there is no snapshot_prefix"
-            log.warning("No snapshot is written at iteration %d, as %s.", iteration, why)
+        if not self.prefix:
+            log.warning("No snapshot is written at iteration %d, as there is no snapshot_prefix.", iteration)
         elif self._solver.replicas.leads:
-            while self._unfinished:  # they may still be weights that someone wants
-                path = self._unfinished.pop()
-                log.warning("%s is no complete snapshot, and is renamed to end in .old.", path)
+            self._clear()
+            asked, others = self.prefix, _numbered(self.prefix)
+            while not (mark := self._reserve(iteration)):
+                self.prefix, self._own = next(other for other in others if other != asked), []
+            if self.prefix != asked:
+                log.warning("Another run has snapshots under %s, so this one's now go under %s.", asked, self.prefix)
+            try:
+                save(self._solver, train_state, f"{self.prefix}_iter_{iteration}", run_state)
+            finally:
+                _remove(mark)
+            self._own = [file for file in self._found() if file.iteration == iteration] + self._own
+            if self._keep:
+                self._prune()
+
+    def _clear(self) -> None:
+        """Left in place, stale snapshots would be resumed in place of ours. Moved together, they still can be."""
+        paths = [file.path for file in self._stale if file.path.exists()]
+        if self._overwrite:
+            _remove(*paths)
+        elif paths:
+            folder = next(Path(name) for name in _numbered(f"{self.prefix}.old") if not os.path.lexists(name))
+            log.warning("Moving %s to %s, as this run does not go on from there.", quoted(paths), folder)
+            for path in paths:
                 with _changing(path):
-                    path.replace(f"{path}.old")
-            if self._overwrite:  # left in place, its later snapshots would be resumed in place of ours
-                _remove(*(path for paths in self._others.values() for path in paths))
-                self._others = {}
-            save(self._solver, train_state, f"{self.prefix}_iter_{iteration}", run_state)
-            self._prune(iteration)
+                    folder.mkdir(exist_ok=True)
+                    path.rename(folder / path.name)
+        _remove(*self._drafts)
+        self._stale, self._drafts = [], []
 
-    def _prune(self, latest: int) -> None:
-        own = {number: paths for number, paths in self._found().items() if number not in self._others}
-        complete = [number for number, paths in own.items() if number <= latest and len(paths) > 1]
-        if self._keep and len(complete) >= self._keep:
-            _remove(*(path for number, paths in own.items() if number < complete[self._keep - 1] for path in paths))
+    def _reserve(self, iteration: int) -> Path | None:
+        """Unless another run is in the way, makes a hidden file that keeps off any that gets here at the same time."""
+        folder, name = os.path.split(self.prefix)
+        mark = Path(folder, f".{name}_iter_{iteration}.part")
+        with _changing(mark):
+            try:
+                mark.touch(exist_ok=False)
+            except FileExistsError:
+                return None
+        own = set(self._own)
+        if any(file.iteration == iteration or (file.is_state and file not in own) for file in self._found()):
+            _remove(mark)
+            return None
+        return mark
 
-    def _found(self) -> dict[int, list[Path]]:
-        """By iteration, the latest first. Each state comes before its weights."""
-        pattern, found = re.compile(re.escape(self._name) + _ENDING), dict[int, list[Path]]()
-        for path in sorted(Path(self._folder).glob("*_iter_*") if self.prefix else (), reverse=True):
-            if match := pattern.fullmatch(path.name):
-                found.setdefault(int(match[1]), []).append(path)
-        return dict(sorted(found.items(), reverse=True))
+    def _prune(self) -> None:
+        """Weights with no state are no snapshot: they are neither counted nor removed."""
+        paths = {file.path for file in self._own if file.path.exists()}
+        states = [file.path for file in self._own if file.is_state]
+        pairs = [(path, path.with_name("caffemodel".join(path.name.rsplit("solverstate", 1)))) for path in states]
+        for pair in [pair for pair in pairs if paths.issuperset(pair)][self._keep :]:
+            log.info("Removing %s and %s, to keep the newest %d.", *pair, self._keep)
+            _remove(*pair)
+        self._own = [file for file in self._own if file.path in paths]
 
-    def _states(self) -> Iterator[Path]:
-        paths = (path for paths in self._found().values() for path in paths)
-        return (path for path in paths if path.name.endswith((".solverstate", ".solverstate.h5")))
+    def _found(self) -> list[_File]:
+        """The latest first."""
+        folder, name = os.path.split(self.prefix)
+        matches = {path: re.fullmatch(re.escape(name) + _ENDING, path.name) for path in Path(folder).glob("*_iter_*")}
+        found = (_File(int(match[1]), match[2] == "solverstate", path) for path, match in matches.items() if match)
+        return sorted(found, reverse=True)
+
+
+def _among(found: Iterable[_File], paths: Iterable[files.StrPath]) -> _File | None:
+    resolved = {Path(path).resolve() for path in paths}
+    return next((file for file in found if file.path.resolve() in resolved), None)
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
 
 
 def check_finite(train_state: TrainState, iteration: int) -> None:
@@ -216,4 +283,4 @@ def _changing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise WeightsError(f"{path}: cannot be moved or removed: {error.strerror}.") from None
+        raise WeightsError(f"{path}: cannot be written, moved or removed: {error.strerror}.") from None

@@ -71,7 +71,7 @@ def test_auto_starts_afresh_after_a_kill_within_the_first_snapshot():
     jcaffe.train(write_run("max_iter: 3"), snapshot="auto")
 
     assert (saved(), list(Path().glob(".*"))) == ([3], [])
-    assert Path("solver_iter_3.caffemodel.old").read_bytes() == b"\n"
+    assert Path("solver.old/solver_iter_3.caffemodel").read_bytes() == b"\n"
 
 
 def test_a_fresh_run_leaves_an_earlier_runs_snapshots_unless_told():
@@ -94,9 +94,59 @@ def test_keep_prunes_this_prefix_alone():
     assert {path.stem for path in Path().glob("*.caffemodel")} == {"solver2_iter_1", "solver_iter_9", "solver_iter_11"}
 
 
-def test_a_missing_folder_is_found_before_the_first_step(caplog):
+def test_keep_leaves_weights_that_have_no_state_and_logs_what_it_removes(caplog):
+    jcaffe.train(write_run("max_iter: 3 snapshot: 1"))
+    os.remove("solver_iter_1.solverstate")
+
+    jcaffe.train("solver.prototxt", max_iter=4, snapshot="auto", keep=np.int64(2))
+
+    assert saved() == [3, 4]
+    assert sorted(path.stem[-1] for path in Path().glob("*.caffemodel")) == ["1", "3", "4"]
+    assert "Removing solver_iter_2.solverstate and solver_iter_2.caffemodel" in caplog.text
+
+
+def test_resuming_an_older_snapshot_sets_the_later_ones_aside(caplog):
+    solver = write_run("max_iter: 4 snapshot: 1")
+    jcaffe.train(solver)
+    later = {path.name: path.read_bytes() for path in Path().glob("*_iter_[234].*")}
+
+    for _ in range(2):
+        jcaffe.train(solver, snapshot="solver_iter_1.solverstate", max_iter=2, base_lr=0.5)
+
+    assert saved() == [1, 2]
+    assert {path.name: path.read_bytes() for path in Path("solver.old").iterdir()} == later
+    assert len(os.listdir("solver.old-2")) == 2
+    assert "to solver.old," in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["run_iter_2.caffemodel", "run_iter_1.solverstate", ".run_iter_2.part"], ids=["same", "earlier", "writing"]
+)
+def test_a_run_makes_way_for_another_that_has_taken_its_prefix(name, caplog):
+    def batches():
+        yield samples(4)
+        Path(name).write_text("theirs")
+        yield from [samples(4)] * 3
+
+    jcaffe.train(net=small(), data=batches(), max_iter=4, snapshot=2, snapshot_prefix="run", keep=1, **SGD)
+
+    assert set(os.listdir()) == {name, "run-2_iter_4.caffemodel", "run-2_iter_4.solverstate"}
+    assert Path(name).read_text() == "theirs"
+    assert caplog.text.count("now go under run-2") == 1
+
+
+@pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
+def test_a_solver_state_given_as_weights_is_recognised(form):
+    run = jcaffe.train(write_run(f"max_iter: 0 snapshot_format: {form}"))
+
+    with pytest.raises(jcaffe.WeightsError, match=r"is a solver state.*-snapshot.*solver_iter_0\.caffemodel"):
+        run.solver.net.load_weights(next(Path().glob("*.solverstate*")))
+
+
+@pytest.mark.parametrize("at_the_end", [True, False], ids=["due", "on-a-signal"])
+def test_a_missing_folder_is_found_before_the_first_step(at_the_end, caplog):
     with pytest.raises(jcaffe.WeightsError, match='folder "absent"'):
-        jcaffe.train(write_run('max_iter: 3 snapshot_prefix: "absent/net"'))
+        jcaffe.train(write_run('max_iter: 3 snapshot_prefix: "absent/net"'), snapshot_after_train=at_the_end)
 
     assert "Solving" not in caplog.text
 
@@ -118,10 +168,12 @@ def test_a_snapshot_that_was_moved_finds_its_weights():
         ({"snapshot": "net.prototxt"}, "not a solver state"),
         ({"snapshot": "rows.h5"}, "not a solver state"),
         ({"snapshot": "absent"}, "cannot be read"),
-        ({"type": "Adam"}, "4 histories, but Adam on this net needs 8"),
+        ({"type": "Adam"}, "history of SGD, but the solver's type is Adam"),
+        ({"type": "Nesterov"}, "history of SGD, but the solver's type is Nesterov"),
+        ({"net": small(middle=BATCH_NORM)}, "4 histories, but SGD on this net needs 7"),
         ({"shapes": {"data": (4, 7)}}, r'shape \(6, 5\), but the "weight" of layer "fc1"'),
     ],
-    ids=["weights", "text", "arrays", "absent", "other-type", "other-net"],
+    ids=["weights", "text", "arrays", "absent", "other-type", "like-type", "other-layers", "other-shape"],
 )
 def test_a_snapshot_that_does_not_fit_is_refused(options, message):
     jcaffe.train(write_run("max_iter: 1"))

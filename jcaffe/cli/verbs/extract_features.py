@@ -1,7 +1,6 @@
 """Run a net on its data layers, and store blobs in databases, with one record for each sample."""
 
 import argparse
-import sys
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +14,8 @@ from jcaffe.compiler.model import load
 from jcaffe.errors import Error
 from jcaffe.formats.database import BACKENDS, new_database
 from jcaffe.formats.datum import float_record
+from jcaffe.formats.schema import SolverParameter
+from jcaffe.training.devices import choose
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +34,7 @@ def main(arguments: argparse.Namespace) -> None:
     names, paths = arguments.blobs, arguments.databases
     if not names or not len(names) == len(paths) == len({Path(path).resolve() for path in paths}):
         raise Error(f"Each blob needs a database of its own, but the blobs are {names} and the databases {paths}.")
-    device = _device(arguments.mode, arguments.device)
+    device = choose(None, SolverParameter(solver_mode=arguments.mode, device_id=arguments.device))[0]
     counts: Counter[str] = Counter()
     with jax.default_device(device), ExitStack() as stack:
         drafts = [stack.enter_context(new_database(path, arguments.backend)) for path in paths]
@@ -48,14 +49,3 @@ def main(arguments: argparse.Namespace) -> None:
                 counts[path] += len(samples)
     for name, path in zip(names, paths, strict=True):
         print(f"Extracted features of {counts[path]} query images for feature blob {name}")
-
-
-def _device(mode: str | None, number: int) -> jax.Device:
-    if mode == "GPU" and jax.default_backend() == "cpu":
-        print("There is no GPU. Using the CPU.", file=sys.stderr)
-        mode = "CPU"
-    if mode == "CPU":
-        return jax.devices("cpu")[0]
-    if not 0 <= number < jax.device_count():
-        raise Error(f"There is no device {number}. The devices are numbered from 0 to {jax.device_count() - 1}.")
-    return jax.devices()[number]
