@@ -1,0 +1,112 @@
+"""Pictures as input blobs, in OpenCV's arithmetic."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jcaffe.data import pictures
+from jcaffe.errors import DataError
+
+CV_8U, CV_32F = 0, 5
+
+
+def blobFromImage(
+    image: Any,
+    scalefactor: float = 1.0,
+    size: Sequence[int] | None = None,
+    mean: Any = None,
+    swapRB: bool = False,
+    crop: bool = False,
+    ddepth: int = CV_32F,
+) -> np.ndarray:
+    """`blobFromImages` of one picture."""
+    return blobFromImages([image], scalefactor, size, mean, swapRB, crop, ddepth)
+
+
+def blobFromImages(
+    images: Sequence[Any],
+    scalefactor: float = 1.0,
+    size: Sequence[int] | None = None,
+    mean: Any = None,
+    swapRB: bool = False,
+    crop: bool = False,
+    ddepth: int = CV_32F,
+) -> np.ndarray:
+    """`(picture - mean) * scalefactor` as (N, C, H, W), with `mean` in the order of the blob's channels.
+
+    `size` is a width and a height, or else the first picture's. With `crop` the pictures keep their proportions.
+    """
+    arrays = [_checked(image) for image in images]
+    if len({array.shape[2] for array in arrays}) != 1:
+        raise DataError(f"A blob needs pictures with one number of channels, not {[x.shape for x in arrays]}.")
+    width, height = size if size is not None and any(size) else arrays[0].shape[1::-1]
+    if min(width, height) < 1:
+        raise DataError(f"size must be a width and a height above 0, not {size}.")
+    planes = [(_cropped if crop else _resized)(array, height, width).transpose(2, 0, 1) for array in arrays]
+    if swapRB and len(planes[0]) > 2:
+        planes = [each[[2, 1, 0, *range(3, len(each))]] for each in planes]
+    if ddepth == CV_32F:
+        return normalised(np.array(planes, np.float32), mean, scalefactor)
+    if ddepth != CV_8U or scalefactor != 1 or np.any(mean) or any(each.dtype != np.uint8 for each in planes):
+        raise DataError("ddepth must be CV_32F, or else CV_8U for pictures of bytes with no mean or scalefactor.")
+    return np.array(planes)
+
+
+def normalised(blob: np.ndarray, mean: Any, scalefactor: float) -> np.ndarray:
+    """Works in place. OpenCV fills `mean` up with zeros, so a single number applies to the first channel alone."""
+    if np.any(mean):
+        for channel, value in zip(blob.swapaxes(0, 1), np.ravel(mean).astype(np.float32), strict=False):
+            channel -= value
+    if scalefactor != 1:
+        blob *= np.float32(scalefactor)
+    return blob
+
+
+def _checked(image: Any) -> np.ndarray:
+    array = np.asarray(image)
+    if (
+        array.dtype.kind not in "uif"
+        or not array.size
+        or array.ndim < 2
+        or array.shape[2:] not in ((), (1,), (3,), (4,))
+    ):
+        found = "None, as imread gives for a file that it cannot read" if image is None else f"the shape {array.shape}"
+        raise DataError(
+            f"A picture must be numbers of shape (height, width) or (height, width, 1, 3 or 4), not {found}."
+        )
+    return np.atleast_3d(array)
+
+
+def _resized(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    if picture.dtype == np.uint8:
+        return pictures.resize(picture, height, width)
+    rows, columns = (
+        (np.arange(new) + 0.5) * (old / new) for old, new in zip(picture.shape, (height, width), strict=False)
+    )
+    return _sampled(picture, rows, columns)
+
+
+def _cropped(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    """OpenCV scales both axes by the very same factor, which no pair of whole sizes may give."""
+    factor = float(max(np.float32(height) / picture.shape[0], np.float32(width) / picture.shape[1]))
+    axes = zip(picture.shape, (height, width), strict=False)
+    rows, columns = ((np.arange(new) + (round(old * factor) - new) // 2 + 0.5) * (1 / factor) for old, new in axes)
+    return _sampled(picture, rows, columns)
+
+
+def _sampled(picture: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Bilinear, at these distances from the picture's top and left edges."""
+    width = picture.shape[1]
+    rows, columns = (rows - 0.5).astype(np.float32), (columns - 0.5).astype(np.float32).clip(0, width - 1)
+    top, left = np.floor(rows).astype(int), columns.astype(int)
+    down, across = (rows % 1)[:, None, None], (columns % 1)[:, None]
+    weights = [1 - across, across, 1 - down, down]
+    if picture.dtype == np.uint8:
+        weights = [np.rint(each * 2048).astype(np.int32) for each in weights]
+    lines = picture[:, left] * weights[0] + picture.take(left + 1, 1, mode="clip") * weights[1]
+    upper, lower = (lines.take(top + step, 0, mode="clip") for step in (0, 1))
+    if picture.dtype == np.uint8:
+        return ((((upper >> 4) * weights[2] >> 16) + ((lower >> 4) * weights[3] >> 16) + 2) >> 2).astype(np.uint8)
+    blended = upper * weights[2] + lower * weights[3]
+    return blended if picture.dtype.kind == "f" else np.rint(blended)
