@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jcaffe.compiler.model import Model
@@ -20,6 +21,7 @@ from jcaffe.layers.linear import Embed
 from jcaffe.layers.pooling import Pooling
 from jcaffe.layers.regions import Proposal, RegionPooling
 from jcaffe.layers.selection import ArgMax, Filter
+from jcaffe.padded import Padded
 
 TOLERANCE = 1e-3
 """Of a blob's largest value. Rounding alone gives about 1e-6, and a hundred times that after a steep Softmax."""
@@ -55,11 +57,10 @@ def _chooses(node: Node) -> bool:
 
 def _like(ours: Any, theirs: np.ndarray) -> Any:
     """Their values, with our padding if there is any."""
-    if not hasattr(ours, "count"):
+    if not isinstance(ours, Padded):
         return theirs
-    return replace(
-        ours, data=np.pad(theirs, [(0, room - n) for room, n in zip(ours.data.shape, theirs.shape, strict=True)])
-    )
+    margins = [(0, room - size) for room, size in zip(ours.data.shape, theirs.shape, strict=True)]
+    return replace(ours, data=jnp.pad(theirs, margins))
 
 
 def _inputs(model: Model, translation: Translation) -> Iterator[Arrays]:

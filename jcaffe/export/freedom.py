@@ -8,6 +8,7 @@ from jcaffe.compiler.values import Form
 from jcaffe.errors import DefinitionError, quoted
 from jcaffe.graph import Edge, Graph, Node, Shape
 from jcaffe.kernels.target import Target
+from jcaffe.layers.call import Sizes
 from jcaffe.layers.recurrent import Recurrent
 
 CHOICES = ("all", "batch", "none")
@@ -46,7 +47,7 @@ def freedoms(inputs: Sequence[Edge], nodes: Sequence[Node], free: str) -> Iterat
         levels = [{0: "steps", 1: "batch"}, {1: "batch"}, {0: "steps"}]
     elif free == "all":
         levels.insert(0, {0: "batch", 2: "height", 3: "width"})
-    for names in [*(levels if free != "none" else ()), {}]:
+    for names in [*levels, {}] if free != "none" else [{}]:
         yield Freedom({edge: _present(names, len(edge.shape)) for edge in inputs})
 
 
@@ -57,4 +58,4 @@ def _present(names: Mapping[int, str], rank: int) -> dict[int, str]:
 
 def planned(graph: Graph, shapes: Mapping[Edge, Shape], outputs: Sequence[Edge]) -> Plan:
     """Raises `DataError` if the net cannot take these shapes."""
-    return make_plan(graph, {edge: Form(shape) for edge, shape in shapes.items()}, outputs, Target(plain=True))
+    return make_plan(graph, {edge: Form(shape) for edge, shape in shapes.items()}, outputs, Target(plain=True), Sizes())

@@ -1,6 +1,6 @@
 """A model as an ONNX graph: the loop that applies each layer's rule."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from jcaffe.errors import DataError, DefinitionError, located
 from jcaffe.export.freedom import Freedom, freedoms, planned
 from jcaffe.export.registry import rules
 from jcaffe.export.tensor import NeedsFixedSizeError, Tensor, size_of
-from jcaffe.export.writer import Writer
+from jcaffe.export.writer import Dimensions, Writer
 from jcaffe.graph import Edge, Node, Role
 
 _STOP_BEFORE = "To stop before it, name earlier blobs with outputs=[...] (to jcaffe export, -blobs)."
@@ -31,9 +31,12 @@ class Translation:
 def translate(model: Model, free: str) -> Translation:
     """With as many free sizes as `free`, the net and the rules allow."""
     graph = model.net.graph
-    outputs = [edge for edge in map(graph.edge, model.net.outputs) if not is_input(edge)]
+    silenced = [edge for node in graph if not node.tops for edge in node.bottoms]
+    outputs = _computed(map(graph.edge, model.net.outputs)) or _computed(silenced)
     if not outputs:
-        raise DefinitionError(f"{model.net.definition.origin}: no layer computes an output, so nothing is to export.")
+        raise DefinitionError(
+            f"{model.net.definition.origin}: no layer computes an output, so there is nothing to export."
+        )
     nodes, inputs = trace_back(graph, outputs)
     _check_rules(nodes)
     *loose, fixed = freedoms(inputs, nodes, free)
@@ -43,6 +46,10 @@ def translate(model: Model, free: str) -> Translation:
         except (DataError, NeedsFixedSizeError):
             continue
     return _translate(model, fixed, nodes, outputs)
+
+
+def _computed(edges: Iterable[Edge]) -> list[Edge]:
+    return [edge for edge in dict.fromkeys(edges) if not is_input(edge)]
 
 
 def _check_rules(nodes: Sequence[Node]) -> None:
@@ -81,7 +88,7 @@ def _write_node(writer: Writer, model: Model, node: Node, bottoms: list[Tensor],
         with located(node):
             for name, slot in node.slots.items():
                 if slot.role is Role.CARRY:
-                    shape = (slot.shape[0], f"{node.name}_streams", *slot.shape[2:])
+                    shape: Dimensions = [slot.shape[0], f"{node.name}_streams", *slot.shape[2:]]
                     zeros = np.zeros((slot.shape[0], 1, *slot.shape[2:]))
                     blobs[name] = writer.add_input(writer.unused(f"{node.name}/{name}"), shape, zeros)
                     names.append(writer.unused(f"{node.name}/next_{name}"))
