@@ -109,8 +109,10 @@ def as_array(blob: Any, what: object) -> Any:
         return batch(blob)
     try:
         array = np.asarray(blob)
-    except ValueError as error:
-        raise DataError(f"{what} is not an array of one shape: {error}") from None
+    except ValueError:
+        raise DataError(
+            f'{what} is not an array of one shape. Give several inputs as a dict, as in {{"data": x, "label": y}}.'
+        ) from None
     if not (np.can_cast(array.dtype, np.float32, "same_kind")):
         raise DataError(f"{what} must be an array of numbers, not a {type(blob).__name__} of {array.dtype}.")
     return array.astype(np.float32, copy=False)

@@ -30,8 +30,8 @@ def array_batches(
     The arrays are not copied, and become float32 a batch at a time. `shuffle` draws a new order for each epoch.
     A list of octrees can stand in for an array.
     """
-    if batch_size < 1:
-        raise DataError(f"batch_size must be at least 1, not {batch_size}.")
+    if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
+        raise DataError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
     octrees = {name: column for name, column in arrays.items() if is_octree_list(column)}
     columns = {name: _as_array(name, array) for name, array in arrays.items() if name not in octrees}
     rows = count_rows(columns | {name: np.empty(len(column)) for name, column in octrees.items()})

@@ -80,11 +80,10 @@ class Batches(Iterator[Batch]):
                 batch[top] = self._joined(feed, item, parts)
         return batch
 
-    def record(self, k: int, row: int, top: str | None = None) -> str:
-        """Names the record behind this row of item k: that of the layer with this `top`, or else of every layer."""
-        feeds = self._feeds or self._open_feeds()
+    def record(self, k: int, row: int) -> str:
+        """Names the record of each layer behind this row of item k."""
         names = []
-        for feed in [feed for feed in feeds if top in feed.tops] or feeds:
+        for feed in self._feeds or self._open_feeds():
             part, offset = divmod(int(row), feed.batch_size)
             if part < len(self._share):
                 names.append(feed.record(self._positions(feed, int(k))[part] + offset))

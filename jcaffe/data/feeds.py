@@ -1,9 +1,11 @@
 """Opens the files behind a net's data layers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from jcaffe.data.batches import Feed
 from jcaffe.data.hdf5_feed import HDF5Feed
+from jcaffe.data.lists import CLASS_NAMES, read_class_names
 from jcaffe.data.octree_feeds import OctreeDatabaseFeed
 from jcaffe.data.order import Chance
 from jcaffe.data.picture_feeds import DatabaseFeed, ListFeed
@@ -44,3 +46,21 @@ def open_feed(layer: FileSource, tops: Sequence[str], batch_size: int, seed: int
     if isinstance(layer, HDF5Data):
         return HDF5Feed(layer, tops, batch_size, chance, folder)
     raise DataError(f"Not supported: reading the files of a {type(layer).__name__} layer.")
+
+
+def check_classes_agree(graph: Graph, others: Iterable[Graph]) -> None:
+    """Databases that name their classes, and feed labels of one name, must number them alike."""
+    own = _class_lists(graph)
+    for top, path in (item for other in others for item in _class_lists(other).items() if item[0] in own):
+        for label, names in enumerate(zip(read_class_names(own[top]), read_class_names(path), strict=False)):
+            if names[0] != names[1]:
+                raise DataError(
+                    f'Class {label} is "{names[0]}" in {own[top]}, but "{names[1]}" in {path}. Convert the second '
+                    f"database again, with -labels {own[top]}."
+                )
+
+
+def _class_lists(graph: Graph) -> dict[str, Path]:
+    """By the top that holds the labels."""
+    sources = {top: node.layer.source for node in graph if isinstance(node.layer, Data) for top in node.spec.top[1:]}
+    return {top: path for top, source in sources.items() if (path := Path(source, CLASS_NAMES)).exists()}

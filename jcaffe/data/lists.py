@@ -1,15 +1,20 @@
 """Which files hold the data: text files that list them, and folders of class folders."""
 
 import glob
+import logging
 import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jcaffe.errors import DataError
+from jcaffe.errors import DataError, quoted
 from jcaffe.extras import require
 from jcaffe.formats import files
+
+log = logging.getLogger(__name__)
+
+CLASS_NAMES = "labels.txt"  # in the folder of a database
 
 _PICTURE = re.compile(r"(.*\S)\s+([-+]?\d+)(\.0*)?")
 _PICTURE_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
@@ -55,23 +60,43 @@ def find_listed(name: str, folders: Iterable[files.StrPath | None]) -> str:
     return name
 
 
-def read_class_folders(root: str) -> tuple[list[str], list[tuple[str, int]]]:
-    """The names of the folders in `root`, sorted, and the pictures at any depth in each, with its number as label."""
+def read_class_names(path: files.StrPath) -> list[str]:
+    """One on each line, from class 0 on."""
+    return [name for _, name in read_list(path)]
+
+
+def read_class_folders(root: str, classes: Sequence[str] = ()) -> tuple[list[str], list[tuple[str, int]]]:
+    """The classes, which unless given are the sorted folders, and the pictures at any depth in each, with labels."""
     pillow = require("PIL.Image", "pictures")
     extensions = {extension for extension, kind in pillow.registered_extensions().items() if kind in _PICTURE_FORMATS}
-    return class_folders(root, extensions, "pictures")
+    return class_folders(root, extensions, "pictures", classes)
 
 
-def class_folders(root: str, extensions: Container[str], what: str) -> tuple[list[str], list[tuple[str, int]]]:
-    """The same for any kind of file."""
-    classes = sorted(path.name for path in Path(root).glob("[!.]*") if path.is_dir() and path.name != "__MACOSX")
-    if not classes:
+def class_folders(
+    root: str, extensions: Container[str], what: str, classes: Sequence[str] = ()
+) -> tuple[list[str], list[tuple[str, int]]]:
+    """The same for any kind of file. A class that has none keeps its number."""
+    folders = sorted(path.name for path in Path(root).glob("[!.]*") if path.is_dir() and path.name != "__MACOSX")
+    if not folders:
         raise DataError(f"{root}: expected a folder with a folder for each class. For other layouts, give a list too.")
-    pictures = []
-    for label, name in enumerate(classes):
-        found = glob.glob(f"{glob.escape(name)}/**/*.*", root_dir=root, recursive=True)  # skips hidden files
-        names = sorted(each for each in found if os.path.splitext(each)[1].lower() in extensions)
-        if not names:
-            raise DataError(f"{Path(root, name)}: this class has no {what}. Move the folder away, or give a list.")
-        pictures += [(each, label) for each in names]
-    return classes, pictures
+    classes = list(classes or folders)
+    if unclear := [name for name in folders if classes.count(name) != 1]:
+        raise DataError(f"{root}: -labels must name each class folder once, but does not so name {quoted(unclear)}.")
+    found, others = [], [path.name for path in Path(root).glob("[!.]*") if path.is_file()]
+    for folder in folders:
+        label = classes.index(folder)
+        for name in sorted(glob.glob(f"{glob.escape(folder)}/**/*", root_dir=root, recursive=True)):  # none hidden
+            if os.path.splitext(name)[1].lower() in extensions:
+                found.append((name, label))
+            elif not Path(root, name).is_dir():
+                others.append(name)
+    if others:
+        endings = quoted(sorted({os.path.splitext(name)[1] for name in others}))
+        log.warning(
+            "Files left out, as they are no %s in a class folder: %d, ending in %s.", what, len(others), endings
+        )
+    if not found:
+        raise DataError(f"{root}: its class folders hold no {what}.")
+    if empty := sorted(set(range(len(classes))) - {label for _, label in found}):
+        log.warning("These classes have no %s, and keep their numbers: %s.", what, quoted(classes[n] for n in empty))
+    return classes, found

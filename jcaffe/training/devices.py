@@ -55,12 +55,14 @@ def choose(devices: Devices, settings: SolverParameter | None = None) -> list[De
     hosts = [jax.local_devices(host, backend) for host in range(jax.process_count())]
     if devices is None:
         if mode == SolverParameter.GPU and backend == "cpu":
-            log.warning("solver_mode is GPU, but JAX finds no GPU or TPU. Running on the CPU.")
+            log.warning("The mode is GPU, but JAX finds no GPU or TPU. Running on the CPU.")
         devices = "all" if len(hosts) > 1 else [0 if backend == "cpu" else settings.device_id]
     if devices == "all":
         return [device for local in hosts for device in local]
     try:
-        numbers = range(devices) if isinstance(devices, int) else [operator.index(each) for each in listed(devices)]
+        numbers = (
+            range(devices) if isinstance(devices, int | np.integer) else list(map(operator.index, listed(devices)))
+        )
     except TypeError:
         numbers = []
     count = min(map(len, hosts))

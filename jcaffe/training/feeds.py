@@ -1,7 +1,6 @@
 """Where a run's batches come from: data layers, arrays or the user's iterator, and how they reach the devices."""
 
 import itertools
-import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing
 from dataclasses import dataclass
@@ -41,22 +40,23 @@ class Given:
 
 
 def given(data: Data, recipe: Recipe, batch_size: int | None, shuffle: bool | None, whole: bool = False) -> Given:
-    """Arrays are batched as the layer that they replace says. For the `whole` set, in batches that divide it."""
+    """Arrays are batched as the layer that they replace says. The last batch of a `whole` set may be short."""
     if not isinstance(data, Mapping):
         return _from_batches(data)
     data = {name: unbatch(column) if isinstance(column, Batch) else column for name, column in data.items()}
-    own_size, own_shuffle = next((found for found in map(recipe.batching, data) if found[0]), (None, True))
+    declared = (recipe.batching(name) for name in recipe.inputs if name in data)
+    own_size, own_shuffle = next((found for found in declared if found[0]), (None, True))
     if (size := own_size if batch_size is None else batch_size) is None:
         raise DataError("the net gives no batch size for these arrays. Check their names, or pass batch_size=.")
     with closing(array_batches(data, size)) as batches:
         first = next(batches)
-    rows = len(next(iter(data.values())))
-    if whole:
-        size = next(divisor for divisor in range(size, 0, -1) if rows % divisor == 0)
-    shapes = {name: (size, *array.shape[1:]) for name, array in first.items()}
     arrays = {name: column if is_octree_list(column) else np.asarray(column) for name, column in data.items()}
+    rows, shapes = len(next(iter(arrays.values()))), {name: array.shape for name, array in first.items()}
+    if whole:
+        slices = [{name: column[at : at + size] for name, column in arrays.items()} for at in range(0, rows, size)]
+        return Given(partial(_Sliced, slices, size), shapes, len(slices))
     shuffle = own_shuffle if shuffle is None else shuffle
-    return Given(partial(array_batches, arrays, size, shuffle=shuffle), shapes, math.ceil(rows / size))
+    return Given(partial(array_batches, arrays, size, shuffle=shuffle), shapes, None)
 
 
 def _from_batches(data: Iterable[Mapping[str, Any]]) -> Given:
@@ -100,6 +100,17 @@ class _Iterated(Iterator[Inputs]):
         """The iterator is the user's to close."""
 
 
+class _Sliced(_Iterated):
+    """Consecutive parts of arrays, for one device."""
+
+    def __init__(self, slices: Sequence[Any], size: int, **position: Any) -> None:
+        super().__init__(slices, Rooms(), **position)
+        self._count, self._size = len(slices), size
+
+    def record(self, k: int, row: int) -> str:
+        return f"the arrays, row {k % self._count * self._size + row}"
+
+
 def _endless(data: Iterable[T], start: int) -> Iterator[T]:
     """Only a sequence is wound on to `start`. Any other iterable is taken from where it stands."""
     if isinstance(data, Iterator):
@@ -124,7 +135,7 @@ def _checked(batch: Any) -> Inputs:
 
 
 @dataclass(frozen=True)
-class Feed:
+class Supply:
     """One net's batches, for `replicas` devices of which this host has a `share`."""
 
     opener: Opener

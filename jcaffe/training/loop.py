@@ -18,9 +18,9 @@ from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.program import Inputs
 from jcaffe.compiler.room import Room
 from jcaffe.data.hdf5_output import HDF5Outputs
-from jcaffe.errors import Error
+from jcaffe.errors import DataError, Error
 from jcaffe.formats.schema import RunState
-from jcaffe.training.feeds import Feed
+from jcaffe.training.feeds import Supply
 from jcaffe.training.report import Report
 from jcaffe.training.scoring import Scorer, Values
 from jcaffe.training.signals import Request, Signals
@@ -46,19 +46,19 @@ class Test:
 
     index: int
     net: Net
-    feed: Feed
+    supply: Supply
     params: Tree
     state: Tree
     room: Room = field(default_factory=Room)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Loop:
     """The host stays one step ahead of the devices, and checks each step while the next one runs."""
 
     solver: Solver
     train_state: TrainState
-    feed: Feed
+    supply: Supply
     tests: list[Test]
     snapshots: Snapshots
     signals: Signals
@@ -82,7 +82,7 @@ class Loop:
         settings = self._settings
         shows_last_loss = _is_due(max(settings.max_iter, self._iteration), settings.display)
         count = max(settings.max_iter - self._iteration, 0) * settings.iter_size + shows_last_loss
-        with self._written, closing(self.feed.items(self.batches_read, count, self._replicas.scatter)) as batches:
+        with self._written, closing(self.supply.items(self.batches_read, count, self._replicas.scatter)) as batches:
             stop = self._iterate(batches)
             self._check()
             if stop is Request.SNAPSHOT_AND_STOP or (settings.snapshot_after_train and self.snapshots.prefix):
@@ -93,12 +93,15 @@ class Loop:
             if stop:
                 log.info("Optimization stopped early.")
                 return False
+            last = self.train_state
             for batch in batches:  # the one that is left, if the last loss is to be shown
-                passed = jax.device_get(self._step.forward(self.train_state, batch))
-                self.feed.raise_faults(jax.tree.map(lambda x: x[None], passed.faults), self.batches_read)
+                state, passed = self._step.forward(self.train_state, batch)
+                # In Caffe this pass adds to BatchNorm's statistics: after the snapshot, but before the last test.
+                last, passed = last._replace(state=state), jax.device_get(passed)
+                self.supply.raise_faults(jax.tree.map(lambda x: x[None], passed.faults), self.batches_read)
                 self.report.finished(self._iteration, float(passed.loss))
         if _is_due(self._iteration, settings.test_interval):
-            self._test(is_last=True)
+            self._test(last, is_last=True)
         log.info("Optimization Done.")
         return True
 
@@ -106,7 +109,7 @@ class Loop:
         settings = self._settings
         while self._iteration < settings.max_iter:
             is_due = _is_due(self._iteration, settings.test_interval)
-            if is_due and (self._iteration or settings.test_initialization) and not self._test():
+            if is_due and (self._iteration or settings.test_initialization) and not self._test(self.train_state):
                 return self.signals.take()
             if len(taken := self._take(batches)) < settings.iter_size:
                 self._check()
@@ -140,7 +143,7 @@ class Loop:
         """Waits for the step that is in flight, and reports it."""
         while self._unchecked:
             iteration, first_batch, metrics = self._unchecked.pop()
-            self.feed.raise_faults(metrics["faults"], first_batch)
+            self.supply.raise_faults(metrics["faults"], first_batch)
             if not math.isfinite(loss := float(metrics["loss"])):
                 raise Error(
                     f"The loss is {loss} at iteration {iteration}, so training stops and nothing more is saved. Lower "
@@ -151,22 +154,28 @@ class Loop:
             if self.writes_outputs and self._replicas.leads:
                 self._written.write(metrics["outputs"])
 
-    def _test(self, is_last: bool = False) -> bool:
+    def _test(self, train_state: TrainState, is_last: bool = False) -> bool:
         """False if a signal ends it. Every host runs the tests, on its first device, so that none has to wait."""
         self._check()
         scorers = []
         for test in self.tests:
             log.info("Iteration %d, Testing net (#%d)", self._iteration, test.index)
-            blobs = self.solver.share(self.train_state, test.net, (test.params, test.state))
+            blobs = self.solver.share(train_state, test.net, (test.params, test.state))
             scorers.append(scorer := Scorer(test.net, *blobs, self._replicas.device, test.room))
             count = self._settings.test_iter[test.index]
             with HDF5Outputs(test.net.graph) as written:
-                for values in scorer.run(test.feed, self.tests_done * count, count):
+                for values in scorer.run(test.supply, self.tests_done * count, count):
                     if self.signals.stopping and not self._replicas.spans_hosts:
                         log.info("Test interrupted.")
                         return False
                     if self.writes_outputs and self._replicas.leads:
                         written.write(values)
+            if scorer.count < count:
+                ended = f"The test data ended after {scorer.count} of {count} batches. Pass a list, or arrays."
+                if not self.losses:
+                    raise DataError(ended)
+                log.warning("%s This test has no score.", ended)  # an error would lose the training
+                continue
             self.scores.append(score := Score(self._iteration, test.index, *scorer.means()))
             self.report.tested(self._iteration, test.index, test.net, score.loss, score.outputs)
         if not is_last:
@@ -186,8 +195,9 @@ class Loop:
         self._check()
         if self.saved_at != self._iteration:
             run_state = RunState(
-                seed=self.feed.seed,
+                seed=self.supply.seed,
                 batches_read=self.batches_read * self._replicas.count,
+                batch_sizes=self.solver.batch_sizes,
                 tests_done=self.tests_done,
                 recent_losses=self.report.recent,
             )

@@ -7,9 +7,8 @@ from typing import Any, Self
 
 from google.protobuf.message import Message
 
-from jcaffe.compiler.net import Net, build, compile
+from jcaffe.compiler.net import Net, compile
 from jcaffe.compiler.octrees import OCTREE
-from jcaffe.compiler.options import Options
 from jcaffe.formats import schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.graph import selection
@@ -29,13 +28,17 @@ class Recipe:
     def build(self, **options: Any) -> Net:
         """`options` are those of `compile`."""
         state = {"phase": schema.Phase.Name(self.state.phase), "level": self.state.level, "stages": self.state.stage}
-        chosen: dict[str, Any] = {**(compile.__kwdefaults__ or {}), **state, **options}
-        return build(self.definition, Options.of(**chosen))
+        chosen: dict[str, Any] = state | options
+        return compile(self.definition, **chosen)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """In file order."""
+        return [top for layer in self._sources() for top in _input_names(layer)]
 
     def fitting(self, shapes: Shapes) -> Shapes:
-        """Those of `shapes` that name its inputs."""
-        inputs = {top for layer in self._sources() for top in _input_names(layer)}
-        return {name: shape for name, shape in shapes.items() if name in inputs}
+        """Those of `shapes` that name its inputs, in file order."""
+        return {name: shapes[name] for name in self.inputs if name in shapes}
 
     def batching(self, top: str) -> tuple[int | None, bool]:
         """The batch size that the definition gives this input, and whether arrays in its place are shuffled."""

@@ -1,9 +1,10 @@
 """`train`: sets up a run from a solver, its data and its starting point."""
 
 import logging
+import os
 import secrets
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +14,13 @@ import numpy as np
 from jcaffe.compiler import weights as blobs
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.net import Net, Source
+from jcaffe.data.feeds import check_classes_agree
 from jcaffe.errors import DataError, DefinitionError, WeightsError, located, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import RunState
 from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.training import feeds, rates
-from jcaffe.training.feeds import Data, Feed, Given
+from jcaffe.training.feeds import Data, Given, Supply
 from jcaffe.training.loop import Loop, Score, Test
 from jcaffe.training.recipe import Recipe
 from jcaffe.training.report import Report
@@ -78,7 +80,7 @@ def train(
         progress: whether to draw a bar; by default on a terminal or in a notebook. tensorboard: a folder for events.
         hdf5_outputs: whether HDF5Output layers write their files.
     """
-    if isinstance(snapshot, int):
+    if not (snapshot is None or isinstance(snapshot, str | os.PathLike)):
         solver_options["snapshot"], snapshot = snapshot, None
     if weights is not None and snapshot not in (None, "auto"):
         raise WeightsError("Give a snapshot to resume or weights to fine-tune from, but not both.")
@@ -86,24 +88,37 @@ def train(
     solver, given, given_tests = _set_up(source, data, test_data, batch_size, shuffle, solver_options)
     snapshots = Snapshots(solver, keep, overwrite)
     resumed = snapshots.newest() if snapshot == "auto" else snapshot
-    snapshots.claim(resumed, auto=snapshot == "auto")
 
     with signals, jax.default_device(solver.replicas.device):
         train_state, run_state = _start(solver, resumed, weights, fresh)
+        snapshots.claim(resumed, snapshot == "auto", solver.weights_files(weights))
         replicas, start = solver.replicas, int(train_state.iteration)
         if int(replicas.highest(start)) != -int(replicas.highest(-start)):
             raise WeightsError("The hosts do not find the same snapshot. Keep snapshots in a folder that they share.")
-        feed = Feed(given.open if given else solver.net.batches, run_state.seed, replicas.count, replicas.share)
+        supply = Supply(given.open if given else solver.net.batches, run_state.seed, replicas.count, replicas.share)
         paths = [] if resumed else solver.weights_files(weights)
         tests = _tests(solver, train_state, run_state, given_tests, paths, is_optional=data is not None)
+        if not (given or given_tests):
+            check_classes_agree(solver.net.graph, [test.net.graph for test in tests])
 
         log.info("Starting Optimization")
         log.info("Solving %s", solver.net.graph.name)
         log.info("Learning Rate Policy: %s", rates.policy(solver.settings))
         recent = deque(run_state.recent_losses, solver.settings.average_loss)
         with Report(solver, start, recent, progress, tensorboard) as report:
-            position = start if resumed else None, -(-run_state.batches_read // replicas.count), run_state.tests_done
-            loop = Loop(solver, train_state, feed, tests, snapshots, signals, report, hdf5_outputs, *position)
+            loop = Loop(
+                solver=solver,
+                train_state=train_state,
+                supply=supply,
+                tests=tests,
+                snapshots=snapshots,
+                signals=signals,
+                report=report,
+                writes_outputs=hdf5_outputs,
+                saved_at=start if resumed else None,
+                batches_read=_batches_read(solver, run_state),
+                tests_done=run_state.tests_done,
+            )
             finished = loop.run()
     return Run(solver, loop.train_state, np.array(loop.losses), loop.scores, finished)
 
@@ -121,20 +136,27 @@ def _set_up(
     definition, given = define(source, net, fields), None
     if not definition.settings.HasField("max_iter"):
         raise DefinitionError(f"{definition.origin}: it has no max_iter. Say for how many iterations to train.")
+    if not isinstance(data, Mapping) and (batch_size is not None or shuffle is not None):
+        raise DefinitionError(
+            "batch_size and shuffle apply to a dict of arrays in data=. A data layer has settings of its own, and "
+            "batches are taken as they are."
+        )
     if data is not None:
         shapes = dict(net.options.shapes if isinstance(net, Net) else ()) | dict(options.get("shapes") or {})
-        batch_size = batch_size or next((shape[0] for shape in shapes.values() if shape), None)
+        recipe = Recipe(*definition.train_net())
+        if batch_size is None:
+            batch_size = next((shape[0] for shape in recipe.fitting(shapes).values() if shape), None)
         with located("data", DataError):
-            given = feeds.given(data, Recipe(*definition.train_net()), batch_size, shuffle)
+            given = feeds.given(data, recipe, batch_size, shuffle)
         options["shapes"] = {**shapes, **given.shapes}
-    elif batch_size is not None or shuffle is not None:
-        raise DefinitionError("batch_size and shuffle apply to arrays in data=. For a data layer, set its own.")
     given_tests: list[Given] = []
     if test_data is not None:
         definition, given_tests = _with_test_data(definition, test_data, batch_size)
     if isinstance(net, Net):
         options |= {"net": net, "train_state": definition.settings.train_state}
     solver = Solver(definition, **options)
+    if isinstance(data, Mapping) and solver.batch_sizes:
+        log.info("The arrays are read in batches of %d.", solver.batch_sizes[0])
     for name in ("snapshot_diff", "debug_info"):
         if getattr(solver.settings, name):
             log.warning("Not supported, and so ignored: %s. jcaffe.blob_grads gives the gradients of blobs.", name)
@@ -179,6 +201,19 @@ def _start(
     return solver.init(key, weights, fresh=fresh), RunState(seed=seed)
 
 
+def _batches_read(solver: Solver, run_state: RunState) -> int:
+    """By each device, to reach the record at which the snapshot was written, or else the next batch after it."""
+    sizes = solver.batch_sizes or [1]
+    before = run_state.batch_sizes if len(run_state.batch_sizes) == len(sizes) else sizes
+    records = [run_state.batches_read * size for size in before]
+    count = -(-records[0] // (sizes[0] * solver.replicas.count))
+    for was, size in zip(records, sizes, strict=True):
+        if (now := count * size * solver.replicas.count) != was:
+            log.warning("The total batch has changed, so the data goes on after %d records, not after %d.", now, was)
+            break
+    return count
+
+
 def _tests(
     solver: Solver,
     train_state: TrainState,
@@ -204,9 +239,9 @@ def _tests(
             own = net.load_weights(paths, key=_key(seed)) if paths else net.init(_key(seed))
         else:
             own = blobs.fill(net.graph, None, {})
-        feed = Feed(given[index].open if given else net.batches, seed)
+        supply = Supply(given[index].open if given else net.batches, seed)
         params, state = solver.share(train_state, net, own)
-        tests.append(Test(index, net, feed, params, with_carries(run_state, f"test {index}", net.graph, state)))
+        tests.append(Test(index, net, supply, params, with_carries(run_state, f"test {index}", net.graph, state)))
     return tests
 
 

@@ -14,9 +14,9 @@ from jcaffe.compiler.net import Net
 from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.program import Inputs, Program, Result, program, request
 from jcaffe.compiler.room import Room
-from jcaffe.errors import DataError
+from jcaffe.compiler.values import Form
 from jcaffe.training.devices import Device
-from jcaffe.training.feeds import Feed
+from jcaffe.training.feeds import Supply
 
 log = logging.getLogger(__name__)
 
@@ -25,33 +25,31 @@ Values = dict[str, np.ndarray]
 
 
 class Scorer:
-    """One test: `count` batches from number `start`. `state` follows the passes."""
+    """One test: `count` batches from number `start`. Each counts by its rows. `state` follows the passes."""
 
     def __init__(self, net: Net, params: Tree, state: Tree, device: Device, room: Room | None = None) -> None:
         self._net, self.params, self.state, self._device = net, params, state, device
         self._prepared, self._room = PreparedWeights(), room or Room()
-        self._count, self._loss = 0, 0.0
+        self.count, self._rows, self._loss = 0, 0, 0.0
         self._sums: dict[str, np.ndarray | None] = {}
 
-    def run(self, feed: Feed, start: int, count: int) -> Iterator[Values]:
+    def run(self, supply: Supply, start: int, count: int) -> Iterator[Values]:
         """Each batch's outputs. The next batch is already on the device when one is read."""
-        with closing(feed.items(start, count, lambda batch: jax.device_put(batch, self._device))) as batches:
-            passes = (self._forward(batch, feed.seed, number) for number, batch in enumerate(batches, start))
-            for passed, _ in itertools.pairwise(itertools.chain(passes, [None])):
+        with closing(supply.items(start, count, lambda batch: jax.device_put(batch, self._device))) as batches:
+            passes = (self._forward(batch, supply.seed, number) for number, batch in enumerate(batches, start))
+            for (rows, passed), _ in itertools.pairwise(itertools.chain(passes, [(0, None)])):
                 loss, blobs, faults = jax.device_get(passed)
-                feed.raise_faults(jax.tree.map(lambda x: x[None, None], faults), start + self._count)
+                supply.raise_faults(jax.tree.map(lambda x: x[None, None], faults), start + self.count)
                 values = {name: np.asarray(blob) for name, blob in blobs.items()}
-                self._add(float(loss), values)
+                self._add(rows, float(loss), values)
                 yield values
-        if self._count < count:
-            raise DataError(f"The test data ended after {self._count} of {count} batches. Pass a list, or arrays.")
 
     def means(self) -> tuple[float, Values]:
         """Of the loss, and of each output that kept its shape."""
         sums = {name: total for name, total in self._sums.items() if total is not None}
-        return self._loss / self._count, {name: np.asarray(total / self._count) for name, total in sums.items()}
+        return self._loss / self._rows, {name: np.asarray(total / self._rows) for name, total in sums.items()}
 
-    def _forward(self, batch: Inputs, seed: int, number: int) -> Any:
+    def _forward(self, batch: Inputs, seed: int, number: int) -> tuple[int, Any]:
         asked, arrays = request(batch, None, with_loss=True, inference=True)
 
         def run(room: int) -> tuple[Program, Result]:
@@ -61,14 +59,15 @@ class Scorer:
 
         compiled, result = self._room.enough(run, lambda ran: ran[1].faults)
         self.state = result.new_state(self.state)
-        return result.loss, compiled.arrays(result), result.faults
+        sizes = (size for name in self._net.inputs if name in batch for size in Form.of(batch[name]).shape)
+        return next(sizes, 1), (result.loss, compiled.arrays(result), result.faults)
 
-    def _add(self, loss: float, values: Mapping[str, np.ndarray]) -> None:
-        self._count, self._loss = self._count + 1, self._loss + loss
+    def _add(self, rows: int, loss: float, values: Mapping[str, np.ndarray]) -> None:
+        self.count, self._rows, self._loss = self.count + 1, self._rows + rows, self._loss + rows * loss
         for name, value in values.items():
             total = self._sums.setdefault(name, np.zeros(value.shape))
             if total is not None and total.shape == value.shape:
-                total += value
+                total += rows * value.astype(np.float64)
             elif total is not None:
                 log.warning('The output "%s" changes its shape from batch to batch, so it has no mean.', name)
                 self._sums[name] = None

@@ -150,7 +150,7 @@ class Snapshots:
                 return path
         return None
 
-    def claim(self, resumed: files.StrPath | None, auto: bool, weights: Iterable[files.StrPath] = ()) -> None:
+    def claim(self, resumed: files.StrPath | None, auto: bool, weights: Iterable[files.StrPath]) -> None:
         """Before the first step, makes sure that snapshots can be written, and that nothing is lost by them."""
         settings = self._solver.settings
         if not self.prefix:

@@ -27,7 +27,7 @@ from jcaffe.training import rates
 from jcaffe.training.devices import Devices, Replicas, check_divides, choose
 from jcaffe.training.recipe import Recipe, Shapes
 from jcaffe.training.rules import rule_of
-from jcaffe.training.step import Metrics, Step, TrainState, carried, merged
+from jcaffe.training.step import Metrics, Step, TrainState, carried, flatten, merged
 
 log = logging.getLogger(__name__)
 
@@ -83,12 +83,19 @@ class Solver:
                 f"{self.net.definition.origin}: the training net has no loss, so nothing would be learned. Add a loss "
                 "layer, or give a top a loss_weight."
             )
+        if not any(each.lr_mult for each in flatten(self.net.graph.multipliers).values()):
+            log.warning("No weight will be learned: every layer is frozen by lr_mult: 0, or has no weights.")
         self._step = Step(self.net, self.settings, self.replicas, donate=False)
 
     @cached_property
     def test_nets(self) -> tuple[Net, ...]:
         """Built on first use, as their data may be absent."""
         return tuple(map(self.build, self.test_recipes))
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        """The first size of each of the training net's inputs."""
+        return [size for name in self.net.inputs for size in self.net.graph.edge(name, first=True).shape[:1]]
 
     def build(self, recipe: Recipe, shapes: Shapes | None = None, **options: Any) -> Net:
         """Another net with this solver's options."""

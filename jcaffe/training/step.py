@@ -62,6 +62,7 @@ class Step:
         self._whole = replicas.jit(self._pass_and_update, donate_argnums=first, static_argnums=2)
         self._accumulate = replicas.jit(self._add_pass, donate_argnums=(*first, 1), static_argnums=4)
         self._finish = replicas.jit(self._update, donate_argnums=first)
+        self._forward = replicas.jit(self._pass_alone, static_argnums=2)
         self._zeros = replicas.jit(lambda params: jax.tree.map(jnp.zeros_like, self._chosen(params)), keep_unused=True)
 
     def __call__(self, train_state: TrainState, batches: Sequence[Inputs]) -> tuple[TrainState, Metrics]:
@@ -85,10 +86,13 @@ class Step:
         train_state, grads, passed = self._pass(train_state, batch, index, room)
         return train_state, jax.tree.map(jnp.add, sums, grads), passed
 
-    def forward(self, train_state: TrainState, batch: Inputs) -> Passed:
-        """A pass that changes nothing. The gradients are not used, so they are not compiled."""
-        run = self._replicas.jit(lambda state, batch, room: self._pass(state, batch, 0, room)[2], static_argnums=2)
-        return self.room.enough(partial(run, train_state, batch), lambda passed: passed.faults)
+    def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, Passed]:
+        """A pass with no update, and the state after it. The gradients are not used, so they are not compiled."""
+        return self.room.enough(partial(self._forward, train_state, batch), lambda ran: ran[1].faults)
+
+    def _pass_alone(self, train_state: TrainState, batch: Inputs, room: int) -> tuple[Tree, Passed]:
+        train_state, _, passed = self._pass(train_state, batch, 0, room)
+        return train_state.state, passed
 
     def _pass(self, train_state: TrainState, batch: Inputs, index: int, room: int) -> tuple[TrainState, Flat, Passed]:
         replicas, state = self._replicas, train_state.state

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import jcaffe
 from jcaffe.cli import flags, main
@@ -79,7 +80,7 @@ def test_encoded_keeps_a_file_as_it_is_unless_it_must_change(pictures):
     assert decode_picture(changed.data, None).shape == (8, 5, 1)
 
 
-def test_class_folders_are_numbered_by_name_and_mixed(pictures):
+def test_class_folders_are_numbered_by_name_and_mixed(pictures, caplog):
     for stray in ("root/a/notes.txt", "root/a/._0.png", "root/README"):
         Path(stray).write_text("no picture")
     run("convert_imageset root mixed")
@@ -89,6 +90,45 @@ def test_class_folders_are_numbered_by_name_and_mixed(pictures):
     assert plain == sorted(mixed) == [(name, "ab".index(name[0])) for name in pictures]
     assert mixed != plain
     assert Path("mixed/labels.txt").read_text() == "a\nb\n"
+    assert 'no pictures in a class folder: 2, ending in "", ".txt".' in caplog.text
+
+
+def test_an_empty_class_folder_holds_its_place(pictures):
+    os.mkdir("root/aa")
+
+    assert run("convert_imageset -noshuffle root db") == 0
+
+    assert [datum.label for datum in read_database("db").values()] == [0] * 4 + [2] * 4
+    assert Path("db/labels.txt").read_text() == "a\naa\nb\n"
+
+
+def test_labels_numbers_the_class_folders(pictures):
+    Path("names.txt").write_bytes(b"\xef\xbb\xbfb\r\nabsent\r\n\r\na \r\n")
+
+    assert run("convert_imageset -labels names.txt root db") == 0
+
+    assert {(key[9], datum.label) for key, datum in read_database("db").items()} == {("b", 0), ("a", 2)}
+    assert Path("db/labels.txt").read_text() == "b\nabsent\na\n"
+
+
+@pytest.mark.parametrize(
+    ("names", "source", "message"),
+    [("a", "", 'name "b"'), ("a\nb\na", "", 'name "a"'), ("a\nb", "list.txt", "list.txt:3: the label is 2")],
+    ids=["missing", "twice", "too-few"],
+)
+def test_labels_must_cover_the_classes(pictures, names, source, message, capsys):
+    Path("names.txt").write_text(names)
+
+    assert run(f"convert_imageset -labels names.txt root {source} db") == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("pixels", [np.float32([[0.1, 0.9]]), np.int32([[-5, 70000]])], ids=["float", "wide"])
+def test_a_picture_whose_pixels_are_no_bytes_or_words_is_refused(pictures, pixels, capsys):
+    Image.fromarray(pixels).save("root/a/depth.tif")
+
+    assert run("convert_imageset root db") == 1
+    assert f"depth.tif: its pixels are {pixels.dtype}" in capsys.readouterr().err
 
 
 def test_a_missing_picture_leaves_no_database_unless_it_may_be_skipped(pictures, capsys):

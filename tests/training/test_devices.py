@@ -37,6 +37,18 @@ def test_four_devices_follow_one_with_the_same_total_batch(settings):
     assert four.model().params["fc1"]["weight"].devices() == {FOUR[0]}
 
 
+def test_a_run_resumed_on_other_devices_keeps_its_place_in_the_data_or_says_not(caplog):
+    four = jcaffe.train(write_run("max_iter: 3 snapshot: 1", batch=2), devices=FOUR)
+    options = {"snapshot": "solver_iter_1.solverstate", "snapshot_after_train": False, "devices": FOUR[:1]}
+
+    one = jcaffe.train(write_run("max_iter: 3", batch=8), **options)
+
+    assert_close(one.losses, four.losses[1:])
+    assert "has changed" not in caplog.text
+    jcaffe.train(write_run("max_iter: 1", batch=5), **options)
+    assert "goes on after 10 records, not after 8" in caplog.text
+
+
 def test_batch_norm_takes_each_devices_own_statistics():
     def loss(**options):
         solver = jcaffe.Solver(net=small(middle=BATCH_NORM), **SGD, **options)

@@ -10,6 +10,7 @@ import pytest
 
 import jcaffe
 from jcaffe import L
+from tests.stores import noise, write_database
 from tests.training.nets import BATCH_NORM, ROWS, SGD, assert_close, assert_same, samples, small, text, write_run
 
 
@@ -73,6 +74,55 @@ def test_an_iterator_that_ends_stops_the_run_and_keeps_its_work(caplog):
 
     assert (int(run.train_state.iteration), run.finished) == (3, False)
     assert "ended after 3 of 9" in caplog.text
+
+
+def test_a_test_iterator_that_ends_costs_the_score_and_not_the_training(caplog):
+    run = jcaffe.train(net=small(), data=samples(), test_data=iter([samples(4)]), test_iter=1, max_iter=2, **SGD)
+
+    assert (run.finished, [score.iteration for score in run.scores]) == (True, [0])
+    assert "ended after 0 of 1" in caplog.text
+
+
+def test_the_first_input_in_the_file_sets_the_batch_size(caplog):
+    net = jcaffe.parse_net(text().replace("dim: 4 }", "dim: 9 }"))
+
+    jcaffe.train(net=net, data=dict(reversed(samples().items())), max_iter=0, **SGD)
+
+    assert "in batches of 4." in caplog.text
+
+
+@pytest.mark.parametrize("test_data", [samples(13), slices(samples(13))], ids=["arrays", "list"])
+def test_a_short_last_test_batch_counts_by_its_rows(test_data):
+    run = jcaffe.train(net=small(), data=samples(), test_data=test_data, max_iter=0, **SGD)
+
+    assert_close(run.scores[0].outputs, run.model()(samples(13)))
+    assert run.solver.settings.test_iter == [4]
+
+
+def test_the_last_test_alone_sees_the_statistics_of_the_last_displayed_pass():
+    arrays = samples(4)
+    options = {"data": arrays, "test_data": arrays, "max_iter": 2, "display": 1, "test_initialization": False}
+
+    run = jcaffe.train(net=small(middle=BATCH_NORM), **options, **SGD)
+
+    _, state = run.solver.net.apply(run.train_state.params, run.train_state.state, arrays)
+    assert_close(run.scores[-1].outputs, run.solver.model(run.train_state._replace(state=state))(arrays))
+    assert run.train_state.state["norm"]["factor"] == pytest.approx(1.999)
+
+
+def test_databases_that_number_their_classes_differently_are_refused():
+    source = ""
+    for phase, names in (("TRAIN", "bird\ncat\ndog\n"), ("TEST", "bird\ndog\n")):
+        write_database(phase, noise(2, 1, 1, 5))
+        Path(phase, "labels.txt").write_text(names)
+        source += f"""layer {{ name: "in" type: "Data" top: "data" top: "label" include {{ phase: {phase} }}
+                              data_param {{ source: "{phase}" backend: LMDB batch_size: 2 }} }}"""
+    options = {"net": small(source=source), "max_iter": 0, "test_iter": 1, "test_interval": 1, **SGD}
+
+    with pytest.raises(jcaffe.DataError, match=r'Class 1 is "cat" in TRAIN.*"dog" in TEST.*-labels TRAIN'):
+        jcaffe.train(**options)
+    Path("TEST/labels.txt").write_text("bird\ncat\n")
+    assert jcaffe.train(**options).finished
 
 
 def test_an_iterator_may_refill_its_arrays():
@@ -173,6 +223,11 @@ def test_the_bar_and_tensorboard_follow_the_run(capsys):
         ({"data": []}, "no batch"),
         ({"test_data": iter([samples(4)])}, "test_iter"),
         ({"test_data": iter([samples(4)]), "test_iter": 2}, "ended after 1 of 2"),
+        ({"batch_size": 8.0}, "whole number of at least 1, not 8.0"),
+        ({"batch_size": 0}, "whole number of at least 1, not 0"),
+        ({"data": [samples(4)], "batch_size": 2}, "apply to a dict of arrays"),
+        ({"data": iter([samples(4)]), "shuffle": True}, "apply to a dict of arrays"),
+        ({"snapshot": 2.5}, "snapshot cannot be 2.5"),
         ({"max_iter": None}, "no max_iter"),
         ({"snapshot": 5}, "no snapshot_prefix"),
         ({"snapshot": "a.solverstate", "weights": "a.caffemodel"}, "not both"),

@@ -135,6 +135,32 @@ def test_a_run_makes_way_for_another_that_has_taken_its_prefix(name, caplog):
     assert caplog.text.count("now go under run-2") == 1
 
 
+@pytest.mark.parametrize("options", [{"snapshot": "auto"}, {"overwrite": True}], ids=["auto", "overwrite"])
+def test_the_weights_to_start_from_are_never_cleared_away(options):
+    jcaffe.train(write_run("max_iter: 0"))
+    os.remove("solver_iter_0.solverstate")
+
+    with pytest.raises(jcaffe.WeightsError, match="named like a snapshot"):
+        jcaffe.train("solver.prototxt", max_iter=1, weights="solver_iter_0.caffemodel", **options)
+
+    assert Path("solver_iter_0.caffemodel").exists()
+
+
+def test_a_mistyped_snapshot_is_named_and_no_deletion_is_advised():
+    jcaffe.train(write_run("max_iter: 0"))
+
+    with pytest.raises(jcaffe.WeightsError, match=r"solver_iter_6\.solverstate: cannot be read"):
+        jcaffe.train("solver.prototxt", snapshot="solver_iter_6.solverstate")
+
+
+def test_numpy_integers_serve_as_numbers():
+    numbers = {"snapshot": np.int64(1), "batch_size": np.int64(3), "devices": np.int64(1)}
+
+    run = jcaffe.train(net=small(), data=samples(), max_iter=2, snapshot_prefix="run", **numbers, **SGD)
+
+    assert (saved(), run.solver.batch_sizes, run.solver.replicas.devices[0].id) == ([1, 2], [3, 3], 0)
+
+
 @pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
 def test_a_solver_state_given_as_weights_is_recognised(form):
     run = jcaffe.train(write_run(f"max_iter: 0 snapshot_format: {form}"))

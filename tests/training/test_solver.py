@@ -137,6 +137,21 @@ def test_settings_that_cannot_work_are_refused(fields, message):
         jcaffe.Solver(net=small(), **(SGD | fields))
 
 
+def test_a_net_with_every_layer_frozen_is_reported(caplog):
+    frozen = "param { lr_mult: 0 } param { lr_mult: 0 } inner_product_param"
+
+    for count in (1, 2):
+        jcaffe.Solver(net=jcaffe.parse_net(text().replace("inner_product_param", frozen, count)), **SGD)
+        assert ("No weight will be learned" in caplog.text) == (count == 2)
+
+
+def test_a_tuple_of_inputs_is_told_to_be_a_dict():
+    solver = jcaffe.Solver(net=small(), **SGD)
+
+    with pytest.raises(jcaffe.DataError, match="several inputs as a dict"):
+        solver.step(solver.init(KEY), tuple(samples(4).values()))
+
+
 def test_a_net_with_no_loss_is_refused():
     with pytest.raises(jcaffe.DefinitionError, match="no loss"):
         jcaffe.Solver(net=jcaffe.parse_net(text().replace('top: "loss"', 'top: "loss" loss_weight: 0')), **SGD)

@@ -11,7 +11,7 @@ from jcaffe.cli import flags
 from jcaffe.cli.converting import store
 from jcaffe.cli.flags import flag, switch
 from jcaffe.data.convert import Packing, in_threads
-from jcaffe.data.lists import read_class_folders, read_picture_list, under
+from jcaffe.data.lists import CLASS_NAMES, read_class_folders, read_class_names, read_picture_list, under
 from jcaffe.errors import DataError, Error
 from jcaffe.formats.database import Record, new_database
 from jcaffe.graph import Shape
@@ -32,6 +32,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     # With nargs="?", argparse would refuse a flag before the last argument.
     parser.add_argument("third", metavar="DB_NAME", help="the folder to make").required = False
     flags.declare_backend(parser)
+    flag(parser, "labels", f"the class names in order, such as another database's {CLASS_NAMES}", metavar="FILE")
     switch(parser, "gray", "store one channel")
     switch(parser, "shuffle", "mix the pictures; class folders are mixed unless -noshuffle is given", default=None)
     flag(parser, "seed", "of the shuffle; 0 unless given", type=int, default=0)
@@ -49,14 +50,14 @@ def main(arguments: argparse.Namespace) -> None:
         raise Error("Give both -resize_height and -resize_width, or neither.")
     packing = Packing(not arguments.gray, size if min(size) > 0 else None, arguments.encoded, arguments.encode_type)
 
-    if arguments.third is None:
-        target, (classes, found) = arguments.second, read_class_folders(arguments.root)
+    classes = read_class_names(arguments.labels) if arguments.labels else []
+    if has_folders := arguments.third is None:
+        target, (classes, found) = arguments.second, read_class_folders(arguments.root, classes)
         pictures = [Picture(name, label, "") for name, label in found]
     else:
-        target, classes, listed = arguments.third, [], read_picture_list(arguments.second)
-        pictures = [Picture(name, label, f"{arguments.second}:{line}: ") for line, name, label in listed]
+        target, pictures = arguments.third, _from_list(arguments.second, classes)
     # A Data layer never shuffles, and a net cannot learn from one class after another.
-    if bool(classes) if arguments.shuffle is None else arguments.shuffle:
+    if has_folders if arguments.shuffle is None else arguments.shuffle:
         random.Random(arguments.seed).shuffle(pictures)
 
     print(f"A total of {len(pictures)} images.")
@@ -64,10 +65,18 @@ def main(arguments: argparse.Namespace) -> None:
         if not (count := store(draft, _records(pictures, packing, arguments), len(pictures))):
             raise DataError(f"None of the pictures can be read. Check that {arguments.root} is their root folder.")
         if classes:
-            (draft.folder / "labels.txt").write_bytes(os.fsencode("".join(f"{name}\n" for name in classes)))
+            (draft.folder / CLASS_NAMES).write_bytes(os.fsencode("".join(f"{name}\n" for name in classes)))
     print(f"Processed {count} files.")
     if classes:
-        print(f"The names of the {len(classes)} classes are in {os.path.join(target, 'labels.txt')}.")
+        print(f"The names of the {len(classes)} classes are in {os.path.join(target, CLASS_NAMES)}.")
+
+
+def _from_list(path: str, classes: list[str]) -> list[Picture]:
+    pictures = [Picture(name, label, f"{path}:{line}: ") for line, name, label in read_picture_list(path)]
+    for _, label, where in pictures:
+        if classes and label >= len(classes):
+            raise DataError(f"{where}the label is {label}, but -labels names only the classes 0 to {len(classes) - 1}.")
+    return pictures
 
 
 def _records(pictures: Sequence[Picture], packing: Packing, arguments: argparse.Namespace) -> Iterator[Record]:

@@ -10,7 +10,7 @@ from jcaffe.compiler.model import Model
 from jcaffe.compiler.net import Net, compile
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.training.devices import Device
-from jcaffe.training.feeds import Feed
+from jcaffe.training.feeds import Supply
 from jcaffe.training.report import output_lines
 from jcaffe.training.scoring import Scorer, Values
 from jcaffe.training.voting import POOLINGS, vote
@@ -50,7 +50,7 @@ def _score(arguments: argparse.Namespace, device: Device) -> None:
 def _means(scorer: Scorer, net: Net, iterations: int) -> tuple[float, Values]:
     log.info("Running for %d iterations.", iterations)
     with HDF5Outputs(net.graph) as written:
-        for number, values in enumerate(scorer.run(Feed(net.batches, seed=0), 0, iterations)):
+        for number, values in enumerate(scorer.run(Supply(net.batches, seed=0), 0, iterations)):
             written.write(values)
             for line in output_lines(net, values, weighted=False):
                 log.info("Batch %d, %s", number, line)
