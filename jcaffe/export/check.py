@@ -14,7 +14,7 @@ from jcaffe.errors import DataError, Error
 from jcaffe.export.freedom import planned
 from jcaffe.export.translate import Translation
 from jcaffe.extras import require
-from jcaffe.graph import Edge, Node, Shape
+from jcaffe.graph import Edge, Node, Role, Shape
 from jcaffe.layers.activation import Threshold
 from jcaffe.layers.boxes import Detector
 from jcaffe.layers.linear import Embed
@@ -34,9 +34,7 @@ def check(model: Model, translation: Translation) -> float:
 
     Rounding can tip a layer that chooses, such as ArgMax. So its bottoms are compared, and then both run on the same.
     """
-    if model.net.options.precision != "float32":
-        exact = build(model.net.definition, replace(model.net.options, precision="float32"))
-        model = Model(exact, model.params, model.state)
+    model = _as_exported(model)
     stages = [*(node.bottoms for node in translation.nodes if _chooses(node)), translation.outputs]
     compared = [edge for edge in dict.fromkeys(sum(map(tuple, stages), ())) if edge not in translation.freedom.axes]
     largest = 0.0
@@ -48,6 +46,16 @@ def check(model: Model, translation: Translation) -> float:
                 largest = max(largest, *(_difference(edge, found[edge], np.asarray(expected[edge])) for edge in wanted))
                 known |= {edge: _like(expected[edge], found[edge]) for edge in wanted}
     return largest
+
+
+def _as_exported(model: Model) -> Model:
+    """In float32, and at the start of a sequence."""
+    net, state = model.net, {owner: dict(blobs) for owner, blobs in model.state.items()}
+    for slot in (slot for node in net.graph for slot in node.slots.values() if slot.role is Role.CARRY):
+        state[slot.owner][slot.name] = jnp.zeros(slot.shape)
+    if net.options.precision != "float32":
+        net = build(net.definition, replace(net.options, precision="float32"))
+    return Model(net, model.params, state)
 
 
 def _chooses(node: Node) -> bool:

@@ -15,6 +15,7 @@ from jcaffe.export.registry import rules
 from jcaffe.export.tensor import NeedsFixedSizeError, Tensor, size_of
 from jcaffe.export.writer import Dimensions, Writer
 from jcaffe.graph import Edge, Node, Role
+from jcaffe.layers.sources import DummyData
 
 _STOP_BEFORE = "To stop before it, name earlier blobs with outputs=[...] (to jcaffe export, -blobs)."
 
@@ -38,6 +39,9 @@ def translate(model: Model, free: str) -> Translation:
             f"{model.net.definition.origin}: no layer computes an output, so there is nothing to export."
         )
     nodes, inputs = trace_back(graph, outputs)
+    if not inputs:  # some deploy nets declare theirs as DummyData
+        inputs = [top for node in nodes if isinstance(node.layer, DummyData) for top in node.tops if top not in outputs]
+        nodes, _ = trace_back(graph, outputs, inputs)
     _check_rules(nodes)
     *loose, fixed = freedoms(inputs, nodes, free)
     for freedom in loose:

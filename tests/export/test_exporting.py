@@ -52,11 +52,17 @@ def test_a_net_whose_result_is_silenced_gives_that_blob():
     assert list(to_onnx(model_of(CONVOLUTIONAL, layer("quiet", "Silence", "conv", tops=""))).outputs) == ["conv"]
 
 
+def test_dummy_data_is_the_input_of_a_net_that_has_no_other():
+    dummy = layer("data", "DummyData", "", "dummy_data_param { shape { dim: [1, 3, 8, 8] } }")
+
+    assert to_onnx(model_of(dummy, conv("conv", "data", 4)), free="batch").inputs == {"data": ("batch", 3, 8, 8)}
+
+
 def test_a_sequence_goes_on_from_the_state_that_is_fed_back():
     lstm = layer("lstm", "LSTM", "x cont", f"recurrent_param {{ num_output: 3 {RANDOM} }}")
     model, x = model_of(inputs(x=(1, 1, 4), cont=(1, 1)), lstm), normal(5, 2, 4)
     cont = np.float32([[0, 0], [1, 1], [1, 1], [1, 0], [1, 1]])
-    exported = to_onnx(model)
+    exported = to_onnx(model.step({"x": x, "cont": cont})[1])  # what it has carried is left behind
 
     first = run(exported, {"x": x[:2], "cont": cont[:2]})
     state = {f"lstm/{name}": first[f"lstm/next_{name}"] for name in ("hidden", "cell")}
