@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -22,6 +22,7 @@ Weights = dict[str, dict[int, StoredBlob]]
 """Blobs by layer and index, in file order. HDF5 leaves out the index of a blob that another layer owns."""
 
 WRITER = "jcaffe"
+_CAFFES_GROUP, _ESCAPED_GROUP = "data", "escaped data"  # the top of an HDF5 file
 _LARGEST_CAFFEMODEL = 2**31 - 1  # Caffe's reader stops here
 
 # All that is read of a layer. Every fork agrees on these numbers; the numbers of settings clash.
@@ -153,10 +154,10 @@ def _read_hdf5(path: files.StrPath) -> Weights:
     weights: Weights = {}
     with hdf5.reading(path, WeightsError) as datasets:
         for key, dataset in datasets.items():
-            group, _, index = key.rpartition("/")
-            if group.startswith("data/") and index.isdecimal():
-                values = np.asarray(dataset, np.float32)
-                name = str(dataset.parent.attrs.get("name", group.removeprefix("data/")))
+            top, _, rest = key.partition("/")
+            group, _, index = rest.rpartition("/")
+            if top in (_CAFFES_GROUP, _ESCAPED_GROUP) and index.isdecimal():
+                name, values = group if top == _CAFFES_GROUP else unquote(group[1:]), np.asarray(dataset, np.float32)
                 weights.setdefault(name, {})[int(index)] = StoredBlob(values.shape, values.ravel())
         if datasets and not weights:
             raise WeightsError(f"{path}: this HDF5 file holds {quoted(datasets)}, not weights as data/<layer>/<index>.")
@@ -164,17 +165,14 @@ def _read_hdf5(path: files.StrPath) -> Weights:
 
 
 def _write_hdf5(path: files.StrPath, layers: Mapping[str, Mapping[int, ArrayLike]]) -> None:
+    """Caffe would skip a layer whose name is escaped, and run on its fillers. It refuses a file with no `data`."""
     unnameable = [name for name in layers if "/" in name or name in ("", ".")]
     if unnameable:
-        log.warning(
-            "%s: HDF5 cannot name the layers %s. jcaffe reads them back, but Caffe will skip them: give it a "
-            ".caffemodel instead.",
-            *(path, quoted(unnameable)),
-        )
+        message = "%s: HDF5 cannot name the layers %s, so only jcaffe can read this file. Give Caffe a .caffemodel."
+        log.warning(message, path, quoted(unnameable))
     with hdf5.writing(path, WeightsError) as file:
-        data = file.create_group("data")
+        top = file.create_group(_ESCAPED_GROUP if unnameable else _CAFFES_GROUP)
         for name, blobs in layers.items():
-            group = data.create_group(f"%{quote(name, safe='')}" if name in unnameable else name)
-            group.attrs["name"] = name
+            group = top.create_group(f"_{quote(name, safe='')}" if unnameable else name)
             for index, blob in blobs.items():
                 group[str(index)] = np.asarray(blob, np.float32)

@@ -13,10 +13,11 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats import schema
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
+from jcaffe.kernels.pointwise import rectify
 from jcaffe.layers.base import Blob, Elementwise
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
-from jcaffe.layers.functions import absolute, leaky_relu, relu
+from jcaffe.layers.functions import absolute, leaky_relu
 from jcaffe.layers.registry import layer
 
 
@@ -31,8 +32,8 @@ class ReLU(Elementwise):
     def parse(cls, spec: LayerParameter) -> Self:
         return cls(spec.relu_param.negative_slope)
 
-    def __call__(self, x: Array) -> Array:
-        return leaky_relu(x, self.negative_slope) if self.negative_slope else relu(x)
+    def forward(self, call: Call, x: Array) -> Array:
+        return leaky_relu(x, self.negative_slope) if self.negative_slope else rectify(x, call.target)
 
 
 @layer("ReLU6")

@@ -150,7 +150,7 @@ class Convolution(Sliding):
 
     def forward(self, call: Call, *bottoms: Array) -> list[Array]:
         def convolve(x: Array) -> Array:
-            return add_bias(self.method(x, call.blobs["weight"]), call.blobs)
+            return add_bias(self.method(x, call.blobs["weight"]), call)
 
         return [self.slide(call, convolve, x) for x in bottoms]
 

@@ -15,18 +15,6 @@ def leaky_relu(x: Array, slope: Array | float) -> Array:
     return jnp.where(x > 0, x, slope * x)
 
 
-@jax.custom_jvp
-def relu(x: Array) -> Array:
-    """The gradient at 0 is 0. It is read off the result, so `x` need not be kept for the backward pass."""
-    return jnp.maximum(x, 0)
-
-
-@relu.defjvp
-def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    y = relu(primals[0])
-    return y, jnp.where(y > 0, tangents[0], 0)
-
-
 def absolute(x: Array) -> Array:
     """The gradient at 0 is 0."""
     return x * jnp.sign(x)

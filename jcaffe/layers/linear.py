@@ -43,7 +43,7 @@ class InnerProduct(Layer):
     def forward(self, call: Call, x: Array) -> Array:
         rows, weight = lax.collapse(x, axis_index(self.axis, x.shape)), call.blobs["weight"]
         y = call.target.multiply(jnp.dot, rows, weight) if self.transpose else linear(rows, weight, call.target)
-        return add_bias(y, call.blobs)
+        return add_bias(y, call)
 
     def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return math.prod(bottoms[0]) * self.filters.count
@@ -68,7 +68,7 @@ class Embed(Layer):
         return True
 
     def forward(self, call: Call, x: Array) -> Array:
-        return add_bias(call.blobs["weight"][indices(call, x, self.input_dim, "an index")], call.blobs)
+        return add_bias(call.blobs["weight"][indices(call, x, self.input_dim, "an index")], call)
 
 
 @layer("Parameter")

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.nn import relu
 
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.blobs import read_blob
@@ -16,7 +17,7 @@ from jcaffe.graph import Shape
 from jcaffe.layers.base import Axes, Flow, Layer, Mixing
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, positive
-from jcaffe.layers.functions import as_rows, floored, indices, relu, safe_sqrt
+from jcaffe.layers.functions import as_rows, floored, indices, safe_sqrt
 from jcaffe.layers.registry import layer
 
 _SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)

@@ -68,6 +68,14 @@ class BatchNorm(Layer):
         mean, scale = self._stored(blobs)
         return Affine(scale, -mean * scale)
 
+    def absorbs(self, *shapes: Shape) -> bool:
+        """With the Scale after it, the backward pass needs two sums over the batch in place of four."""
+        return not self.use_global_stats
+
+    def absorb(self, blobs: Mapping[str, Any], affine: Affine) -> Mapping[str, Any]:
+        scale, shift = blobs.get("absorbed", (1, 0))
+        return {**blobs, "absorbed": Affine(scale * affine.scale, shift * affine.scale + affine.shift)}
+
     def forward(self, call: Call, x: Array) -> Array:
         if x.ndim < 2:  # all one channel
             return self.forward(call, x.reshape(-1, 1)).reshape(x.shape)
@@ -78,7 +86,7 @@ class BatchNorm(Layer):
         axis = call.axis(1, x)
         count = call.count(x, (other for other in range(x.ndim) if other != axis))
         real = None if call.padding is None else call.padding.mask
-        y, mean, variance = standardize(x, axis, real, count, self.eps, call.target)
+        y, mean, variance = standardize(x, axis, real, count, self.eps, call.target, call.blobs.get("absorbed"))
         for name, value in self._updated(call.blobs, mean, variance, count).items():
             call.updates[name] = jnp.where(count > 0, value, call.blobs[name])
         return y

@@ -9,7 +9,9 @@ from jax import Array
 from jcaffe.formats import schema
 from jcaffe.formats.blobs import StoredBlob
 from jcaffe.graph import Shape
+from jcaffe.kernels.pointwise import add_to_channels
 from jcaffe.layers.base import Affine, Blob, Layer
+from jcaffe.layers.call import Call
 from jcaffe.layers.checks import positive
 from jcaffe.layers.fillers import Filler
 
@@ -43,9 +45,9 @@ def scale_filler(param: Any, name: str) -> Filler:
     return Filler.parse(getattr(param, name)) if param.HasField(name) else Filler(value=1.0)
 
 
-def add_bias(y: Array, blobs: Mapping[str, Array]) -> Array:
+def add_bias(y: Array, call: Call) -> Array:
     """Adds the bias, if there is one, along the last axis."""
-    return y + blobs["bias"].reshape(*(1,) * (y.ndim - 1), -1) if "bias" in blobs else y
+    return add_to_channels(y, call.blobs["bias"], call.target) if "bias" in call.blobs else y
 
 
 def absorbed(blobs: Mapping[str, Array], affine: Affine) -> dict[str, Array]:

@@ -1,3 +1,4 @@
+import h5py
 import jax
 import numpy as np
 import pytest
@@ -80,3 +81,12 @@ def test_a_truncated_file_is_an_error_wherever_it_ends(saved):
         path.write_bytes(whole[:length])
         with pytest.raises(jcaffe.WeightsError):
             model.net.load_weights(path)
+
+
+def test_an_hdf5_file_that_caffe_would_misread_has_no_group_that_caffe_opens(tmp_path):
+    for name in ("plain", "with/slash"):
+        model = model_of(inputs(x=(1, 2)), inner_product(name, "x", 2))
+        model.net.save_weights(tmp_path / "w.h5", model.params, model.state)
+
+        with h5py.File(tmp_path / "w.h5") as file:
+            assert ("data" in file) == (name == "plain")
