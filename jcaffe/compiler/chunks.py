@@ -37,7 +37,7 @@ class Stage(NamedTuple):
 def stages(plan: Plan) -> list[Stage]:
     """The stages that run in chunks. What they leave, and all of a small batch, runs whole."""
     batch = next((plan.forms[edge].shape[0] for edge in sorted(plan.fed) if plan.forms[edge].shape), 0)
-    steps = list(_per_sample_steps(plan, batch)) if batch > 1 else []
+    steps = list(per_sample_steps(plan, batch)) if batch > 1 else []
     # Once values have shrunk for good, chunks can grow.
     largest = [max(math.prod(plan.forms[edge].shape[1:]) for edge in (*s.node.bottoms, *s.tops)) for s in steps]
     from_here_on = list(itertools.accumulate(largest[::-1], max))[::-1]
@@ -62,24 +62,24 @@ def _chunk_size(values: int, batch: int) -> int:
     return min(fitting, 2 ** int(math.log2(max(batch // _CORES, 1))))
 
 
-def _per_sample_steps(plan: Plan, batch: int) -> Iterator[Step]:
+def per_sample_steps(plan: Plan, batch: int) -> Iterator[Step]:
     """The steps that take samples one by one along axis 0, from the inputs or from other such steps."""
     apart = {edge for edge in plan.fed if plan.forms[edge] == Form((batch, *plan.forms[edge].shape[1:]))}
     for step in plan.steps:
-        if step.node.bottoms and apart.issuperset(step.node.bottoms) and _takes_one_sample(step, plan):
+        if step.node.bottoms and apart.issuperset(step.node.bottoms) and _takes_batches_of(batch + 1, step, plan):
             apart.update(step.tops)
             yield step
 
 
-def _takes_one_sample(step: Step, plan: Plan) -> bool:
-    def of_one(edges: Sequence[Edge]) -> tuple[Form, ...]:
-        return tuple(Form((1, *plan.forms[edge].shape[1:])) for edge in edges)
+def _takes_batches_of(size: int, step: Step, plan: Plan) -> bool:
+    def resized(edges: Sequence[Edge]) -> tuple[Form, ...]:
+        return tuple(Form((size, *plan.forms[edge].shape[1:])) for edge in edges)
 
     node = step.node
     if node.layer.flow((0,) * len(node.bottoms), *plan.shapes(node)) != Flow(0):
         return False
     try:  # a Reshape may spell out the batch size
-        return infer(node.layer, of_one(node.bottoms), len(node.tops))[1] == of_one(node.tops)
+        return infer(node.layer, resized(node.bottoms), len(node.tops))[1] == resized(node.tops)
     except Error:
         return False
 

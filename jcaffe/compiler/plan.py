@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -59,6 +60,11 @@ class Plan:
     forms: Mapping[Edge, Form]
     fed: frozenset[Edge]
     wanted: frozenset[Edge]
+
+    @cached_property
+    def read(self) -> tuple[Edge, ...]:
+        """The blobs that its steps read."""
+        return tuple(dict.fromkeys(edge for step in self.steps for edge in step.node.bottoms))
 
     def shapes(self, node: Node) -> list[tuple[int, ...]]:
         """Those of the node's bottoms."""

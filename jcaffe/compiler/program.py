@@ -138,8 +138,12 @@ class Program:
         inputs: Sequence[BlobValue],
         key: Array | None,
         nudges: Mapping[Edge, Array] | None = None,
+        planes: Array | None = None,
     ) -> Result:
+        """`planes` has a row for each of the plan's `read` blobs, if the picture has been extended."""
         forward = Pass(self._graph, self._target, key, self._request.keeps_state, nudges or {}, self._sizes)
+        if planes is not None:
+            forward.planes = dict(zip(self.plan.read, planes, strict=True))
         for edge, blob in zip(self.fed, inputs, strict=True):
             forward.put(edge, Value.of(blob))
         forward.run(self.plan.steps, prepared)

@@ -31,6 +31,7 @@ class Pass:
     nudges: Mapping[Edge, Array]  # zeros added to blobs, whose gradients are then the blobs' own
     sizes: Sizes = field(default_factory=Sizes)
     values: dict[Edge, Value] = field(default_factory=dict)
+    planes: Mapping[Edge, Array] = field(default_factory=dict)  # the real sizes of blobs that have been extended
     updates: Tree = field(default_factory=dict)
     faults: dict[str, Fault] = field(default_factory=OrderedDict)  # JAX would sort a plain dict, and hide the first
 
@@ -47,6 +48,10 @@ class Pass:
                 self.values[edge] if propagates else self.values[edge].map(lax.stop_gradient)
                 for edge, propagates in zip(node.bottoms, node.propagate_down, strict=True)
             ]
+            if self.planes and (reach := step.layer.reach(*(bottom.form.shape for bottom in bottoms))):
+                bottoms = [
+                    x.within(self.planes[edge], reach.beyond) for edge, x in zip(node.bottoms, bottoms, strict=True)
+                ]
             newer = {
                 name: self.updates[slot.owner][slot.name]
                 for name, slot in node.slots.items()

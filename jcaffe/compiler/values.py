@@ -86,6 +86,13 @@ class Value:
             return array
         return Padded(array, self.count, axis_order(array.ndim, channels_last).index(self.padded_axis), name)
 
+    def within(self, plane: Array, beyond: float) -> Self:
+        """With `beyond` outside the height and width in `plane`."""
+        rows, columns = (
+            jax.lax.broadcasted_iota(jnp.int32, self.array.shape, axis - self.channels_last) for axis in (2, 3)
+        )
+        return replace(self, array=jnp.where((rows < plane[0]) & (columns < plane[1]), self.array, beyond))
+
     def map(self, function: Any) -> Self:
         """Applies a function to its floats."""
         return replace(self, array=jax.tree.map(lambda x: function(x) if x.dtype == np.float32 else x, self.array))

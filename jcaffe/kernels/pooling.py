@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +14,13 @@ from jcaffe.kernels.window import Shape, Window
 
 LOWEST = float(np.finfo(np.float32).min)
 
-_MOST_TAPS = 25  # beyond this a window costs too much to compile tap by tap
+_MOST_TAPS = 16  # beyond this a window costs too much to compile tap by tap
 
 
 def window_max(x: Array, window: Window, target: Target) -> Array:
     """The maximum of each window, or `LOWEST` if it is all padding. The first maximum takes the whole gradient."""
-    if target.tuned and window.tap_count <= _MOST_TAPS:
-        return _max_of_taps(x, window, x.shape[1:-1])
+    if target.tuned and max(window.size) <= _MOST_TAPS:
+        return _tap_by_tap(_max_of_taps, x, window)
     y = window.reduce(x, -np.inf, lax.max)
     return jnp.where(y < LOWEST, LOWEST, y)
 
@@ -42,9 +43,17 @@ def window_sum(x: Array, window: Window, target: Target) -> Array:
         # The CPU's own reduction over two axes takes a millisecond where this product takes microseconds.
         total = jnp.einsum("npc,p->nc", planes, jnp.ones(planes.shape[1], x.dtype)) if target.tuned else planes.sum(1)
         return total.reshape(len(x), *(1,) * len(window.size), x.shape[-1])
-    if target.tuned and window.tap_count <= _MOST_TAPS:
-        return _sum_of_taps(x, window, x.shape[1:-1])
+    if target.tuned and max(window.size) <= _MOST_TAPS:
+        return _tap_by_tap(_sum_of_taps, x, window)
     return window.reduce(x, 0.0, lax.add)
+
+
+def _tap_by_tap(pool: Callable[[Array, Window, Shape], Array], x: Array, window: Window) -> Array:
+    """A large window goes one axis at a time. Taking the last first keeps the same winner among equal values."""
+    parts = [window] if window.tap_count <= _MOST_TAPS else map(window.along, reversed(range(len(window.size))))
+    for part in parts:
+        x = pool(x, part, x.shape[1:-1])
+    return x
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))

@@ -45,6 +45,14 @@ class Window:
     def is_identity(self) -> bool:
         return set(self.size + self.stride) <= {1} and not np.any(self.padding)
 
+    def along(self, axis: int) -> "Window":
+        """This window along one axis, and a single cell along the others."""
+
+        def only(values: tuple[Any, ...], otherwise: Any) -> tuple[Any, ...]:
+            return tuple(value if index == axis else otherwise for index, value in enumerate(values))
+
+        return Window(only(self.size, 1), only(self.stride, 1), only(self.padding, (0, 0)), only(self.dilation, 1))
+
     def fitted(self, spatial: Shape, positions: Shape) -> Self:
         """Padded or cropped at the far end, so that the last of `positions` windows ends where the padding does."""
         axes = zip(self.padding, positions, self.stride, self.extent, spatial, strict=True)

@@ -69,6 +69,13 @@ class Affine(NamedTuple):
     shift: Array
 
 
+class Reach(NamedTuple):
+    """What a layer that slides a window over height and width does at the edges."""
+
+    plane: Shape  # the height and width of its tops
+    beyond: float  # the value that it reads beyond an edge
+
+
 class Layer:
     """The base of all layers. Shapes and axes that its methods take are always in Caffe's order."""
 
@@ -102,6 +109,10 @@ class Layer:
         """`keeps` in full. `axes` tells where one axis lies in each bottom that has it. None: it cannot be followed."""
         axis = axes[0]
         return Flow(axis) if axis is not None and set(axes) == {axis} and self.keeps(axis, shapes[0]) else None
+
+    def reach(self, *shapes: Shape) -> Reach | None:
+        """Given if extending its bottoms downward and rightward with one value leaves its results as they are."""
+        return None
 
     def tuned(self, target: Target, *shapes: Shape) -> Self:
         """This layer with its kernel chosen. The compiler calls `prepare` and `forward` on the result."""

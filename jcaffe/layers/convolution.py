@@ -14,7 +14,7 @@ from jcaffe.graph import Shape
 from jcaffe.kernels import convolution, deconvolution
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
-from jcaffe.layers.base import MANY, Affine, Blob, Layer, Layout
+from jcaffe.layers.base import MANY, Affine, Blob, Layer, Layout, Reach
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, dimensions, one_or_each, positive, same_shapes
 from jcaffe.layers.registry import layer
@@ -145,6 +145,12 @@ class Convolution(Sliding):
         window, rows = self.geometry.sliding_window(shapes[0]), self.geometry.rows_shape(shapes[0])
         return replace(self, method=convolution.choose(window, self.group, target, rows, self.filters.count))
 
+    def reach(self, *shapes: Shape) -> Reach | None:
+        return Reach(self.top_plane(shapes[0]), 0.0) if self.geometry.channel_axis(shapes[0]) == 1 else None
+
+    def top_plane(self, shape: Shape) -> Shape:
+        return self.geometry.sliding_window(shape).positions(shape[2:])
+
     def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
         return {**blobs, "weight": self.method.lay_out(blobs["weight"])}
 
@@ -188,12 +194,16 @@ class Deconvolution(Convolution):
 
     def tuned(self, target: Target, *shapes: Shape) -> Self:
         window, rows = self.geometry.window(shapes[0]), self.geometry.rows_shape(shapes[0])
-        for size, stride, extent, (pad, _) in zip(
-            rows[1:-1], window.stride, window.extent, window.padding, strict=True
-        ):
-            if stride * (size - 1) + extent <= 2 * pad:
-                raise DefinitionError(f"its pad of {pad} crops away all that it makes of the shape {shapes[0]}.")
+        self.top_plane(shapes[0])  # raises if there is none
         return replace(self, method=deconvolution.choose(window, self.group, target, rows, self.filters.count))
+
+    def top_plane(self, shape: Shape) -> Shape:
+        window = self.geometry.window(shape)
+        axes = zip(self.geometry.rows_shape(shape)[1:-1], window.stride, window.extent, window.padding, strict=True)
+        plane = tuple(stride * (size - 1) + extent - 2 * pad for size, stride, extent, (pad, _) in axes)
+        if min(plane, default=1) < 1:
+            raise DefinitionError(f"its pad, {self.geometry.pad}, crops away all that it makes of the shape {shape}.")
+        return plane
 
     def absorbs(self, *shapes: Shape) -> bool:
         return False

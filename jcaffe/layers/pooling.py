@@ -13,9 +13,9 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats import schema
 from jcaffe.formats.schema import LayerParameter, PoolingParameter
 from jcaffe.graph import Shape
-from jcaffe.kernels.pooling import window_argmax, window_max, window_sum
+from jcaffe.kernels.pooling import LOWEST, window_argmax, window_max, window_sum
 from jcaffe.kernels.window import Window
-from jcaffe.layers.base import Layer, Layout
+from jcaffe.layers.base import Layer, Layout, Reach
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import needs_axes, one_or_each, positive
 from jcaffe.layers.convolution import per_axis
@@ -100,6 +100,12 @@ class Pooling(Planar):
                 )
             padding.append((pad, last * stride + extent - size - pad))
         return Window(kernel, self.stride, tuple(padding), (1,) * len(kernel))
+
+    def reach(self, *shapes: Shape) -> Reach | None:
+        """An average's divisors, and a mask's values, depend on where the edge is."""
+        if self.pool != "MAX" or self.with_mask or self.kernel is None:
+            return None
+        return Reach(self.window(shapes[0]).positions(shapes[0][2:]), LOWEST)
 
     def forward(self, call: Call, x: Array) -> list[Array]:
         window = self.window(call.shape(x))

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jcaffe.compiler.model import PreparedWeights
 from jcaffe.compiler.net import Net
 from jcaffe.compiler.plan import Tree
+from jcaffe.compiler.prepared import PreparedWeights
 from jcaffe.compiler.program import Inputs, Program, Result, program, request
 from jcaffe.compiler.room import Room
 from jcaffe.compiler.values import Form
@@ -54,7 +54,7 @@ class Scorer:
 
         def run(room: int) -> tuple[Program, Result]:
             compiled = program(self._net, asked._replace(room=room))
-            prepared = self._prepared.of(compiled.plan.steps, self.params, self.state)
+            prepared = self._prepared.of(self.params, self.state).for_program(compiled)
             return compiled, compiled.run(prepared, arrays, np.array([~seed, number]).astype(np.uint32))
 
         compiled, result = self._room.enough(run, lambda ran: ran[1].faults)

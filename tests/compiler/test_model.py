@@ -8,6 +8,7 @@ import pytest
 
 import jcaffe
 from jcaffe.compiler import plan, program
+from jcaffe.compiler.prepared import PreparedWeights
 from tests.nets import (
     CLASSIFIER,
     RANDOM,
@@ -47,7 +48,7 @@ def test_the_leaves_are_params_and_state_alone():
 def test_work_on_the_weights_is_done_once(monkeypatch):
     model = model_of(CLASSIFIER)
     model(X)
-    monkeypatch.setattr("jcaffe.compiler.model._preparer", None)
+    monkeypatch.setattr("jcaffe.compiler.prepared._preparer", None)
     monkeypatch.setattr(plan.Step, "prepare", None)
 
     assert model(X + 1)["fc"].shape == (2, 5)
@@ -98,14 +99,15 @@ def test_weights_are_arguments_and_never_constants():
     asked, arrays = program.request(normal(1, 300), None, inference=True)
     compiled = program.program(model.net, asked)
 
-    text = compiled.run.lower(model._weights(compiled), arrays, None).as_text()
+    prepared = PreparedWeights().of(model.params, model.state).for_program(compiled)
+    text = compiled.run.lower(prepared, arrays, None).as_text()
 
     assert "tensor<300x300xf32>" in text.split("@main")[1].splitlines()[0]
     assert len(text) < 10_000
 
 
 def test_old_programs_are_evicted_and_freed():
-    model = model_of(inputs(x=(1,)), layer("t", "TanH", "x"))
+    model = model_of(inputs(x=(1,)), layer("t", "Softmax", "x", "softmax_param { axis: 0 }"))
     asked, _ = program.request(normal(1), None, keeps_state=False, inference=True)
     model(normal(1))
     oldest = weakref.ref(program.program(model.net, asked))
