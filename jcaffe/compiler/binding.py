@@ -127,6 +127,8 @@ def _parse(cls: type[Layer], spec: schema.LayerParameter) -> Layer:
     _check_count("bottom", len(spec.bottom), cls.bottom_count)
     _check_count("top", max(len(spec.top), cls.is_loss), cls.top_count)
     behaviour = cls.parse(spec)
+    if not isinstance(behaviour, Layer):
+        raise DefinitionError(f"{cls.__name__}.parse must return the layer, not {behaviour!r}.")
     try:
         hash(behaviour)
     except TypeError as error:

@@ -98,6 +98,8 @@ def infer(
 
     try:
         declared = layer.blobs(*shapes)
+        if not (isinstance(declared, Mapping) and all(isinstance(blob, Blob) for blob in declared.values())):
+            raise DefinitionError(f"its blobs method must return a dict of jcaffe.Blob by name, not {declared!r}.")
         blobs = {name: jax.ShapeDtypeStruct(blob.shape, jnp.float32) for name, blob in declared.items()}
         tops = jax.eval_shape(run, blobs, [form.abstract() for form in forms], _abstract_key())
     except (TypeError, ValueError, IndexError, AttributeError) as error:

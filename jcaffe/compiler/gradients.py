@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler.net import Net
+from jcaffe.compiler.net import Net, checked_net
 from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Plan, Tree, find
 from jcaffe.compiler.program import Blobs, Inputs, Program, checked_key, program, request
 from jcaffe.compiler.samples import batch_axes, follow_samples
-from jcaffe.compiler.values import BlobValue, as_array
+from jcaffe.compiler.values import BlobValue, as_array, settled
 from jcaffe.errors import DataError, DefinitionError
 from jcaffe.graph import BlobRef, Edge, Node, Role
 from jcaffe.kernels.octree_rows import resized
@@ -38,10 +38,11 @@ def blob_grads(
     In `blobs` a name means the blob's first value, whose gradient is what Caffe's backward pass leaves under that name.
     In `top_diffs` it means the last.
     """
-    if not top_diffs and not net.graph.losses:
-        raise DefinitionError("The net has no loss to differentiate. Pass top_diffs, the gradients of its outputs.")
+    checked_net(net)
     if top_diffs is not None and not isinstance(top_diffs, Mapping):
         raise DataError(f"top_diffs must be a dict of arrays by blob name, not a {type(top_diffs).__name__}.")
+    if not top_diffs and not net.graph.losses:
+        raise DefinitionError("The net has no loss to differentiate. Pass top_diffs, the gradients of its outputs.")
     edges = {blob: net.graph.edge(blob, first=True) for blob in listed(blobs)}
     diffs = {net.graph.edge(top): as_array(diff, f'top_diffs["{top}"]') for top, diff in (top_diffs or {}).items()}
     asked, arrays = request(inputs, [*edges.values(), *diffs], with_loss=True)
@@ -58,6 +59,7 @@ def per_sample_grads(net: Net, params: Tree, state: Tree, inputs: Inputs, *, key
     The sum over that axis is the batch's gradient under the same key. Samples lie along axis 0 of the inputs, and a
     layer that mixes them, as BatchNorm does with batch statistics, is refused.
     """
+    checked_net(net)
     if not net.graph.losses:
         raise DefinitionError("The net has no loss to differentiate. Give a top a loss_weight, or add a loss layer.")
     asked, arrays = request(inputs, (), with_loss=True)
@@ -104,7 +106,7 @@ def _backward(
     # The zeros vary as the inputs do. Under shard_map, the gradient of constant ones would be summed over devices.
     zeros = {edge: jnp.zeros(compiled.plan.forms[edge].shape, jnp.float32) for edge in edges}
     grads, values = jax.grad(objective, has_aux=True)(varying_as(zeros, inputs))
-    return values, grads
+    return settled((values, grads), params, state, inputs, top_diffs)
 
 
 def _inner(top: Any, diff: Any, edge: Edge) -> Array:

@@ -10,11 +10,12 @@ from jax import Array
 
 from jcaffe.compiler.buckets import Buckets
 from jcaffe.compiler.eager import Eager
-from jcaffe.compiler.net import Net, Outputs, compile
+from jcaffe.compiler.net import Net, Outputs, checked_net, compile
 from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.prepared import PreparedWeights
 from jcaffe.compiler.program import Blobs, Inputs, Program, Result, checked_key, program, request
 from jcaffe.compiler.room import Room
+from jcaffe.compiler.values import settled
 from jcaffe.compiler.weights import fill
 from jcaffe.errors import WeightsError, quoted
 from jcaffe.formats.definition import Source, read_definition
@@ -25,6 +26,8 @@ from jcaffe.formats.meanings import told_apart
 def load(definition: Source, weights: StrPath | None = None, **compile_options: Any) -> "Model":
     """Compiles a definition and loads its weights. A `.caffemodel` that describes its net can serve as both."""
     if isinstance(weights, str | os.PathLike):
+        if str(weights).endswith(".prototxt"):
+            raise WeightsError(f"{weights}: this is a prototxt. Give the definition first, and then the weights.")
         definition = told_apart(read_definition(definition), weights)
     net = compile(definition, **compile_options)
     if weights is not None:
@@ -58,6 +61,9 @@ class Model:
     state: Tree
     _memory: _Memory = field(default_factory=_Memory, repr=False)
 
+    def __post_init__(self) -> None:
+        checked_net(self.net)
+
     def __call__(self, inputs: Inputs, outputs: Outputs = None, key: Array | None = None) -> Blobs:
         """The output blobs. The state stays as it is, so continuing a recurrent sequence is refused: use `step`."""
         return self._forward(inputs, outputs, key, keeps_state=False)[0]
@@ -81,6 +87,7 @@ class Model:
             return compiled, compiled.apply(self.params, self.state, arrays, key)
 
         compiled, result = memory.room.enough(run, lambda ran: ran[1].faults)
+        settled(result.outputs or result, arrays, weights.borrowed)
         result.raise_faults()
         return compiled.blobs(result), result
 

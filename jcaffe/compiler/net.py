@@ -13,10 +13,11 @@ from jcaffe.compiler.binding import build_graph
 from jcaffe.compiler.options import Options, listed
 from jcaffe.compiler.plan import Tree, is_input
 from jcaffe.compiler.program import Blobs, Inputs, checked_key, program, request
+from jcaffe.compiler.values import settled
 from jcaffe.data.batches import Batches
 from jcaffe.data.feeds import open_feeds
 from jcaffe.data.hdf5_output import written_blobs
-from jcaffe.errors import DataError, WeightsError
+from jcaffe.errors import DataError, DefinitionError, WeightsError
 from jcaffe.formats.definition import Definition, Source, read_definition
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import BlobRef, Graph
@@ -56,6 +57,11 @@ def compile(
     """
     options = Options.of(phase, level, stages, shapes, outputs, layers, precision, kernels, platform, workspace, room)
     return build(read_definition(source), options)
+
+
+def checked_net(net: object) -> None:
+    if not isinstance(net, Net):
+        raise DefinitionError(f"This needs a Net, from jcaffe.compile or model.net, not a {type(net).__name__}.")
 
 
 def build(definition: Definition, options: Options) -> "Net":
@@ -119,7 +125,7 @@ class Net:
         """
         asked, arrays = request(inputs, outputs)
         compiled = program(self, asked)
-        result = compiled.apply(params, state, arrays, checked_key(key))
+        result = settled(compiled.apply(params, state, arrays, checked_key(key)), params, state, arrays)
         return compiled.blobs(result), result.new_state(state)
 
     def loss(
@@ -128,7 +134,7 @@ class Net:
         """Caffe's weighted total loss, and what `apply` gives. Pure, and shaped for `has_aux=True`."""
         asked, arrays = request(inputs, outputs, with_loss=True)
         compiled = program(self, asked)
-        result = compiled.apply(params, state, arrays, checked_key(key))
+        result = settled(compiled.apply(params, state, arrays, checked_key(key)), params, state, arrays)
         return result.loss, (compiled.blobs(result), result.new_state(state))
 
     def batches(

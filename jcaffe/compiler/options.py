@@ -49,6 +49,8 @@ class Options:
             sizes = {name: tuple(map(operator.index, shape)) for name, shape in dict(shapes or {}).items()}
         except (TypeError, ValueError):
             raise DefinitionError(f'shapes must look like {{"data": (1, 3, 224, 224)}}, not {shapes!r}.') from None
+        if not isinstance(layers or {}, Mapping):
+            raise DefinitionError(f'layers must look like {{"Type": YourClass}}, not {layers!r}.')
         if not isinstance(level, int):
             raise DefinitionError(f"level must be an integer, not {level!r}.")
         return cls(

@@ -41,6 +41,7 @@ class Weights:
     def __init__(self, leaves: list[Any], structure: Any, by_step: Kept) -> None:
         self.leaves, self.structure, self._by_step = leaves, structure, by_step
         self.is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        self.borrowed = [leaf for leaf in leaves if not isinstance(leaf, Array)]
         self._by_program: weakref.WeakKeyDictionary[Program, list[Prepared]] = weakref.WeakKeyDictionary()
 
     def for_program(self, compiled: Program) -> list[Prepared]:

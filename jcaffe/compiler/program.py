@@ -54,7 +54,7 @@ class Result(NamedTuple):
     faults: dict[str, Fault]  # by message
 
     def new_state(self, state: Tree) -> Tree:
-        return {**state, **{owner: {**state[owner], **blobs} for owner, blobs in self.updates.items()}}
+        return {**(state or {}), **{owner: {**state[owner], **blobs} for owner, blobs in self.updates.items()}}
 
     def raise_faults(self, first_sample: int = 0) -> None:
         """Under a transformation there is nothing to raise from, and the NaN in the outputs must tell."""
@@ -73,7 +73,12 @@ def request(
     else:
         names, arrays = None, [as_array(inputs, "The input")]
     arrays = [blob.single() if isinstance(blob, Batch) else blob for blob in arrays]
-    return Request(names, tuple(map(Form.of, arrays)), None if outputs is None else listed(outputs), **kind), arrays
+    wanted = None if outputs is None else listed(outputs)
+    if not all(isinstance(blob, str | Edge) for blob in wanted or ()):
+        raise DataError(
+            "outputs must be names of blobs, or edges. To feed several inputs, pass a dict of them by name."
+        )
+    return Request(names, tuple(map(Form.of, arrays)), wanted, **kind), arrays
 
 
 class Program:
@@ -93,7 +98,8 @@ class Program:
             hidden = [*graph.losses] if request.with_loss else []
         # An input that nothing reads is an output too, but only if it is fed.
         optional = {edge for edge in outputs.values() if is_input(edge) and request.outputs is None}
-        self.fed = _fed_edges(net, request.names, [*(set(outputs.values()) - optional or optional), *hidden])
+        computed = set(outputs.values()) - optional
+        self.fed = _fed_edges(net, request.names, [*(computed or optional), *hidden])
         self.outputs = {blob: edge for blob, edge in outputs.items() if edge not in optional or edge in self.fed}
         forms = dict(zip(self.fed, request.forms, strict=True))
         self._sizes = Sizes(net.options.workspace, net.options.room * request.room, _batch_sizes(forms))
@@ -141,6 +147,11 @@ class Program:
         planes: Array | None = None,
     ) -> Result:
         """`planes` has a row for each of the plan's `read` blobs, if the picture has been extended."""
+        if any(jax.typeof(leaf).sharding.mesh.explicit_axes for leaf in jax.tree.leaves(inputs)):
+            # Layers reshape freely, which explicit sharding forbids. Let XLA choose, and give whole results.
+            mesh = jax.typeof(jax.tree.leaves(inputs)[0]).sharding.mesh
+            run = jax.sharding.auto_axes(self._run, out_sharding=jax.NamedSharding(mesh, jax.P()))
+            return run(prepared, inputs, key, nudges, planes)
         forward = Pass(self._graph, self._target, key, self._request.keeps_state, nudges or {}, self._sizes)
         if planes is not None:
             forward.planes = dict(zip(self.plan.read, planes, strict=True))

@@ -1,7 +1,7 @@
 """A blob's value inside a program: the array, the order of its axes, and how much of it is real."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import batch
 from jcaffe.octree.tree import Octree
 from jcaffe.padded import Padded
+
+T = TypeVar("T")
 
 BlobValue = Array | Padded | Batch
 
@@ -123,3 +125,12 @@ def as_array(blob: Any, what: object) -> Any:
     if not (np.can_cast(array.dtype, np.float32, "same_kind")):
         raise DataError(f"{what} must be an array of numbers, not a {type(blob).__name__} of {array.dtype}.")
     return array.astype(np.float32, copy=False)
+
+
+def settled(result: T, *arguments: Any) -> T:
+    """`result`, once it is ready if it is computed from a NumPy array.
+
+    JAX may read such an array in place, after the call has returned, and by then its owner may have refilled it.
+    """
+    is_borrowed = any(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(arguments))
+    return jax.block_until_ready(result) if is_borrowed else result

@@ -98,6 +98,8 @@ _recently_parsed: deque[Definition] = deque(maxlen=16)
 
 def parse_net(prototxt: str) -> NetParameter:
     """Parses the text of a prototxt of any age into a `NetParameter` of the current form."""
+    if not isinstance(prototxt, str):
+        raise DefinitionError(f"parse_net takes text, not a {type(prototxt).__name__}. For a file, use jcaffe.compile.")
     definition = _from_text(prototxt.removeprefix("\ufeff"), _TEXT)
     for layer in definition.layers:
         layer.check_spelling()

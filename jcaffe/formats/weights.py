@@ -83,7 +83,8 @@ def strip_blobs(data: bytes) -> NetParameter:
     is_ours = net.written_by == WRITER
     if net.ByteSize() != size or not (is_ours or is_caffes(net)):
         raise DefinitionError(
-            "a fork of Caffe wrote this file, and forks number their settings differently. Give its prototxt too."
+            "it has settings that Caffe's forks number differently, so only its weights can be trusted. "
+            "Give its prototxt too."
         )
     # The file holds one state of the net, with the phase of that run stamped on every layer.
     usual = Counter(spec.phase for spec in net.layer if spec.HasField("phase")).most_common(1)

@@ -20,13 +20,16 @@ def in_state(layers: Iterable[LayerDefinition], state: NetState) -> list[LayerDe
 
 
 def needed_for(layers: Sequence[LayerDefinition], outputs: Iterable[str]) -> list[LayerDefinition]:
-    """The layers that the last values of `outputs` depend on."""
+    """The layers that the last values of `outputs` depend on, and those under which their blobs are kept."""
     wanted, known = set(outputs), {top for layer in layers for top in layer.spec.top}
-    for name in sorted(wanted - known):
+    if name := min(wanted - known, default=None):
         raise DefinitionError(f'The net has no blob "{name}".{suggest(name, known)}')
-    kept = []
+    owners = {param.name: layer for layer in reversed(layers) for param in layer.spec.param if param.name}
+    kept: list[LayerDefinition] = []
+    owning: set[int] = set()
     for layer in reversed(layers):
-        if not wanted.isdisjoint(layer.spec.top):
+        if id(layer) in owning or not wanted.isdisjoint(layer.spec.top):
+            owning.update(id(owners[param.name]) for param in layer.spec.param if param.name)
             kept.append(layer)
             wanted.update(layer.spec.bottom)
     return kept[::-1]

@@ -103,7 +103,7 @@ def fastest(
         return Patches(window, 1, target)
     if tile := best_tile(window, target, shape, outputs, largest_tile):
         return Winograd(window, 1, target, tile)
-    if inputs <= 4 and max(window.stride) > 1 == max(window.dilation):  # a net's first layer
+    if inputs <= 4 and max(window.stride) > 1 and max(window.dilation) == 1:  # a net's first layer
         size = tuple(-(-k // stride) for k, stride in zip(window.size, window.stride, strict=True))
         inner = Window(size, window.dilation, ((0, 0),) * len(size), window.dilation)
         grid = (count + k - 1 for count, k in zip(positions, size, strict=True))

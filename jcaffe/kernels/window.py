@@ -106,8 +106,8 @@ class Window:
 
         cell_axes = range(2, 2 * rank + 1, 2)
         terms = []
-        for shift, tap in taps.items():
-            region = (slice(None), *(slice(start, start + n) for start, n in zip(most - shift, blocks, strict=True)))
+        for moved, tap in taps.items():
+            region = (slice(None), *(slice(start, start + n) for start, n in zip(most - moved, blocks, strict=True)))
             values = (jnp.expand_dims(array[region], cell_axes) for array in padded)
             terms.append(term(np.expand_dims(tap, (0, *range(1, 2 * rank + 2, 2))), *values))
         total, grown = functools.reduce(jnp.add, terms), np.multiply(blocks, self.stride)

@@ -14,7 +14,7 @@ from jcaffe.formats import schema
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
 from jcaffe.kernels.pointwise import rectify
-from jcaffe.layers.base import Blob, Elementwise
+from jcaffe.layers.base import Blob, Elementwise, Pointwise
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
 from jcaffe.layers.functions import absolute, leaky_relu
@@ -23,7 +23,7 @@ from jcaffe.layers.registry import layer
 
 @layer("ReLU")
 @dataclass(frozen=True)
-class ReLU(Elementwise):
+class ReLU(Pointwise):
     """y = x where x > 0, otherwise negative_slope * x."""
 
     negative_slope: float
@@ -57,7 +57,7 @@ class CappedReLU(Elementwise):
 
 @layer("PReLU")
 @dataclass(frozen=True)
-class PReLU(Elementwise):
+class PReLU(Pointwise):
     """ReLU with a learned slope for each channel, or one for all."""
 
     channel_shared: bool
@@ -254,7 +254,7 @@ class Log(Exponential):
 
 @layer("Dropout")
 @dataclass(frozen=True)
-class Dropout(Elementwise):
+class Dropout(Pointwise):
     """In TRAIN, zeroes each value with probability `ratio` and divides the rest by 1 - ratio. In TEST, y = x.
 
     With `sample_weights_test` TEST drops values too. With `scale_train: false` nothing is divided, and TEST multiplies.

@@ -37,6 +37,9 @@ class Blob:
     filler: Filler = field(default_factory=Filler)
     role: Role = Role.LEARNED
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+
 
 class Layout(enum.Enum):
     """The order of axes in which a layer takes its bottoms and gives its tops."""
@@ -84,6 +87,12 @@ class Layer:
     is_loss: ClassVar[bool] = False  # the first top has a loss weight of 1, and need not be named
     takes_padded: ClassVar[bool] = False  # it is given `Padded` bottoms as they are, and its tops inherit no padding
     grows: ClassVar[bool] = False  # it may call `needs_room`
+
+    def __init_subclass__(cls) -> None:
+        """A class that replaces another's mathematics does not inherit its claims of what may be folded or extended."""
+        if "forward" in vars(cls) and super(cls, cls).forward is not Layer.forward:  # type: ignore[misc]
+            for claim in {"reach", "is_affine", "absorbs"} - vars(cls).keys():
+                setattr(cls, claim, getattr(Layer, claim))
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -148,7 +157,17 @@ class Layer:
         return 0
 
 
-class Elementwise(Layer):
+class Pointwise(Layer):
+    """A layer whose `forward` treats each position alone, and so takes either layout and any padding."""
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.EITHER
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return True
+
+
+class Elementwise(Pointwise):
     """A layer whose `__call__` maps each value to one value. Any shape in, the same shape out."""
 
     def __call__(self, x: Array) -> Array:
@@ -157,8 +176,6 @@ class Elementwise(Layer):
     def forward(self, call: Call, x: Array) -> Tops:
         return self(x)
 
-    def layout(self, *shapes: Shape) -> Layout:
-        return Layout.EITHER
-
-    def keeps(self, axis: int, shape: Shape) -> bool:
-        return True
+    def __init_subclass__(cls) -> None:
+        if "forward" in vars(cls):  # it would be handed channels-last values unawares
+            raise DefinitionError(f"{cls.__name__} has a forward method. Derive it from jcaffe.Layer instead.")

@@ -25,7 +25,8 @@ def per_axis(param: ConvolutionParameter | PoolingParameter, name: str, default:
     """A setting such as `stride`, which may be given as `stride_h` and `stride_w` instead, or in a fork's spelling."""
     given = {field.name: value for field, value in param.ListFields()}
     height, width, shape = (f"{name.removesuffix('_size')}_{suffix}" for suffix in ("h", "w", "shape"))
-    spellings = [each for each in (name, shape, f"{name}_3d", "hole" * (name == "dilation")) if each in given]
+    known = (name, "hole") if name == "dilation" else (name, shape, f"{name}_3d")
+    spellings = [each for each in known if each in given]
     if len(spellings) > 1:
         raise DefinitionError(f"it has {spellings[0]} as well as {spellings[1]}. Give one or the other.")
     if height in given or width in given:

@@ -28,13 +28,15 @@ class Filler:
     sparse: int = -1
     variance_norm: int = FillerParameter.FAN_IN
 
+    def __post_init__(self) -> None:
+        if self.type not in _TYPES:
+            hint = suggest(str(self.type), _TYPES) or f" The types are {quoted(_TYPES)}."
+            raise DefinitionError(f'there is no filler of type "{self.type}".{hint}')
+        if self.sparse != -1 and (self.type != "gaussian" or self.sparse < 0):
+            raise DefinitionError(f"its filler has sparse: {self.sparse}. Only a gaussian filler can be sparse.")
+
     @classmethod
     def parse(cls, spec: FillerParameter) -> Self:
-        if spec.type not in _TYPES:
-            hint = suggest(spec.type, _TYPES) or f" The types are {quoted(_TYPES)}."
-            raise DefinitionError(f'there is no filler of type "{spec.type}".{hint}')
-        if spec.sparse != -1 and (spec.type != "gaussian" or spec.sparse < 0):
-            raise DefinitionError(f"its filler has sparse: {spec.sparse}. Only a gaussian filler can be sparse.")
         return cls(*(getattr(spec, field.name) for field in fields(cls)))
 
     @property
@@ -63,7 +65,7 @@ class Filler:
             case "positive_unitball":
                 values = uniform(0.0, 1.0).reshape(rows, -1)
                 values /= values.sum(axis=1, keepdims=True)
-            case _:
+            case "gaussian":
                 values = self.mean + self.std * normal()
                 if self.sparse >= 0:  # each input keeps, on average, `sparse` of its weights
                     values = jnp.where(

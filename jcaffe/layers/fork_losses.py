@@ -15,7 +15,7 @@ from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, positive
 from jcaffe.layers.fillers import Filler
 from jcaffe.layers.functions import absolute, as_rows, indices
-from jcaffe.layers.loss import Loss, _like, _mean_of_rows
+from jcaffe.layers.loss import Loss, mean_of_rows, shaped_like
 from jcaffe.layers.registry import layer
 
 
@@ -25,7 +25,7 @@ class L1Loss(Loss):
     """sum(|a - b|) / rows."""
 
     def forward(self, call: Call, a: Array, b: Array) -> Array:
-        return _mean_of_rows(call, absolute(a - _like(a, b)))
+        return mean_of_rows(call, absolute(a - shaped_like(a, b)))
 
 
 @layer("SmoothL1Loss")
@@ -47,9 +47,9 @@ class SmoothL1Loss(Loss):
         return cls(sigma)
 
     def forward(self, call: Call, x: Array, target: Array, *weights: Array) -> Array:
-        inner, outer, *_ = [lax.stop_gradient(_like(x, each)) for each in weights] + [jnp.float32(1)] * 2
-        d, knee = inner * (x - _like(x, target)), 1 / self.sigma**2
-        return _mean_of_rows(call, outer * jnp.where(jnp.abs(d) < knee, d * d / (2 * knee), jnp.abs(d) - knee / 2))
+        inner, outer, *_ = [lax.stop_gradient(shaped_like(x, each)) for each in weights] + [jnp.float32(1)] * 2
+        d, knee = inner * (x - shaped_like(x, target)), 1 / self.sigma**2
+        return mean_of_rows(call, outer * jnp.where(jnp.abs(d) < knee, d * d / (2 * knee), jnp.abs(d) - knee / 2))
 
 
 @layer("CenterLoss")
@@ -86,7 +86,7 @@ class CenterLoss(Loss):
         real = call.real(x[:, :1])[:, 0]
         classes = indices(call, labels.ravel(), self.classes, "a label", real)
         centres = call.blobs["centers"][classes]
-        loss = _mean_of_rows(call, jnp.square(x - lax.stop_gradient(centres))) / 2
+        loss = mean_of_rows(call, jnp.square(x - lax.stop_gradient(centres))) / 2
         shares = real / (1.0 + ((classes[:, None] == classes[None]) & real[None]).sum(1))
         pull = (shares[:, None] * jnp.square(centres - lax.stop_gradient(x))).sum() / (2 * (self.loss_weight or 1))
         return loss + (pull - lax.stop_gradient(pull))

@@ -42,11 +42,11 @@ class Pairwise(Loss):
         return Flow(None, Mixing.SUM) if is_alike else super().flow(axes, *shapes)
 
 
-def _mean_of_rows(call: Call, terms: Array) -> Array:
+def mean_of_rows(call: Call, terms: Array) -> Array:
     return jnp.where(call.real(terms), terms, 0).sum() / jnp.maximum(call.count(terms, (0,)), 1)
 
 
-def _like(x: Array, other: Array) -> Array:
+def shaped_like(x: Array, other: Array) -> Array:
     """The second bottom in the shape of the first. Caffe pairs their values one to one and never broadcasts."""
     if x.size != other.size or x.shape[:1] != other.shape[:1] or not x.ndim:
         raise DefinitionError(
@@ -220,7 +220,7 @@ class MultinomialLogisticLoss(Loss):
         rows = as_rows(x)
         labels = Labels.of(call, rows, label, 1)
         costs = -jnp.log(floored(labels.pick(rows, 1), _SMALLEST_PROBABILITY))
-        return _mean_of_rows(call, costs)
+        return mean_of_rows(call, costs)
 
 
 @layer("HingeLoss")
@@ -238,7 +238,7 @@ class HingeLoss(Loss):
         rows = as_rows(x)
         labels = Labels.of(call, rows, label, 1)
         margins = relu(1 + jnp.where(labels.marks(rows, 1), -rows, rows))
-        return _mean_of_rows(call, margins * margins if self.squared else margins)
+        return mean_of_rows(call, margins * margins if self.squared else margins)
 
 
 @layer("SigmoidCrossEntropyLoss")
@@ -253,7 +253,7 @@ class SigmoidCrossEntropyLoss(Pairwise):
         return cls(Normalization.parse(spec.loss_param, default="BATCH_SIZE"))
 
     def forward(self, call: Call, x: Array, target: Array) -> Array:
-        target = _like(x, target)
+        target = shaped_like(x, target)
         counted = _not_ignored(target, self.normalization.ignore_label) & call.real(x)
         costs = target * jax.nn.softplus(-x) + (1 - target) * jax.nn.softplus(x)
         return self.normalization(call, costs, counted, axis=1)
@@ -273,7 +273,7 @@ class EuclideanLoss(Pairwise):
 
     def forward(self, call: Call, a: Array, b: Array) -> Array:
         axes = {"BATCH_SIZE": (0,), "NONE": ()}.get(self.mode, (0, *range(2, a.ndim)))
-        total = jnp.where(call.real(a), jnp.square(a - _like(a, b)), 0).sum()
+        total = jnp.where(call.real(a), jnp.square(a - shaped_like(a, b)), 0).sum()
         return total / (2 * jnp.maximum(call.count(a, axes), 1))
 
 
@@ -314,11 +314,11 @@ class ContrastiveLoss(Loss):
         return cls(spec.contrastive_loss_param.margin, spec.contrastive_loss_param.legacy_version)
 
     def forward(self, call: Call, a: Array, b: Array, similar: Array) -> Array:
-        differences = as_rows(a - _like(a, b))
+        differences = as_rows(a - shaped_like(a, b))
         if similar.size != len(a):
             raise DefinitionError(
                 f"{len(a)} pairs need as many labels, but the label blob has the shape {similar.shape}."
             )
         squares = jnp.square(differences).sum(axis=1)
         apart = relu(self.margin - squares) if self.legacy_version else relu(self.margin - safe_sqrt(squares)) ** 2
-        return _mean_of_rows(call, jnp.where(jnp.trunc(similar.ravel()) != 0, squares, apart)) / 2
+        return mean_of_rows(call, jnp.where(jnp.trunc(similar.ravel()) != 0, squares, apart)) / 2

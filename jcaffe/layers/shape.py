@@ -11,7 +11,7 @@ from jax import Array, lax
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import ConcatParameter, LayerParameter, SliceParameter
 from jcaffe.graph import Shape
-from jcaffe.layers.base import MANY, Axes, Elementwise, Flow, Layer, Layout
+from jcaffe.layers.base import MANY, Axes, Flow, Layer, Layout, Pointwise
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, one_or_each, positive
 from jcaffe.layers.registry import layer
@@ -78,7 +78,8 @@ class Slice(AlongAxis):
 
     def forward(self, call: Call, x: Array) -> list[Array]:
         axis = call.axis(self.axis, x)
-        if self.points[-1] > x.shape[axis] if self.points else x.shape[axis] % self.parts:
+        fits = self.points[-1] <= x.shape[axis] if self.points else x.shape[axis] % self.parts == 0
+        if not fits:
             how = f"at slice_point {self.points[-1]}" if self.points else f"into {self.parts} equal parts"
             raise DefinitionError(f"axis {self.axis} of the shape {call.shape(x)} cannot be cut {how}.")
         return jnp.split(x, self.points or self.parts, axis)
@@ -101,7 +102,7 @@ class Tile(AlongAxis):
 
 @layer("Split")
 @dataclass(frozen=True)
-class Split(Elementwise):
+class Split(Pointwise):
     """Copies its bottom to each top. A blob can have many readers without it."""
 
     copies: int

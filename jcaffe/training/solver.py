@@ -17,7 +17,7 @@ from jcaffe.compiler.net import Net, Source, compile
 from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.program import Inputs
-from jcaffe.compiler.values import as_array
+from jcaffe.compiler.values import as_array, settled
 from jcaffe.errors import DataError, DefinitionError, WeightsError, located, quoted
 from jcaffe.formats import files
 from jcaffe.formats.solver import SolverDefinition, read_solver
@@ -150,7 +150,7 @@ class Solver:
             raise DataError(f"iter_size is {passes}, but the step was given {len(batches)} batches.")
         if self.replicas.count > 1:
             batches = [self.replicas.scatter(each) for each in batches]
-        return self._step(train_state, batches)
+        return settled(self._step(train_state, batches), batches)
 
     def model(self, train_state: TrainState, definition: Source | None = None, **compile_options: Any) -> Model:
         """The weights in the net's test phase, or in another `definition`, such as the deploy file."""

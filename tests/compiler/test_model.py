@@ -220,3 +220,25 @@ def test_an_unread_input_need_not_be_fed():
 
     assert (model.net.inputs, model.net.outputs, list(model(X))) == (("x", "label"), ("label", "t"), ["t"])
     assert compiled(source, shapes={"x": (5, 1, 2, 2)}).graph.edge("label").shape == (5,)
+
+
+def test_a_numpy_input_may_be_refilled_as_soon_as_the_call_returns():
+    model, batches = model_of(inputs(x=(8, 3, 64, 64)), conv("c", "x", 4)), normal(10, 8, 3, 64, 64)
+    store = np.empty(batches[0].size + 16, np.float32)
+    start = -store.ctypes.data % 64 // 4  # JAX reads an aligned array in place
+    buffer, results = store[start : start + batches[0].size].reshape(batches[0].shape), []
+
+    for batch in batches:
+        buffer[:] = batch
+        results.append([model(buffer), model.net.apply(model.params, model.state, buffer)[0]])
+
+    assert_close(results, [[model(jax.numpy.asarray(batch))] * 2 for batch in batches])
+
+
+def test_a_batch_may_be_sharded_over_explicit_axes():
+    model = jax.device_get(model_of(CLASSIFIER, platform="cpu"))
+    mesh = jax.make_mesh((2,), ("devices",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")[:2])
+
+    blobs = model(jax.device_put(X, jax.NamedSharding(mesh, jax.P("devices"))))
+
+    assert_close(blobs, model(X))

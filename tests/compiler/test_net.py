@@ -187,3 +187,28 @@ def test_the_platform_is_an_option_and_not_the_default_back_end():
 
     assert "feature_group_count = 4" in lowered("gpu")
     assert "stablehlo.convolution" not in lowered("cpu")
+
+
+def test_compiling_for_outputs_keeps_a_shared_blob_under_its_owner():
+    twins = inputs(a=(1, 3), b=(1, 3)), *(inner_product(n, x, 2, 'param { name: "w" }') for n, x in ("fa", "gb"))
+    model = model_of(*twins)
+
+    blobs, _ = compiled(*twins, outputs=["g"]).apply(model.params, model.state, normal(1, 3))
+
+    assert_close(blobs, model({"b": normal(1, 3)}, "g"))
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda model: model(normal(2, 3, 8, 8), normal(2)),
+        lambda model: jcaffe.per_sample_grads(model, model.params, model.state, {}),
+        lambda model: jcaffe.Model("net.prototxt", model.params, model.state),
+        lambda model: jcaffe.load("weights.caffemodel", "net.prototxt"),
+        lambda model: jcaffe.parse_net(b"layer {}"),
+        lambda model: compiled(CLASSIFIER, layers=[jcaffe.Layer]),
+    ],
+)
+def test_a_slip_in_a_call_is_our_own_error(slip):
+    with pytest.raises(jcaffe.Error):
+        slip(model_of(WITH_LOSS))

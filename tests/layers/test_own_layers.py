@@ -9,6 +9,7 @@ import pytest
 
 import jcaffe
 from jcaffe.layers import registry
+from jcaffe.layers.convolution import Convolution
 from tests.nets import assert_close, compiled, conv, inputs, layer, model_of, normal
 
 
@@ -66,3 +67,27 @@ def test_a_definition_never_imports_code():
 def test_a_fault_in_a_layers_mathematics_names_the_layer():
     with pytest.raises(jcaffe.DefinitionError, match=r'"g".*\(2, 3\)'):
         compiled(inputs(x=(2, 3)), layer("g", "Gain", "x"), layers={"Gain": ChannelGain})
+
+
+def test_nothing_is_folded_into_a_class_that_replaces_its_parents_mathematics():
+    class Rectified(Convolution):
+        def forward(self, call, x):
+            return jnp.maximum(super().forward(call, x)[0], 0)
+
+    scale = layer("s", "Scale", "c", "scale_param { filler { value: -2 } }")
+    model = model_of(inputs(x=(1, 3, 6, 6)), conv("c", "x", 4), scale, layers={"Convolution": Rectified})
+
+    assert_close(model(normal(1, 3, 6, 6))["s"], -2 * model(normal(1, 3, 6, 6), "c")["c"])
+
+
+def test_slips_in_writing_a_layer_are_explained():
+    with pytest.raises(jcaffe.DefinitionError, match=r"jcaffe\.Layer"):
+        type("Gain", (jcaffe.Elementwise,), {"forward": ChannelGain.forward})
+    with pytest.raises(jcaffe.DefinitionError, match='Did you mean "xavier"'):
+        jcaffe.Filler("Xavier")
+    for method, slip in {
+        "parse": classmethod(lambda cls, spec: None),
+        "blobs": lambda self, shape: {"w": (3,)},
+    }.items():
+        with pytest.raises(jcaffe.DefinitionError, match=f'"g".*{method}'):
+            compiled(inputs(x=(2, 3)), layer("g", "G", "x"), layers={"G": type("G", (ChannelGain,), {method: slip})})

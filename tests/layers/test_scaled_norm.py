@@ -5,8 +5,6 @@ import pytest
 
 import jcaffe
 from jcaffe.formats import schema
-from jcaffe.formats.definition import read_definition
-from jcaffe.formats.meanings import told_apart
 from jcaffe.netspec import L
 from tests.nets import KEY, assert_close, compiled, conv, inputs, layer, normal
 
@@ -65,9 +63,9 @@ BY_STORED, BY_BATCH = normalised(MEAN, VARIANCE), normalised(X.mean((0, 2, 3)), 
 )
 def test_each_forks_blobs_mean_what_they_mean_there(tmp_path, kind, settings, arrays, form, expected):
     weights = stored(tmp_path / "w.caffemodel", arrays, **form)
-    definition = read_definition(jcaffe.parse_net(inputs(x=X.shape) + layer("y", kind, "x", settings)))
+    definition = jcaffe.parse_net(inputs(x=X.shape) + layer("y", kind, "x", settings))
 
-    assert_close(jcaffe.load(told_apart(definition, weights), weights)(X)["y"], expected)
+    assert_close(jcaffe.load(definition, weights)(X)["y"], expected)
 
 
 @pytest.mark.parametrize("settings", ["", "bn_param { bn_mode: LEARN frozen: true }"], ids=["neither", "both"])
