@@ -1,5 +1,8 @@
 """Caffe, reborn in JAX: a prototxt compiles to a pure function over a parameter pytree."""
 
+import importlib
+from types import ModuleType
+
 from jcaffe import octree
 from jcaffe.compiler.gradients import blob_grads, per_sample_grads
 from jcaffe.compiler.model import Model, load
@@ -7,7 +10,7 @@ from jcaffe.compiler.net import Net, compile
 from jcaffe.errors import DataError, DefinitionError, Error, WeightsError
 from jcaffe.formats.definition import parse_net
 from jcaffe.graph import Edge, Graph, Node
-from jcaffe.layers import Blob, Call, Elementwise, Filler, Layer, layer
+from jcaffe.layers import Blob, Call, Elementwise, Filler, Layer, Settings, layer
 from jcaffe.netspec import L, NetSpec, P
 from jcaffe.padded import Padded
 from jcaffe.training.run import Run, train
@@ -32,6 +35,7 @@ __all__ = [
     "P",
     "Padded",
     "Run",
+    "Settings",
     "Solver",
     "WeightsError",
     "blob_grads",
@@ -43,3 +47,10 @@ __all__ = [
     "per_sample_grads",
     "train",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These packages are imported on first use."""
+    if name not in ("dnn", "export", "pycaffe", "view"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

@@ -52,7 +52,7 @@ class CappedReLU(Elementwise):
         return cls(spec.relu6_param.negative_slope, 6.0)
 
     def __call__(self, x: Array) -> Array:
-        return jnp.where(x >= self.cap, self.cap, ReLU(self.negative_slope)(x))
+        return jnp.where(x >= self.cap, self.cap, leaky_relu(x, self.negative_slope))
 
 
 @layer("PReLU")

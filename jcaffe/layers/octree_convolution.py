@@ -87,7 +87,7 @@ class Filtering(Windowed):
         count = level_of(octree, depth).count
         around, groups = self.surroundings(octree, depth), None if count is None else count // 8
         y = convolve(rows, call.blobs["weight"], around, groups, stencil, call.target, call.sizes.workspace)
-        return add_bias(y, call.blobs)
+        return add_bias(y, call)
 
 
 @layer("OctreeConv")
