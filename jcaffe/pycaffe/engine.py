@@ -17,6 +17,7 @@ from jcaffe.graph import Edge, Node
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.interop.weights import HostWeights
 from jcaffe.layers.data import HDF5Output
+from jcaffe.layers.octree_base import OctreeLayer
 from jcaffe.layers.sources import Source
 from jcaffe.pycaffe import runtime
 from jcaffe.pycaffe.blob import Blob, Lazy, constant
@@ -56,7 +57,7 @@ class Engine:
         for stretch in self._split(self.whole):
             if _is_hosted(node := stretch.nodes[0]):
                 node.layer.instance.reshape(*self._ports(node))
-            else:
+            elif not any(isinstance(node.layer, OctreeLayer) for node in stretch.nodes):  # their data tells
                 forms = self._begin(stretch).forms
                 for name, edge in stretch.last.items():
                     if forms[edge].padded_axis is None:

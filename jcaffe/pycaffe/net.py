@@ -7,7 +7,7 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ import numpy as np
 from jcaffe.compiler import weights as stored_weights
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.net import Source
+from jcaffe.compiler.values import as_array, holds_octrees
 from jcaffe.errors import DataError, DefinitionError, WeightsError, quoted, suggest
 from jcaffe.formats import files, schema
 from jcaffe.formats.definition import read_definition
@@ -83,10 +84,9 @@ class Net:
         definition, options = model.net.definition, model.net.options
         stages = [*definition.net.state.stage, *options.stages]
         written = Recipe(definition, schema.NetState(phase=options.caffe_phase, level=options.level, stage=stages))
-        by_layer = {id(node.definition): node for node in engine.graph}
-        nodes = [by_layer.get(id(layer)) for layer in written.layers]  # an Input layer has none
         specs = [layer.spec for layer in written.layers]
-        self._starts = list(accumulate((node is not None for node in nodes), initial=0))
+        self._starts = _starts(specs, engine.graph.nodes)
+        nodes = [engine.graph.nodes[start] if start < end else None for start, end in pairwise(self._starts)]
 
         self.name = engine.graph.name
         self.layers = [self._layer(spec.type, node) for spec, node in zip(specs, nodes, strict=True)]
@@ -97,10 +97,11 @@ class Net:
         )
         self.top_names = OrderedDict((spec.name, list(spec.top)) for spec in specs)
         self.bottom_names = OrderedDict((spec.name, list(spec.bottom)) for spec in specs)
-        self.blobs = OrderedDict((top, engine.blobs[top]) for spec in specs for top in spec.top)
+        self.inputs = [top for spec in specs if spec.type == "Input" for top in spec.top] + engine.sources.unfed
+        names = [top for spec in specs for top in spec.top] + engine.sources.unfed
+        self.blobs = OrderedDict((name, engine.blobs[name]) for name in names)
         self._blob_names, self._blobs = list(self.blobs), list(self.blobs.values())
         self.blob_loss_weights = OrderedDict((name, engine.graph.edge(name).loss_weight) for name in self.blobs)
-        self.inputs = [top for spec in specs if spec.type == "Input" for top in spec.top]
         self.outputs = [edge.name for edge in engine.graph.outputs if edge.name in self.blobs]
 
     def _layer(self, type_name: str, node: Node | None) -> Any:
@@ -193,7 +194,7 @@ class Net:
         """By the layers' numbers, as some scripts call it. Gives the loss, if all the layers ran."""
         span = range(self._starts[start], self._starts[end + 1])
         self._engine.forward(span, self.outputs)
-        return self._engine.loss() if span == self._engine.whole else 0.0
+        return self._engine.loss() if end - start + 1 == len(self.layers) else 0.0
 
     def _backward(self, start: int, end: int) -> None:
         self._engine.backward(range(self._starts[end], self._starts[start + 1]), ())
@@ -202,8 +203,8 @@ class Net:
         for name in (first, last):
             if name is not None and name not in self.layer_dict:
                 raise DefinitionError(f'The net has no layer "{name}".{suggest(str(name), self.layer_dict)}')
-        start = 0 if first is None else self._layer_names.index(first)
-        return range(self._starts[start], self._starts[-1 if last is None else self._layer_names.index(last) + 1])
+        start = 0 if first is None else self._starts[self._layer_names.index(first)]
+        return range(start, self._starts[-1 if last is None else self._layer_names.index(last) + 1])
 
     def _known(self, names: Sequence[str]) -> Sequence[str]:
         for name in names:
@@ -215,6 +216,9 @@ class Net:
         if arrays and arrays.keys() != set(names):
             raise DataError(f"The {side} of {quoted(arrays)} is given, but the net needs {quoted(names) or 'none'}.")
         for name, array in arrays.items():
+            if holds_octrees(array):
+                self.blobs[name].values.write(as_array(array, name))
+                continue
             target = getattr(self.blobs[name], side)
             try:
                 np.copyto(target, array, "unsafe")
@@ -235,6 +239,15 @@ class Net:
         for start in range(0, lengths.pop(), size):
             parts = {name: np.asarray(array[start : start + size]) for name, array in arrays.items()}
             yield {name: np.pad(x, [(0, size - len(x)), *[(0, 0)] * (x.ndim - 1)]) for name, x in parts.items()}
+
+
+def _starts(specs: Sequence[schema.LayerParameter], nodes: Sequence[Node]) -> list[int]:
+    """Where each layer's nodes start, and where the last end. An Input has none, and an octree data layer several."""
+    starts, keys = [len(nodes)], [(node.name, node.type) for node in nodes]
+    for spec in reversed(specs):
+        key = spec.name, spec.type
+        starts.append(next((place for place in reversed(range(starts[-1])) if keys[place] == key), starts[-1]))
+    return starts[::-1]
 
 
 def _copied(arrays: Arrays) -> Arrays:

@@ -99,8 +99,9 @@ class Forward(Results):
     """Nothing runs until a value is read or `finish` is called. Then all of `wanted` is computed together."""
 
     def __init__(self, stretch: Stretch, model: Model, fed: Values, key: Any, wanted: Sequence[Edge] = ()) -> None:
-        super().__init__(dict(fed), stretch.last.values())
-        self.stretch, self.model, self.fed, self.key = stretch, model, fed, key
+        self.room = model._room  # the backward pass must pad as the model does, or dropout would draw other masks
+        self.stretch, self.model, self.fed, self.key = stretch, model, self.room.fitted(fed), key
+        super().__init__(dict(self.fed), stretch.last.values())
         self.wanted = stretch.with_stateful(wanted)
         self.state: Tree | None = None  # that it leaves
 
@@ -168,15 +169,20 @@ class Backward(Results):
         return self._forward.shape(edge)
 
     def _compute(self, edges: Sequence[Edge]) -> Values:
-        return self._run(edges, (), ())[1] if self._seeds else {edge: constant(self.shape(edge)) for edge in edges}
+        found = self._run(edges, (), ())[1] if self._seeds else {}
+        return found | {edge: constant(self.shape(edge)) for edge in edges if edge not in found}
 
     def _run(self, edges: Sequence[Edge], places: tuple[Place, ...], kept: Sequence[Edge]) -> tuple[Any, Any, Result]:
         model, seeded = self._forward.model, tuple(edge for edge, _ in self._seeds)
         asked, arrays = request(self._fed, dict.fromkeys([*kept, *seeded, *edges]))
-        function = _gradients(program(model.net, asked), tuple(edges), places, seeded, len(kept))
-        learned, diffs, result = function(
-            model.params, model.state, arrays, self._forward.key, [seed for _, seed in self._seeds]
-        )
+
+        def run(room: int) -> tuple[Flat, Values, Result]:
+            function = _gradients(
+                program(model.net, asked._replace(room=room)), tuple(edges), places, seeded, len(kept)
+            )
+            return function(model.params, model.state, arrays, self._forward.key, [seed for _, seed in self._seeds])
+
+        learned, diffs, result = self._forward.room.enough(run, lambda ran: ran[2].faults)
         result.raise_faults()
         return learned, diffs, result
 
@@ -186,16 +192,17 @@ def _gradients(
     compiled: Program, edges: tuple[Edge, ...], places: tuple[Place, ...], seeded: tuple[Edge, ...], kept: int
 ) -> Callable[..., tuple[Flat, Values, Result]]:
     """The gradients of `places` and of `edges`, and the result of the pass with its first `kept` outputs."""
+    forms = {edge: form for edge, form in compiled.plan.forms.items() if not form.octrees}
 
     def gradients(params: Tree, state: Tree, inputs: Any, key: Array, seeds: Any) -> tuple[Flat, Values, Result]:
         def objective(chosen: Flat, nudges: Values) -> tuple[Array, Result]:
             result = compiled.apply(merged(params, chosen), state, inputs, key, nudges)
             values = compiled.blobs(result)
-            terms = (_weighted(values[edge], seed) for edge, seed in zip(seeded, seeds, strict=True))
+            terms = (_weighted(values[edge], seed) for edge, seed in zip(seeded, seeds, strict=True) if edge in forms)
             return sum(terms, jnp.float32(0)), result
 
         chosen = {(owner, name): params[owner][name] for owner, name in places}
-        zeros = {edge: jnp.zeros(compiled.plan.forms[edge].shape, jnp.float32) for edge in edges}
+        zeros = {edge: jnp.zeros(forms[edge].shape, jnp.float32) for edge in edges if edge in forms}
         (learned, diffs), result = jax.grad(objective, (0, 1), has_aux=True)(chosen, zeros)
         for edge, value in compiled.blobs(result).items():
             if edge in diffs and isinstance(value, Padded):

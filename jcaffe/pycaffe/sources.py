@@ -13,6 +13,7 @@ from jcaffe.data.batches import Batches
 from jcaffe.errors import DataError
 from jcaffe.graph import Node
 from jcaffe.layers.data import FileSource
+from jcaffe.layers.octree_data import OctreeDataBase
 from jcaffe.layers.sources import DummyData, MemoryData
 from jcaffe.pycaffe.blob import Blob
 
@@ -20,7 +21,10 @@ from jcaffe.pycaffe.blob import Blob
 class Sources:
     def __init__(self, net: Net, blobs: Mapping[str, Blob], seed: int) -> None:
         self._net, self._blobs, self._seed = net, blobs, seed
-        self._nodes = [node for node in net.graph if isinstance(node.layer, FileSource | MemoryData | DummyData)]
+        nodes = [node for node in net.graph if isinstance(node.layer, FileSource | MemoryData | DummyData)]
+        implied = [node for node in nodes if isinstance(node.layer, OctreeDataBase) and not node.layer.source]
+        self._nodes = [node for node in nodes if node not in implied]
+        self.unfed = [node.tops[-1].name for node in implied]  # octrees that no data layer reads, so the user must
         self._arrays: list[np.ndarray] = []
         self._row = 0
         for node in self._nodes:

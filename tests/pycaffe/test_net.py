@@ -147,3 +147,13 @@ def test_a_classifier_takes_the_centre_or_the_mean_of_ten_crops(tmp_path):
 def test_misuse_is_explained(misuse, message):
     with pytest.raises(jcaffe.Error, match=message):
         misuse(net_of(CLASSIFIER))
+
+
+def test_an_octree_net_with_no_data_layer_takes_octrees_as_an_input():
+    net = net_of(layer("x", "OctreeProperty", "", 'octree_param { curr_depth: 2 content_flag: "feature" }'))
+    points = normal(50, 3)
+    octree = jcaffe.octree.build(jcaffe.octree.Points(points, points), depth=2, full_depth=2)
+
+    features = net.forward(octree=jcaffe.octree.batch([octree]))["x"]
+
+    np.testing.assert_array_equal(features[0, :, :, 0], octree.values[2]["feature"])
