@@ -22,6 +22,7 @@ from jcaffe.errors import DataError, DefinitionError, WeightsError, quoted, sugg
 from jcaffe.formats import files, schema
 from jcaffe.formats.definition import read_definition
 from jcaffe.formats.files import StrPath
+from jcaffe.formats.meanings import told_apart
 from jcaffe.formats.weights import read_weights
 from jcaffe.graph import Node
 from jcaffe.pycaffe import runtime
@@ -64,6 +65,8 @@ class Net:
         if phase not in (schema.TRAIN, schema.TEST):
             raise DefinitionError(f"The phase must be caffe.TRAIN or caffe.TEST, not {phase!r}.")
         definition = read_definition(network_file)
+        if isinstance(weights, str | os.PathLike):
+            definition = told_apart(definition, weights)
         options["layers"] = Finder.for_layers([definition]) | options.get("layers", {})
         recipe = Recipe(definition, schema.NetState(phase=phase))
         net, key = recipe.build(level=level or 0, stages=stages or (), **options), jax.random.key(runtime.new_seed())

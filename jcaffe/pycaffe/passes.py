@@ -99,7 +99,7 @@ class Forward(Results):
     """Nothing runs until a value is read or `finish` is called. Then all of `wanted` is computed together."""
 
     def __init__(self, stretch: Stretch, model: Model, fed: Values, key: Any, wanted: Sequence[Edge] = ()) -> None:
-        self.room = model._room  # the backward pass must pad as the model does, or dropout would draw other masks
+        self.room = model._memory.room  # the backward pass must pad as the model does, or dropout masks would differ
         self.stretch, self.model, self.fed, self.key = stretch, model, self.room.fitted(fed), key
         super().__init__(dict(self.fed), stretch.last.values())
         self.wanted = stretch.with_stateful(wanted)
