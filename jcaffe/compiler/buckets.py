@@ -1,8 +1,9 @@
 """Rounds the sizes of inputs up, so that a caller whose batches or pictures keep changing needs few programs.
 
-A batch is filled out with copies of its last sample, if no layer mixes samples. A picture is extended, if every layer
-either works on each position alone or slides a window. Before each window, the extension is overwritten with what that
-layer reads beyond an edge. So the real part of the result is the same, and the rest is cut off.
+If no layer mixes samples, a batch is filled out with copies of its last sample and run in chunks of one size. If every
+layer also either works on each position alone or slides a window, a picture is extended. Before each window, the
+extension is overwritten with what that layer reads beyond an edge. So the real part of the result is the same, and the
+rest is cut off.
 """
 
 import functools
@@ -24,7 +25,8 @@ from jcaffe.layers import Flow, Layout
 # A size gets a program of its own if it is among the first few, or comes several times in a row, or often.
 _FIRST, _IN_A_ROW, _OFTEN, _MOST_EXACT = 3, 3, 200, 32
 _LIGHT = 2e9  # multiply-adds up to which a call costs so much less than compiling that its sizes may double
-_SMALLEST_SIDE = 32
+_SMALLEST_SIDE = 64
+_CHUNK_WORK, _LARGEST_CHUNK = 3e7, 256  # multiply-adds, and samples
 
 Planes = dict[Edge, Shape]
 """The real height and width of blobs."""
@@ -33,7 +35,8 @@ Planes = dict[Edge, Shape]
 class Rounded(NamedTuple):
     arrays: list[np.ndarray]
     batch: int
-    planes: Planes | None  # None if the picture is as it was
+    chunk: int | None  # either the samples to take at a time
+    planes: Planes | None  # or, if the picture has been extended, these
 
     def trim(self, edge: Edge, blob: Any) -> jax.Array:
         """On the host, as JAX would compile a slice for each size."""
@@ -54,22 +57,24 @@ class Buckets:
         """None if the call is to run as it is, which is also how one that cannot fit gets its error."""
         if self._deserves_its_own(forms) or not self._differs_in_size_only(forms):
             return None
-        (batch, *sample), first = forms[0].shape, self._forms[0].shape
-        growth = math.prod(forms[0].shape) / math.prod(first)
-        steps = 1 if self._multiply_adds * growth < _LIGHT else 4
-        shapes, planes = [(_round_up(batch, steps), *form.shape[1:]) for form in forms], None
-        if (
-            self._slides
-            and (plane := [max(_round_up(side, steps), _SMALLEST_SIDE) for side in sample[1:]]) != sample[1:]
-        ):
-            shapes, planes = [(*shapes[0][:2], *plane)], self._planes(forms[0].shape[2:])
-            if planes is None:
+        batch, plane = forms[0].shape[0], forms[0].shape[2:]
+        if self._slides and plane != self._forms[0].shape[2:]:
+            is_light = self._multiply_adds * math.prod(forms[0].shape) / math.prod(self._forms[0].shape) < _LIGHT
+            sides = (max(_round_up(side, 1 if is_light else 4), _SMALLEST_SIDE) for side in plane)
+            shapes, chunk = [(_round_up(batch, 1), forms[0].shape[1], *sides)], None
+            if (planes := self._planes(plane)) is None:
                 return None
-        if shapes[0] == forms[0].shape:
-            return None
-        return Rounded(
-            [_extended(np.asarray(x), shape) for x, shape in zip(arrays, shapes, strict=True)], batch, planes
-        )
+        else:
+            chunk, planes = self._chunk, None
+            shapes = [(batch + -batch % chunk, *form.shape[1:]) for form in forms]
+        extended = [_extended(np.asarray(x), shape) for x, shape in zip(arrays, shapes, strict=True)]
+        return Rounded(extended, batch, chunk, planes)
+
+    @functools.cached_property
+    def _chunk(self) -> int:
+        """How many samples are worth a call."""
+        each = max(self._multiply_adds / self._forms[0].shape[0], math.prod(self._forms[0].shape[1:]))
+        return min(_round_up(math.ceil(_CHUNK_WORK / each), 1), _LARGEST_CHUNK)
 
     def _deserves_its_own(self, forms: tuple[Form, ...]) -> bool:
         self._last.append(forms)

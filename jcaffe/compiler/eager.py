@@ -36,14 +36,19 @@ class Eager(NamedTuple):
         return self._in_chunks(compiled, arrays)
 
     def _rounded(self, asked: Request, rounded: Rounded) -> tuple[Program, Result]:
-        compiled = program(self.net, asked._replace(forms=tuple(map(Form.of, rounded.arrays))))
+        forms = (Form((rounded.chunk or len(x), *x.shape[1:])) for x in rounded.arrays)
+        compiled = program(self.net, asked._replace(forms=tuple(forms)))
+        wanted = tuple(compiled.outputs.values())
         if rounded.planes is None:
-            compiled, result = self._in_chunks(compiled, rounded.arrays)
+            stage = chunks.Stage(tuple(compiled.fed), tuple(dict.fromkeys(wanted)), rounded.chunk or 1)
+            values = chunks.run(stage, dict(zip(stage.fed, rounded.arrays, strict=True)), self._bind)
+            outputs = [values[edge] for edge in wanted]
         else:
             planes = np.array([rounded.planes[edge] for edge in compiled.plan.read], np.int32)
             result = compiled.run(self.weights.for_program(compiled), rounded.arrays, None, planes=planes)
-        result.raise_faults()
-        return compiled, result._replace(outputs=list(map(rounded.trim, compiled.outputs.values(), result.outputs)))
+            result.raise_faults()
+            outputs = result.outputs
+        return compiled, Result(list(map(rounded.trim, wanted, outputs)), None, {}, {})
 
     def _in_chunks(self, compiled: Program, arrays: list[Any]) -> tuple[Program, Result]:
         if compiled.stages and not _is_tracing():

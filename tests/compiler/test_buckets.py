@@ -20,7 +20,7 @@ SLIDING = (
 
 
 def programs_for(model, shapes):
-    """How many programs the calls take. Each result must be that of the plain function."""
+    """How many programs the calls plan; rounding a batch plans two. Each result must be that of the plain function."""
     arrays, before = [normal(*shape) for shape in shapes], program.cache_info().misses
     results = [model(x) for x in arrays]
     count = program.cache_info().misses - before
@@ -36,13 +36,13 @@ def test_pictures_of_many_sizes_share_a_program():
 
 
 def test_batches_of_many_sizes_share_a_program():
-    assert programs_for(model_of(CLASSIFIER, level=1), [(batch, 3, 8, 8) for batch in range(17, 32)]) == 3 + 1
+    assert programs_for(model_of(CLASSIFIER, level=1), [(batch, 3, 8, 8) for batch in range(17, 32)]) == 3 + 2
 
 
 def test_a_size_that_keeps_coming_gets_its_own_program():
     shapes = [(batch, 3, 8, 8) for batch in (1, 2, 3, 5, 6, 6, 6, 6)]
 
-    assert programs_for(model_of(CLASSIFIER, level=2), shapes) == 3 + 1 + 1
+    assert programs_for(model_of(CLASSIFIER, level=2), shapes) == 3 + 2 + 1
 
 
 @pytest.mark.parametrize(
