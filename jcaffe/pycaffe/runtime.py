@@ -9,9 +9,9 @@ from contextlib import ExitStack
 
 import jax
 
-from jcaffe.cli.logs import caffe_log
 from jcaffe.layers import registry
 from jcaffe.training.devices import choose
+from jcaffe.training.logs import caffe_log
 
 _log = logging.getLogger(__name__)
 _seeds = random.Random()

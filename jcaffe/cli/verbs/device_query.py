@@ -4,8 +4,8 @@ import argparse
 import logging
 
 from jcaffe.cli import devices
-from jcaffe.cli.logs import caffe_log
 from jcaffe.training.devices import choose
+from jcaffe.training.logs import caffe_log
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ import logging
 
 from jcaffe.cli import devices, flags
 from jcaffe.cli.flags import flag, listing
-from jcaffe.cli.logs import caffe_log
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.net import Net, compile
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.training.devices import Device
 from jcaffe.training.feeds import Supply
+from jcaffe.training.logs import caffe_log
 from jcaffe.training.report import output_lines
 from jcaffe.training.scoring import Scorer, Values
 from jcaffe.training.voting import POOLINGS, vote

@@ -9,10 +9,10 @@ import numpy as np
 
 from jcaffe.cli import devices, flags
 from jcaffe.cli.flags import flag, listing
-from jcaffe.cli.logs import caffe_log
 from jcaffe.compiler.net import Net, compile
 from jcaffe.layers.data import FileSource
 from jcaffe.training.devices import Device
+from jcaffe.training.logs import caffe_log
 from jcaffe.training.timing import Timer, Times, milliseconds
 
 log = logging.getLogger(__name__)

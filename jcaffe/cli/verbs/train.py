@@ -7,11 +7,11 @@ import jax
 
 from jcaffe.cli import devices, flags
 from jcaffe.cli.flags import flag, listing
-from jcaffe.cli.logs import caffe_log
 from jcaffe.errors import Error
 from jcaffe.formats.schema import NetState
 from jcaffe.formats.solver import read_solver
 from jcaffe.training.devices import choose, join_cluster
+from jcaffe.training.logs import caffe_log
 from jcaffe.training.run import train
 from jcaffe.training.signals import EFFECTS
 
