@@ -87,6 +87,8 @@ class Program:
     def __init__(self, net: Net, request: Request) -> None:
         graph = self._graph = net.graph
         self._request, self._target = request, net.options.target(request.inference)
+        if any(jax.export.is_symbolic_dim(size) for form in request.forms for size in form.shape):
+            self._target = replace(self._target, plain=True)  # the CPU's kernels are chosen by size
         outputs = {blob: graph.edge(blob) for blob in (net.outputs if request.outputs is None else request.outputs)}
         if request.names is None and request.forms[0].octrees and OCTREE in net.inputs:
             request = request._replace(names=(OCTREE,))

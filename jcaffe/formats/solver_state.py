@@ -67,7 +67,7 @@ def _read_hdf5(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
 def _write_hdf5(path: files.StrPath, state: SolverState, history: Sequence[ArrayLike]) -> None:
     name = os.fsencode(state.learned_net)
     with hdf5.writing(path, WeightsError) as file:
-        file["iter"], file["current_step"] = np.int32([state.iter]), np.int32([state.current_step])
+        file["iter"], file["current_step"] = np.array([[state.iter], [state.current_step]], np.int32)
         file["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe reads on to a zero byte
         file["run_state"] = np.frombuffer(state.run_state.SerializeToString(), np.uint8)
         group = file.create_group("history")

@@ -70,7 +70,7 @@ class PriorBox(Layer):
         halves = np.array(self.sizes)[:, None] / 2
         boxes = np.concatenate([(centres - halves) / image, (centres + halves) / image], axis=-1).ravel()
         priors = [boxes.clip(0, 1) if self.clip else boxes, np.tile(self.variances, len(boxes) // 4)]
-        return jnp.asarray(np.float32([priors]))
+        return jnp.asarray(np.array([priors], np.float32))
 
 
 def _pair(param: PriorBoxParameter, stem: str, both: str) -> Pair | None:

@@ -51,8 +51,8 @@ def main(arguments: argparse.Namespace) -> None:
     model = load(arguments.model, arguments.weights, **options)
     graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.pictures)
     source, infos, outputs = _picture_input(model)
-    mean = read_mean(arguments.mean_file) if arguments.mean_file else np.float32(arguments.mean)
-    transform = Transform(mean, np.float32(arguments.scale))
+    mean = read_mean(arguments.mean_file) if arguments.mean_file else np.array(arguments.mean, np.float32)
+    transform = Transform(mean, np.array(arguments.scale, np.float32))
     # Blank lines are skipped, as they are between and after names.
     names = [name for _, name in files.read_lines(arguments.labels, DataError)] if arguments.labels else []
     regions = None if arguments.blobs else regions_of(graph)
@@ -64,7 +64,8 @@ def main(arguments: argparse.Namespace) -> None:
         with located(path):
             pixels, frame = _fit(picture, arguments.size or source.shape[2:], arguments.resize)
             inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
-            inputs |= {edge.name: np.float32([[*frame.fed[::-1], min(frame.fed / frame.extent)]]) for edge in infos}
+            info = np.array([[*frame.fed[::-1], min(frame.fed / frame.extent)]], np.float32)
+            inputs |= {edge.name: info for edge in infos}
             found = model(inputs, [*outputs, regions] if regions else outputs, key)
         blobs = {name: np.asarray(found[name]) for name in outputs}
         findings = Findings(graph, frame, names, arguments.top, arguments.threshold, drawing is not None)
