@@ -16,6 +16,7 @@ from jcaffe.layers.regions import Proposal, RegionPooling
 from jcaffe.view.results import Box
 
 _REGION_OVERLAP = 0.3  # py-faster-rcnn's TEST.NMS
+_GRID_STRIDE = 8  # YOLO's finest. DeepLab's and PSPNet's raw scores are a little finer than this.
 
 
 class Frame(NamedTuple):
@@ -61,10 +62,13 @@ class Findings:
                 self._add_classes(blob.ravel())
             elif blob.ndim == 4 and blob.shape[1] == 1 and producer and producer.node.type == "ArgMax":
                 self._add_labels(blob[0, 0].astype(int))
-            elif blob.ndim == 4 and blob.shape[1] > 1 and self.maps_are_scores:
+            elif blob.ndim == 4 and blob.shape[1] > 1 and self.maps_are_scores and self._has_pixels(blob):
                 self._add_labels(blob[0].argmax(0))
         if regions is not None and {"cls_prob", "bbox_pred"} <= blobs.keys():
             self._add_regions(regions[:, 1:], blobs["cls_prob"], blobs["bbox_pred"])
+
+    def _has_pixels(self, blob: np.ndarray) -> bool:
+        return bool(np.all(self.frame.fed < _GRID_STRIDE * np.array([blob.shape[3], blob.shape[2]])))
 
     def _add_classes(self, scores: np.ndarray) -> None:
         names = self.names if len(self.names) == len(scores) else [""] * len(scores)

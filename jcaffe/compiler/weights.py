@@ -60,9 +60,7 @@ def load(graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Itera
                 "Layers match by name, so these may be another net's weights."
             )
         skipped += [name for name in stored if name not in layers and name not in skipped]
-        for name in stored:
-            if name in layers and name not in fresh:
-                found |= _match(layers[name], stored, path)
+        found |= matched(graph, {name: blobs for name, blobs in stored.items() if name not in fresh}, path)
     for name in fresh:
         for slot in layers[name].stored:
             found.pop((slot.owner, slot.name), None)
@@ -85,6 +83,12 @@ def load(graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Itera
     return fill(graph, key, found)
 
 
+def matched(graph: Graph, stored: Weights, path: StrPath) -> Found:
+    """A file's blobs for the layers that the net has too. As in Caffe each must fit, even a layer that has none."""
+    nodes = [graph[name] for name in stored if name in graph]
+    return {place: array for node in nodes for place, array in _match(node, stored, path).items()}
+
+
 def _match(node: Node, stored: Weights, path: StrPath) -> Found:
     blobs, slots = stored[node.name], node.stored
     if isinstance(node.layer, Forked):
@@ -93,8 +97,8 @@ def _match(node: Node, stored: Weights, path: StrPath) -> Found:
     with located(node):
         if not required <= blobs.keys() <= set(range(len(slots))):
             raise WeightsError(
-                f"it has {len(slots)} blobs, but {path} holds {len(blobs)}. Check settings such as bias_term or "
-                "scale_bias against the definition that the weights were trained with."
+                f"it has {len(slots)} blobs, but {path} holds {len(blobs)}. Check settings such as bias_term, "
+                "scale_bias or norm_param against the definition that the weights were trained with."
             )
         arrays = {}
         for index, blob in blobs.items():

@@ -40,9 +40,10 @@ def blobFromImages(
     arrays = [_checked(image) for image in images]
     if len({array.shape[2] for array in arrays}) != 1:
         raise DataError(f"A blob needs pictures with one number of channels, not {[x.shape for x in arrays]}.")
-    width, height = size if size is not None and any(size) else arrays[0].shape[1::-1]
-    if min(width, height) < 1:
-        raise DataError(f"size must be a width and a height above 0, not {size}.")
+    sizes = np.asarray(size if np.any(size) else arrays[0].shape[1::-1])
+    if sizes.shape != (2,) or sizes.dtype.kind not in "iu" or sizes.min() < 1:
+        raise DataError(f"size must be a width and a height above 0, in whole numbers, not {size}.")
+    width, height = sizes.tolist()
     planes = [(_cropped if crop else _resized)(array, height, width).transpose(2, 0, 1) for array in arrays]
     if swapRB and len(planes[0]) > 2:
         planes = [each[[2, 1, 0, *range(3, len(each))]] for each in planes]
@@ -55,6 +56,13 @@ def blobFromImages(
 
 def normalised(blob: np.ndarray, mean: Any, scalefactor: float) -> np.ndarray:
     """Works in place. OpenCV fills `mean` up with zeros, so a single number applies to the first channel alone."""
+    if np.size(mean) > 4:
+        raise DataError(
+            f"mean must be at most four numbers, one for each channel, not an array of shape {np.shape(mean)}. "
+            "Subtract a mean picture from the blob yourself."
+        )
+    if np.ndim(scalefactor):
+        raise DataError(f"scalefactor must be one number, not {scalefactor}. Scale each channel of the blob yourself.")
     if np.any(mean):
         for channel, value in zip(blob.swapaxes(0, 1), np.ravel(mean).astype(np.float32), strict=False):
             channel -= value

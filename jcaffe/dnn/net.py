@@ -50,7 +50,13 @@ class Net:
         names = outputName if outBlobNames is None else outBlobNames
         if names is None or isinstance(names, str):
             return self._run([self._tops(names or len(self._nodes))[0]])[0]
-        return tuple(self._run([self._tops(name)[0] for name in names]))
+        listed = list(names) if np.iterable(names) else [names]
+        if not all(isinstance(name, str) for name in listed):
+            raise DataError(
+                f"forward takes a layer's name or a list of names, not this {type(names).__name__}. Give the input to "
+                "setInput."
+            )
+        return tuple(self._run([self._tops(name)[0] for name in listed]))
 
     def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[tuple[np.ndarray, ...], ...]:
         """All the tops of each of these layers."""
@@ -75,10 +81,10 @@ class Net:
         return np.array([self.getLayerId(name) for name in self.getUnconnectedOutLayersNames()], np.int32)
 
     def getParam(self, layer: int | str, numParam: int = 0) -> np.ndarray:
-        return self.getLayer(layer).blobs[numParam]
+        return self._blobs_with(layer, numParam)[numParam]
 
     def setParam(self, layer: int | str, numParam: int, blob: Any) -> None:
-        blobs = list(self.getLayer(layer).blobs)
+        blobs = self._blobs_with(layer, numParam)
         blobs[numParam] = blob
         self.getLayer(layer).blobs = blobs
 
@@ -97,6 +103,11 @@ class Net:
 
     def enableWinograd(self, useWinograd: bool) -> None:
         """Changes nothing: the compiler chooses."""
+
+    def _blobs_with(self, layer: int | str, index: int) -> list[np.ndarray]:
+        if index not in range(len(blobs := self.getLayer(layer).blobs)):
+            raise DataError(f'The layer "{self._name(layer)}" has {len(blobs)} blobs, so none is numbered {index}.')
+        return list(blobs)
 
     def _name(self, layer: int | str) -> str:
         if isinstance(layer, str):

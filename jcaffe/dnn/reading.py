@@ -16,7 +16,8 @@ from jcaffe.dnn.layers import AS_IN_OPENCV
 from jcaffe.dnn.net import Net
 from jcaffe.errors import DefinitionError, Error, WeightsError
 from jcaffe.formats import files
-from jcaffe.formats.definition import parse_net
+from jcaffe.formats.definition import parse_net, read_definition
+from jcaffe.formats.meanings import told_apart
 from jcaffe.formats.weights import read_weights
 
 _Buffer = bytes | bytearray | memoryview | np.ndarray
@@ -71,15 +72,12 @@ def opencv_dnn(purpose: str) -> Any:
 
 
 def _read(definition: Any, weights: files.StrPath | None) -> Net:
-    net = compile(definition, layers=AS_IN_OPENCV)
+    net = compile(told_apart(read_definition(definition), weights) if weights else definition, layers=AS_IN_OPENCV)
     graph, stored = net.graph, read_weights(weights) if weights else {}
     layers = [node for node in graph if node.stored]
     if weights and layers and not any(node.name in stored for node in layers):
         net.load_weights(weights)  # which says what the file has instead
-    found: compiler_weights.Found = {}
-    for name in stored:
-        if name in graph and graph[name].stored:
-            found |= compiler_weights._match(graph[name], stored, weights or "")
+    found = compiler_weights.matched(graph, stored, weights or "")
     missing = {(slot.owner, slot.name) for node in layers for slot in node.stored} - found.keys()
     return Net(Model(net, *compiler_weights.fill(graph, None, found)), missing)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.plan import find, is_input, trace_back, view
 from jcaffe.compiler.values import Form
-from jcaffe.errors import DataError, DefinitionError, located
+from jcaffe.errors import DataError, DefinitionError, located, quoted
 from jcaffe.export.freedom import Freedom, freedoms, planned
 from jcaffe.export.registry import rules
 from jcaffe.export.tensor import NeedsFixedSizeError, Tensor, size_of
@@ -38,6 +38,8 @@ def translate(model: Model, free: str) -> Translation:
         raise DefinitionError(
             f"{model.net.definition.origin}: no layer computes an output, so there is nothing to export."
         )
+    if fed := [name for name in model.net.options.outputs or () if is_input(graph.edge(name))]:
+        raise DefinitionError(f"An input cannot be exported as an output. Leave out {quoted(fed)}.")
     nodes, inputs = trace_back(graph, outputs)
     if not inputs:  # some deploy nets declare theirs as DummyData
         inputs = [top for node in nodes if isinstance(node.layer, DummyData) for top in node.tops if top not in outputs]

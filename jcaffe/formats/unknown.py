@@ -1,8 +1,9 @@
 """Settings that the schema lacks. They stay with their layer as text, for a user's class to read."""
 
+import difflib
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from google.protobuf import text_format
@@ -21,11 +22,11 @@ class Found(NamedTuple):
 def find(prototxt: str, entries: Iterable[Entry], form: Any, path: tuple[str, ...] = ()) -> Iterator[Found]:
     """Those among `entries`, at any depth, that a message of this `form` does not have."""
     for entry in entries:
-        if (field := form.fields_by_name.get(entry.name)) is None:
+        if (known := form.fields_by_name.get(entry.name)) is None:
             yield Found(UnknownSetting(path=(*path, entry.name), text=prototxt[entry.start : entry.end]), entry)
-        elif field.message_type:
+        elif known.message_type:
             for block in entry.blocks:
-                yield from find(prototxt, block.entries, field.message_type, (*path, entry.name))
+                yield from find(prototxt, block.entries, known.message_type, (*path, entry.name))
 
 
 def blanked(prototxt: str, entries: Iterable[Entry]) -> str:
@@ -60,7 +61,7 @@ def layer_text(spec: LayerParameter) -> str:
 
 def net_text(net: NetParameter) -> str:
     """A prototxt that the fork which knows these settings can read."""
-    header = NetParameter(**{field.name: value for field, value in net.ListFields() if field.name != "layer"})
+    header = NetParameter(**{f.name: value for f, value in net.ListFields() if f.name != "layer"})
     layers = (re.sub(r"(?m)^(?=.)", "  ", layer_text(spec)) for spec in net.layer)
     return text_format.MessageToString(header, as_utf8=True) + "".join(f"layer {{\n{inside}}}\n" for inside in layers)
 
@@ -70,10 +71,11 @@ class Settings:
     """A layer's settings as they are written, whether or not the schema has them. It is hashable.
 
     A value is a number, a bool, a string (for an enum too) or, for a block, another `Settings`:
-    `Settings.of(spec)["shift_param"].get("amount", 1.0)`.
+    `Settings.of(spec).block("shift_param").get("amount", 1.0)`.
     """
 
     items: tuple[tuple[str, Any], ...] = ()
+    _asked: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, spec: LayerParameter) -> Self:
@@ -86,10 +88,23 @@ class Settings:
 
     def all(self, name: str) -> tuple[Any, ...]:
         """Every value of a setting that may be repeated."""
+        self._asked.add(name)
         return tuple(value for key, value in self.items if key == name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if self.all(name) else default
+        """Refuses to give the default if a setting that has not been asked for looks like a misspelling of `name`."""
+        if name in self:
+            return self[name]
+        for key, _ in self.items:
+            if key not in self._asked and _is_misspelt(key, name):
+                raise DefinitionError(f'there is no setting "{key}". Did you mean "{name}"?')
+        return default
+
+    def block(self, name: str) -> "Settings":
+        """A block, which is empty if it is left out."""
+        if not isinstance(found := self.get(name, Settings()), Settings):
+            raise DefinitionError(f'"{name}" must be a block, as in {name} {{ ... }}, not {found!r}.')
+        return found
 
     def __contains__(self, name: str) -> bool:
         return bool(self.all(name))
@@ -99,6 +114,14 @@ class Settings:
             near = "" if values else suggest(name, (key for key, _ in self.items))
             raise DefinitionError(f'it needs the setting "{name}" once, but has it {len(values)} times.{near}')
         return values[0]
+
+
+def _is_misspelt(written: str, name: str) -> bool:
+    """Siblings such as pad_h and pad_w, min_size and max_size, or beta1 and beta2 are no misspellings of each other."""
+    ours, theirs = (re.findall(r"[a-z]+|\d", each.lower()) for each in (name, written))
+    if len(ours) != len(theirs):
+        return "".join(ours) == "".join(theirs)
+    return all(difflib.SequenceMatcher(None, a, b).ratio() >= 0.75 for a, b in zip(ours, theirs, strict=True))
 
 
 def _scalar(written: str) -> Any:

@@ -1,13 +1,14 @@
 """NumPy arrays that users may write in place at any time, over JAX's immutable ones.
 
     weights = HostWeights(jcaffe.load(definition, path))
-    kernel, bias = weights.arrays("conv1")
+    kernel = weights.mirrors["conv1", "weight"].lend()
     kernel[0] = 0
     weights.model()(images)  # sees the change, and prepares that one layer again
 
 Only memory that has been lent can change, so only that is compared, and only until the last array over it is gone.
 """
 
+import math
 import weakref
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,6 @@ import numpy as np
 
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.plan import Tree
-from jcaffe.graph import Slot
 
 
 class Mirror:
@@ -37,7 +37,7 @@ class Mirror:
         if (flat := self._borrowed()) is None:
             flat = np.frombuffer(self._memory, np.float32)
             self._lent = weakref.ref(flat)
-        return flat.reshape(self._shape)
+        return self._part(flat)
 
     @property
     def is_held(self) -> bool:
@@ -47,14 +47,14 @@ class Mirror:
     def read(self) -> Any:
         """The value now. It is the very same object for as long as nobody changes an entry."""
         if self._memory is not None:
-            if self._memory != _bytes(_floats(self._value)):  # by bits, so NaN equals itself
-                self._value = jax.device_put(np.frombuffer(self._memory, np.float32).reshape(self._shape).copy())
+            if not self._memory.startswith(_bytes(_floats(self._value))):  # by bits, so NaN equals itself
+                self._value = jax.device_put(self._part(np.frombuffer(self._memory, np.float32)).copy())
             if not self.is_held:
                 self._memory = None
         return self._value
 
     def write(self, value: Any) -> None:
-        """Takes a value that nobody will change. Arrays that are held show it, if it has their size."""
+        """Takes a value that nobody will change. Arrays that are held show it, unless it outgrows their memory."""
         self._value, self._memory = value, self._memory if self.is_held else None
         if self._memory is not None:
             self._fill(value)
@@ -62,11 +62,14 @@ class Mirror:
     def _borrowed(self) -> np.ndarray | None:
         return self._lent() if self._lent else None
 
+    def _part(self, flat: np.ndarray) -> np.ndarray:
+        return flat[: math.prod(self._shape)].reshape(self._shape)
+
     def _fill(self, value: Any) -> None:
         array = _floats(value)
         self._shape = array.shape
-        if self._memory is not None and len(self._memory) == array.nbytes:
-            memoryview(self._memory)[:] = _bytes(array)
+        if self._memory is not None and len(self._memory) >= array.nbytes:
+            memoryview(self._memory)[: array.nbytes] = _bytes(array)
         else:
             self._memory, self._lent = bytearray(_bytes(array)), None
 
@@ -78,13 +81,6 @@ class HostWeights:
         self._model = model
         trees = model.params, model.state
         self.mirrors = {(owner, name): Mirror(x) for tree in trees for owner in tree for name, x in tree[owner].items()}
-
-    def mirror(self, slot: Slot) -> Mirror:
-        return self.mirrors[slot.owner, slot.name]
-
-    def arrays(self, layer: str) -> list[np.ndarray]:
-        """A layer's blobs in Caffe's order, to read or write. Do not keep them: that makes each `model()` compare."""
-        return [self.mirror(slot).lend().reshape(slot.shape) for slot in self._model.net.graph[layer].stored]
 
     def model(self) -> Model:
         """The model as the weights are now. Later writes do not change it."""

@@ -42,12 +42,27 @@ def available(extra: Mapping[str, type[Layer]]) -> dict[str, type[Layer]]:
     return registered | {name: checked(cls) for name, cls in extra.items()}
 
 
+def is_built_in(cls: type[Layer]) -> bool:
+    return cls.__module__.startswith(("jcaffe.layers.", "jcaffe.dnn."))
+
+
+def suits_python(name: str, cls: type[Layer]) -> bool:
+    """Whether a Python layer may run as this class: a user's, or one built in for it, named as no Caffe type is."""
+    return name.endswith("Layer") or not is_built_in(cls)
+
+
 def check_settings(
     written: Iterable[LayerDefinition], used: Iterable[LayerDefinition], classes: Mapping[str, type[Layer]]
 ) -> None:
     """A built-in layer that runs must know all its settings. A user's may have its own, but none that is misspelt."""
     for each in used:
-        if classes[type_name(each.spec)].__module__.startswith(f"{__package__}."):
+        name = type_name(each.spec)
+        if each.spec.type == "Python" and not suits_python(name, classes[name]):
+            raise DefinitionError(
+                f'{each}: Not supported: the Python layer "{name}", which need not do what the built-in type of that '
+                f'name does. Give it a name of its own, and write a jcaffe.Layer class under @jcaffe.layer("Name").'
+            )
+        if is_built_in(classes[name]):
             each.check_known()
     for each in written:
         if type_name(each.spec) in classes:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +18,20 @@ class Origin(Protocol):
 
     def value(self, edge: Edge) -> Any: ...
     def shape(self, edge: Edge) -> Shape: ...
+
+
+@dataclass(frozen=True)
+class _Shrunk:
+    """The first values of what a pass gives."""
+
+    origin: Origin
+    kept: Shape
+
+    def value(self, edge: Edge) -> Any:
+        return _first(self.origin.value(edge), self.kept)
+
+    def shape(self, edge: Edge) -> Shape:
+        return self.kept
 
 
 class Lazy(Mirror):
@@ -38,6 +53,12 @@ class Lazy(Mirror):
 
     def defer(self, origin: Origin, edge: Edge) -> None:
         self._owed, self._is_result, self._was_read = (origin, edge), True, False
+
+    def shrink(self, shape: Shape) -> None:
+        if self._owed:
+            self._owed = _Shrunk(self._owed[0], shape), self._owed[1]
+        else:
+            self.write(_first(self.read(), shape))
 
     def settle(self) -> None:
         if self._owed:
@@ -99,10 +120,10 @@ class Blob:
     def reshape(self, *sizes: int) -> None:
         """As in Caffe, the values stay unless the blob grows."""
         shape = checked_shape(sizes)
-        if shape != self.shape:
-            count = math.prod(shape)
-            keeps = count <= self.count and not self.values._owed
-            self.values.write(np.ravel(self.values.read())[:count].reshape(shape) if keeps else constant(shape))
+        if math.prod(shape) > self.count:
+            self.values.write(constant(shape))
+        elif shape != self.shape:
+            self.values.shrink(shape)
 
     def clear_diff(self) -> None:
         self._blank = constant(self.shape, self._loss_weight)
@@ -143,6 +164,21 @@ class BlobVec(list[Any]):
 
     def add_blob(self, *sizes: int) -> None:
         self.append(Blob(constant(checked_shape(sizes))))
+
+    def share(self, index: int, blob: Blob) -> None:
+        super().__setitem__(index, blob)
+
+    def __setitem__(self, index: Any, blob: Any) -> None:
+        """Copies another blob's values."""
+        if not isinstance(blob, Blob | Reshaped):
+            raise DataError(f"A layer's blob cannot be replaced by an array. Write in it: [{index}].data[...] = array.")
+        if blob.shape != self[index].shape:
+            raise DataError(f"The blob has the shape {self[index].shape}, but was given one of {blob.shape}.")
+        self[index].data[...] = blob.data
+
+
+def _first(value: Any, shape: Shape) -> np.ndarray:
+    return np.ravel(value)[: math.prod(shape)].reshape(shape)
 
 
 def constant(shape: Shape, value: float = 0.0) -> np.ndarray:

@@ -183,7 +183,7 @@ class Engine:
             if slot.owned:
                 own[index].values.write(self.params[slot.owner, slot.name].values.read())
                 self.params[slot.owner, slot.name] = own[index]
-            own[index] = self.params[slot.owner, slot.name]
+            own.share(index, self.params[slot.owner, slot.name])
         for edge, top in zip(node.tops, node.layer.tops, strict=True):
             self.blobs[edge.name].values = top.values
 

@@ -112,7 +112,13 @@ class Transformer:
         if in_ in self.channel_swap:
             x = x[list(self.channel_swap[in_])]
         x *= self.raw_scale.get(in_, 1)
-        x -= self.mean.get(in_, 0)
+        try:
+            x -= self.mean.get(in_, 0)
+        except ValueError:
+            raise ShapeError(
+                f"The mean has the shape {self.mean[in_].shape}, but the picture has {x.shape}. To put its channels "
+                f'first, call set_transpose("{in_}", (2, 0, 1)).'
+            ) from None
         x *= self.input_scale.get(in_, 1)
         return x
 

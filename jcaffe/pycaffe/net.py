@@ -119,7 +119,7 @@ class Net:
     def forward(self, blobs: Names = None, start: str | None = None, end: str | None = None, **inputs: Any) -> Arrays:
         """Runs the layers from `start` to `end`. Gives the outputs, or the tops of `end`, and any further `blobs`."""
         span = self._span(start, end)
-        names = self._known([*(self.outputs if end is None else self.top_names[end]), *(blobs or ())])
+        names = self._known([*(self.outputs if end is None else self.top_names[end]), *_listed(blobs)])
         self._write("data", inputs, self.inputs)
         self._engine.forward(span, names)
         return {name: self.blobs[name].data for name in names}
@@ -130,7 +130,7 @@ class Net:
         The diffs of `params` add up until `clear_param_diffs`.
         """
         span = self._span(end, start)
-        names = self._known([*(self.inputs if end is None else self.bottom_names[end]), *(diffs or ())])
+        names = self._known([*(self.inputs if end is None else self.bottom_names[end]), *_listed(diffs)])
         self._write("diff", given, self.outputs)
         self._engine.backward(span, names)
         return {name: self.blobs[name].diff for name in names}
@@ -163,13 +163,11 @@ class Net:
     def copy_from(self, path: StrPath) -> None:
         """Takes the weights of the layers that the file and the net both have. The others stay as they are."""
         graph, stored = self._engine.graph, read_weights(path)
-        nodes = [graph[name] for name in stored if name in graph and graph[name].stored]
-        if not nodes:
+        if not (found := stored_weights.matched(graph, stored, path)):
             log.warning("Nothing is copied from %s: the net has none of its layers %s.", path, quoted(stored))
-        for found in [stored_weights._match(node, stored, path) for node in nodes]:
-            for place, array in found.items():
-                blob = self._engine.params[place]
-                blob.values.write(jax.device_put(array.reshape(blob.shape), may_alias=False))
+        for place, array in found.items():
+            blob = self._engine.params[place]
+            blob.values.write(jax.device_put(array.reshape(blob.shape), may_alias=False))
 
     load_hdf5 = copy_from
 
@@ -206,8 +204,11 @@ class Net:
         for name in (first, last):
             if name is not None and name not in self.layer_dict:
                 raise DefinitionError(f'The net has no layer "{name}".{suggest(str(name), self.layer_dict)}')
-        start = 0 if first is None else self._starts[self._layer_names.index(first)]
-        return range(start, self._starts[-1 if last is None else self._layer_names.index(last) + 1])
+        start = 0 if first is None else self._layer_names.index(first)
+        end = len(self.layers) - 1 if last is None else self._layer_names.index(last)
+        if start > end:
+            raise DataError(f'The layer "{first}" comes after "{last}". Exchange start and end.')
+        return range(self._starts[start], self._starts[end + 1])
 
     def _known(self, names: Sequence[str]) -> Sequence[str]:
         for name in names:
@@ -253,6 +254,16 @@ def _starts(specs: Sequence[schema.LayerParameter], nodes: Sequence[Node]) -> li
     return starts[::-1]
 
 
+def _listed(names: Names) -> list[str]:
+    listed = [] if names is None else list(names) if np.iterable(names) else [names]
+    if isinstance(names, str) or not all(isinstance(name, str) for name in listed):
+        raise DataError(
+            f'Further blobs are named in a list, as in ["conv1"], not in a {type(names).__name__}. Arrays are given '
+            "by their blobs' names, as in data=array."
+        )
+    return listed
+
+
 def _copied(arrays: Arrays) -> Arrays:
     return {name: np.array(array, ndmin=1) for name, array in arrays.items()}
 
@@ -260,4 +271,10 @@ def _copied(arrays: Arrays) -> Arrays:
 def _joined(batches: Sequence[Arrays], given: Mapping[str, Any]) -> Arrays:
     """Without the rows that were padding."""
     count = len(next(iter(given.values())))
+    for name in batches[0]:
+        if len({batch[name].shape[1:] for batch in batches}) > 1:
+            raise DataError(
+                f'The shape of "{name}" changes from batch to batch, as that of detections does, so the batches cannot '
+                "be joined. Call forward for each."
+            )
     return {name: np.concatenate([batch[name] for batch in batches])[:count] for name in batches[0]}

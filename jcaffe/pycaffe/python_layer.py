@@ -39,7 +39,7 @@ class Layer(layers.Layer):
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Any:
-        return Hosted(cls(spec), tuple(spec.bottom), tuple(spec.top))
+        return _parsed(cls, spec)
 
     def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         """Runs once. It may read `self.param_str` and `self.phase`, and call `self.blobs.add_blob`."""
@@ -75,23 +75,33 @@ class Finder(layers.Layer):
         module, name = spec.python_param.module, spec.python_param.layer
         if cls.imports:
             try:
-                return registry.checked(getattr(importlib.import_module(module), name)).parse(spec)
+                return _parsed(registry.checked(getattr(importlib.import_module(module), name)), spec)
             except (ModuleNotFoundError, AttributeError, ValueError) as error:
                 if ("__main__", name) not in cls.defined:
                     raise DefinitionError(f'cannot get "{name}" from the module "{module}": {error}') from error
-        named = [found for (_, each), found in cls.defined.items() if each == name]
-        if not named:
+        if not (named := _defined(name)):
             raise DefinitionError(
                 f'the program has defined no caffe.Layer called "{name}", and a definition never imports code. Import '
                 f'"{module}" first, or run the script with: python -m jcaffe.pycaffe SCRIPT'
             )
-        return cls.defined.get((module, name), named[-1]).parse(spec)
+        return _parsed(cls.defined.get((module, name), named[-1]), spec)
 
 
 def _is_provided(name: str) -> bool:
-    """Registered by the user, or built in as a Python layer, whose name then ends as no Caffe type does."""
+    """Whether the registered class should run. One that is built in gives way to the script's own."""
     found = registry.registered.get(name)
-    return found is not None and (name.endswith("Layer") or not found.__module__.startswith(layers.__name__))
+    if found is None or (registry.is_built_in(found) and _defined(name)):
+        return False
+    return registry.suits_python(name, found)
+
+
+def _defined(name: str) -> list[type[Layer]]:
+    return [found for (_, each), found in Finder.defined.items() if each == name]
+
+
+def _parsed(cls: type[layers.Layer], spec: LayerParameter) -> layers.Layer:
+    """A `caffe.Layer` may have a `parse` of its own, which means something else."""
+    return Hosted(cls(spec), tuple(spec.bottom), tuple(spec.top)) if issubclass(cls, Layer) else cls.parse(spec)
 
 
 @dataclass(frozen=True)

@@ -43,3 +43,9 @@ def test_a_bad_output_is_refused(command, capsys, output, message):
     assert main([*command, output, "-blobs", "fc"]) == 1
 
     assert message in capsys.readouterr().err
+
+
+def test_an_input_among_the_blobs_is_refused(command, capsys):
+    assert main([*command, "net.onnx", "-blobs", "fc,data"]) == 1
+
+    assert 'Leave out "data"' in capsys.readouterr().err

@@ -96,3 +96,9 @@ def test_a_pretrained_detector_finds_its_object(capsys, name, picture, words, ce
 
     corners = re.search(r"\((\d+), (\d+)\) to \((\d+), (\d+)\)", capsys.readouterr().out).groups()
     np.testing.assert_allclose(np.float32(corners).reshape(2, 2).mean(0), centre, atol=10)
+
+
+def test_a_coarse_grid_is_not_drawn_as_labels(run):
+    grid = inputs(data=(1, 3, 16, 16)) + layer("y", "Pooling", "data", "pooling_param { kernel_size: 8 stride: 8 }")
+
+    assert "a label for each pixel" in run(grid, "-draw", "b.png", status=1)

@@ -53,3 +53,13 @@ def test_bytes_can_stay_bytes():
 def test_what_makes_no_blob_is_refused(picture, options, message):
     with pytest.raises(jcaffe.DataError, match=message):
         dnn.blobFromImage(picture, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"mean": FLOATS}, {"size": 300}, {"size": BYTES.shape}, {"size": (2.5, 2)}, {"scalefactor": (1, 2, 3)}],
+    ids=["a mean picture", "one size", "three sizes", "a fraction", "three factors"],
+)
+def test_an_argument_of_the_wrong_form_is_refused(options):
+    with pytest.raises(jcaffe.DataError, match=f"{next(iter(options))} must be"):
+        dnn.blobFromImage(BYTES, **options)

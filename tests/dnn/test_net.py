@@ -122,3 +122,17 @@ def test_a_mistake_is_named(net, mistake, message):
 def test_another_nets_weights_are_refused(weights):
     with pytest.raises(jcaffe.WeightsError, match="another net's weights"):
         read(inputs(data=(1, 3, 8, 8)), conv("other", "data", 4), weights=weights)
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "message"),
+    [
+        ("forward", [X], "setInput"),
+        ("forward", [3], "a layer's name"),
+        ("getParam", ["conv", 5], "has 2 blobs"),
+        ("setInput", [X, "", 1.0, X[0]], "mean picture"),
+    ],
+)
+def test_an_argument_of_the_wrong_form_is_refused(net, method, arguments, message):
+    with pytest.raises(jcaffe.DataError, match=message):
+        getattr(net, method)(*arguments)

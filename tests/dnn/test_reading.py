@@ -11,7 +11,7 @@ import pytest
 
 import jcaffe
 from jcaffe import dnn
-from tests.nets import assert_close, inner_product, inputs, model_of, normal
+from tests.nets import assert_close, inner_product, inputs, layer, model_of, normal
 from tests.recorded import SHARED
 
 TEXT, X = inputs(data=(1, 3)) + inner_product("fc", "data", 2), normal(4, 3)
@@ -122,3 +122,18 @@ def test_a_face_detection_script_prints_what_it_does_under_opencv_4(tmp_path, mo
         "class 1, score 0.273, at [382, 235, 416, 293]",
         "class 1, score 0.225, at [24, 1, 45, 34]",
     ]
+
+
+def test_a_stored_scale_is_used_or_refused_but_never_dropped(tmp_path):
+    scaled = model_of(
+        inputs(data=(1, 4, 1, 1)), layer("n", "Normalize", "data", "norm_param { scale_filler { value: 20 } }")
+    )
+    scaled.net.save_weights(path := tmp_path / "n.caffemodel", scaled.params, scaled.state)
+    bare = inputs(data=(1, 4, 1, 1)) + layer("n", "Normalize", "data")
+
+    net = dnn.readNetFromCaffe(bare.encode(), path)
+    net.setInput(np.ones((1, 4, 1, 1)))
+
+    assert_close(net.forward().ravel(), np.full(4, 10.0))
+    with pytest.raises(jcaffe.WeightsError, match=r"it has 0 blobs, but .* holds 1"):
+        jcaffe.compile(jcaffe.parse_net(bare)).load_weights(path)

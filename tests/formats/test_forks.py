@@ -20,7 +20,7 @@ class Shift(jcaffe.Elementwise):
 
     @classmethod
     def parse(cls, spec):
-        return cls(Settings.of(spec)["shift_param"].get("amount", 1.0))
+        return cls(Settings.of(spec).block("shift_param").get("amount", 1.0))
 
     def __call__(self, x):
         return x + self.amount
@@ -50,6 +50,35 @@ def test_a_users_layer_reads_its_own_block(kind, settings, name):
     model = model_of(X, layer("y", kind, "x", settings + " shift_param { amount: -2.5 }"), layers={name: Shift})
 
     assert_close(model([[1, 2]])["y"], np.float32([[-1.5, -0.5]]))
+
+
+@pytest.mark.parametrize("settings", ["", "shift_param { amount_2: 5 }"])
+def test_a_users_setting_that_is_left_out_has_its_default(settings):
+    assert compiled(X, layer("y", "Shift", "x", settings), layers={"Shift": Shift}).graph["y"].layer == Shift(1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("shift_param { amout: 2 }", '"amout". Did you mean "amount"'),
+        ("shfit_param { amount: 2 }", 'Did you mean "shift_param"'),
+        ("shift_param: 3", "must be a block"),
+    ],
+)
+def test_a_slip_in_a_users_own_block_is_refused(settings, message):
+    with pytest.raises(jcaffe.DefinitionError, match=message):
+        compiled(X, layer("y", "Shift", "x", settings), layers={"Shift": Shift})
+
+
+def test_a_sibling_or_a_setting_that_was_asked_for_is_no_misspelling():
+    settings = Settings((("pad_w", 1), ("min_size", 2), ("beta1", 3), ("scales", 4)))
+
+    assert [settings.get(name, 0) for name in ("pad_h", "max_size", "beta2", "scales", "scale")] == [0, 0, 0, 4, 0]
+
+
+def test_a_python_layer_is_not_the_built_in_type_of_its_name():
+    with pytest.raises(jcaffe.DefinitionError, match=r'Not supported.*"Power"'):
+        compiled(X, layer("y", "Python", "x", 'python_param { module: "m" layer: "Power" }'))
 
 
 def test_unknown_settings_are_part_of_a_net(tmp_path):

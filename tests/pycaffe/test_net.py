@@ -157,3 +157,43 @@ def test_an_octree_net_with_no_data_layer_takes_octrees_as_an_input():
     features = net.forward(octree=jcaffe.octree.batch([octree]))["x"]
 
     np.testing.assert_array_equal(features[0, :, :, 0], octree.values[2]["feature"])
+
+
+def test_blobs_that_shrink_keep_their_values_and_the_arrays_that_are_held():
+    net = net_of(inputs(x=(3,)), layer("a", "AbsVal", "x"), layer("y", "Power", "a", "power_param { scale: 2 }"))
+    held = net.blobs["x"].data
+    net.forward(x=np.array([-1, -2, -3]))
+
+    net.blobs["x"].reshape(2)
+    net.reshape()
+
+    assert net.blobs["a"].data.tolist() == [1, 2]
+    held[...] = 5
+    assert net.forward()["y"].tolist() == [10, 10]
+
+
+def test_a_layers_blob_may_be_assigned_a_blob_but_no_array():
+    net, x = net_of(inputs(x=(1, 2)), inner_product("a", "x", 2), inner_product("b", "x", 2)), normal(1, 2)
+    with pytest.raises(jcaffe.DataError, match=r"\.data\[\.\.\.\] ="):
+        net.params["a"][0] = np.zeros((2, 2))
+
+    net.params["a"][0], net.params["a"][1] = net.params["b"]
+
+    assert_close(*net.forward(x=x).values())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"blobs": normal(2, 3)}, "data=array"), ({"blobs": "conv"}, "list"), ({"start": "fc", "end": "conv"}, "after")],
+)
+def test_an_argument_of_the_wrong_form_is_refused(arguments, message):
+    with pytest.raises(jcaffe.DataError, match=message):
+        net_of(CLASSIFIER).forward(**arguments)
+
+
+def test_a_mean_without_a_transpose_is_refused():
+    transformer = caffe.io.Transformer({"data": (1, 3, 4, 4)})
+    transformer.set_mean("data", np.ones(3))
+
+    with pytest.raises(jcaffe.DataError, match="set_transpose"):
+        transformer.preprocess("data", np.ones((4, 4, 3)))

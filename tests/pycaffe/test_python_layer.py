@@ -6,6 +6,7 @@ import pytest
 
 import jcaffe
 import jcaffe.pycaffe as caffe
+from jcaffe.pycaffe.python_layer import Finder
 from tests.nets import assert_close, inputs, layer, normal
 
 
@@ -83,3 +84,23 @@ def test_a_definition_imports_nothing_outside_the_script_runner(tmp_path, monkey
         caffe.Net(definition("Unknown", module="named_by_a_file"), caffe.TEST)
 
     assert "named_by_a_file" not in sys.modules
+
+
+def test_a_scripts_class_wins_over_a_built_in_one_and_may_have_its_own_parse(monkeypatch):
+    monkeypatch.setattr(Finder, "defined", {})
+
+    class ProposalLayer(Crop):
+        def parse(self, text):
+            return float(text)
+
+        def forward(self, bottom, top):
+            top[0].data[...] = self.parse(self.param_str)
+
+    assert caffe.Net(definition("ProposalLayer"), caffe.TEST).forward()["y"].tolist() == [3]
+
+
+def test_forward_all_refuses_batches_of_changing_shape():
+    net = caffe.Net(definition("Crop", layer("row", "Reshape", "y", "reshape_param { shape { dim: [1, -1] } }")), 1)
+
+    with pytest.raises(jcaffe.DataError, match='"row" changes'):
+        net.forward_all(x=np.array([1, 1, 1, 1, 1, -1, -1, -1]))
