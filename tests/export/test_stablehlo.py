@@ -14,8 +14,8 @@ def test_a_model_is_exported_with_its_weights():
     assert_close(jax.export.deserialize(data).call(x), model(x)["fc"])
 
 
-def test_plain_kernels_take_a_symbolic_batch_and_any_platform():
-    model = model_of(CLASSIFIER, kernels="plain")
+def test_a_symbolic_batch_exports_for_any_platform():
+    model = model_of(CLASSIFIER)
     pictures = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 3, 8, 8"), np.float32)
 
     exported = jax.export.export(jax.jit(model.net.apply), platforms=["cpu", "cuda"])(

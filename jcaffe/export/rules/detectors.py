@@ -62,7 +62,7 @@ def detection_output(
     if layer.most > 0:
         values, places = best(scores, layer.most)
         scores = op("ScatterElements", op("Expand", GONE, shape), places, values, axis=1)
-    labels = op("Expand", np.float32(foreground)[:, None], members).reshape(1, -1)
+    labels = op("Expand", np.array(foreground, np.float32)[:, None], members).reshape(1, -1)
     return detections(op("Expand", labels, shape), scores, boxes.reshape(batch, -1, 4), batch)
 
 
