@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 
 import jcaffe
-from benchmarks import command, loading, peers, turns
+from benchmarks import command, loading, octrees, peers, turns
 from benchmarks.engines import THREADS
 from benchmarks.nets import NETS
 from benchmarks.processes import ROOT, Failure
@@ -19,8 +19,9 @@ PEERS = {
         "training": ("caffe", "torch"),
         "loading": (),
         "command": ("caffe",),
+        "octrees": ("ocnn",),
     },
-    "gpu": {"inference": ("torch",), "training": ("torch",)},
+    "gpu": {"inference": ("torch",), "training": ("torch",), "octrees": ()},
 }
 
 
@@ -41,6 +42,8 @@ def main() -> None:
 def run(suite: str, pythons: dict[str, Path], options: argparse.Namespace, folder: Path) -> str:
     if suite == "loading":
         return loading.run(options, folder)
+    if suite == "octrees":
+        return octrees.run(pythons, options, folder)
     if suite == "command":
         return command.run(pythons, options, folder)
     return turns.run(suite, pythons, options, folder)
@@ -55,6 +58,7 @@ def parse_arguments() -> argparse.Namespace:
     flag("--engines", nargs="+", choices=peers.TITLES, default=peers.TITLES, help="jcaffe always runs")
     flag("--rounds", type=positive, metavar="N", help="each engine's turns on a row: 3, or 1 for the command suite")
     flag("--iterations", type=positive, default=10_000, metavar="N", help="of the command suite: %(default)s")
+    flag("--octree-parts", nargs="+", choices=octrees.PARTS, default=octrees.PARTS, help="all unless given")
     flag("--device", choices=PEERS, default="cpu", help="gpu installs nothing, and uses this Python's own torch")
     flag("--precision", choices=turns.TOLERANCES, default="float32", help="of jcaffe's and PyTorch's products")
     flag("--peers", type=Path, default=ROOT / "build/peers", metavar="FOLDER", help="where to install: build/peers")

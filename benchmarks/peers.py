@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 TITLES = {"jcaffe": "jcaffe", "caffe": "Caffe", "opencv": "OpenCV", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
+TITLES["ocnn"] = "ocnn-pytorch"
 
 _CAFFE = "caffe=1.0=py36h3167481_210"
 _WHEELS = {
@@ -28,10 +29,15 @@ def interpreters(engines: Iterable[str], folder: Path, python: str) -> dict[str,
 
 def _installed(engine: str, home: Path, python: str) -> Path:
     interpreter, finished = home / "bin" / "python", home / "installed"
+    if engine == "ocnn":  # it shares PyTorch's environment
+        interpreter = _installed("torch", home.with_name("torch"), python)
+        finished = home.with_name("torch") / "installed-ocnn"
     if not finished.exists():
-        print(f"Installing {TITLES[engine]} in {home}", file=sys.stderr)
+        print(f"Installing {TITLES[engine]} in {finished.parent}", file=sys.stderr)
         if engine == "caffe":
             _install_caffe(home)
+        elif engine == "ocnn":
+            _run(interpreter, "-m", "pip", "install", "--quiet", "--no-deps", "ocnn==2.3.3", "packaging", "tqdm")
         else:
             _run(python, "-m", "venv", home)
             _run(interpreter, "-m", "pip", "install", "--quiet", *_WHEELS[engine])

@@ -1,5 +1,6 @@
 """A blob's value inside a program: the array, the order of its axes, and how much of it is real."""
 
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -14,6 +15,7 @@ from jcaffe.kernels.octree_rows import resized
 from jcaffe.layers.call import axis_order
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import batch
+from jcaffe.octree.files import kind_of
 from jcaffe.octree.tree import Octree
 from jcaffe.padded import Padded
 
@@ -107,7 +109,9 @@ class Value:
 
 
 def holds_octrees(blob: Any) -> bool:
-    return isinstance(blob[0] if isinstance(blob, list | tuple) and blob else blob, Octree | Batch)
+    """Whether it is an octree, a batch or the path of a `.octree` file, or a list of such."""
+    first = blob[0] if isinstance(blob, list | tuple) and blob else blob
+    return kind_of(first) == "octree" if isinstance(first, str | os.PathLike) else isinstance(first, Octree | Batch)
 
 
 def as_array(blob: Any, what: object) -> Any:

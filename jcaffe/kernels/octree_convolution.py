@@ -85,7 +85,8 @@ class _Kernel:
                 sums = [s + multiply(d.T, p) for s, d, p in zip(sums, spread, patches, strict=True)]
             return y, sums
 
-        y = None if weight is None else jnp.zeros((total * rows, outputs), jnp.float32)
+        # These zeros come from the padding. Constant ones would be shared among loops, and copied for each.
+        y = None if weight is None else jnp.broadcast_to(lax.stop_gradient(x[-1, 0]), (total * rows, outputs))
         sums = None if diff is None else [each.T for each in no_filters]
         if groups is not None and self.target.tuned:  # padding costs nothing
             last = (jnp.minimum(groups, total) + length - 1) // length

@@ -11,7 +11,7 @@ from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jcaffe.kernels.octree_neighbours import ITSELF, located
 from jcaffe.kernels.target import stored
@@ -54,7 +54,9 @@ def _cells(count: int) -> np.ndarray:
 
 def _gather(x: Array, index: Array) -> Array:
     """A negative index reads the last row, which holds zeros. That is twice as fast as choosing zeros afterwards."""
-    return x.at[stored(jnp.where(index < 0, len(x) - 1, index))].get(mode="clip", wrap_negative_indices=False)
+    unsigned = jnp.minimum(index.astype(jnp.uint32), len(x) - 1)  # XLA's loop is four times slower with a sign
+    numbers = lax.GatherDimensionNumbers((index.ndim,), (0,), (0,))
+    return lax.gather(x, stored(unsigned)[..., None], numbers, (1, x.shape[1]), mode="promise_in_bounds")
 
 
 @dataclass(frozen=True)

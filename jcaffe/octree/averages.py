@@ -22,7 +22,7 @@ class Samples(NamedTuple):
 
 def grouped(samples: Samples, levels: int) -> tuple[Samples, np.ndarray]:
     """The non-empty nodes so many `levels` above the samples, and the index of each one's first sample."""
-    keys = samples.keys >> 3 * levels
+    keys = samples.keys >> 3 * levels if levels else samples.keys
     starts = run_starts(keys)
     sizes = run_lengths(starts, len(keys))
 

@@ -130,11 +130,14 @@ def _placed(points: Points, options: Options, count: int) -> Iterator[tuple[np.n
     radius += shift
     if normals is not None:  # the two faces of a thin sheet move into different cells
         positions += np.float32(shift) * normals
-    box, turn = np.array([[centre - radius, centre + radius]], np.float32), _rotation(options.axis, count)
+    box = np.array([[centre - radius, centre + radius]], np.float32)
     for pose in range(count):
         if pose:
+            turn = _rotation(options.axis, count)
             positions, normals = turn @ positions, None if normals is None else turn @ normals
-        yield (positions + np.float32(radius)) * np.float32(2**options.depth / (2 * radius)), normals, box
+        in_cells = positions + np.float32(radius)
+        in_cells *= np.float32(2**options.depth / (2 * radius))
+        yield in_cells, normals, box
 
 
 def _rotation(axis: str, count: int) -> np.ndarray:
@@ -144,13 +147,15 @@ def _rotation(axis: str, count: int) -> np.ndarray:
 
 def _octree(points: Points, options: Options, positions: np.ndarray, normals: Any, box: np.ndarray) -> Octree:
     depth, header = options.depth, options.header
-    keys = morton(np.clip(positions, 0, 2**depth - 1).astype(np.uint8))
+    keys = morton(positions, depth)
     # With its index in the low bits, a plain sort of the keys is stable, and far quicker than argsort.
-    packed = np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys)))
-    order = packed & 0xFFFFFFFF
+    bits = len(keys).bit_length()
+    kind = np.int32 if 3 * depth + bits < 32 else np.int64
+    packed = np.sort(keys.astype(kind) << bits | np.arange(len(keys), dtype=kind))
+    order = (packed & 2**bits - 1).astype(np.intp)
     features = None if points.features is None else points.features.T
     arrays = positions if options.node_dis or options.save_pts else None, normals, features, points.labels
-    finest, starts = grouped(Samples(packed >> 32, *(x if x is None else x.take(order, -1) for x in arrays)), 0)
+    finest, starts = grouped(Samples(packed >> bits, *(x if x is None else x.take(order, -1) for x in arrays)), 0)
 
     everywhere = options.node_feature or options.adaptive
     coarser = {level: grouped(finest, depth - level) for level in range(depth if everywhere else 0)}

@@ -16,9 +16,9 @@ _SPREAD = sum((np.arange(2**DEEPEST, dtype=np.uint32) >> bit & 1) << 3 * bit for
 _CORNER_BYTES = (CORNERS @ [1, 2**8, 2**16]).astype(np.uint32)
 
 
-def morton(cells: np.ndarray) -> np.ndarray:
-    """The keys of (3, n) integer coordinates."""
-    x, y, z = np.take(_SPREAD, cells)
+def morton(positions: np.ndarray, depth: int) -> np.ndarray:
+    """The keys of the cells in which (3, n) positions lie. One outside the cube gets the nearest."""
+    x, y, z = (_SPREAD[: 2**depth].take(row.astype(np.intp), mode="clip") for row in positions)
     return x << 2 | y << 1 | z
 
 

@@ -1,29 +1,34 @@
 """The smallest sphere around points."""
 
 import itertools
+import math
+import operator
 
 import numpy as np
 
-_SLACK = 1e-12  # of a squared radius
+_SLACK = 1e-12
 
 
 def smallest_sphere(points: np.ndarray) -> tuple[np.ndarray, float]:
     """The centre and radius, for (3, n) points. Each round adds the farthest point to the few that hold the sphere."""
-    origin = points[:, :1].astype(np.float64)
-    lifted = np.empty((4, points.shape[1]))
-    near = np.subtract(points, origin, out=lifted[:3])
+    origin = points[:, :1]
+    scale = np.abs(points[:, :: max(points.shape[1] // 64, 1)] - origin).max() or 1  # squares must not overflow
+    lifted = np.empty((4, points.shape[1]), np.float32)
+    near = np.divide(np.subtract(points, origin, out=lifted[:3]), scale, out=lifted[:3])
     np.einsum("in,in->n", near, near, out=lifted[3])
-    centre, support, last = np.zeros(3), [0], -1.0
+    centre, support, held, last = np.zeros(3), np.zeros((1, 3)), 0.0, -1.0
     while True:
-        distances = np.append(-2 * centre, 1) @ lifted  # squared, and less that of the centre
-        farthest = int(distances.argmax())
-        reach, held = distances[[farthest, support[0]]] + centre @ centre
+        x, y, z = (-2 * centre).tolist()
+        index = (np.array([x, y, z, 1], np.float32) @ lifted).argmax()  # only this search is in single precision
+        farthest = (points[:, index].astype(np.float64) - origin[:, 0]) / scale
+        reach = math.dist(farthest.tolist(), centre.tolist())
         if reach <= held * (1 + _SLACK) or held <= last:
-            return centre + origin[:, 0], float(np.sqrt(reach))
-        spokes = near.T[support] - near[:, farthest]
-        weights = _weights((spokes @ spokes.T).tolist())
-        centre, last = near[:, farthest] + np.array(weights) @ spokes, held
-        support = [farthest, *itertools.compress(support, weights)]
+            return centre * scale + origin[:, 0], max(reach, held) * float(scale)
+        spokes = support - farthest
+        weights = np.array(_weights((spokes @ spokes.T).tolist()))
+        away = weights @ spokes
+        centre, held, last = farthest + away, math.hypot(*away.tolist()), held
+        support = np.concatenate([farthest[None], support[weights > 0]])
 
 
 def _weights(products: list[list[float]]) -> list[float]:
@@ -36,9 +41,11 @@ def _weights(products: list[list[float]]) -> list[float]:
         shares = _solved([[products[i][j] for j in touching] for i in touching])
         if shares is None or min(shares) <= 0:
             continue
-        pairs = list(zip(touching, shares, strict=True))
-        beyond = max(row[i] - 2 * sum(row[j] * share for j, share in pairs) for i, row in enumerate(products))
-        best = min(best, (beyond, [dict(pairs).get(i, 0.0) for i in range(count)]))
+        weights = [0.0] * count
+        for index, share in zip(touching, shares, strict=True):
+            weights[index] = share
+        beyond = max([row[i] - 2 * sum(map(operator.mul, row, weights)) for i, row in enumerate(products)])
+        best = min(best, (beyond, weights))
         if beyond <= _SLACK * products[0][0]:
             break
     return best[1]

@@ -1,0 +1,58 @@
+"""jcaffe's side of the octree suite."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+import jcaffe
+from benchmarks.engines.on_jcaffe import VERSION  # noqa: F401
+from jcaffe import octree
+from jcaffe.kernels.octree_convolution import convolve
+from jcaffe.kernels.octree_rows import resized
+from jcaffe.kernels.octree_stencils import Stencil
+from jcaffe.kernels.target import Target
+from jcaffe.layers.call import Sizes
+
+
+def convolution(case: dict, inputs: dict) -> Callable:
+    """On a row for each node, as values pass between a net's layers. It finds the neighbours anew at each call."""
+    batch, depth = octree.batch(case["octrees"]), case["level"]
+    batch = octree.batch(batch, room=batch.counts)  # so that the answer is cut by only one group of padding
+    target, stencil = Target(jax.default_backend(), case["precision"]), Stencil.of((3, 3, 3), 1)
+
+    @jax.jit
+    def both_ways(batch: octree.Batch, x: jax.Array, weight: jax.Array, diff: jax.Array) -> tuple:
+        around, groups = batch.surroundings(depth), batch.levels[depth].count // 8
+        y, pull = jax.vjp(lambda *each: convolve(*each, around, groups, stencil, target, Sizes().workspace), x, weight)
+        return y, *pull(diff)
+
+    x, diff = (resized(inputs[name], batch.room[depth]) for name in ("x", "diff"))
+    arguments = jax.device_put((batch, x, inputs["weight"], diff))
+
+    def run() -> list:
+        y, x_diff, weight_diff = jax.block_until_ready(both_ways(*arguments))
+        return [*(np.asarray(each)[:-8] if target.platform == "cpu" else each for each in (y, x_diff)), weight_diff]
+
+    return run
+
+
+def step(case: dict, inputs: dict) -> Callable:
+    settings = {"base_lr": 1e-3, "momentum": 0.9, "weight_decay": 5e-4, "precision": case["precision"]}
+    solver, octrees = jcaffe.Solver(net=case["definition"], **settings), list(map(octree.read, case["octrees"]))
+    state = solver.init(jax.random.key(0), case["weights"])
+
+    def run() -> list:
+        nonlocal state
+        state, metrics = jax.block_until_ready(solver.step(state, {"octree": octrees, "label": inputs["label"]}))
+        return [float(metrics["loss"])]
+
+    return run
+
+
+def build(case: dict, inputs: dict) -> Callable:
+    return lambda: [octree.build(inputs["points"], inputs["normals"], depth=5, offset=0).counts]
+
+
+def Inference(case: dict, inputs: dict) -> Callable:
+    return {"convolution": convolution, "step": step, "build": build}[case["part"]](case, inputs)
