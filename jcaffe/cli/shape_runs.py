@@ -55,6 +55,8 @@ def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
     for path in paths:
         shape = files.read(path)
         with located(path):
+            if isinstance(shape, Octree) and (shapes.builder_options(arguments) or arguments.up not in (None, "z")):
+                raise DataError("an octree is built already, so -up and the builder's flags cannot apply to it.")
             shape = as_points(shape, building["depth"])
             octree = shape if isinstance(shape, Octree) else build(upright(shape, arguments.up or "z"), **building)
             blobs = {edge.name: blob for edge, blob in zip(outputs, model(octree, outputs).values(), strict=True)}
@@ -62,7 +64,7 @@ def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
         for name, blob in blobs.items():
             print(f"  {name} {blob.merged() if isinstance(blob, Batch) else np.asarray(blob).shape}")
             made = blob if isinstance(blob, Batch) else None
-            if made is not None:  # back where the shape was
+            if made is not None:  # at the shape's place and size, with z up
                 made = replace(made, boxes=octree.boxes)
             elif (scores := np.asarray(blob)).ndim > 1 and scores.size == scores.shape[1]:
                 print(*_classes(scores.ravel(), names, arguments.top), sep="\n")

@@ -9,7 +9,7 @@ from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.layers import Layer, registry
 from jcaffe.layers.octree_base import OctreeLayer
-from jcaffe.layers.octree_data import OctreeDataBase
+from jcaffe.layers.octree_data import AS_XYZ, OctreeDataBase
 
 OCTREE = "octree"
 """The input that takes a batch of octrees."""
@@ -44,7 +44,18 @@ def with_octree_bottoms(layers: Sequence[LayerDefinition], classes: Mapping[str,
             changed.spec.propagate_down.extend([False] * bool(spec.propagate_down))
         else:
             result.append(layer)
-    return result + last
+    return _with_comparable_keys(result + last)
+
+
+def _with_comparable_keys(layers: list[LayerDefinition]) -> list[LayerDefinition]:
+    """OctreeIntersection compares the keys of two octrees, so they must be in one form, whichever each was built in."""
+    compared = {name for layer in layers if layer.spec.type == "OctreeIntersection" for name in layer.spec.bottom[::2]}
+    for index, layer in enumerate(layers):
+        if layer.spec.type == "OctreeProperty" and compared.intersection(layer.spec.top):
+            layers[index] = replace(layer, spec=_copy(layer.spec))
+            flags = layer.spec.octree_param.content_flag or "key child"
+            layers[index].spec.octree_param.content_flag = f"{flags} {AS_XYZ}"
+    return layers
 
 
 def _input_name(layer: LayerDefinition, layers: Sequence[LayerDefinition], is_first: bool) -> str:

@@ -23,6 +23,9 @@ from jcaffe.octree.keys import DEEPEST
 from jcaffe.octree.tree import PROPERTIES, Header
 from jcaffe.padded import Padded
 
+AS_XYZ = "xyz"
+"""In a `content_flag`, asks for keys as x, y and z bytes, whichever form the octrees were built with."""
+
 
 @layer("OctreeDataBase")
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class OctreeProperty(OctreeLayer):
 
     names: tuple[str, ...]
     channels: int
+    as_xyz: bool = False
 
     blob_count = 0
     bottom_count = range(2)
@@ -81,7 +85,7 @@ class OctreeProperty(OctreeLayer):
             raise DefinitionError(
                 f'it has {len(spec.top)} tops, but content_flag "{flag}" names {len(names)} of {quoted(PROPERTIES)}.'
             )
-        return cls(current_depth(spec), names, param.signal_channel)
+        return cls(current_depth(spec), names, param.signal_channel, AS_XYZ in flag)
 
     def layout(self, *shapes: Shape) -> Layout:
         return Layout.CAFFE
@@ -102,7 +106,7 @@ class OctreeProperty(OctreeLayer):
         """As (channels, rows)."""
         level = octree.levels[self.depth]
         if name in ("key", "child"):
-            return as_bits(octree.keys(self.depth) if name == "key" else level.ranks)[None]
+            return as_bits(octree.keys(self.depth, self.as_xyz) if name == "key" else level.ranks)[None]
         if name == "neigh" and self.depth:  # the (groups, 64) table as it lies in memory
             height = level.rows if level.count is None else level.count
             places = jnp.arange(8)[:, None] * height + jnp.arange(level.rows)[None]

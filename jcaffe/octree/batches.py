@@ -88,11 +88,13 @@ class Batch:
         changed = replace(self.levels[depth], **changes)
         return replace(self, levels=(*self.levels[:depth], changed, *self.levels[depth + 1 :]))
 
-    def keys(self, depth: int) -> Array:
-        """The uint32 keys of a level's nodes, in the form that the header names."""
+    def keys(self, depth: int, as_xyz: bool = False) -> Array:
+        """The uint32 keys of a level's nodes, in the form that the header names unless `as_xyz`."""
+        self._check_level(depth, lowest=0)
         keys = jnp.asarray(root_keys(self.size))
         for level in self.levels[1 : depth + 1]:
-            keys = child_keys(keys if level.parents is None else take(keys, level.parents), self.header.key2xyz)
+            parents = keys if level.parents is None else take(keys, level.parents)
+            keys = child_keys(parents, as_xyz or self.header.key2xyz)
         return keys
 
     def surroundings(self, depth: int) -> Array:
@@ -102,7 +104,12 @@ class Batch:
 
     def neighbours(self, depth: int) -> Array:
         """(groups, 64): the nodes in the 4x4x4 block around each group of siblings, or -1. z varies fastest."""
+        self._check_level(depth, lowest=1)
         return blocks(self.surroundings(depth))
+
+    def _check_level(self, depth: int, lowest: int) -> None:
+        if not lowest <= depth <= self.depth:
+            raise DataError(f"The level must be from {lowest} to {self.depth}, not {depth}.")
 
     def merged(self) -> Octree:
         """The same shapes on the host, with no padding."""

@@ -125,6 +125,10 @@ def _placed(points: Points, options: Options, count: int) -> Iterator[tuple[np.n
     centre, radius = smallest_sphere(positions)
     if not 1e-30 < radius < 1e30:
         raise DataError(f"the points have no extent that can be divided into cells: their radius is {radius:g}.")
+    if np.spacing(np.float32(np.abs(centre).max())) > radius / 2**options.depth / 2:
+        raise DataError("the points are too far from the origin for float32 to tell them apart. Subtract their mean.")
+    if normals is not None and not 0 < (longest := np.abs(normals).max()) < 4:
+        raise DataError(f"normals need a length of about 1, but the largest value in these is {longest:g}.")
     positions = positions - centre.astype(np.float32)[:, None]
     shift = options.offset * 2 * radius / 2**options.depth
     radius += shift

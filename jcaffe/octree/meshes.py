@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,11 +42,26 @@ def parse_mesh(data: bytes, kind: str) -> Mesh:
     trimesh = require("trimesh", "meshes")
     if kind in ("off", "obj"):
         data = "".join(" ".join(line.split()) + "\n" for line in decode(data).splitlines()).encode()
+    _check_whole(data, kind)
     try:
         mesh = trimesh.load_mesh(io.BytesIO(data), kind, process=False, skip_materials=True)
     except Exception as error:  # its parsers raise whatever they run into
         raise DataError(f"it cannot be read as a mesh in the {kind.upper()} format: {error}") from None
+    if not len(mesh.faces):
+        raise DataError("it has no faces. For a cloud of points, give the points and their normals to octree.build.")
     return Mesh(mesh.vertices, mesh.faces)
+
+
+def _check_whole(data: bytes, kind: str) -> None:
+    """trimesh reads a text file that stops early as a mesh with fewer faces."""
+    if kind == "off" and (header := re.search(rb"OFF\s*(\d+)\s+(\d+).*", data := re.sub(rb"#.*", b"", data))):
+        declared = int(header[1]) + int(header[2])
+    elif kind == "ply" and (header := re.match(rb"(?s)ply\s+format ascii.*?end_header", data)):
+        declared = sum(map(int, re.findall(rb"(?m)^element\s+\w+\s+(\d+)", header[0])))
+    else:
+        return
+    if (found := sum(1 for line in data[header.end() :].splitlines() if line.strip())) < declared:
+        raise DataError(f"it is truncated: it declares {declared} vertices and faces, but holds {found}.")
 
 
 def mesh_bytes(mesh: Mesh, kind: str) -> bytes:

@@ -67,6 +67,6 @@ class Rooms:
             # The fewer shapes, the more batches differ. Each time that the room runs out, the next is a bolder guess.
             slack = 1 + (0.05 + 0.3 / math.sqrt(counts[0])) * (1, 1.25, 2.5)[min(len(used), 2)]
             outgrown = [each for each in used if room is None and sum(each) < 2 * sum(counts)]
-            room = rows_for(np.max([np.multiply(counts, slack), *outgrown], axis=0))
+            room = rows_for(np.vstack([np.multiply(counts, slack), *outgrown]).max(axis=0))
             used.append(room)
         return room

@@ -1,4 +1,4 @@
-"""Run a model on pictures: print the classes or boxes that it finds, draw them, and write any blobs to a file."""
+"""Run a model on pictures or 3-D shapes: print the classes, boxes or parts that it finds, and write any blobs."""
 
 import argparse
 import zipfile
@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jcaffe.cli import flags
+from jcaffe.cli import flags, shape_runs
 from jcaffe.cli.findings import Findings, Frame, regions_of
 from jcaffe.cli.flags import flag, listing
 from jcaffe.compiler.model import Model, load
@@ -25,7 +25,7 @@ from jcaffe.view.results import label_picture, with_boxes
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pictures", nargs="+", metavar="PICTURE")
+    parser.add_argument("pictures", nargs="+", metavar="FILE", help="pictures, or .points, .octree or mesh files")
     flags.declare_net(parser)
     flag(parser, "weights", "a caffemodel or HDF5 file")
     flag(parser, "size", "what the net is fed: N, H,W or 'native'; by default its input's size", type=_size_or_native)
@@ -44,9 +44,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "blobs", "the blobs to compute, with commas between them; by default the outputs", type=listing(str))
     flag(parser, "output", "an .npz file for the blobs, each with the pictures along axis 0")
     flags.declare_precision(parser)
+    shape_runs.declare(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
+    is_shapes = shape_runs.are_shapes(arguments.pictures)
+    results = shape_runs.run(arguments, arguments.pictures) if is_shapes else _run_pictures(arguments)
+    if arguments.output:
+        _write(arguments.output, results)
+
+
+def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
+    """Prints what the net finds in each picture, and gives the blobs if they are to be written."""
     options = flags.net_options(arguments) | {"outputs": arguments.blobs or None, "precision": arguments.precision}
     model = load(arguments.model, arguments.weights, **options)
     graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.pictures)
@@ -76,8 +85,7 @@ def main(arguments: argparse.Namespace) -> None:
             _draw(drawing, path, findings)
         if arguments.output:
             results.append(blobs)
-    if arguments.output:
-        _write(arguments.output, results)
+    return results
 
 
 def _picture_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
