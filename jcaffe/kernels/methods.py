@@ -15,6 +15,8 @@ from jcaffe.kernels.target import Target, stored
 from jcaffe.kernels.window import Shape, Window, crop, depth_to_space, pad, space_to_depth
 from jcaffe.kernels.winograd import FOR_VALUES, Winograd, best_tile
 
+_MOST_ROW_VALUES = 10**6  # more would take a program's memory past the 32 MB that glibc keeps between calls
+
 
 class Patches(Direct):
     """Lays each window out as a row and takes one matrix product. A 1x1 kernel's rows are `x` itself."""
@@ -109,5 +111,7 @@ def fastest(
         grid = (count + k - 1 for count, k in zip(positions, size, strict=True))
         if tile := best_tile(inner, target, (batch, *grid, inputs * math.prod(window.stride)), outputs, largest_tile):
             return Blocks(window, 1, target, Winograd(inner, 1, target, tile))
-    short_rows, few_rows = window.tap_count * inputs <= 32, batch * math.prod(positions) <= 200 and inputs >= 64
+    count, length = batch * math.prod(positions), window.tap_count * inputs
+    short_rows = length <= 32 and (count * length <= _MOST_ROW_VALUES or not target.inference)
+    few_rows = count <= 200 and inputs >= 64
     return Patches(window, 1, target) if short_rows or few_rows else Direct(window, 1, target)

@@ -30,6 +30,7 @@ _POINTS = {
 FOR_VALUES, FOR_GRADIENTS = 6, 8
 
 _WHOLE_VALUES, _STRIP_VALUES = 2_000_000, 500_000  # a transformed picture larger than the first is cut to the second
+_FEWEST_TILES = 100  # in a strip, or reading the weights again costs more than the cache saves
 
 
 class _Transforms(NamedTuple):
@@ -72,7 +73,9 @@ class Winograd(Direct):
         vertical, horizontal = self._padding(x)
         row_values = len(x) * columns * math.prod(self._tile_inputs) * max(weight.shape[2:])
         strip_rows = largest_divisor(rows, _STRIP_VALUES // row_values)
-        if not self.target.inference or rows * row_values < _WHOLE_VALUES or len(x) * strip_rows * columns < 100:
+        if len(x) * strip_rows * columns < _FEWEST_TILES:  # then halve a batch's rows, and take one picture whole
+            strip_rows = largest_divisor(rows, rows // 2) if len(x) > 1 else rows
+        if not self.target.inference or rows * row_values < _WHOLE_VALUES or strip_rows == rows:
             return crop(self._tiles(pad(x, [vertical, horizontal]), weight), positions)
 
         def strip(top: Array) -> Array:

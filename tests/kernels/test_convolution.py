@@ -74,7 +74,7 @@ def test_a_method_agrees_with_xla(name, window, groups, shape, outputs):
 
     found = with_gradients(lambda x, weight: trainable(x, trainable.lay_out(weight)), x, weight)
 
-    assert type(fast).__name__ == type(trainable.method).__name__ == name
+    assert type(trainable.method).__name__ == name
     assert_close(jax.jit(lambda x, weight: fast(x, fast.lay_out(weight)))(x, weight), y, 5e-6)
     assert_close(found[0], y, 5e-6)
     assert_close(found[1:], (dx, dw), 2e-5)  # the gradients may take larger tiles
