@@ -91,9 +91,9 @@ def test_points_octrees_and_meshes_are_classified_by_one_command(converted, tmp_
     assert main(["octree2mesh", "--filenames", str(tree), "--output_path", str(tmp_path)]) == 0
     files = [str(each) for each in (points, tree, *tmp_path.glob("*.obj"))]
 
-    assert main(["run_shapes", *flags, *files]) == 1
+    assert main(["run", *flags, *files]) == 1
     assert "Give -up" in capsys.readouterr().err
-    assert main(["run_shapes", *flags, *files, "-up=z", "-top=1"]) == 0
+    assert main(["run", *flags, *files, "-up=z", "-top=1"]) == 0
 
     best = f"{np.max(model(octree.read(tree))['score']):.4f}"
     assert re.findall(r"^    \d  (\S+)$", capsys.readouterr().out, re.MULTILINE)[:-1] == [best, best]
@@ -104,7 +104,7 @@ def test_a_segmentation_net_labels_points_and_is_scored(converted, tmp_path, cap
     loss = layer("loss", "SoftmaxWithLoss", "c part", settings="loss_param { ignore_label: -1 }")
     flags, _ = saved(tmp_path, database(tops="data") + labels + conv("c", "data", 3) + loss)
 
-    assert main(["run_shapes", *flags, str(converted / "in/a/test/shape 6.points"), f"-save={tmp_path}"]) == 0
+    assert main(["run", *flags, str(converted / "in/a/test/shape 6.points"), f"-save={tmp_path}"]) == 0
 
     iou = octree.part_iou(octree.read(tmp_path / "shape 6.c.points").labels, blob_points(6).labels, 2)
     assert f"part IoU {iou:.4f}" in capsys.readouterr().out

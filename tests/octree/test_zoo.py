@@ -25,6 +25,6 @@ def test_the_pretrained_classifier_gives_the_recorded_logits():
 def test_one_command_classifies_points(capsys):
     flags = [f"-model={MODEL[0]}", f"-weights={MODEL[1]}", f"-labels={ZOO / 'classes.txt'}", "-top=1"]
 
-    assert main(["run_shapes", *flags, *map(str, sorted(ZOO.glob("points/*")))]) == 0
+    assert main(["run", *flags, *map(str, sorted(ZOO.glob("points/*")))]) == 0
 
     assert [line.split()[-1] for line in capsys.readouterr().out.splitlines()[2::3]] == ["airplane", "chair"]
