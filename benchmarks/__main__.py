@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 
 import jcaffe
-from benchmarks import command, loading, octrees, peers, turns
+from benchmarks import command, loading, octrees, peers, pyramid, turns
 from benchmarks.engines import THREADS
 from benchmarks.nets import NETS
 from benchmarks.processes import ROOT, Failure
@@ -19,6 +19,7 @@ PEERS = {
         "training": ("caffe", "torch"),
         "loading": (),
         "command": ("caffe",),
+        "pyramid": ("opencv",),
         "octrees": ("ocnn",),
     },
     "gpu": {"inference": ("torch",), "training": ("torch",), "octrees": ()},
@@ -44,6 +45,8 @@ def run(suite: str, pythons: dict[str, Path], options: argparse.Namespace, folde
         return loading.run(options, folder)
     if suite == "octrees":
         return octrees.run(pythons, options, folder)
+    if suite == "pyramid":
+        return pyramid.run(pythons, options, folder)
     if suite == "command":
         return command.run(pythons, options, folder)
     return turns.run(suite, pythons, options, folder)
