@@ -154,7 +154,7 @@ def _octree(points: Points, options: Options, positions: np.ndarray, normals: An
     keys = morton(positions, depth)
     # With its index in the low bits, a plain sort of the keys is stable, and far quicker than argsort.
     bits = len(keys).bit_length()
-    kind = np.int32 if 3 * depth + bits < 32 else np.int64
+    kind: Any = np.int32 if 3 * depth + bits < 32 else np.int64
     packed = np.sort(keys.astype(kind) << bits | np.arange(len(keys), dtype=kind))
     order = (packed & 2**bits - 1).astype(np.intp)
     features = None if points.features is None else points.features.T
