@@ -63,7 +63,8 @@ class _Kernel:
         total, rows, channels = len(around), self.stencil.rows_out, x.shape[1]
         outputs = diff.shape[1] if weight is None else weight.shape[2]
         method, multiply = self.method(total, channels * outputs), partial(self.target.multiply, jnp.dot)
-        room = min(self.workspace, _CACHED[type(method)]) if self.target.tuned else self.workspace
+        room = self.workspace * 3 // 4  # the rest is for the filters and their gradients
+        room = min(room, _CACHED[type(method)]) if self.target.tuned else room
         steps = math.ceil(total / max(room // (4 * method.floats(channels, outputs)), 1))
         length = math.ceil(total / steps)
         x = jnp.pad(x, ((0, 1), (0, 0))) if groups is None else x

@@ -12,7 +12,7 @@ CORNERS = np.array(list(np.ndindex(2, 2, 2)), np.int32)
 """The (x, y, z) of each of eight siblings."""
 
 _CELL, _SHAPE = np.uint32(0xFFFFFF), np.uint32(0xFF000000)
-_SPREAD = sum((np.arange(2**DEEPEST, dtype=np.uint32) >> bit & 1) << 3 * bit for bit in range(DEEPEST))
+_SPREAD = np.array([int(f"{cell:b}", 8) for cell in range(2**DEEPEST)], np.int32)  # two zeros before each bit
 _CORNER_BYTES = (CORNERS @ [1, 2**8, 2**16]).astype(np.uint32)
 
 

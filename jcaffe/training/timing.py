@@ -67,7 +67,8 @@ class Timer:
             bottoms = [values[edge] for edge in node.bottoms]
             places = (index for index, edge in enumerate(node.bottoms) if edge in active and not values[edge].is_octree)
             moving = {index: bottoms[index].array for index in places}
-            kind = step.layer, len(step.tops), node.propagate_down, len(set(node.bottoms))
+            sizes = tuple(slot.shape for slot in node.slots.values())
+            kind = step.layer, len(step.tops), node.propagate_down, len(set(node.bottoms)), sizes
             forward = compiled.setdefault(kind, jax.jit(self._alone(step)))
             arguments = learning, moving, blobs, bottoms, self._key
             diffs, pull, tops = forward(*arguments)
