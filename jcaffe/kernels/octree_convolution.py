@@ -13,7 +13,7 @@ from jax.custom_derivatives import CustomVJPPrimal
 from jcaffe.kernels.octree_stencils import Method, Stencil, Tiles, Winograd
 from jcaffe.kernels.target import Target, varying_as
 
-_CACHED = {Tiles: 6_000_000, Winograd: 16_000_000}  # bytes of a segment that suit the CPU's caches and threads
+_CACHED = {Tiles: 4_000_000, Winograd: 16_000_000}  # bytes of a segment that suit the CPU's caches and threads
 
 
 def convolve(
