@@ -155,11 +155,14 @@ def _octree(points: Points, options: Options, positions: np.ndarray, normals: An
     # With its index in the low bits, a plain sort of the keys is stable, and far quicker than argsort.
     bits = len(keys).bit_length()
     kind: Any = np.int32 if 3 * depth + bits < 32 else np.int64
-    packed = np.sort(keys.astype(kind) << bits | np.arange(len(keys), dtype=kind))
+    packed = keys.astype(kind, copy=False) << bits | np.arange(len(keys), dtype=kind)
+    packed.sort()
     order = (packed & 2**bits - 1).astype(np.intp)
     features = None if points.features is None else points.features.T
     arrays = positions if options.node_dis or options.save_pts else None, normals, features, points.labels
-    finest, starts = grouped(Samples(packed >> bits, *(x if x is None else x.take(order, -1) for x in arrays)), 0)
+    finest, _ = grouped(
+        Samples(packed >> bits, *(x if x is None else x.take(order, -1, mode="clip") for x in arrays)), 0
+    )
 
     everywhere = options.node_feature or options.adaptive
     coarser = {level: grouped(finest, depth - level) for level in range(depth if everywhere else 0)}
@@ -173,9 +176,7 @@ def _octree(points: Points, options: Options, positions: np.ndarray, normals: An
         if options.split_label:
             values[level]["split"] = (children[level] >= 0)[None].astype(np.float32)
 
-    point_nodes = np.empty(len(keys), np.intp)
-    point_nodes[order] = np.repeat(places, run_lengths(starts, len(keys)))
-    octree = Octree(header, tuple(children), tuple(values), box, point_nodes=point_nodes)
+    octree = Octree(header, tuple(children), tuple(values), box, point_keys=keys)
     return pruned(octree, finest, coarser) if options.adaptive else octree
 
 

@@ -21,7 +21,7 @@ def point_labels(scores: Any, octrees: Octree | Sequence[Octree]) -> Any:
 
 def point_scores(scores: Any, octrees: Sequence[Octree]) -> list[np.ndarray]:
     """For each octree, the (parts, points) scores of the nodes that its points fell in."""
-    if not all(isinstance(octree, Octree) and octree.point_nodes is not None for octree in octrees):
+    if not all(isinstance(octree, Octree) and octree.point_keys is not None for octree in octrees):
         raise DataError("only an octree from octree.build knows where its points fell, and no adaptive one does.")
     scores, ends = np.asarray(scores), np.cumsum([octree.counts[-1] for octree in octrees])
     if scores.shape[:1] + scores.shape[2:] != (1, ends[-1], 1):

@@ -12,18 +12,20 @@ _SLACK = 1e-12
 def smallest_sphere(points: np.ndarray) -> tuple[np.ndarray, float]:
     """The centre and radius, for (3, n) points. Each round adds the farthest point to the few that hold the sphere."""
     origin = points[:, :1]
-    scale = np.abs(points[:, :: max(points.shape[1] // 64, 1)] - origin).max() or 1  # squares must not overflow
+    scale = float(np.abs(points[:, :: points.shape[1] // 64 + 1] - origin).max()) or 1  # squares must not overflow
     lifted = np.empty((4, points.shape[1]), np.float32)
-    near = np.divide(np.subtract(points, origin, out=lifted[:3]), scale, out=lifted[:3])
+    near = np.subtract(points, origin, out=lifted[:3])
+    near /= scale
     np.einsum("in,in->n", near, near, out=lifted[3])
     centre, support, held, last = np.zeros(3), np.zeros((1, 3)), 0.0, -1.0
+    start = origin[:, 0].astype(np.float64)
     while True:
         x, y, z = (-2 * centre).tolist()
         index = (np.array([x, y, z, 1], np.float32) @ lifted).argmax()  # only this search is in single precision
-        farthest = (points[:, index].astype(np.float64) - origin[:, 0]) / scale
+        farthest = (points[:, index] - start) / scale
         reach = math.dist(farthest.tolist(), centre.tolist())
         if reach <= held * (1 + _SLACK) or held <= last:
-            return centre * scale + origin[:, 0], max(reach, held) * float(scale)
+            return centre * scale + start, max(reach, held) * scale
         spokes = support - farthest
         weights = np.array(_weights((spokes @ spokes.T).tolist()))
         away = weights @ spokes

@@ -43,7 +43,7 @@ class Octree:
     values: tuple[Values, ...]
     boxes: np.ndarray  # (shapes, 2, 3): the lowest and the highest corner of each shape's cube
     stored_keys: tuple[np.ndarray, ...] | None = field(default=None, repr=False)  # as a file had them
-    point_nodes: np.ndarray | None = field(default=None, repr=False)  # if built here, each point's finest node
+    point_keys: np.ndarray | None = field(default=None, repr=False)  # if built here, each point's finest cell
 
     @property
     def depth(self) -> int:
@@ -58,6 +58,11 @@ class Octree:
     def counts(self) -> tuple[int, ...]:
         """The number of nodes in each level, empty ones included."""
         return tuple(map(len, self.children))
+
+    @property
+    def point_nodes(self) -> np.ndarray | None:
+        """The index of the finest node that each point fell in, if that is known."""
+        return None if self.point_keys is None else np.searchsorted(self.keys()[-1], self.point_keys)
 
     def keys(self, as_bytes: bool = False) -> list[np.ndarray]:
         """The keys of each level's nodes."""
