@@ -10,13 +10,11 @@ from typing import NamedTuple
 from jcaffe.cli import flags
 from jcaffe.cli.converting import store
 from jcaffe.cli.flags import flag, switch
-from jcaffe.data.convert import Packing, in_threads
+from jcaffe.data.convert import Packing, in_threads, record_key
 from jcaffe.data.lists import CLASS_NAMES, read_class_folders, read_class_names, read_picture_list, under
 from jcaffe.errors import DataError, Error
 from jcaffe.formats.database import Record, new_database
 from jcaffe.graph import Shape
-
-_LONGEST_KEY = 511  # LMDB's limit. The number at the start keeps a shortened key unique
 
 
 class Picture(NamedTuple):
@@ -100,4 +98,4 @@ def _records(pictures: Sequence[Picture], packing: Packing, arguments: argparse.
                 f"{where}{name} has the shape {shape}, but the first picture has {first}. Give -resize_height and "
                 "-resize_width."
             )
-        yield os.fsencode(f"{number:08d}_{name}")[:_LONGEST_KEY], value
+        yield record_key(number, name), value
