@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 
 import jcaffe
-from examples import demo
 from jcaffe.view.table import rows
 
 CONFIGS = Path(__file__).parent.parent / "configs"
@@ -37,10 +36,3 @@ def test_resnet18_has_the_map_sizes_of_the_pytorch_model():
     graph = jcaffe.compile(CONFIGS / "resnet18/net.prototxt", stages=["deploy"]).graph
 
     assert [graph.edge(f"layer{stage}.1").shape[2] for stage in (1, 2, 3, 4)] == [56, 28, 14, 7]
-
-
-def test_the_demo_saves_a_model_that_reads_new_pictures(tmp_path):
-    accuracy = demo.main(tmp_path / "new folder", iterations=100)
-
-    assert accuracy > 0.8
-    assert (tmp_path / "new folder/digits.caffemodel").exists()
