@@ -1,11 +1,12 @@
 """Opens the files behind a net's data layers."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jcaffe.data.batches import Feed
 from jcaffe.data.hdf5_feed import HDF5Feed
-from jcaffe.data.lists import CLASS_NAMES, read_class_names
+from jcaffe.data.lists import CLASS_NAMES, folder_names, read_class_names
 from jcaffe.data.octree_feeds import OctreeDatabaseFeed
 from jcaffe.data.order import Chance
 from jcaffe.data.picture_feeds import DatabaseFeed, ListFeed
@@ -49,18 +50,25 @@ def open_feed(layer: FileSource, tops: Sequence[str], batch_size: int, seed: int
 
 
 def check_classes_agree(graph: Graph, others: Iterable[Graph]) -> None:
-    """Databases that name their classes, and feed labels of one name, must number them alike."""
-    own = _class_lists(graph)
-    for top, path in (item for other in others for item in _class_lists(other).items() if item[0] in own):
-        for label, names in enumerate(zip(read_class_names(own[top]), read_class_names(path), strict=False)):
-            if names[0] != names[1]:
-                raise DataError(
-                    f'Class {label} is "{names[0]}" in {own[top]}, but "{names[1]}" in {path}. Convert the second '
-                    f"database again, with -labels {own[top]}."
+    """Sources that name their classes, and feed labels of one name, must number them alike."""
+    for (top, path, names), (other_top, other_path, other_names) in itertools.product(
+        _class_lists(graph), (found for other in others for found in _class_lists(other))
+    ):
+        for label, (name, other_name) in enumerate(zip(names, other_names, strict=False)):
+            if top == other_top and name != other_name:
+                remedy = (
+                    "Give both the same class folders, even if some stay empty"
+                    if other_path.is_dir() or path.is_dir()
+                    else f"Convert the second database again, with -labels {path}"
                 )
+                raise DataError(f'Class {label} is "{name}" in {path}, but "{other_name}" in {other_path}. {remedy}.')
 
 
-def _class_lists(graph: Graph) -> dict[str, Path]:
-    """By the top that holds the labels."""
-    sources = {top: node.layer.source for node in graph if isinstance(node.layer, Data) for top in node.spec.top[1:]}
-    return {top: path for top, source in sources.items() if (path := Path(source, CLASS_NAMES)).exists()}
+def _class_lists(graph: Graph) -> Iterator[tuple[str, Path, list[str]]]:
+    """Each top that holds labels, what names their classes, and the names."""
+    for node in graph:
+        for top in node.spec.top[1:]:
+            if isinstance(node.layer, Data) and (path := Path(node.layer.source, CLASS_NAMES)).exists():
+                yield top, path, read_class_names(path)
+            elif isinstance(node.layer, ImageData) and (path := Path(node.layer.source)).is_dir():
+                yield top, path, folder_names(node.layer.source)

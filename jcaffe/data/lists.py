@@ -23,7 +23,7 @@ _PICTURE_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIF
 class Listed(NamedTuple):
     """A file in a list."""
 
-    line: int
+    line: int  # 0 if it was found in a class folder
     name: str
     label: int
 
@@ -65,6 +65,11 @@ def read_class_names(path: files.StrPath) -> list[str]:
     return [name for _, name in read_list(path)]
 
 
+def folder_names(root: str) -> list[str]:
+    """In the order that numbers them as classes."""
+    return sorted(path.name for path in Path(root).glob("[!.]*") if path.is_dir() and path.name != "__MACOSX")
+
+
 def read_class_folders(root: str, classes: Sequence[str] = ()) -> tuple[list[str], list[tuple[str, int]]]:
     """The classes, which unless given are the sorted folders, and the pictures at any depth in each, with labels."""
     pillow = require("PIL.Image", "pictures")
@@ -76,8 +81,7 @@ def class_folders(
     root: str, extensions: Container[str], what: str, classes: Sequence[str] = ()
 ) -> tuple[list[str], list[tuple[str, int]]]:
     """The same for any kind of file. A class that has none keeps its number."""
-    folders = sorted(path.name for path in Path(root).glob("[!.]*") if path.is_dir() and path.name != "__MACOSX")
-    if not folders:
+    if not (folders := folder_names(root)):
         raise DataError(f"{root}: expected a folder with a folder for each class. For other layouts, give a list too.")
     classes = list(classes or folders)
     if unclear := [name for name in folders if classes.count(name) != 1]:

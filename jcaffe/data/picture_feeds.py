@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from jcaffe.data.batches import Feed
-from jcaffe.data.lists import find_listed, read_picture_list, under
+from jcaffe.data.lists import Listed, find_listed, read_class_folders, read_picture_list, under
 from jcaffe.data.order import Chance, Order
 from jcaffe.data.pictures import decode_picture, read_picture, resize
 from jcaffe.data.transform import Pictures, Transform
@@ -84,9 +84,13 @@ class ListFeed(PictureFeed):
     def __init__(
         self, layer: ImageData, tops: Sequence[str], batch_size: int, chance: Chance, folder: StrPath | None
     ) -> None:
-        self._layer, self._listed = layer, read_picture_list(layer.source)
-        self._folders = folder, os.path.dirname(layer.source)
-        self._order = Order([len(self._listed)], chance, layer.shuffle, layer.rand_skip)
+        self._layer, self._folders = layer, (folder, os.path.dirname(layer.source))
+        if has_folders := os.path.isdir(layer.source):  # always mixed, as a net cannot learn one class after another
+            self._root = layer.source
+            self._listed = [Listed(0, *found) for found in read_class_folders(layer.source)[1]]
+        else:
+            self._root, self._listed = layer.root_folder, read_picture_list(layer.source)
+        self._order = Order([len(self._listed)], chance, layer.shuffle or has_folders, layer.rand_skip)
         super().__init__(layer, tops, batch_size, chance)
 
     @property
@@ -95,14 +99,17 @@ class ListFeed(PictureFeed):
 
     def record(self, position: int) -> str:
         listed = self._listed[self._order.index(position)]
-        return f"{self._layer.source}:{listed.line} ({listed.name})"
+        return f"{self._where(listed)} ({listed.name})"
+
+    def _where(self, listed: Listed) -> str:
+        return f"{self._layer.source}:{listed.line}" if listed.line else self._layer.source
 
     def _pictures(self, position: int, count: int) -> tuple[Pictures, Sequence[int]]:
         layer, pictures = self._layer, []
         chosen = [self._listed[index] for index in self._order.indices(position, count)]
-        for line, name, _ in chosen:
-            with located(f"{layer.source}:{line}"):
-                picture = read_picture(find_listed(under(layer.root_folder, name), self._folders), layer.colour)
+        for listed in chosen:
+            with located(self._where(listed)):
+                picture = read_picture(find_listed(under(self._root, listed.name), self._folders), layer.colour)
             pictures.append(resize(picture, *(layer.size or picture.shape[:2])).transpose(2, 0, 1))
         return pictures, [listed.label for listed in chosen]
 

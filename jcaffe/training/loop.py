@@ -68,6 +68,7 @@ class Loop:
     batches_read: int  # by each device
     tests_done: int
     losses: "array.array[float]" = field(default_factory=lambda: array.array("f"))
+    rates: "array.array[float]" = field(default_factory=lambda: array.array("f"))
     scores: list[Score] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -150,6 +151,7 @@ class Loop:
                     "base_lr, set clip_gradients, or check the data."
                 )
             self.losses.append(loss)
+            self.rates.append(float(metrics["lr"]))
             self.report.stepped(iteration, metrics)
             if self.writes_outputs and self._replicas.leads:
                 self._written.write(metrics["outputs"])

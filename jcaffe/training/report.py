@@ -4,9 +4,9 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,6 +21,15 @@ from jcaffe.training.step import Metrics
 log = logging.getLogger(__name__)
 
 _NOTICEABLE_WAIT, _QUIET = 0.25, 60.0  # seconds
+
+
+class Watcher(Protocol):
+    def stepped(self, iteration: int, loss: float, rate: float) -> None: ...
+    def tested(self, iteration: int, index: int, means: Mapping[str, Any]) -> None: ...
+
+
+watchers: list[Callable[[Solver], AbstractContextManager[Watcher]]] = []
+"""Each follows every run that may show its progress. In a notebook, `jcaffe.view` adds its live curves."""
 
 
 class Report(ExitStack):
@@ -46,6 +55,8 @@ class Report(ExitStack):
             self._bar = self.enter_context(bar)
             if (logger := logging.getLogger("jcaffe")).handlers:
                 self.enter_context(require("tqdm.contrib.logging", "progress").logging_redirect_tqdm([logger]))
+        is_watched = solver.replicas.leads and progress is not False
+        self._watchers = [self.enter_context(watch(solver)) for watch in watchers if is_watched]
 
     def stepped(self, iteration: int, metrics: Metrics) -> None:
         settings, smoothed = self._settings, self._smoothed(float(metrics["loss"]))
@@ -76,6 +87,8 @@ class Report(ExitStack):
         if self._bar is not None:
             self._bar.set_postfix_str(f"loss {smoothed:.4g}", refresh=False)
             self._bar.update()
+        for watcher in self._watchers:
+            watcher.stepped(iteration, float(metrics["loss"]), float(metrics["lr"]))
 
     def finished(self, iteration: int, loss: float) -> None:
         log.info("Iteration %d, loss = %g", iteration, self._smoothed(loss))
@@ -86,6 +99,8 @@ class Report(ExitStack):
         self._log_outputs("Test", net, means)
         if self._events is not None:
             self._write(f"test_{index}" if index else "test", iteration, means)
+        for watcher in self._watchers:
+            watcher.tested(iteration, index, means)
 
     def waited(self, seconds: float) -> None:
         """Notes that the devices stood idle for want of a batch, and says so if that is a large part of the time."""

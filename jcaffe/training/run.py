@@ -41,6 +41,7 @@ class Run:
     solver: Solver
     train_state: TrainState = field(repr=False)
     losses: np.ndarray = field(repr=False)  # one for each iteration of this run, before its update
+    rates: np.ndarray = field(repr=False)  # the learning rate of each
     scores: list[Score] = field(repr=False)
     finished: bool  # false if a signal, or the end of the data, stopped it before max_iter
 
@@ -77,7 +78,8 @@ def train(
         batch_size, shuffle: for arrays. By default as in the data layer; arrays for a plain input are shuffled.
         keep: how many snapshots to keep. overwrite: delete those of an earlier run, and do not refuse to start.
         sigint_effect, sighup_effect: "stop", "snapshot" or "none".
-        progress: whether to draw a bar; by default on a terminal or in a notebook. tensorboard: a folder for events.
+        progress: whether to draw a bar, and in a notebook live curves; by default on a terminal or in a notebook.
+        tensorboard: a folder for events.
         hdf5_outputs: whether HDF5Output layers write their files.
     """
     if not (snapshot is None or isinstance(snapshot, str | os.PathLike)):
@@ -120,7 +122,7 @@ def train(
                 tests_done=run_state.tests_done,
             )
             finished = loop.run()
-    return Run(solver, loop.train_state, np.array(loop.losses), loop.scores, finished)
+    return Run(solver, loop.train_state, np.array(loop.losses), np.array(loop.rates), loop.scores, finished)
 
 
 def _set_up(

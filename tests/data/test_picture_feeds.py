@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jcaffe
+from jcaffe.data.feeds import check_classes_agree
 from jcaffe.formats.blobs import write_blob
 from jcaffe.formats.datum import byte_record, file_record, float_record
 from tests.stores import (
@@ -219,3 +220,27 @@ def test_files_beside_the_definition_are_found_from_another_folder(tmp_path, mon
 def test_a_bad_line_of_a_list_is_named(line, message):
     with pytest.raises(jcaffe.DataError, match=f"list.txt:7: {message}"):
         take(compiled(listed(SIX + line)).batches(), 7)
+
+
+def write_class_folders(root, classes):
+    for label, name in enumerate(classes):
+        os.makedirs(f"{root}/{name}")
+        for number in range(4):
+            Path(f"{root}/{name}/{number}.png").write_bytes(png(np.full((2, 2), label, np.uint8)))
+    return compiled(data_layer("ImageData", f'image_data_param {{ source: "{root}" batch_size: {4 * len(classes)} }}'))
+
+
+def test_class_folders_are_numbered_by_name_and_always_mixed():
+    net = write_class_folders("train", "abc")
+
+    (labels,) = take(net.batches(), 1).tolist()
+
+    assert take(net.batches(), 1, "data")[0, :, 0, 0, 0].tolist() == labels
+    assert labels != sorted(labels) == [0] * 4 + [1] * 4 + [2] * 4
+
+
+def test_class_folders_that_number_their_classes_differently_are_refused():
+    train, test = write_class_folders("train", "abc"), write_class_folders("test", "ac")
+
+    with pytest.raises(jcaffe.DataError, match='Class 1 is "b" in train, but "c" in test'):
+        check_classes_agree(train.graph, [test.graph])
