@@ -4,9 +4,11 @@ import argparse
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 
+from jcaffe.cli import flags
 from jcaffe.cli.flags import flag, listing
 from jcaffe.training.devices import Device, choose
 
@@ -24,6 +26,11 @@ def first(arguments: argparse.Namespace) -> Iterator[Device]:
     announce([device], asked=arguments.gpu is not None)
     with jax.default_device(device):
         yield device
+
+
+def net_options(arguments: argparse.Namespace, device: Device) -> dict[str, Any]:
+    """The options of `compile`, for a verb that has `-precision` too."""
+    return flags.net_options(arguments) | {"precision": arguments.precision, "platform": device.platform}
 
 
 def announce(devices: Sequence[Device], asked: bool) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jcaffe.formats.database import BACKENDS
-from jcaffe.kernels.target import PRECISIONS
 
 T = TypeVar("T")
 
@@ -50,6 +49,8 @@ def declare_net(parser: argparse.ArgumentParser) -> None:
 
 
 def declare_precision(parser: argparse.ArgumentParser) -> None:
+    from jcaffe.kernels.target import PRECISIONS  # here, so that the converters start without JAX
+
     flag(parser, "precision", "of convolutions and products", choices=list(PRECISIONS), default="float32")
 
 
