@@ -86,7 +86,7 @@ class Layer:
     top_count: ClassVar[int | range] = 1
     is_loss: ClassVar[bool] = False  # the first top has a loss weight of 1, and need not be named
     takes_padded: ClassVar[bool] = False  # it is given `Padded` bottoms as they are, and its tops inherit no padding
-    grows: ClassVar[bool] = False  # it may call `needs_room`
+    grows: ClassVar[bool] = False  # it may run out of room
 
     def __init_subclass__(cls) -> None:
         """A class that replaces another's mathematics does not inherit its claims of what may be folded or extended."""

@@ -13,6 +13,7 @@ from jcaffe.errors import DataError
 from jcaffe.graph import Shape
 from jcaffe.kernels.target import Target
 from jcaffe.layers.checks import axis_index
+from jcaffe.octree.growth import Growth
 from jcaffe.padded import Padded
 
 
@@ -38,7 +39,7 @@ class Sizes(NamedTuple):
     """What a layer needs to know of sizes, beside those of its bottoms."""
 
     workspace: int = 2**28  # bytes that a kernel may take beyond its operands
-    room: int = 1  # how many times its usual room a growing layer takes
+    room: Growth = Growth()  # what a growing layer takes
     batches: tuple[tuple[int, int], ...] = ()  # each data layer's batch_size, and the size that it is fed
 
 
@@ -75,12 +76,6 @@ class Call:
         """Reports a fault, with both numbers, unless they are equal."""
         numbers = jnp.array([found, needed], jnp.int32)
         self.faults[message] = Fault(numbers[0] != numbers[1], None, numbers)
-
-    def needs_room(self, room: int, needed: Array, message: str) -> None:
-        """Reports a fault if `needed` is more than `room`. A `Model` or a solver then raises `sizes.room`."""
-        numbers = jnp.array([room, needed], jnp.int32)
-        remedy = " Call a Model, which makes room, or compile with a larger room=."
-        self.faults[message + remedy] = Fault(needed > room, None, numbers, needed / room)
 
     def order(self, rank: int) -> tuple[int, ...]:
         return axis_order(rank, self.channels_last)

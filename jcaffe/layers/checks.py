@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from jcaffe.errors import DefinitionError
+from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
 
 T = TypeVar("T")
@@ -46,3 +47,9 @@ def dimensions(sizes: Iterable[int]) -> Shape:
     if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(shape) >= 2**31:
         raise DefinitionError(f"a blob has at most 32 axes, none negative, and under 2^31 values, unlike {shape}.")
     return shape
+
+
+def top_for_each_bottom(spec: LayerParameter, last: str) -> None:
+    """For a layer whose last bottom, which has no top, says what to take of the others."""
+    if len(spec.top) != len(spec.bottom) - 1:
+        raise DefinitionError(f"it has {len(spec.top)} tops, so it needs as many bottoms and then {last}.")

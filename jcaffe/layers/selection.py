@@ -12,7 +12,7 @@ from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
 from jcaffe.layers.base import MANY, Axes, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
-from jcaffe.layers.checks import axis_index, positive
+from jcaffe.layers.checks import axis_index, positive, top_for_each_bottom
 from jcaffe.layers.functions import as_rows, indices
 from jcaffe.layers.registry import layer
 from jcaffe.padded import Padded
@@ -83,8 +83,7 @@ class Filter(Layer):
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        if len(spec.top) != len(spec.bottom) - 1:
-            raise DefinitionError(f"it has {len(spec.top)} tops, so it needs as many bottoms and then a selector.")
+        top_for_each_bottom(spec, "a selector")
         return cls()
 
     def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
