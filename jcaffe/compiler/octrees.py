@@ -39,12 +39,34 @@ def with_octree_bottoms(layers: Sequence[LayerDefinition], classes: Mapping[str,
             if octree is None:
                 octree = _input_name(layer, layers, is_first=True)
                 result.append(_source_without_files(layer, layers, octree))
-            result.append(changed := replace(layer, spec=_copy(spec)))
-            changed.spec.bottom.append(octree)
-            changed.spec.propagate_down.extend([False] * bool(spec.propagate_down))
+            result.append(_with_bottom(layer, octree))
         else:
             result.append(layer)
-    return _with_comparable_keys(result + last)
+    return _with_guides(_with_comparable_keys(result + last))
+
+
+def _with_bottom(layer: LayerDefinition, name: str) -> LayerDefinition:
+    spec = _copy(layer.spec)
+    spec.bottom.append(name)
+    spec.propagate_down.extend([False] * bool(spec.propagate_down))
+    return replace(layer, spec=spec)
+
+
+def _with_guides(layers: list[LayerDefinition]) -> list[LayerDefinition]:
+    """A level that grows from the splits of a given octree has as many nodes as that octree has there."""
+    sources: dict[str, tuple[str, int]] = {}  # for splits, and for an octree that follows them: whose, at which level
+    for index, layer in enumerate(layers):
+        spec, param, source = layer.spec, layer.spec.octree_param, None
+        followed = sources.get(spec.bottom[-1]) if spec.bottom else None
+        if spec.type == "OctreeProperty" and "split" in param.content_flag.lower():
+            source = spec.bottom[-1], param.curr_depth
+        elif spec.type == "OctreeUpdateLabel" and param.mask[:1] == [1]:
+            source = followed
+        elif spec.type == "OctreeGrow" and len(spec.bottom) == 1 and followed and followed[1] == param.curr_depth - 1:
+            layers[index] = _with_bottom(layer, followed[0])
+        sources = {name: each for name, each in sources.items() if name not in spec.top and each[0] not in spec.top}
+        sources |= dict.fromkeys(spec.top[-1:], source) if source else {}
+    return layers
 
 
 def _with_comparable_keys(layers: list[LayerDefinition]) -> list[LayerDefinition]:

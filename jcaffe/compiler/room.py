@@ -11,6 +11,7 @@ from jcaffe.compiler.program import Inputs
 from jcaffe.compiler.values import as_array, holds_octrees
 from jcaffe.layers.call import Fault
 from jcaffe.octree.batching import dealt
+from jcaffe.octree.growth import Growth, Survey
 from jcaffe.octree.rooms import Rooms
 
 T = TypeVar("T")
@@ -18,8 +19,8 @@ T = TypeVar("T")
 
 class Room:
     def __init__(self) -> None:
-        self.factor = 1  # of the room that growing layers take
-        self._rooms = Rooms()
+        self._rooms, self._survey = Rooms(), Survey()
+        self._factor = 1  # of the ample room that growing layers take
 
     def fitted(self, inputs: Inputs, parts: int = 1) -> Inputs:
         """The inputs, with octrees cut into so many equal parts and padded to sizes that have been compiled for."""
@@ -29,12 +30,21 @@ class Room:
 
         return {name: fit(blob) for name, blob in inputs.items()} if isinstance(inputs, Mapping) else fit(inputs)
 
-    def enough(self, run: Callable[[int], T], faults_of: Callable[[T], Mapping[str, Fault]]) -> T:
-        """`run(factor)`, again with more room for as long as a layer runs out of it. Traced, it runs once."""
+    def enough(self, run: Callable[[Growth], T], faults_of: Callable[[T], Mapping[str, Fault]]) -> T:
+        """`run(growth)`, again with more room for as long as a layer runs out of it. Traced, it gets ample room."""
+        growth, spent = Growth(self._factor, self._survey.seen), 0.0
         while True:
-            result = run(self.factor)
-            shortfalls = [fault.shortfall for fault in faults_of(result).values() if fault.shortfall is not None]
-            worst = max((np.max(np.asarray(x)) for x in shortfalls if not isinstance(x, jax.core.Tracer)), default=1)
-            if worst <= 1:
+            result = run(growth)
+            reports = [fault.numbers for fault in faults_of(result).values() if fault.shortfall is not None]
+            if not reports:
                 return result
-            self.factor *= 2 ** math.ceil(math.log2(worst))
+            if isinstance(reports[0], jax.core.Tracer):
+                return run(Growth(self._factor)) if growth.seen else result
+            rows, needed, depths, shapes = np.array([np.reshape(np.asarray(x), (-1, 4)).max(0) for x in reports]).T
+            spent += (rows / shapes).sum()
+            if (needed <= rows).all():
+                self._survey.note({int(d): float((needed / shapes)[depths == d].max()) for d in depths}, spent)
+                return result
+            if not growth.seen:
+                self._factor *= 2 ** math.ceil(math.log2((needed / rows).max()))
+            growth = Growth(self._factor)

@@ -11,16 +11,17 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.kernels.octree_rows import chosen_rows, resized
 from jcaffe.layers.base import MANY
-from jcaffe.layers.call import Call
+from jcaffe.layers.call import Call, Fault
 from jcaffe.layers.checks import positive
 from jcaffe.layers.octree_base import NodeLayer, Nodes, at_level, checked_octree, current_depth, mask_label
 from jcaffe.layers.octree_masks import or_the_first
 from jcaffe.layers.registry import layer
 from jcaffe.octree.batches import Batch, Level
+from jcaffe.octree.growth import Growth
 from jcaffe.octree.keys import DEEPEST
 from jcaffe.octree.tree import Header
 
-_LEAST_ROOM, _MOST_ROOM = 2**15, 2**18  # rows that a grown level starts with
+_NO_ROOM = "level {} has no room left for its nodes. Call a Model, which makes room, or compile with a larger room=."
 
 
 def _of_depth(call: Call, bottom: Any, depth: int) -> Batch:
@@ -33,13 +34,16 @@ def _of_depth(call: Call, bottom: Any, depth: int) -> Batch:
 @layer("OctreeGrow")
 @dataclass(frozen=True)
 class OctreeGrow(NodeLayer):
-    """Adds the level `depth`, with the children of each non-empty node. With no bottom, it starts with a full level."""
+    """Adds the level `depth`, with the children of each non-empty node. With no bottom, it starts with a full level.
+
+    Where a decoder follows the splits of a given octree, the compiler adds that as a second bottom, to tell the room.
+    """
 
     depth: int
     is_full: bool
     batch_size: int
 
-    bottom_count = range(2)
+    bottom_count = range(3)
     grows = True
 
     @classmethod
@@ -54,11 +58,14 @@ class OctreeGrow(NodeLayer):
     def forward(self, call: Call, *bottoms: Any) -> Batch:
         if not bottoms:
             return self._started(dict(call.sizes.batches).get(self.batch_size, self.batch_size))
-        octree = checked_octree(call, bottoms[0], "only")
+        octree, guides = (
+            checked_octree(call, bottoms[0], "first"),
+            [checked_octree(call, x, "last") for x in bottoms[1:]],
+        )
         if not octree.is_grown:
             raise DefinitionError("its bottom must be an octree that an earlier OctreeGrow started.")
         last = _of_depth(call, octree, self.depth - 1).levels[-1]
-        level = Level(8 * last.rows) if last.children is None else self._children(call, last, octree.size)
+        level = Level(8 * last.rows) if last.children is None else self._children(call, last, octree.size, *guides)
         levels = (*(replace(each, values={}) for each in octree.levels), level)
         header = replace(octree.header, full_depth=self.depth) if self.is_full else octree.header
         return replace(octree, levels=levels, boxes=2 * octree.boxes, header=header, has_neighbours=True)
@@ -68,13 +75,18 @@ class OctreeGrow(NodeLayer):
         boxes = jnp.broadcast_to(np.array([[0], [2**self.depth]], np.float32), (size, 2, 3))
         return Batch(levels, boxes, Header(self.depth, self.depth, key2xyz=True, first_level=self.depth), is_grown=True)
 
-    def _children(self, call: Call, above: Level, size: int) -> Level:
-        """A sphere takes about 8 * 4^depth nodes."""
-        most = min(8 * above.rows, size * 8**self.depth)
-        room = min(most, call.sizes.room * min(max(size * 8 * 4**self.depth, _LEAST_ROOM), _MOST_ROOM))
+    def _children(self, call: Call, above: Level, size: int, *guides: Any) -> Level:
+        known = [guide.levels[self.depth] for guide in guides if self.depth <= guide.depth]
+        growth = call.sizes.room if isinstance(call.sizes.room, Growth) else Growth(call.sizes.room)
+        room = known[0].rows - 8 * (known[0].count is not None) if known else growth.rows(self.depth, size)
+        room = min(max(room, 8), 8 * above.rows, size * 8**self.depth)
         parents, _, groups = chosen_rows(above.children >= 0, room // 8 + 1)  # a level ends with padding
-        if room < most:
-            call.needs_room(room, 8 * groups, f"level {self.depth} has no room left for its nodes.")
+        if known:
+            call.fault(8 * groups > room, f'the "split" of level {self.depth - 1} disagrees with the octrees\' nodes.')
+        else:
+            call.faults[_NO_ROOM.format(self.depth)] = Fault(
+                8 * groups > room, None, jnp.array([room, 8 * groups, self.depth, size], jnp.int32), 8 * groups / room
+            )
         nodes = jnp.arange(room + 8, dtype=jnp.int32)
         return Level(room + 8, 8 * groups, jnp.where(nodes < 8 * groups, nodes, -1), parents)
 

@@ -7,11 +7,11 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.kernels.octree_rows import chosen_rows, moved, take
 from jcaffe.layers.base import MANY, Tops
 from jcaffe.layers.call import Call
+from jcaffe.layers.checks import top_for_each_bottom
 from jcaffe.layers.octree_base import NodeLayer, Nodes, mask_label
 from jcaffe.layers.registry import layer
 
@@ -32,8 +32,7 @@ class Masking(NodeLayer):
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        if len(spec.top) != len(spec.bottom) - 1:
-            raise DefinitionError(f"it has {len(spec.top)} tops, so it needs as many bottoms and then the labels.")
+        top_for_each_bottom(spec, "the labels")
         return cls(mask_label(spec))
 
     def forward(self, call: Call, *bottoms: Any) -> Tops:
