@@ -144,11 +144,16 @@ def write_surfaces(arguments: argparse.Namespace, surface: Callable[[Octree], An
         octree = read_octree(path)
         with located(path):
             shape = surface(octree)
-        if os.path.exists(target := f"{stem}.{suffix}"):  # it may be what the octree was built from
-            raise DataError(f"{target}: it already exists. Remove it, or give another -output_path.")
-        files.write(target, shape)
+        write_new(f"{stem}.{suffix}", shape)
 
     for_each_file(arguments, ["octree"], work)
+
+
+def write_new(path: str, shape: Any) -> None:
+    """Points or a mesh of that name may be someone's only copy."""
+    if os.path.exists(path):
+        raise DataError(f"{path}: it already exists. Remove it, or give another -output_path.")
+    files.write(path, shape)
 
 
 def write_poses(stem: str, octrees: Sequence[Octree]) -> list[str]:

@@ -25,7 +25,7 @@ def batch(octrees: Any, room: Sequence[int] | None = None) -> Batch:
         if mismatch := difference(octree, listed[0]):
             raise DataError(f"Octree {number} of the batch {mismatch}")
     counts, header = total_counts(listed), listed[0].header
-    if room is not None and len(room) != len(counts):
+    if room is not None and (np.shape(room) != counts.shape or np.asarray(room).dtype.kind not in "iu"):
         raise DataError(f"room needs a size for each of the {len(counts)} levels, not {room!r}.")
     rows = default_room(counts, header.full_depth) if room is None else rows_for(np.maximum(np.add(room, -8), counts))
 

@@ -15,6 +15,7 @@ from jcaffe.octree.points import Points
 
 MESH_TYPES = ("off", "obj", "ply", "stl")
 RESOLUTION = 200
+_RESOLUTIONS = range(8, 2049)  # the finest gives some 40 million points
 _VIEWS = [view for view in itertools.product((-1, 0, 1), repeat=3) if np.count_nonzero(view) in (1, 3)]
 _PIXELS_AT_ONCE = 2**21
 
@@ -27,22 +28,29 @@ class Mesh:
     faces: Any
 
     def __post_init__(self) -> None:
-        vertices, faces = np.asarray(self.vertices, np.float64), np.asarray(self.faces, np.int64)
+        try:
+            vertices, faces = np.asarray(self.vertices, np.float64), np.asarray(self.faces, np.float64)
+        except (TypeError, ValueError):
+            raise DataError("a mesh's vertices and faces must be arrays of numbers, with three in each row.") from None
         if not faces.size or vertices.shape[1:] != (3,) or faces.shape[1:] != (3,):
             raise DataError(f"a mesh needs (n, 3) vertices and some faces, not {vertices.shape} and {faces.shape}.")
-        if faces.min() < 0 or faces.max() >= len(vertices):
-            raise DataError(f"the faces name vertices {faces.min()} to {faces.max()}, but there are {len(vertices)}.")
-        if not np.isfinite(vertices).all():
-            raise DataError("the vertices hold NaN or infinity.")
+        if not (is_known := (faces >= 0) & (faces < len(vertices)) & (faces == faces.round())).all():
+            raise DataError(f"a face names vertex {faces[~is_known][0]:.10g}, but there are {len(vertices)}, from 0.")
+        if not np.abs(vertices).max() < 1e30:
+            raise DataError("the vertices hold NaN, infinity or values beyond 1e30.")
         object.__setattr__(self, "vertices", vertices)
-        object.__setattr__(self, "faces", faces)
+        object.__setattr__(self, "faces", faces.astype(np.int64))
 
 
 def parse_mesh(data: bytes, kind: str) -> Mesh:
     trimesh = require("trimesh", "meshes")
-    if kind in ("off", "obj"):
-        data = "".join(" ".join(line.split()) + "\n" for line in decode(data).splitlines()).encode()
-    _check_whole(data, kind)
+    if kind == "stl" and b"\0" in data[:84]:  # the count of faces ends with a zero byte
+        data = _binary_stl(data)
+    elif kind == "ply" and b"binary_" in (header := data.partition(b"end_header")[0]):
+        data = decode(header).encode() + data[len(header) :]
+    else:
+        data = "".join(" ".join(words) + "\n" for words in map(str.split, decode(data).split("\n")) if words).encode()
+        _check_whole(data, kind)
     try:
         mesh = trimesh.load_mesh(io.BytesIO(data), kind, process=False, skip_materials=True)
     except Exception as error:  # its parsers raise whatever they run into
@@ -52,8 +60,18 @@ def parse_mesh(data: bytes, kind: str) -> Mesh:
     return Mesh(mesh.vertices, mesh.faces)
 
 
+def _binary_stl(data: bytes) -> bytes:
+    """Without the few bytes that some programs add at the end."""
+    faces = int.from_bytes(data[80:84], "little")
+    if not 0 <= len(data) - (size := 84 + 50 * faces) < 50:
+        raise DataError(f"it is truncated or damaged: its {faces} faces take {size} bytes, but it has {len(data)}.")
+    return data[:size]
+
+
 def _check_whole(data: bytes, kind: str) -> None:
     """trimesh reads a text file that stops early as a mesh with fewer faces."""
+    if kind == "stl" and not data.rstrip().rpartition(b"\n")[2].lower().startswith(b"endsolid"):
+        raise DataError('it is truncated, or no STL file: as text, its last line must start with "endsolid".')
     if kind == "off" and (header := re.search(rb"OFF\s*(\d+)\s+(\d+).*", data := re.sub(rb"#.*", b"", data))):
         declared = int(header[1]) + int(header[2])
     elif kind == "ply" and (header := re.match(rb"(?s)ply\s+format ascii.*?end_header", data)):
@@ -74,6 +92,14 @@ def scan(mesh: Mesh, resolution: int = RESOLUTION) -> Points:
 
     So hidden surfaces are left out, and the winding of faces does not matter. `resolution` rays span the shape.
     """
+    if not isinstance(mesh, Mesh):
+        raise DataError(
+            f"scan takes a Mesh, not a {type(mesh).__name__}. Use octree.read(path) or octree.Mesh(vertices, faces)."
+        )
+    if not isinstance(resolution, int | np.integer) or resolution not in _RESOLUTIONS:
+        raise DataError(
+            f"resolution must be a whole number from {_RESOLUTIONS[0]} to {_RESOLUTIONS[-1]}, not {resolution!r}."
+        )
     triangles = mesh.vertices[mesh.faces]
     centre = (triangles.min((0, 1)) + triangles.max((0, 1))) / 2
     pixel = 2 * np.linalg.norm(triangles - centre, axis=2).max() / resolution or 1.0
@@ -88,7 +114,7 @@ def scan(mesh: Mesh, resolution: int = RESOLUTION) -> Points:
         points.append((hits - resolution / 2) @ frame * pixel + centre)
         facing.append(normals[seen[faces]] * -np.sign(normals[seen[faces]] @ frame[2])[:, None])
     if not sum(map(len, points)):
-        raise DataError("the mesh has no extent: no face of it has an area.")
+        raise DataError("the mesh has no extent that a ray hits: its faces have no area, or are too thin.")
     return Points(np.concatenate(points), np.concatenate(facing))
 
 

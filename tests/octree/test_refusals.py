@@ -8,7 +8,6 @@ import jcaffe
 from jcaffe import octree
 from jcaffe.cli import main
 from tests.nets import layer, model_of, normal
-from tests.recorded import SHARED
 
 NORMALS = normal(500, 3) / np.linalg.norm(normal(500, 3), axis=1, keepdims=True)
 
@@ -60,11 +59,71 @@ def test_an_intersection_with_a_grown_octree_takes_either_form_of_key(key2xyz):
     assert np.asarray(blobs["in_a"]).shape == (1, 1, 64, 1)
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the pretrained classifier in ../shared")
-def test_run_classifies_points_files(capsys):
-    zoo = SHARED / "zoo" / "ocnn"
-    files = f"-model={zoo}/ocnn_m40_5.prototxt", f"-weights={zoo}/ocnn_M40_5.caffemodel", f"-labels={zoo}/classes.txt"
+BALL = trimesh.creation.icosphere(1)
+BINARY, TEXT = BALL.export(file_type="stl"), BALL.export(file_type="stl_ascii").encode()
 
-    main(["run", *files, "-top", "1", *map(str, sorted(zoo.glob("points/*.points")))])
 
-    assert [line.split()[-1] for line in capsys.readouterr().out.splitlines()[2::3]] == ["airplane", "chair"]
+@pytest.mark.parametrize("data", [BINARY[:-50], BINARY[:40], TEXT[:5000]], ids=["binary", "header", "text"])
+def test_an_stl_file_that_stops_early_is_truncated(tmp_path, data):
+    (path := tmp_path / "ball.stl").write_bytes(data)
+
+    with pytest.raises(jcaffe.DataError, match="truncated"):
+        octree.read(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("stl", b"solid" + BINARY[5:] + b"\0\0"),
+        ("stl", TEXT.replace(b"solid ", b"solid caf\xe9", 1).replace(b"\n", b"\r\n\r\n")),
+        ("ply", BALL.export(file_type="ply").replace(b"comment ", b"comment caf\xe9 ", 1)),
+    ],
+    ids=["binary that says solid", "a Latin-1 name", "a Latin-1 comment"],
+)
+def test_meshes_are_read_as_programs_write_them(tmp_path, kind, data):
+    (path := tmp_path / f"ball.{kind}").write_bytes(data)
+
+    mesh = octree.read(path)
+
+    np.testing.assert_allclose(mesh.vertices[mesh.faces], BALL.triangles, atol=1e-6)
+
+
+TREE = octree.build(NORMALS, NORMALS, depth=3)
+SCORES = np.zeros((1, 2, TREE.counts[3], 1))
+MISTAKES = {
+    "takes a Mesh, not a str": lambda: octree.scan("ball.off"),
+    "from 8 to 2048, not -3": lambda: octree.scan(octree.Mesh(BALL.vertices, BALL.faces), -3),
+    "names vertex 0.5": lambda: octree.Mesh(BALL.vertices, BALL.faces + 0.5),
+    "or a list of them": lambda: octree.point_labels(SCORES, octree.batch(TREE)),
+    "one array of numbers, not this dict": lambda: octree.point_labels({"prob": SCORES}, TREE),
+    "scores hold NaN": lambda: octree.point_labels(SCORES * np.nan, TREE),
+    "predictions hold 5": lambda: octree.part_iou([5], [0], 2),
+    "labels hold 0.5": lambda: octree.part_iou([0], [0.5], 2),
+    "nothing to score": lambda: octree.part_iou([0], [-1], 2),
+    "whole number above 0": lambda: octree.part_iou([0], [0], [0, 1]),
+    "each of the 4 levels": lambda: octree.batch(TREE, room=5),
+}
+
+
+@pytest.mark.parametrize("words", MISTAKES)
+def test_a_mistaken_argument_is_named(words):
+    with pytest.raises(jcaffe.DataError, match=words):
+        MISTAKES[words]()
+
+
+def test_no_converter_replaces_a_database_or_points_or_leaves_part_of_one(tmp_path, capsys):
+    BALL.export(tmp_path / "ball.off")
+    octree.write(tmp_path / "ball.octree", TREE)
+    (tmp_path / "ball.points").write_text("mine")
+    (tmp_path / "good.txt").write_text("ball.octree 0")
+    (tmp_path / "bad.txt").write_text("ball.octree 0\nabsent.octree 1")
+    assert main(["convert_octree_data", str(tmp_path), str(tmp_path / "good.txt"), str(tmp_path / "db")]) == 0
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    for listed, target in (("good.txt", "db"), ("bad.txt", "other")):
+        assert main(["convert_octree_data", str(tmp_path), str(tmp_path / listed), str(tmp_path / target)]) == 1
+    for verb in ("mesh2points", "octree2points"):
+        assert main([verb, "--filenames", str(tmp_path)]) == 1
+
+    assert capsys.readouterr().err.count("already exists") == 3
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before

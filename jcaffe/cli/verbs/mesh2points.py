@@ -5,7 +5,7 @@ import argparse
 from jcaffe.cli import flags, shapes
 from jcaffe.cli.flags import flag
 from jcaffe.errors import DataError, located
-from jcaffe.octree import Mesh, read, scan, write
+from jcaffe.octree import Mesh, read, scan
 from jcaffe.octree.meshes import MESH_TYPES, RESOLUTION
 
 
@@ -22,6 +22,6 @@ def main(arguments: argparse.Namespace) -> None:
             if not isinstance(mesh, Mesh):
                 raise DataError("this is not a mesh.")
             points = scan(mesh, arguments.resolution)
-        write(f"{stem}.points", points)
+        shapes.write_new(f"{stem}.points", points)
 
     shapes.for_each_file(arguments, MESH_TYPES, work)
