@@ -39,5 +39,5 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a space before it, that offers the known name nearest to a misspelt one. Empty if none is."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    nearest = difflib.get_close_matches(name.lower()[:200], by_lower_case, n=1)
     return f' Did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""

@@ -16,10 +16,10 @@ from jcaffe.graph import Edge, Graph, Shape, selection
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.graph.wiring import Wiring
 from jcaffe.layers import MANY, Blob, Layer, registry
-from jcaffe.layers.checks import dimensions
 from jcaffe.layers.data import FileSource
 from jcaffe.layers.octree_data import OctreeDataBase
 from jcaffe.layers.sources import Source
+from jcaffe.limits import dimensions
 
 
 def build_graph(definition: Definition, options: Options) -> Graph:

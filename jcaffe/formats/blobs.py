@@ -1,17 +1,19 @@
 """One array as Caffe stores it, a `BlobProto`: in a weights file, or alone as a mean file."""
 
 import math
+import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
+from jcaffe import limits
 from jcaffe.errors import DataError, Error, WeightsError, located
 from jcaffe.formats import files, wire
 from jcaffe.formats.schema import BlobProto, BlobShape
-
-Shape = tuple[int, ...]
+from jcaffe.limits import Shape
 
 _DATA, _DIFF = BlobProto.DATA_FIELD_NUMBER, BlobProto.DIFF_FIELD_NUMBER
 _RAW_TYPES = dict(enumerate(("<f8", "<f4", "<f2", "<i4", "<u4")))  # by NVCaffe's Type
@@ -36,7 +38,7 @@ class StoredBlob:
         return StoredBlob(shape, self.values) if same else self
 
     def array(self) -> np.ndarray:
-        if min(self.shape, default=0) < 0 or len(self.shape) > 32 or self.values.size != math.prod(self.shape):
+        if self.values.size != math.prod(limits.dimensions(self.shape, WeightsError)):
             raise WeightsError(f"a blob of shape {self.shape} holds {self.values.size} values. The file is damaged.")
         return self.values.reshape(self.shape)
 
@@ -57,7 +59,7 @@ def decode_blob(message: memoryview) -> StoredBlob:
         blob, values = BlobProto.FromString(b"".join(rest)), np.frombuffer(run, "<f4")
     else:
         blob = BlobProto.FromString(b"".join(rest + [field.encoded for field in runs]))
-        values = _raw_values(blob) if blob.HasField("raw_data") else np.array(blob.double_data or blob.data, np.float32)
+        values = as_float32(_raw_values(blob) if blob.HasField("raw_data") else blob.double_data or blob.data)
     if any(blob.HasField(name) for name in ("num", "channels", "height", "width")):
         return StoredBlob((blob.num, blob.channels, blob.height, blob.width), values, True, blob.HasField("raw_data"))
     return StoredBlob(tuple(blob.shape.dim), values, False, blob.HasField("raw_data"))
@@ -67,7 +69,13 @@ def _raw_values(blob: BlobProto) -> np.ndarray:
     raw, kind = blob.raw_data, np.dtype(_RAW_TYPES[blob.raw_data_type])
     if len(raw) % kind.itemsize:
         raise DecodeError
-    return np.frombuffer(raw, kind).astype(np.float32, copy=False)
+    return np.frombuffer(raw, kind)
+
+
+def as_float32(values: Any) -> np.ndarray:
+    """Stored numbers of any width. As in Caffe, a double that is too large becomes infinity."""
+    with np.errstate(all="ignore"):
+        return np.asarray(values).astype(np.float32, casting="same_kind", copy=False)
 
 
 def encode_blob(array: ArrayLike) -> list[wire.Piece]:
@@ -97,13 +105,16 @@ def write_blob(path: files.StrPath, array: ArrayLike) -> None:
 
 def read_mean(path: files.StrPath) -> np.ndarray:
     """The (channels, height, width) mean image in a `.binaryproto` or `.npy` file."""
-    if files.read_bytes(path, DataError, size=6) == b"\x93NUMPY":
-        try:
-            mean = np.load(path).astype(np.float32)
-        except ValueError as error:
-            raise DataError(f"{path}: this is not a NumPy file of numbers: {error}") from None
-    else:
-        mean = read_blob(path)
-    if mean.ndim < 2 or math.prod(mean.shape[:-3]) != 1:
+    mean = _read_npy(path) if files.read_bytes(path, DataError, size=6) == b"\x93NUMPY" else read_blob(path)
+    if mean.ndim < 2 or not mean.size or math.prod(mean.shape[:-3]) != 1:
         raise DataError(f"{path}: a mean image has the shape (channels, height, width), not {mean.shape}.")
     return mean.reshape(-1, *mean.shape[-2:])
+
+
+def _read_npy(path: files.StrPath) -> np.ndarray:
+    """Mapped, so that a header which declares more than the file holds is an error, not an allocation."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of a header that Python 2 wrote, as most mean files have
+            return as_float32(np.load(path, mmap_mode="r")).copy()
+    except Exception as error:  # NumPy evaluates the header, and lets through whatever that raises
+        raise DataError(f"{path}: this is not a NumPy file of numbers, or it is truncated: {error}") from None

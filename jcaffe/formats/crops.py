@@ -5,7 +5,7 @@ that age: it has nothing that came later, or it pads its input by more than a ke
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,47 +26,57 @@ class _Grid(NamedTuple):
     start: np.ndarray
     overpadded: bool = False
 
-    def after(self, earlier: "_Grid") -> "_Grid":
-        start = earlier.step * self.start + earlier.start
-        return _Grid(earlier.step * self.step, start, self.overpadded or earlier.overpadded)
+
+class _Place(NamedTuple):
+    """Where a blob lies in the earliest one that it can be traced to, by first bottoms."""
+
+    root: tuple[str, int]
+    step: np.ndarray = np.ones(2)
+    start: np.ndarray = np.zeros(2)
+    overpadded: int = 0  # a bit for each such layer on the way
 
 
 _SAME = _Grid(np.ones(2), np.zeros(2))
 
 
+@np.errstate(all="ignore")  # absurd strides overflow, and then line nothing up
 def write_offsets(layers: Sequence[LayerParameter], has_old_inputs: bool) -> None:
     """With `has_old_inputs`, the first layer stands for the net's own `input` fields."""
+    if not any(map(_is_bare_crop, layers)):
+        return
     is_old = not any(spec.type in _LATER_TYPES or spec.HasField("crop_param") for spec in layers[has_old_inputs:])
-    for place, spec in enumerate(layers):
-        if spec.type != "Crop" or spec.HasField("crop_param") or len(spec.bottom) != 2:
-            continue
-        first, second = (dict(_ancestors(layers[:place], name)) for name in spec.bottom)
-        common = next((blob for blob in second if blob in first), None)
-        if common is None or not np.allclose(first[common].step, second[common].step):
-            continue
-        exact = (second[common].start - first[common].start) / first[common].step
-        offsets = exact.round().astype(int).tolist()
-        if not np.allclose(exact, offsets) or min(offsets) < 0 or not any(offsets):
-            continue
-        if is_old or first[common].overpadded:
-            spec.crop_param.offset.extend(offsets)
+    places: dict[str, _Place] = {}
+    for index, spec in enumerate(layers):
+        bottoms = [places.get(name) for name in spec.bottom]
+        if _is_bare_crop(spec) and bottoms[0] and bottoms[1]:
+            _line_up(spec, bottoms[0], bottoms[1], is_old)
+        if bottoms and (below := bottoms[0]) and (grid := _grid(spec)):
+            step, start = below.step * grid.step, below.step * grid.start + below.start
+            place = _Place(below.root, step, start, below.overpadded | grid.overpadded << index)
+            places |= dict.fromkeys(spec.top, place)
         else:
-            log.warning(
-                'Layer "%s" (Crop) has no crop_param, so it crops at 0, as in Caffe 1.0. If it was trained with the '
-                "HED fork, which lines its bottoms up, give it crop_param { offset: %s }.",
-                *(spec.name, offsets),
-            )
+            places |= {name: _Place((name, index)) for name in spec.top}
 
 
-def _ancestors(layers: Sequence[LayerParameter], name: str) -> Iterator[tuple[tuple[str, int], _Grid]]:
-    """The blob `name` and those before it by first bottoms, as a name and a place, and where it lies in each."""
-    grid = _SAME
-    for place, spec in reversed(list(enumerate(layers))):
-        if name in spec.top:
-            yield (name, place), grid
-            if not spec.bottom or (own := _grid(spec)) is None:
-                return
-            name, grid = spec.bottom[0], grid.after(own)
+def _is_bare_crop(spec: LayerParameter) -> bool:
+    return spec.type == "Crop" and not spec.HasField("crop_param") and len(spec.bottom) == 2
+
+
+def _line_up(spec: LayerParameter, first: _Place, second: _Place, is_old: bool) -> None:
+    exact = (second.start - first.start) / first.step
+    if first.root != second.root or not np.allclose(first.step / second.step, 1):
+        return
+    if not (np.allclose(exact, exact.round()) and exact.round().min() >= 0 and 0 < exact.round().max() < 2**31):
+        return
+    offsets = exact.round().astype(int).tolist()
+    if is_old or first.overpadded & ~second.overpadded:
+        spec.crop_param.offset.extend(offsets)
+    else:
+        log.warning(
+            'Layer "%s" (Crop) has no crop_param, so it crops at 0, as in Caffe 1.0. If it was trained with the '
+            "HED fork, which lines its bottoms up, give it crop_param { offset: %s }.",
+            *(spec.name, offsets),
+        )
 
 
 def _grid(spec: LayerParameter) -> _Grid | None:

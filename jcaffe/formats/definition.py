@@ -11,8 +11,9 @@ from typing import Protocol
 
 from google.protobuf.message import DecodeError, Message
 
+from jcaffe import limits
 from jcaffe.errors import DefinitionError, located
-from jcaffe.formats import crops, files, hdf5, text, unknown, upgrade, weights
+from jcaffe.formats import crops, escapes, files, hdf5, text, unknown, upgrade, weights
 from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting, V1LayerParameter
 
 _TEXT = "<text>"
@@ -138,7 +139,7 @@ def _from_file(path: Path) -> Definition:
     if hdf5.is_hdf5(path, DefinitionError):
         raise DefinitionError(f"{path}: an HDF5 file holds weights but no net. Give the prototxt too.")
     data, folder = files.read_bytes(path, DefinitionError), path.absolute().parent
-    if not re.search(rb"[\x00-\x08\x0e-\x19]", data[:4096]):
+    if not re.search(r"[\x00-\x08\x0e-\x19]", files.decode(data[:4096])):
         return _from_text(files.decode(data), str(path), folder)
     if not path.name.endswith((".prototxt", ".pbtxt", ".txt")):
         try:
@@ -154,11 +155,15 @@ def _from_file(path: Path) -> Definition:
 
 def _from_text(prototxt: str, origin: str, folder: Path | None = None) -> Definition:
     """Unknown settings are set aside, so that a fork's net is refused for its layer types and not for its syntax."""
+    prototxt = escapes.settled(prototxt, origin)
+    with located(origin):
+        layers = [entry for entry in text.entries(prototxt) if entry.name in ("layer", "layers")]
+        _check_count(sum(len(entry.values) for entry in layers))
     line_starts = [0, *(match.end() for match in re.finditer("\n", prototxt))]
     notes: dict[int, Note] = {}
     aside: dict[int, list[unknown.Found]] = {}
-    for entry in text.entries(prototxt):
-        for block in entry.blocks if entry.name in ("layer", "layers") else ():
+    for entry in layers:
+        for block in entry.blocks:
             form = (LayerParameter if entry.name == "layer" else V1LayerParameter).DESCRIPTOR
             found = aside[len(notes)] = list(unknown.find(prototxt, block.entries, form))
             starts = [entry.start if len(entry.values) == 1 else block.start, *(each.entry.start for each in found)]
@@ -167,6 +172,11 @@ def _from_text(prototxt: str, origin: str, folder: Path | None = None) -> Defini
     known = unknown.blanked(prototxt, (each.entry for found in aside.values() for each in found))
     settings = {index: [each.setting for each in found] for index, found in aside.items()}
     return _upgraded(text.parse(known, NetParameter(), origin), origin, folder, notes, settings)
+
+
+def _check_count(layers: int) -> None:
+    if layers > limits.LAYERS:
+        raise DefinitionError(f"it has {layers} layers, but a net may have at most {limits.LAYERS}.")
 
 
 def _upgraded(
@@ -178,6 +188,7 @@ def _upgraded(
     has_weights: bool = False,
 ) -> Definition:
     with located(origin):
+        _check_count(len(net.layer) + len(net.layers))
         layers = upgrade.current_layers(net)
     for index, spec in layers.items():
         spec.unknown.extend((aside or {}).get(index, ()))

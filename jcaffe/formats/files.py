@@ -1,71 +1,115 @@
 """Reading and writing whole files, and recognising the things that people download by mistake."""
 
+import codecs
+import errno
 import io
 import os
+import re
 import secrets
+import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from jcaffe import limits
 from jcaffe.errors import Error
 
 StrPath = str | os.PathLike[str]
 
 _LOOKALIKES = {
-    (b"<!doctype", b"<html", b"<head", b"<?xml"): "an HTML page. Download the raw file, not the page that shows it",
-    (b"version https://git-lfs",): "a Git LFS pointer. Run `git lfs pull` to fetch the real file",
-    (b"pk\x03\x04", b"\x1f\x8b\x08"): "a compressed archive. Unpack it first",
-    (b"\xff\xfe", b"\xfe\xff"): "UTF-16 text. Save it as UTF-8",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|\?xml)": (
+        "an HTML page. Download the raw file, not the page that shows it"
+    ),
+    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to fetch the real file",
+    rb"PK\x03\x04|\x1f\x8b\x08": "a compressed archive. Unpack it first",
 }
 
 
 def read_bytes(path: StrPath, kind: type[Error], size: int = -1) -> bytes:
     """The file's contents, or its first `size` bytes. A missing, empty or plainly wrong file raises a `kind`."""
     try:
-        with Path(path).open("rb") as file:
+        status = os.stat(path)
+        if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
+            raise kind(f"{path}: this is a device, not a file.")
+        limits.check_memory(status.st_size if size < 0 else size, f"{path}: reading it", kind)
+        with open(path, "rb") as file:
             data = file.read(size)
-    except OSError as error:
-        raise kind(f"{path}: cannot be read: {error.strerror}.") from None
+    except (OSError, ValueError) as error:
+        raise kind(f"{path}: cannot be read: {_reason(error)}.{windows_hint(path)}") from None
     if not data:
         raise kind(f"{path}: the file is empty.")
-    start = data[:512].lstrip().lower()
-    for marks, what in _LOOKALIKES.items():
-        if start.startswith(marks):
+    for start, what in _LOOKALIKES.items():
+        if re.match(start, data[:512]):
             raise kind(f"{path}: this is {what}.")
     return data
 
 
 def decode(data: bytes) -> str:
-    """Text as UTF-8, with any line ends and perhaps a byte-order mark. A stray byte in a comment does no harm."""
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace").read()
+    """Text as UTF-8, or as its byte-order mark says, with any line ends. A stray byte in a comment does no harm."""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
 
 
 def read_lines(path: StrPath, kind: type[Error]) -> list[tuple[int, str]]:
     """The number and the stripped text of each line that is not blank."""
-    lines = enumerate(decode(read_bytes(path, kind)).splitlines(), start=1)
+    lines = enumerate(decode(read_bytes(path, kind)).split("\n"), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]
 
 
 def find(name: str, folder: StrPath | None) -> str:
-    """The file that a definition in `folder` calls `name`: in the working directory, as in Caffe, or else beside it."""
-    if name and folder is not None and not os.path.exists(name) and os.path.exists(beside := Path(folder, name)):
-        return str(beside)
-    return name
+    """The file that a definition in `folder` calls `name`: in the working directory, as in Caffe, or else beside it.
+
+    Backslashes may separate its folders.
+    """
+    spellings = dict.fromkeys([name, name.replace("\\", "/")])
+    beside = (os.path.join(folder, each) for each in spellings) if name and folder is not None else ()
+    return next(filter(os.path.exists, (*spellings, *beside)), name)
+
+
+def windows_hint(path: StrPath) -> str:
+    """A sentence, with a space before it, for a missing file that is named as on Windows. Otherwise it is empty."""
+    if os.name != "nt" and re.search(r"\\|^[A-Za-z]:/", str(path)):
+        return " A drive letter or a backslash makes it a Windows path. Give the path that it has on this machine."
+    return ""
 
 
 @contextmanager
 def replacing(path: StrPath, kind: type[Error]) -> Iterator[Path]:
-    """Yields a path to write, which then replaces `path` in one step. A failure leaves `path` as it was."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+    """Yields a path to write, which then replaces `path` in one step. A failure or a kill leaves `path` as it was."""
     try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device, such as /dev/null, must stay one
+            yield Path(path)
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.part")
+        draft.touch(exist_ok=False)
         try:
-            draft.touch()
+            if target.exists():
+                if not os.access(target, os.W_OK):
+                    raise PermissionError(errno.EACCES, "it is write-protected")
+                with suppress(OSError):  # some file systems have no modes
+                    shutil.copymode(target, draft)
             yield draft
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+        _sync_folder(target.parent)
     except OSError as error:
-        raise kind(f"{path}: cannot be written: {error.strerror or error}.") from None
+        raise kind(f"{path}: cannot be written: {_reason(error)}.{windows_hint(path)}") from None
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a new name outlast a power cut, on the systems that can open a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

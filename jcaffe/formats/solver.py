@@ -1,9 +1,10 @@
 """A solver's definition, from a prototxt, a message or keywords, and the nets that it names."""
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from google.protobuf.message import Message
@@ -12,6 +13,8 @@ from jcaffe.errors import DefinitionError, located, quoted, suggest
 from jcaffe.formats import files, schema, text
 from jcaffe.formats.definition import Definition, Source, read_definition
 from jcaffe.formats.schema import NetState, SolverParameter
+
+log = logging.getLogger(__name__)
 
 _FIELDS = SolverParameter.DESCRIPTOR.fields_by_name
 _TRAIN_NETS = ("net", "net_param", "train_net", "train_net_param")
@@ -53,12 +56,24 @@ class SolverDefinition:
     def _read(self, source: Source | Definition, phase: schema.Phase, given: NetState) -> tuple[Definition, NetState]:
         """The solver's state for a net overrides the net's own, and their stages are joined."""
         if isinstance(source, str):
-            source = files.find(source, self.folder)
+            source = _find_net(source, self.folder)
         definition = source if isinstance(source, Definition) else read_definition(source, self.folder)
         state = NetState(phase=phase)
         state.MergeFrom(definition.net.state)
         state.MergeFrom(given)
         return definition, state
+
+
+def _find_net(name: str, folder: Path | None) -> str:
+    """A solver that was written on Windows may name the net beside it in another case, or by its author's drive."""
+    found, written = files.find(name, folder), PureWindowsPath(name)
+    if folder is None or os.path.exists(found) or not (written.drive or len(written.parts) == 1):
+        return found
+    alike = [str(path) for path in folder.glob("*") if path.name.lower() == written.name.lower()]
+    if len(alike) != 1:
+        return found
+    log.warning("There is no %s, so the net is %s, beside the solver.", name, alike[0])
+    return alike[0]
 
 
 def read_solver(
@@ -128,6 +143,7 @@ def _several(value: Any) -> tuple[Any, ...]:
 
 def _name_snapshots(settings: SolverParameter, path: Path) -> None:
     """With no prefix, or with a folder for one, snapshots are named after the solver file."""
+    settings.snapshot_prefix = settings.snapshot_prefix.replace("\\", "/")
     if not settings.snapshot_prefix:
         settings.snapshot_prefix = str(path.with_suffix(""))
     elif os.path.isdir(settings.snapshot_prefix):

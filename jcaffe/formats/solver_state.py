@@ -7,13 +7,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
+from jcaffe import limits
 from jcaffe.errors import WeightsError, located
 from jcaffe.formats import files, hdf5, wire
-from jcaffe.formats.blobs import StoredBlob, decode_blob, encode_blob
+from jcaffe.formats.blobs import StoredBlob, as_float32, decode_blob, encode_blob
 from jcaffe.formats.schema import SolverState
 
 _HISTORY = SolverState.HISTORY_FIELD_NUMBER
-_LARGEST = 2**31 - 1  # Caffe's reader stops here
 _NOT_A_STATE = "this is not a solver state, or it is truncated. To start from a caffemodel, give it as the weights."
 
 
@@ -21,7 +21,7 @@ def read_solver_state(path: files.StrPath) -> tuple[SolverState, list[StoredBlob
     """The state without its history, and the history. The file may be of either format."""
     try:
         state, history = _read_hdf5(path) if hdf5.is_hdf5(path, WeightsError) else _read_binary(path)
-    except (DecodeError, KeyError):
+    except DecodeError:
         raise WeightsError(f"{path}: {_NOT_A_STATE}") from None
     if not (state.HasField("iter") and state.iter >= 0 and state.learned_net and isinstance(state.learned_net, str)):
         raise WeightsError(f"{path}: {_NOT_A_STATE}")
@@ -47,7 +47,7 @@ def _read_binary(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
 
 def _write_binary(path: files.StrPath, state: SolverState, history: Sequence[ArrayLike]) -> None:
     pieces = [piece for array in history for piece in wire.delimited(_HISTORY, encode_blob(array))]
-    if (size := sum(map(len, pieces)) + state.ByteSize()) > _LARGEST:
+    if (size := sum(map(len, pieces)) + state.ByteSize()) > limits.PROTOBUF_BYTES:
         raise WeightsError(f"{path}: {size} bytes are more than the 2 GB it can hold. Set snapshot_format: HDF5.")
     with files.replacing(path, WeightsError) as draft, draft.open("wb") as file:
         file.writelines([state.SerializeToString(), *pieces])
@@ -55,12 +55,14 @@ def _write_binary(path: files.StrPath, state: SolverState, history: Sequence[Arr
 
 def _read_hdf5(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
     with hdf5.reading(path, WeightsError) as datasets:
+        if not datasets.keys() >= {"iter", "current_step", "learned_net"}:
+            raise DecodeError
         numbers = {name: np.asarray(datasets[name]).item() for name in ("iter", "current_step")}
         state = SolverState(learned_net=os.fsdecode(datasets["learned_net"][()]), **numbers)
         if "run_state" in datasets:
             state.run_state.MergeFromString(np.asarray(datasets["run_state"]).tobytes())
         count = sum(name.startswith("history/") for name in datasets)
-        arrays = [np.asarray(datasets[f"history/{index}"], np.float32) for index in range(count)]
+        arrays = [as_float32(datasets[f"history/{index}"]) for index in range(count)]
     return state, [StoredBlob(array.shape, array.ravel()) for array in arrays]
 
 

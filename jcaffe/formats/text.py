@@ -7,14 +7,13 @@ from typing import NamedTuple, TypeVar
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
+from jcaffe import limits
 from jcaffe.errors import DefinitionError, suggest
-from jcaffe.formats import schema
+from jcaffe.formats import escapes, schema
 
 M = TypeVar("M", bound=Message)
 
-_STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
-_TOKEN = re.compile(rf"\#[^\n]*|(?:{_STRING})(?:\s*(?:{_STRING}))*|[\w.+-]+|\S")
-_DEEPEST = 64
+_TOKEN = re.compile(rf"\#[^\n]*|(?:{escapes.STRING})(?:\s*(?:{escapes.STRING}))*|[\w.+-]+|\S")
 
 
 class Block(NamedTuple):
@@ -41,7 +40,7 @@ class Entry(NamedTuple):
 def parse(text: str, message: M, origin: str) -> M:
     """Fills `message` from `text`. `origin` names the text in errors."""
     try:
-        return text_format.Parse(text, message)
+        return text_format.Parse(escapes.settled(text, origin), message)
     except text_format.ParseError as error:
         line, column = error.GetLine(), error.GetColumn()
         # The message may quote the whole line before it gives the reason.
@@ -75,7 +74,9 @@ def entries(text: str) -> list[Entry]:
 
     def entry(depth: int) -> Entry:
         name, values = tokens.popleft(), []
-        if not name[0].isidentifier() or depth > _DEEPEST:
+        if depth > limits.NESTING:
+            raise DefinitionError(f"its blocks are nested more than {limits.NESTING} deep. A brace may be left open.")
+        if not name[0].isidentifier():
             raise ValueError
         skip(":")
         if skip("["):
@@ -116,12 +117,14 @@ def _hint(reason: str, source: str) -> str:
     if enum := re.match(r'Enum type "([\w.]+)"', reason):
         values = schema.DESCRIPTOR.pool.FindEnumTypeByName(f"caffe.{enum[1]}").values_by_name
         return f" Its values are {', '.join(values)}, without quotes."
+    if "\\" in source:
+        return " A backslash starts an escape: write paths with /."
+    if re.search("[“”‘’]", source):  # noqa: RUF001
+        return " It has a word processor's curly quotes. Type straight ones."
     if "//" in source or "/*" in source:
         return " A comment starts with #."
     if re.search(r"-\s+[\d.]", source):
         return " No space may follow a minus sign."
-    if "\\" in source:
-        return " A backslash starts an escape: write paths with /."
     if re.match(r'Expected "[}>]"', reason):
         return " The text ends inside a block."
     return ""

@@ -13,13 +13,16 @@ from jcaffe.formats import text
 from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting
 from jcaffe.formats.text import Entry
 
+Path = tuple[str, ...]
+"""The names of the blocks around a setting."""
+
 
 class Found(NamedTuple):
     setting: UnknownSetting
     entry: Entry
 
 
-def find(prototxt: str, entries: Iterable[Entry], form: Any, path: tuple[str, ...] = ()) -> Iterator[Found]:
+def find(prototxt: str, entries: Iterable[Entry], form: Any, path: Path = ()) -> Iterator[Found]:
     """Those among `entries`, at any depth, that a message of this `form` does not have."""
     for entry in entries:
         if (known := form.fields_by_name.get(entry.name)) is None:
@@ -42,7 +45,7 @@ def hint(setting: UnknownSetting) -> str:
     """What it may have been meant for. Empty if it resembles nothing."""
     form: Any = LayerParameter.DESCRIPTOR
     for name in setting.path[:-1]:
-        form = form.fields_by_name[name].message_type if name in form.fields_by_name else form
+        form = getattr(form.fields_by_name.get(name), "message_type", None) or form
     return text.field_hint(form.name, setting.path[-1])
 
 
@@ -50,13 +53,21 @@ def layer_text(spec: LayerParameter) -> str:
     """The inside of a layer's block, with its unknown settings back where they were written."""
     known = LayerParameter(**{f.name: value for f, value in spec.ListFields() if f.name != "unknown"})
     written = text_format.MessageToString(known, as_utf8=True)
-    for setting in spec.unknown:
-        entries, end = text.entries(written), len(written)
-        for name in setting.path[:-1]:
-            for block in [block for entry in entries if entry.name == name for block in entry.blocks][-1:]:
-                entries, end = block.entries, written.rindex("\n", 0, block.end) + 1
-        written = f"{written[:end]}{'  ' * (len(setting.path) - 1)}{setting.text}\n{written[end:]}"
-    return written
+    ends = dict(_block_ends(written, text.entries(written))) if spec.unknown else {}
+    pieces, start = [], 0
+    placed = ((ends.get(tuple(setting.path[:-1]), len(written)), setting) for setting in spec.unknown)
+    for end, setting in sorted(placed, key=lambda each: each[0]):
+        pieces += [written[start:end], "  " * (len(setting.path) - 1), setting.text, "\n"]
+        start = end
+    return "".join(pieces) + written[start:]
+
+
+def _block_ends(written: str, entries: Iterable[Entry], path: Path = ()) -> Iterator[tuple[Path, int]]:
+    """Where the last line of each block starts."""
+    for entry in entries:
+        for block in entry.blocks:
+            yield (*path, entry.name), written.rindex("\n", 0, block.end) + 1
+            yield from _block_ends(written, block.entries, (*path, entry.name))
 
 
 def net_text(net: NetParameter) -> str:

@@ -3,15 +3,17 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 from urllib.parse import quote, unquote
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
+from jcaffe import limits
 from jcaffe.errors import DefinitionError, WeightsError, quoted
 from jcaffe.formats import files, hdf5, wire
-from jcaffe.formats.blobs import StoredBlob, decode_blob, encode_blob
+from jcaffe.formats.blobs import StoredBlob, as_float32, decode_blob, encode_blob
 from jcaffe.formats.numbers import is_caffes
 from jcaffe.formats.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
 from jcaffe.formats.solver_state import read_solver_state
@@ -23,7 +25,6 @@ Weights = dict[str, dict[int, StoredBlob]]
 
 WRITER = "jcaffe"
 _CAFFES_GROUP, _ESCAPED_GROUP = "data", "escaped data"  # the top of an HDF5 file
-_LARGEST_CAFFEMODEL = 2**31 - 1  # Caffe's reader stops here
 
 # All that is read of a layer. Every fork agrees on these numbers; the numbers of settings clash.
 _Form = type[LayerParameter] | type[V1LayerParameter] | type[V0LayerParameter]
@@ -79,6 +80,8 @@ def strip_blobs(data: bytes) -> NetParameter:
             pieces.append(field.encoded)
     net = NetParameter.FromString(b"".join(pieces))
     size = net.ByteSize()
+    if not all(isinstance(each, str) for each in _strings(net)):
+        raise DefinitionError("it has a name that is not UTF-8 text. It is damaged, or else give its prototxt too.")
     net.DiscardUnknownFields()
     is_ours = net.written_by == WRITER
     if net.ByteSize() != size or not (is_ours or is_caffes(net)):
@@ -96,6 +99,16 @@ def strip_blobs(data: bytes) -> NetParameter:
         layer.ClearField("exclude")
     net.ClearField("written_by")
     return net
+
+
+def _strings(message: Any) -> Iterator[str | bytes]:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for field, value in message.ListFields():
+        values = value if hasattr(value, "extend") else [value]
+        if field.type == field.TYPE_STRING:
+            yield from values
+        for block in values if field.message_type else ():
+            yield from _strings(block)
 
 
 def _without_blobs(layer: memoryview, form: _Form) -> Iterator[wire.Piece]:
@@ -145,7 +158,7 @@ def _write_caffemodel(path: files.StrPath, net: NetParameter, blobs: Sequence[Se
         for array in arrays:
             layer += wire.delimited(LayerParameter.BLOBS_FIELD_NUMBER, encode_blob(array))
         pieces += wire.delimited(NetParameter.LAYER_FIELD_NUMBER, layer)
-    if (size := sum(map(len, pieces))) > _LARGEST_CAFFEMODEL:
+    if (size := sum(map(len, pieces))) > limits.PROTOBUF_BYTES:
         raise WeightsError(f"{path}: {size} bytes are more than the 2 GB a caffemodel holds. End the name in .h5.")
     with files.replacing(path, WeightsError) as draft, draft.open("wb") as file:
         file.writelines(pieces)
@@ -158,7 +171,7 @@ def _read_hdf5(path: files.StrPath) -> Weights:
             top, _, rest = key.partition("/")
             group, _, index = rest.rpartition("/")
             if top in (_CAFFES_GROUP, _ESCAPED_GROUP) and index.isdecimal():
-                name, values = group if top == _CAFFES_GROUP else unquote(group[1:]), np.asarray(dataset, np.float32)
+                name, values = group if top == _CAFFES_GROUP else unquote(group[1:]), as_float32(dataset)
                 weights.setdefault(name, {})[int(index)] = StoredBlob(values.shape, values.ravel())
         if datasets and not weights:
             raise WeightsError(f"{path}: this HDF5 file holds {quoted(datasets)}, not weights as data/<layer>/<index>.")

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from jcaffe.errors import DefinitionError, suggest
 from jcaffe.formats.definition import LayerDefinition
 from jcaffe.formats.schema import LayerParameter
-
-Shape = tuple[int, ...]
+from jcaffe.limits import Shape
 
 AUTOMATIC = "(automatic)"
 """The name of a loss layer's unnamed top. No lookup by name reaches it."""

@@ -48,7 +48,7 @@ def parse_octree(data: bytes) -> Octree:
     columns = (tables[name].tolist() for name in ("channels", "locations", "offsets"))
     for index, (name, channels, location, offset) in enumerate(zip(PROPERTIES, *columns, strict=False)):
         if tables["flags"] >> index & 1:
-            if channels < 1 or location not in (_EVERY_LEVEL, depth) or offset < HEADER_SIZE:
+            if not 1 <= channels <= len(data) or location not in (_EVERY_LEVEL, depth) or offset < HEADER_SIZE:
                 raise _inconsistent(f'its "{name}" has {channels} channels at level {location} and byte {offset}')
             stored[name] = _levels(data, offset, _TYPES[name], channels, counts, location == _EVERY_LEVEL)
     first = next(level for level, count in enumerate(counts) if count)
@@ -62,7 +62,10 @@ def stored_counts(data: bytes) -> list[int]:
     if not data.startswith(MAGIC) or len(data) < HEADER_SIZE:
         return list(parse_octree(data).counts)
     _, size, depth, full, *_ = _SETTINGS.unpack_from(data)
-    return _checked_counts(np.frombuffer(data, "<i4", DEEPEST + 1, _SETTINGS.size), size, depth, full)
+    counts = _checked_counts(np.frombuffer(data, "<i4", DEEPEST + 1, _SETTINGS.size), size, depth, full)
+    if 4 * sum(counts) > len(data):
+        raise DataError(f"it is truncated: it has {len(data)} bytes, but claims {sum(counts)} nodes.")
+    return counts
 
 
 def parse_legacy(data: bytes, key2xyz: bool = True, adp_depth: int = 4, **parts: bool | None) -> Octree:

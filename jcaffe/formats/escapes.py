@@ -1,0 +1,31 @@
+"""Backslashes in a prototxt's strings: C's escapes, or the separators of a path typed on Windows."""
+
+import re
+
+from jcaffe.errors import DefinitionError
+
+STRING = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?"""
+"""Even one that is never closed, so that no search starts again inside it."""
+
+_PATH_FIELD = r"\b(?:source|net|t(?:rain|est)_net|weights|snapshot_prefix|file_name|meanfile|root_folder|[a-z_]+_file)"
+_PATH = rf"""{_PATH_FIELD}\s*+:\s*+(?P<mark>["'])(?:\\(?P=mark)(?=[\w"'])|(?!(?P=mark)).)*+(?P=mark)"""
+_TOKEN = re.compile(rf"\#[^\n]*|(?P<path>{_PATH})|(?P<string>{STRING})")
+_AS_PROTOBUF_WRITES = re.compile(r"""(?:[^\\]|\\[\\"'](?!$)|\\[23][0-7]{2})*+""")
+_ESCAPES = re.compile(r"""(?:[^\\]|(?!\\{256})\\(?:[abfnrtv\\'"xuU0-3]|[4-7](?![0-7]{2})))*+""")
+
+
+def settled(text: str, origin: str) -> str:
+    r"""The text with `/` in each path such as "data\train", whose `\t` nobody means for a tab. Nothing else moves."""
+
+    def settle(token: re.Match[str]) -> str:
+        if token["path"] and not _AS_PROTOBUF_WRITES.fullmatch(token[0]):
+            return token[0].replace("\\", "/")
+        if not token[0].startswith("#") and not _ESCAPES.fullmatch(token[0]):
+            line = text.count("\n", 0, token.start()) + 1
+            raise DefinitionError(
+                f"{origin}:{line}: a backslash starts an escape, and {token[0][:200]} has one that means nothing. "
+                "Write paths with /, and a backslash itself as two."
+            )
+        return token[0]
+
+    return _TOKEN.sub(settle, text) if "\\" in text else text
