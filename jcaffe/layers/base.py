@@ -17,6 +17,7 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Role, Shape
 from jcaffe.kernels.target import Target
+from jcaffe.kernels.window import Window
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
 from jcaffe.octree.batches import Batch
@@ -77,6 +78,8 @@ class Reach(NamedTuple):
 
     plane: Shape  # the height and width of its tops
     beyond: float  # the value that it reads beyond an edge
+    window: Window | None = None  # if given, a picture can be cut into tiles too
+    transposed: bool = False  # the window slides over its tops, as in Deconvolution
 
 
 class Layer:

@@ -1,12 +1,12 @@
 """Checks of settings and shapes that many layers share."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
+from jcaffe.limits import dimensions  # noqa: F401
 
 T = TypeVar("T")
 
@@ -39,14 +39,6 @@ def needs_axes(shape: Shape, *names: str) -> None:
 def same_shapes(shapes: Sequence[Shape]) -> None:
     if len(set(shapes)) > 1:
         raise DefinitionError(f"its bottoms must have one shape, but have {' and '.join(map(str, shapes))}.")
-
-
-def dimensions(sizes: Iterable[int]) -> Shape:
-    """A declared shape, within Caffe's own limits."""
-    shape = tuple(sizes)
-    if len(shape) > 32 or min(shape, default=0) < 0 or math.prod(shape) >= 2**31:
-        raise DefinitionError(f"a blob has at most 32 axes, none negative, and under 2^31 values, unlike {shape}.")
-    return shape
 
 
 def top_for_each_bottom(spec: LayerParameter, last: str) -> None:

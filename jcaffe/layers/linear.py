@@ -13,10 +13,11 @@ from jcaffe.graph import Shape
 from jcaffe.kernels.product import linear
 from jcaffe.layers.base import Blob, Layer
 from jcaffe.layers.call import Call
-from jcaffe.layers.checks import axis_index, dimensions, positive
+from jcaffe.layers.checks import axis_index, positive
 from jcaffe.layers.functions import indices
 from jcaffe.layers.registry import layer
 from jcaffe.layers.weighted import Filters, add_bias
+from jcaffe.limits import dimensions
 
 
 @layer("InnerProduct")
