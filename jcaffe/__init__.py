@@ -1,20 +1,22 @@
 """Caffe, reborn in JAX: a prototxt compiles to a pure function over a parameter pytree."""
 
-import importlib
-from types import ModuleType
+import importlib.util
+import sys
+from typing import TYPE_CHECKING, Any
 
-from jcaffe import octree
-from jcaffe.compiler.gradients import blob_grads, per_sample_grads
-from jcaffe.compiler.model import Model, load
-from jcaffe.compiler.net import Net, compile
-from jcaffe.errors import DataError, DefinitionError, Error, WeightsError
-from jcaffe.formats.definition import parse_net
-from jcaffe.graph import Edge, Graph, Node
-from jcaffe.layers import Blob, Call, Elementwise, Filler, Layer, Settings, layer
-from jcaffe.netspec import L, NetSpec, P
-from jcaffe.padded import Padded
-from jcaffe.training.run import Run, train
-from jcaffe.training.solver import Solver
+if TYPE_CHECKING:
+    from jcaffe import octree
+    from jcaffe.compiler.gradients import blob_grads, per_sample_grads
+    from jcaffe.compiler.model import Model, load
+    from jcaffe.compiler.net import Net, compile
+    from jcaffe.errors import DataError, DefinitionError, Error, WeightsError
+    from jcaffe.formats.definition import parse_net
+    from jcaffe.graph import Edge, Graph, Node
+    from jcaffe.layers import Blob, Call, Elementwise, Filler, Layer, Settings, layer
+    from jcaffe.netspec import L, NetSpec, P
+    from jcaffe.padded import Padded
+    from jcaffe.training.run import Run, train
+    from jcaffe.training.solver import Solver
 
 __all__ = [
     "Blob",
@@ -48,9 +50,41 @@ __all__ = [
     "train",
 ]
 
+_HOMES = {
+    "compiler.gradients": ("blob_grads", "per_sample_grads"),
+    "compiler.model": ("Model", "load"),
+    "compiler.net": ("Net", "compile"),
+    "errors": ("DataError", "DefinitionError", "Error", "WeightsError"),
+    "formats.definition": ("parse_net",),
+    "graph": ("Edge", "Graph", "Node"),
+    "layers": ("Blob", "Call", "Elementwise", "Filler", "Layer", "Settings", "layer"),
+    "netspec": ("L", "NetSpec", "P"),
+    "padded": ("Padded",),
+    "training.run": ("Run", "train"),
+    "training.solver": ("Solver",),
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """These packages are imported on first use."""
-    if name not in ("dnn", "export", "pycaffe", "view"):
+
+def _load() -> None:
+    for home, names in _HOMES.items():
+        module = importlib.import_module(f"{__name__}.{home}")
+        globals().update({name: getattr(module, name) for name in names})
+    importlib.import_module(f"{__name__}.view.display").attach()
+
+
+def __getattr__(name: str) -> Any:
+    """Everything is imported on first use, so that a command which only converts files never waits for JAX."""
+    if name in __all__:
+        _load()
+        return globals()[name]
+    if name.startswith("_") or not name.isidentifier() or not importlib.util.find_spec(f"{__name__}.{name}"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, "dnn", "export", "pycaffe", "view"})
+
+
+if "IPython" in sys.modules:  # a notebook's values show themselves, from whichever package they were imported
+    _load()

@@ -15,6 +15,10 @@ def require(module: str, extra: str) -> Any:
         raise Error(f'This needs the module {module}. Install jcaffe with its "{extra}" extra.') from error
 
 
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
 def can_show_progress() -> bool:
     """On a terminal or in a notebook, with tqdm installed."""
-    return (sys.stderr.isatty() or "ipykernel" in sys.modules) and importlib.util.find_spec("tqdm") is not None
+    return (sys.stderr.isatty() or "ipykernel" in sys.modules) and is_installed("tqdm")

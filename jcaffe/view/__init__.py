@@ -1,5 +1,23 @@
-"""Nets as people read them."""
+"""Nets, runs, octrees and blobs as people read them. Matplotlib and Graphviz are imported by the first picture."""
 
+from jcaffe.view.chart import Chart
+from jcaffe.view.drawing import Drawing, graph
+from jcaffe.view.grids import activations, filters, pictures
+from jcaffe.view.overlays import boxes, label_map
+from jcaffe.view.plots import curves
 from jcaffe.view.table import summary
+from jcaffe.view.voxels import octree
 
-__all__ = ["summary"]
+__all__ = [
+    "Chart",
+    "Drawing",
+    "activations",
+    "boxes",
+    "curves",
+    "filters",
+    "graph",
+    "label_map",
+    "octree",
+    "pictures",
+    "summary",
+]

@@ -14,7 +14,11 @@ class Box(NamedTuple):
     corners: tuple[float, ...]  # x1, y1, x2, y2, in pixels
 
     def caption(self, names: Sequence[str]) -> str:
-        return f"{names[self.label] if self.label < len(names) else self.label}: {self.score:.2f}"
+        return f"{name_of(self.label, names)}: {self.score:.2f}"
+
+
+def name_of(label: int, names: Sequence[str]) -> str:
+    return str(names[label] if label < len(names) else label)
 
 
 def palette(labels: np.ndarray) -> np.ndarray:

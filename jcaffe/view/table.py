@@ -1,40 +1,94 @@
 """A net as a table of layers."""
 
+import html
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from jcaffe.compiler.model import Model
 from jcaffe.compiler.net import Net
 from jcaffe.graph import Edge, Role
+from jcaffe.view.dot import colours
+from jcaffe.view.drawing import net_of
+from jcaffe.view.words import readable, sizes
+
+_HEADINGS = ("Layer", "Type", "Tops", "Parameters", "Multiply-adds")
+_MOST_ROWS, _ROWS_AT_EACH_END = 1000, 100
+
+STYLE = """
+.jcaffe table{border:0;border-collapse:collapse;margin:0;font-size:12px;table-layout:auto;color:inherit}
+.jcaffe table tr,.jcaffe table tbody tr:nth-child(odd){background:none}
+.jcaffe table td,.jcaffe table th{border:0;padding:2px 9px;text-align:left;white-space:nowrap;max-width:none}
+.jcaffe table tr>:nth-child(n+4){text-align:right;font-variant-numeric:tabular-nums}
+.jcaffe table th{border-block:1px solid #8886;padding-block:4px}
+.jcaffe table tbody tr:hover{background:#8882}
+.jcaffe table small{font-size:inherit;opacity:.65}
+"""
 
 
 class Row(NamedTuple):
     layer: str
     type: str
-    tops: str
+    tops: Sequence[Edge]
     parameters: int  # learned values. A shared blob counts once, under its owner
     multiply_adds: int  # of convolutions and matrix products, for the whole declared batch
 
 
 def rows(net: Net) -> list[Row]:
-    found = [Row("", "Input", _described([edge]), 0, 0) for edge in net.graph.inputs]
+    found = [Row("", "Input", [edge], 0, 0) for edge in net.graph.inputs]
     for node in net.graph:
         learned = (slot for slot in node.slots.values() if slot.owned and slot.role is Role.LEARNED)
         work = node.layer.multiply_adds([edge.shape for edge in node.bottoms], [edge.shape for edge in node.tops])
-        found.append(Row(node.name, node.type, _described(node.tops), sum(math.prod(s.shape) for s in learned), work))
+        found.append(Row(node.name, node.type, node.tops, sum(math.prod(s.shape) for s in learned), work))
     return found
 
 
-def summary(net: Net) -> str:
+def totals(body: Sequence[Row]) -> tuple[int, int]:
+    return sum(row.parameters for row in body), sum(row.multiply_adds for row in body)
+
+
+def summary(net: Net | Model) -> str:
     """Each layer's tops, parameters and multiply-adds, and their totals."""
-    body = rows(net)
-    total = Row("Total", "", "", sum(row.parameters for row in body), sum(row.multiply_adds for row in body))
-    cells = [("Layer", "Type", "Tops", "Parameters", "Multiply-adds")]
-    cells += [(*row[:3], *(f"{n:,}" if n or row is total else "" for n in row[3:])) for row in (*body, total)]  # type: ignore[misc]
+    body, cells = rows(net_of(net)), [list(_HEADINGS)]
+    for row in body:
+        tops = ", ".join(f"{edge.name} {edge.shape}" for edge in row.tops)
+        cells.append([*(readable(each, most=None) for each in (row.layer, row.type, tops)), *_counts(row)])
+    cells.append(["Total", "", "", *(f"{count:,}" for count in totals(body))])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(f"{c:{side}{w}}" for c, side, w in zip(line, "<<<>>", widths, strict=True)) for line in cells)
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _described(edges: Iterable[Edge]) -> str:
-    return ", ".join(f"{edge.name} {edge.shape}" for edge in edges)
+def element(body: Sequence[Row]) -> str:
+    """An HTML table, which reads well enough where `STYLE` is removed. A very long one loses its middle."""
+    if len(body) <= _MOST_ROWS:
+        lines = "".join(map(_line, body))
+    else:
+        start, end = ("".join(map(_line, part)) for part in (body[:_ROWS_AT_EACH_END], body[-_ROWS_AT_EACH_END:]))
+        gap = f"{len(body) - 2 * _ROWS_AT_EACH_END:,} more layers, which print(jcaffe.view.summary(net)) lists"
+        lines = f'{start}<tr><td colspan="5"><i>{gap}</i></td></tr>{end}'
+    total = _cells("th", ["Total", "", "", *(f"{count:,}" for count in totals(body))])
+    return f"<table><thead>{_cells('th', _HEADINGS)}</thead><tbody>{lines}</tbody><tfoot>{total}</tfoot></table>"
+
+
+def _line(row: Row) -> str:
+    """A top is named only if its name is not the layer's."""
+    name, mark = row.tops[0].name if row.type == "Input" else row.layer, colours(row.type)[1]
+    tops = (
+        sizes(edge.shape) + f" <small>{'in place' if edge.version else _text(edge.name)}</small>" * (edge.name != name)
+        for edge in row.tops
+    )
+    kind = f'<span style="color:{mark}">\N{BLACK CIRCLE}</span> {_text(row.type)}'
+    return _cells("td", [_text(name), kind, "<br>".join(tops), *_counts(row)])
+
+
+def _counts(row: Row) -> list[str]:
+    return [f"{count:,}" if count else "" for count in (row.parameters, row.multiply_adds)]
+
+
+def _cells(tag: str, contents: Iterable[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{each}</{tag}>" for each in contents) + "</tr>"
+
+
+def _text(name: str) -> str:
+    return html.escape(readable(name))

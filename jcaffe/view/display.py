@@ -1,0 +1,87 @@
+"""What nets, runs and octrees show on a cell's last line. `attach` gives their classes the methods."""
+
+import base64
+import html
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from jcaffe.compiler.model import Model
+from jcaffe.compiler.net import Net
+from jcaffe.errors import Error
+from jcaffe.extras import is_installed
+from jcaffe.graph import Graph
+from jcaffe.octree import Batch, Octree
+from jcaffe.training import report
+from jcaffe.training.run import Run
+from jcaffe.view import table
+from jcaffe.view.chart import Chart
+from jcaffe.view.drawing import FRAME, graph, net_of
+from jcaffe.view.live import LiveCurves
+from jcaffe.view.plots import curves
+from jcaffe.view.voxels import octree
+from jcaffe.view.words import counted, readable, rounded
+
+_MOST_BOXES, _MOST_EDGES = 700, 1500  # that are laid out unasked
+_PANE = '<div style="max-height:480px;max-width:100%;overflow:auto">{}</div>'
+_NOTE = '<p style="opacity:.7;font-size:12px;max-width:30em">{}</p>'
+
+
+def attach() -> None:
+    methods: dict[type, dict[str, Callable[..., Any]]] = {
+        Net: {"_repr_html_": _net_html},
+        Model: {"_repr_html_": _net_html},
+        Graph: {"_repr_html_": _graph_html},
+        Run: {"_repr_mimebundle_": _shown_by(curves)},
+        Octree: {"_repr_mimebundle_": _shown_by(octree)},
+        Batch: {"_repr_mimebundle_": _shown_by(octree)},
+    }
+    for cls, own in methods.items():
+        for name, method in own.items():
+            setattr(cls, name, method)
+    shell = "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython()
+    if shell and is_installed("matplotlib") and LiveCurves not in report.watchers:
+        report.watchers.append(LiveCurves)
+
+
+def _net_html(value: Net | Model) -> str:
+    """The classes keep Jupyter from typesetting whatever lies between two dollar signs."""
+    net = net_of(value)
+    rows = table.rows(net)
+    parameters, work = map(rounded, table.totals(rows))
+    facts = (
+        f"{net.options.phase} phase, {counted(len(net.graph), 'layer')}, {parameters} parameters, {work} multiply-adds"
+    )
+    heading = f"<b>{type(value).__name__} {html.escape(readable(net.graph.name))}</b> &nbsp;{facts}"
+    panes = _PANE.format(table.element(rows)) + _PANE.format(_graph_element(net.graph, columns=1))
+    return (
+        f'<div class="jcaffe tex2jax_ignore mathjax_ignore"><style>{table.STYLE}</style><p>{heading}</p>'
+        f'<div style="display:flex;flex-wrap:wrap;gap:12px 28px;align-items:flex-start">{panes}</div></div>'
+    )
+
+
+def _graph_html(shown: Graph) -> str:
+    return FRAME.format(_graph_element(shown, columns=None))
+
+
+def _graph_element(shown: Graph, columns: int | None) -> str:
+    drawing = graph(shown, columns=columns)
+    if len(drawing.boxes) > _MOST_BOXES or sum(len(box.bottoms) for box in drawing.boxes) > _MOST_EDGES:
+        return _NOTE.format(
+            'The graph is too large for a cell. <code>jcaffe.view.graph(net).save("net.svg")</code> draws it.'
+        )
+    try:
+        return drawing.element()
+    except Error as error:
+        return _NOTE.format(f"The graph is not drawn. {html.escape(str(error))}")
+
+
+def _shown_by(draw: Callable[[Any], Chart]) -> Callable[..., Any]:
+    def bundle(value: Any, **_: Any) -> Any:
+        try:
+            picture, size = draw(value)._repr_png_()
+        except Error as error:
+            return {"text/plain": f"{value!r}\nIt is not drawn. {error}"}
+        return {"image/png": base64.b64encode(picture).decode()}, {"image/png": size}
+
+    return bundle

@@ -1,0 +1,163 @@
+"""Grids of filters, activations and pictures."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jcaffe.compiler.model import Model
+from jcaffe.errors import DataError, quoted
+from jcaffe.view.chart import COLOURS, Chart, new_figure, plain
+from jcaffe.view.images import as_array, heat, limit, pixels, show
+from jcaffe.view.words import counted, sizes
+
+_WIDTH, _MOST_INPUTS, _MOST_PICTURES = 8.4, 16, 256
+
+
+def filters(
+    model: Model | Any, layer: str | None = None, *, most: int = 64, channels: str = "bgr", title: str | None = None
+) -> Chart:
+    """The first `most` filters of a layer, by default of the first that has any. `model` may be the weights themselves.
+
+    Filters of three channels are in colour, with grey for 0. Those of one are blue where negative and red where
+    positive. Those of more have a column each, with a row for each of their first channels. All share one scale.
+    """
+    weights, name = _weights(model, layer) if isinstance(model, Model) else (as_array(model, "Weights"), "")
+    if weights.ndim not in (2, 4) or not weights.size:
+        raise DataError(f"{name}weights of shape {weights.shape} cannot be drawn. They need two axes, or four.")
+    words = f"{name}{_first(most, len(weights), 'filter')} of {sizes(weights.shape[1:])}"
+    if weights.ndim == 2 or weights.shape[2:] == (1, 1):
+        matrix = weights[:most].reshape(-1, weights.shape[1])
+        with new_figure(_WIDTH, 3.2, words if title is None else title) as figure:
+            axes = figure.add_subplot(xlabel="input", ylabel="filter")
+            figure.colorbar(axes.imshow(matrix, aspect="auto", **heat(matrix)), aspect=25).outline.set_visible(False)
+        return Chart(figure)
+    if weights.shape[1] == 3:
+        tiles = np.stack([pixels(each.transpose(1, 2, 0), channels) for each in weights[:most]])
+        return _mosaic((tiles / limit(tiles) / 2 + 0.5).clip(0, 1), words if title is None else title)
+    if weights.shape[1] == 1:
+        return _mosaic(weights[:most, 0], words if title is None else title)
+    shown = weights[: min(most, 2 * _MOST_INPUTS), :_MOST_INPUTS]
+    across, down = _first(len(shown), len(weights), "filter"), _first(_MOST_INPUTS, weights.shape[1], "channel")
+    words = f"{name}{across} across, {down} down"
+    return _mosaic(shown.swapaxes(0, 1).reshape(-1, *shown.shape[2:]), words if title is None else title, len(shown))
+
+
+def _weights(model: Model, layer: str | None) -> tuple[np.ndarray, str]:
+    """An InnerProduct that reads a picture has filters of that picture's shape."""
+    having = [node.name for node in model.net.graph if node.stored and len(node.stored[0].shape) > 1]
+    node = model.net.graph[layer or having[0]] if layer or having else None
+    if node is None or node.name not in having:
+        found = f'The layer "{layer}"' if layer else "The net"
+        raise DataError(f"{found} has no filters." + f" These layers have: {quoted(having)}." * bool(having))
+    weights = np.asarray(model.net.layer_blobs(model.params, model.state, node.name)[0])
+    if node.type == "InnerProduct":
+        weights, read = weights.T if node.spec.inner_product_param.transpose else weights, node.bottoms[0].shape[1:]
+        weights = weights.reshape(-1, *read) if len(read) == 3 and math.prod(read) == weights.shape[1] else weights
+    return weights, f"{node.name}: "
+
+
+def activations(blob: Any, *, sample: int = 0, most: int = 64, title: str | None = None) -> Chart:
+    """The first `most` channels of one sample of an (N, C, H, W) blob, on one scale. An (N, C) blob gives bars."""
+    array = as_array(blob, "A blob")
+    if array.ndim not in (2, 3, 4) or not array.size:
+        raise DataError(f"A blob of shape {array.shape} cannot be drawn. Give (N, C, H, W), (C, H, W) or (N, C).")
+    array = array[None] if array.ndim == 3 else array
+    if not -len(array) <= sample < len(array):
+        raise DataError(f"sample is {sample}, but the blob has {counted(len(array), 'sample')}.")
+    if math.prod(array.shape[2:]) > 1:
+        words = f"{_first(most, array.shape[1], 'channel')} of {sizes(array.shape[2:])}"
+        return _mosaic(array[sample, :most], words if title is None else title)
+    with new_figure(_WIDTH, 2.4, title) as figure:
+        axes, values = figure.add_subplot(xlabel="channel", xmargin=0.04), array[sample].ravel()
+        axes.vlines(np.arange(len(values)), 0, values, COLOURS[0], linewidth=np.clip(400 / len(values), 0.8, 24))
+        axes.locator_params("x", integer=True)
+    return Chart(figure)
+
+
+def pictures(
+    images: Iterable[Any] | Mapping[Any, Any],
+    captions: Iterable[object] | None = None,
+    *,
+    columns: int | None = None,
+    channels: str | None = None,
+    heat_map: bool = False,
+    title: str | None = None,
+) -> Chart:
+    """Pictures side by side: a list, a batch, or a dict by caption.
+
+    One channel is drawn in grey, unless `heat_map` is set or it is a plane (H, W) with negative values.
+    """
+    if isinstance(images, Mapping):
+        images, captions = images.values(), images.keys() if captions is None else captions
+    given = [images] if _is_one_picture(images) else list(images)
+    labels = (
+        [""] * len(given)
+        if captions is None
+        else list(np.asarray(captions) if hasattr(captions, "shape") else captions)
+    )
+    if not 0 < len(given) <= _MOST_PICTURES or len(labels) != len(given):
+        found = f"{counted(len(given), 'picture')} and {counted(len(labels), 'caption')}"
+        raise DataError(
+            f"There are {found}. Give from 1 to {_MOST_PICTURES} pictures, and one caption for each or none."
+        )
+    if columns is not None and columns < 1:
+        raise DataError(f"columns must be at least 1, not {columns}.")
+    arrays = [pixels(each, channels) for each in given]
+    aspect = np.median([len(each) / each.shape[1] for each in arrays]).clip(0.2, 3)
+    is_small = max(max(each.shape[:2]) for each in arrays) <= 64
+    columns = columns or (len(arrays) if len(arrays) <= (10 if is_small else 4) else _columns(len(arrays), aspect))
+    side, lines = min(_WIDTH * 1.1 / columns, 1.5 if is_small else 4), [str(each).splitlines() for each in labels]
+    rows = -(-len(arrays) // columns)
+    with new_figure(max(side * columns, 3), rows * (side * aspect + 0.16 * max(map(len, lines))), title) as figure:
+        for place, (each, array, caption) in enumerate(zip(given, arrays, lines, strict=True)):
+            axes = figure.add_subplot(rows, columns, place + 1)
+            is_heat = array.ndim == 2 and (heat_map or (np.ndim(each) == 2 and (array < 0).any()))
+            show(axes, array, **heat(array) if is_heat else {})
+            text = "\n".join(plain(line, most=max(12, int(side * 17))) for line in caption)
+            axes.annotate(text, (0.5, 0), (0, -3), "axes fraction", "offset points", ha="center", va="top", fontsize=8)
+    return Chart(figure)
+
+
+def _is_one_picture(images: Any) -> bool:
+    """Three axes are a batch of planes, unless the first or the last can be the colours."""
+    shape = getattr(images, "shape", ())
+    is_array = len(shape) == 2 or (len(shape) == 3 and 3 in (shape[0], shape[2]))
+    return is_array or isinstance(images, str | os.PathLike) or not isinstance(images, Iterable)
+
+
+def _first(most: int, count: int, noun: str) -> str:
+    if most < 1:
+        raise DataError(f"most must be at least 1, not {most}.")
+    return f"the first {most} of " * (most < count) + counted(count, noun)
+
+
+def _mosaic(tiles: np.ndarray, title: str, columns: int | None = None) -> Chart:
+    """Tiles (n, H, W) or (n, H, W, 3) as one picture, which is far quicker to draw than axes for each."""
+    count, height, width = tiles.shape[:3]
+    columns = columns or _columns(count, height / width)
+    rows, zoom = -(-count // columns), max(1, 24 // max(height, width))
+    gap = max(2, zoom * max(height, width) // 16)
+    down, across = height * zoom + gap, width * zoom + gap
+    sheet = np.full((rows * down - gap, columns * across - gap, *tiles.shape[3:]), np.nan if tiles.ndim == 3 else 1.0)
+    for place, tile in enumerate(tiles.repeat(zoom, 1).repeat(zoom, 2)):
+        top, left = place // columns * down, place % columns * across
+        sheet[top : top + len(tile), left : left + tile.shape[1]] = tile
+    pixel = min(_WIDTH / sheet.shape[1], 6 / len(sheet), (0.8 if zoom > 2 else 2.6) / max(down, across))  # in inches
+    wide, high = sheet.shape[1] * pixel, len(sheet) * pixel
+    with new_figure(wide + 0.8, high + 0.1, title) as figure:
+        axes = figure.add_subplot()
+        drawn = show(axes, sheet, interpolation="nearest", **heat(tiles) if tiles.ndim == 3 else {})
+        if tiles.ndim == 3:
+            drawn.set_cmap(drawn.get_cmap().with_extremes(bad="#d9dde5" if drawn.norm.vmin else "white"))
+            figure.colorbar(drawn, axes.inset_axes((1 + 0.12 / wide, 0, 0.1 / wide, 1))).outline.set_visible(False)
+    return Chart(figure)
+
+
+def _columns(count: int, aspect: float) -> int:
+    """For a sheet about twice as wide as it is high, with a full last row if that is near."""
+    ideal = min(count, max(1, math.sqrt(2 * count * aspect)))
+    near = range(math.ceil(ideal * 0.8), min(count, math.ceil(ideal * 1.5)) + 1)
+    return min(near, key=lambda columns: (-count % columns, abs(columns - ideal)))

@@ -1,0 +1,54 @@
+"""Curves that a notebook redraws while `train` runs."""
+
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from jcaffe.extras import require
+from jcaffe.training.run import Run
+from jcaffe.training.solver import Solver
+from jcaffe.view import history
+from jcaffe.view.history import LOSS, RATE, TRAIN
+from jcaffe.view.plots import plot
+
+_SHORTEST_PAUSE, _PAUSE_PER_DRAWING = 2.0, 30  # so that drawing takes at most a thirtieth of the time
+
+
+class LiveCurves(AbstractContextManager["LiveCurves"]):
+    def __init__(self, solver: Solver) -> None:
+        self._solver, self._history = solver, history.of_net(solver.net)
+        self._ipython = require("IPython", "notebooks")
+        self._shown: Any = None
+        self._due: float | None = None  # counted from the first step, which has waited for the compiler
+
+    def stepped(self, iteration: int, loss: float, rate: float) -> None:
+        self._history.add(LOSS, TRAIN, iteration, loss)
+        self._history.add(RATE, TRAIN, iteration, rate)
+        now = time.monotonic()
+        self._due = self._due or now + _SHORTEST_PAUSE
+        if now >= self._due:
+            self._draw(self._solver.settings.max_iter)
+            self._due = time.monotonic() + max(_SHORTEST_PAUSE, (time.monotonic() - now) * _PAUSE_PER_DRAWING)
+
+    def tested(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None:
+        self._history.add_outputs(iteration, index, loss, means)
+
+    def __exit__(self, *_: object) -> None:
+        """It draws after an error too: the curve of a loss that has diverged is the one most wanted."""
+        if (LOSS, TRAIN) in self._history.series:
+            self._draw(None)
+            self._ipython.get_ipython().events.register("post_run_cell", self._make_way)
+
+    def _draw(self, last_iteration: int | None) -> None:
+        chart = plot({"": self._history}, last_iteration=last_iteration)
+        if self._shown is None:
+            self._shown = self._ipython.display.display(chart, display_id=True)
+        else:
+            self._shown.update(chart)
+
+    def _make_way(self, cell: Any) -> None:
+        """A cell that ends with the `Run` has shown the same curves again."""
+        self._ipython.get_ipython().events.unregister("post_run_cell", self._make_way)
+        if isinstance(run := getattr(cell, "result", None), Run) and run.solver is self._solver:
+            self._shown.update({"text/plain": ""}, raw=True)

@@ -1,0 +1,147 @@
+"""Training curves."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jcaffe.compiler.options import listed
+from jcaffe.errors import DataError, quoted, suggest
+from jcaffe.formats.files import StrPath
+from jcaffe.training.run import Run
+from jcaffe.view import history
+from jcaffe.view.chart import COLOURS, Chart, legend, new_figure, plain
+from jcaffe.view.history import LOSS, RATE, TRAIN, History, Quantity, Series
+
+CurveSource = Run | StrPath | Sequence[float] | np.ndarray
+
+_MOST_PANELS, _MOST_POINTS, _FEW_POINTS = 12, 2000, 40
+_DASHES = ("--", ":", "-.")
+
+
+def curves(
+    source: CurveSource | Mapping[str, CurveSource],
+    *,
+    outputs: Iterable[str] | None = None,
+    smooth: int | None = None,
+    log_scale: bool = False,
+) -> Chart:
+    """A panel for the loss, for each output of one value, and for the learning rate if it changes.
+
+    Args:
+        source: a `Run`, the path of a log, or a loss for each iteration; or a dict of these, by their labels.
+        outputs: the outputs to draw, in place of all.
+        smooth: over how many points a training curve is averaged. By default a fiftieth of them.
+        log_scale: whether the losses have a logarithmic axis.
+    """
+    if smooth is not None and smooth < 1:
+        raise DataError(f"smooth is a number of points, and must be at least 1, not {smooth}.")
+    sources = source if isinstance(source, Mapping) else {"": source}
+    return plot({label: _history(each) for label, each in sources.items()}, outputs, smooth, log_scale)
+
+
+def _history(source: CurveSource) -> History:
+    if isinstance(source, Run):
+        return history.of_run(source)
+    return history.of_log(source) if isinstance(source, str | os.PathLike) else history.of_losses(source)
+
+
+def plot(
+    runs: Mapping[str, History],
+    outputs: Iterable[str] | None = None,
+    smooth: int | None = None,
+    log_scale: bool = False,
+    last_iteration: int | None = None,
+) -> Chart:
+    """One run has a colour for each net. Several have a colour each, and dashes for their tests."""
+    panels, titles = _panels(list(runs.values()), outputs), {run.title for run in runs.values()}
+    title = titles.pop() if len(titles) == 1 else ""
+    if outputs is None and len(panels) > _MOST_PANELS:
+        panels, title = panels[:_MOST_PANELS], f"{title} (the first {_MOST_PANELS} of {len(panels)} curves)"
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    rows, losses = math.ceil(len(panels) / columns), set().union(*(run.losses for run in runs.values()))
+    with new_figure((0, 5.6, 8.4, 9.6)[columns], 2.9 * rows, title) as figure:
+        first = None
+        for place, quantity in enumerate(panels):
+            axes = figure.add_subplot(rows, columns, place + 1, sharex=first)
+            first, entries = first or axes, _draw_panel(axes, runs, quantity, smooth)
+            if log_scale and (quantity == LOSS or quantity.name in losses):
+                axes.set_yscale("log")
+            if entries and (quantity != RATE or len(runs) > 1):
+                legend(axes, entries, fontsize=8, loc="best")
+            axes.set_title(plain(quantity.name), loc="left")
+            axes.set_xlabel("iteration" if place >= len(panels) - columns else "")
+            axes.locator_params("x", nbins=5, integer=True)
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.grid()
+        if first and last_iteration:
+            first.set_xlim(right=last_iteration * 1.04)
+    return Chart(figure)
+
+
+def _panels(runs: Sequence[History], outputs: Iterable[str] | None) -> list[Quantity]:
+    """A run's only loss layer would repeat the total, so it is drawn only if it is asked for."""
+    if outputs is None:
+        found = ((run, quantity) for run in runs for quantity, _ in run.series)
+        names = sorted({each.name for run, each in found if each.is_output and run.losses != {each.name}})
+    else:
+        names, known = list(listed(outputs)), {each.name for run in runs for each, _ in run.series if each.is_output}
+        for name in set(names) - known:
+            hint = suggest(name, known) or f" Those of one value are {quoted(sorted(known)) or 'none'}."
+            raise DataError(f'There is no curve for an output "{name}".{hint}')
+    rates = [run.series[RATE, TRAIN].values for run in runs if (RATE, TRAIN) in run.series]
+    return [LOSS, *map(Quantity, names), *[RATE] * bool(rates and np.ptp(np.concatenate(rates)))]
+
+
+def _draw_panel(axes: Any, runs: Mapping[str, History], quantity: Quantity, smooth: int | None) -> dict[Any, str]:
+    """Gives each line's label, which ends with its last value."""
+    entries = {}
+    for place, (label, run) in enumerate(runs.items()):
+        nets = sorted({net for _, net in run.series})
+        for net in (net for net in nets if (quantity, net) in run.series):
+            series = run.series[quantity, net]
+            style = {"color": COLOURS[(place if len(runs) > 1 else net + 1) % len(COLOURS)], "linewidth": 1.6}
+            if net != TRAIN and len(runs) > 1:
+                style |= {"linestyle": _DASHES[net % len(_DASHES)], "linewidth": 1.2}
+            if len(series.values) <= (1 if net == TRAIN else _FEW_POINTS):
+                style |= {"marker": "o", "markersize": 3.5}
+            window = (smooth or len(series.values) // 50) if net == TRAIN and quantity != RATE else 1
+            line, last = _draw_series(axes, series, window, style)
+            phase = "train" if net == TRAIN else f"test #{net}" if nets[-1] else "test"
+            words = [plain(label), phase * (quantity != RATE and (nets != [TRAIN] or not label)), f"{last:.4g}"]
+            entries[line] = " ".join(filter(None, words))
+    return entries
+
+
+def _draw_series(axes: Any, series: Series, window: int, style: Mapping[str, Any]) -> tuple[Any, float]:
+    """The line breaks where the iterations go back, as when a log goes on from an earlier snapshot."""
+    all_iterations, all_values = np.asarray(series.iterations), np.asarray(series.values, float)
+    breaks = np.flatnonzero(np.diff(all_iterations) < 0) + 1
+    for iterations, values in zip(np.split(all_iterations, breaks), np.split(all_values, breaks), strict=True):
+        means = smoothed(values, window)
+        if window > 1:
+            axes.plot(*_thinned(iterations, values), color=style["color"], linewidth=0.6, alpha=0.22)
+        (line,) = axes.plot(*_thinned(iterations, means), **style, zorder=3)
+    return line, means[-1]
+
+
+def smoothed(values: np.ndarray, window: int) -> np.ndarray:
+    """The mean of a window around each value, which narrows at the start. A NaN stays, and spoils no other mean."""
+    places, is_finite = np.arange(len(values)), np.isfinite(values)
+    reach = np.minimum(places, window // 2)
+    starts, stops = places - reach, np.minimum(places + reach + 1, len(values))
+    sums, counts = (np.append(0, np.cumsum(each)) for each in (np.where(is_finite, values, 0), is_finite))
+    means = (sums[stops] - sums[starts]) / np.maximum(counts[stops] - counts[starts], 1)
+    return np.where(is_finite & (reach > 0), means, values)
+
+
+def _thinned(iterations: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a long series, the lowest and the highest point of each stretch, so that no spike is lost."""
+    if (length := 2 * len(values) // _MOST_POINTS) < 3:
+        return iterations, values
+    stretches = np.pad(values, (0, -len(values) % length), "edge").reshape(-1, length)
+    extremes = np.stack([stretches.argmin(1), stretches.argmax(1)]) + length * np.arange(len(stretches))
+    kept = np.unique([0, *extremes.ravel(), len(values) - 1])
+    return iterations[kept], values[kept]

@@ -1,0 +1,114 @@
+"""A net as boxes and the blobs between them. A definition that does not compile has a sketch without shapes."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jcaffe.compiler.net import compile
+from jcaffe.errors import Error
+from jcaffe.formats.definition import Definition
+from jcaffe.formats.schema import LayerParameter, NetState
+from jcaffe.graph import Graph, Shape, selection
+from jcaffe.graph.ir import AUTOMATIC
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Box:
+    """A layer, and those that then work in place on its top."""
+
+    number: int
+    layers: list[LayerParameter]
+    rank: int = 0  # its row: it lies below every box that it reads from
+    bottoms: list["Wire"] = field(default_factory=list)
+    tops: list["Wire"] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # further lines of its label
+
+
+@dataclass(eq=False)
+class Wire:
+    """A blob. It has several sources where the data layers of both phases are drawn."""
+
+    name: str
+    shape: Shape | None
+    sources: list[Box]
+    readers: list[Box] = field(default_factory=list)
+
+
+def of_graph(graph: Graph, fold: bool) -> list[Box]:
+    inputs = [(LayerParameter(name=edge.name, type="Input", top=[edge.name]), [edge.shape]) for edge in graph.inputs]
+    return _joined([*inputs, *((node.spec, [edge.shape for edge in node.tops]) for node in graph)], fold)
+
+
+def of_definition(
+    definition: Definition, fold: bool, phase: str = "test", level: int = 0, stages: Sequence[str] = (), **options: Any
+) -> list[Box]:
+    """A net that lacks its database, or has a fault, is drawn all the same."""
+    try:
+        return of_graph(compile(definition, phase=phase, level=level, stages=stages, **options).graph, fold)
+    except Error as error:
+        state = NetState(phase=phase.upper(), level=level, stage=[*definition.net.state.stage, *stages])
+        if not (layers := selection.in_state(definition.layers, state)):
+            raise
+        log.warning("The graph has no shapes, as the net does not compile. %s", error)
+        return of_layers((layer.spec for layer in layers), fold)
+
+
+def of_layers(layers: Iterable[LayerParameter], fold: bool) -> list[Box]:
+    return _joined([(spec, [None] * len(spec.top)) for spec in layers], fold)
+
+
+def _joined(layers: Iterable[tuple[LayerParameter, Sequence[Shape | None]]], fold: bool) -> list[Box]:
+    boxes: list[Box] = []
+    latest: dict[str, Wire] = {}
+    for spec, shapes in layers:
+        read = [latest.setdefault(name, Wire(name, None, [])) for name in spec.bottom]
+        if fold and len(read) == 1 and spec.top == spec.bottom and _is_private(read[0]):
+            read[0].sources[0].layers.append(spec)
+            read[0].shape = shapes[0]
+            continue
+        box = Box(len(boxes), [spec], max((each.rank + 1 for wire in read for each in wire.sources), default=0), read)
+        for wire in read:
+            wire.readers.append(box)
+        for name, shape in zip(itertools.chain(spec.top, itertools.repeat(AUTOMATIC)), shapes, strict=False):
+            if name == AUTOMATIC or name in spec.bottom or name not in latest or latest[name].readers:
+                latest[name] = Wire(name, shape, [])
+            latest[name].sources.append(box)
+            box.tops.append(latest[name])
+        boxes.append(box)
+    for box in boxes:  # a label, say, enters just above the layer that first reads it
+        if not box.bottoms:
+            box.rank = min((each.rank - 1 for wire in box.tops for each in wire.readers), default=0)
+    return boxes
+
+
+def _is_private(wire: Wire) -> bool:
+    """Whether a layer in place on it can join its source's box, and hide no value that another layer reads."""
+    return (
+        not wire.readers and len(wire.sources) == 1 and bool(wire.sources[0].bottoms) and len(wire.sources[0].tops) == 1
+    )
+
+
+def rows(boxes: Iterable[Box]) -> list[list[Box]]:
+    ranked = sorted(boxes, key=lambda box: box.rank)
+    return [list(row) for _, row in itertools.groupby(ranked, key=lambda box: box.rank)]
+
+
+def columns(boxes: Sequence[Box], count: int) -> list[list[Box]]:
+    """Runs of rows of about one length. Each ends where few blobs cross to the next, as between residual blocks."""
+    ranked = rows(boxes)
+    row_of = {box: place for place, row in enumerate(ranked) for box in row}
+    changes = [0] * (len(ranked) + 1)
+    for box in boxes:
+        for wire in box.tops:
+            changes[row_of[box] + 1] += 1
+            changes[max(row_of[each] for each in (box, *wire.readers)) + 1] -= 1
+    crossing, length = list(itertools.accumulate(changes)), len(ranked) / min(count, len(ranked))
+    cuts = {0, len(ranked)}
+    for even in (place * length for place in range(1, min(count, len(ranked)))):
+        near = range(round(even - length / 3), round(even + length / 3) + 1)
+        cuts.add(min((crossing[row], abs(row - even), row) for row in near)[-1])
+    return [[box for row in ranked[start:stop] for box in row] for start, stop in itertools.pairwise(sorted(cuts))]
