@@ -25,7 +25,7 @@ _NOTICEABLE_WAIT, _QUIET = 0.25, 60.0  # seconds
 
 class Watcher(Protocol):
     def stepped(self, iteration: int, loss: float, rate: float) -> None: ...
-    def tested(self, iteration: int, index: int, means: Mapping[str, Any]) -> None: ...
+    def tested(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None: ...
 
 
 watchers: list[Callable[[Solver], AbstractContextManager[Watcher]]] = []
@@ -100,7 +100,7 @@ class Report(ExitStack):
         if self._events is not None:
             self._write(f"test_{index}" if index else "test", iteration, means)
         for watcher in self._watchers:
-            watcher.tested(iteration, index, means)
+            watcher.tested(iteration, index, loss, means)
 
     def waited(self, seconds: float) -> None:
         """Notes that the devices stood idle for want of a batch, and says so if that is a large part of the time."""

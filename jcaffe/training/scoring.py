@@ -15,6 +15,7 @@ from jcaffe.compiler.prepared import PreparedWeights
 from jcaffe.compiler.program import Inputs, Program, Result, program, request
 from jcaffe.compiler.room import Room
 from jcaffe.compiler.values import Form
+from jcaffe.octree.growth import Growth
 from jcaffe.training.devices import Device
 from jcaffe.training.feeds import Supply
 
@@ -52,7 +53,7 @@ class Scorer:
     def _forward(self, batch: Inputs, seed: int, number: int) -> tuple[int, Any]:
         asked, arrays = request(batch, None, with_loss=True, inference=True)
 
-        def run(room: int) -> tuple[Program, Result]:
+        def run(room: Growth) -> tuple[Program, Result]:
             compiled = program(self._net, asked._replace(room=room))
             prepared = self._prepared.of(self.params, self.state).for_program(compiled)
             return compiled, compiled.run(prepared, arrays, np.array([~seed, number]).astype(np.uint32))
