@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: test lint demo fashion benchmark schema
+.PHONY: test lint demo notebooks fashion benchmark schema
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n auto
@@ -15,7 +15,10 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports --no-cache
 
 demo: $(VENV)/installed
-	$(BIN)/python -m examples.demo
+	$(BIN)/jcaffe demo
+
+notebooks: $(VENV)/installed
+	$(BIN)/python notebooks/execute.py $(ARGS)
 
 fashion: $(VENV)/installed build/lenet/train_lmdb build/lenet/test_lmdb
 	$(BIN)/jcaffe train -solver configs/lenet/solver.prototxt -snapshot auto

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.peers import TITLES
 from benchmarks.processes import ROOT, output_of
 from benchmarks.table import side_by_side
-from examples.digits import draw_digits
+from jcaffe.demo.display import DIGITS, draw
 from jcaffe.formats import text
 from jcaffe.formats.schema import SolverParameter
 
@@ -46,7 +46,7 @@ def run(pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
 
 
 def _write_database(folder: Path, part: str, count: int, seed: int) -> None:
-    for name, array in zip(("pictures", "labels"), draw_digits(count, seed), strict=True):
+    for name, array in zip(("pictures", "labels"), draw(DIGITS, count, seed), strict=True):
         header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)  # the IDX format, of bytes
         (folder / name).write_bytes(header + array.astype(np.uint8).tobytes())
     (folder / "build/lenet").mkdir(parents=True, exist_ok=True)

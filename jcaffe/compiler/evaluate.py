@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jcaffe.compiler import cache
 from jcaffe.compiler.values import BlobValue, Form, Value
 from jcaffe.errors import DefinitionError
 from jcaffe.kernels.target import Target
@@ -84,11 +85,18 @@ def _follow_padding(layer: Layer, call: Call, bottoms: Sequence[Value]) -> tuple
     return counts[0], flow.axis
 
 
-@functools.lru_cache(maxsize=4096)
 def infer(
     layer: Layer, forms: tuple[Form, ...], top_count: int, sizes: Sizes | None = None
 ) -> tuple[Mapping[str, Blob], tuple[Form, ...]]:
     """A layer's blobs and the forms of its tops. These come from its mathematics, so no shape rule is written twice."""
+    return _infer(layer, forms, top_count, sizes)  # one spelling of the arguments, for the caches
+
+
+@functools.lru_cache(maxsize=4096)
+@cache.remembered
+def _infer(
+    layer: Layer, forms: tuple[Form, ...], top_count: int, sizes: Sizes | None
+) -> tuple[Mapping[str, Blob], tuple[Form, ...]]:
     shapes, target = [form.shape for form in forms], Target(plain=True)
 
     def run(blobs: dict[str, Array], bottoms: list[Value], key: Array) -> list[Value]:

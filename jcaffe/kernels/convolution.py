@@ -11,8 +11,9 @@ from jcaffe.kernels.direct import Direct
 from jcaffe.kernels.methods import Depthwise, fastest
 from jcaffe.kernels.target import Target, stored, varying_as
 from jcaffe.kernels.transposed import Transposed
-from jcaffe.kernels.window import Shape, Window
+from jcaffe.kernels.window import Window
 from jcaffe.kernels.winograd import FOR_GRADIENTS
+from jcaffe.limits import Shape
 
 
 def choose(window: Window, groups: int, target: Target, shape: Shape, outputs: int) -> Direct:

@@ -3,7 +3,8 @@
 from jcaffe.kernels import convolution
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.transposed import Transposed
-from jcaffe.kernels.window import Shape, Window
+from jcaffe.kernels.window import Window
+from jcaffe.limits import Shape
 
 
 def choose(window: Window, groups: int, target: Target, shape: Shape, outputs: int) -> Transposed:

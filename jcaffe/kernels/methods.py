@@ -12,8 +12,9 @@ from jax import Array, lax
 from jcaffe.kernels.direct import Direct
 from jcaffe.kernels.product import channel_sums, linear
 from jcaffe.kernels.target import Target, stored
-from jcaffe.kernels.window import Shape, Window, crop, depth_to_space, pad, space_to_depth
+from jcaffe.kernels.window import Window, crop, depth_to_space, pad, space_to_depth
 from jcaffe.kernels.winograd import FOR_VALUES, Winograd, best_tile
+from jcaffe.limits import Shape
 
 _MOST_ROW_VALUES = 10**6  # more would take a program's memory past the 32 MB that glibc keeps between calls
 

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jcaffe.kernels.target import Target, stored
-from jcaffe.kernels.window import Shape, Window
+from jcaffe.kernels.window import Window
+from jcaffe.limits import Shape
 
 LOWEST = float(np.finfo(np.float32).min)
 

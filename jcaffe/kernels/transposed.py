@@ -14,7 +14,8 @@ from jax import Array, lax
 
 from jcaffe.kernels.direct import Direct
 from jcaffe.kernels.target import Target
-from jcaffe.kernels.window import Shape, Window, depth_to_space, pad
+from jcaffe.kernels.window import Window, depth_to_space, pad
+from jcaffe.limits import Shape
 
 Chooser = Callable[[Window, int, Target, Shape, int], Direct]
 

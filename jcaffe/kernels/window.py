@@ -14,8 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jcaffe.kernels.target import stored
-
-Shape = tuple[int, ...]
+from jcaffe.limits import Shape
 
 
 @dataclass(frozen=True)

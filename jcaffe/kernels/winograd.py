@@ -16,7 +16,8 @@ from jax import Array, lax
 from jcaffe.kernels.direct import Direct
 from jcaffe.kernels.product import largest_divisor, linear, outer_sum
 from jcaffe.kernels.target import Target, stored
-from jcaffe.kernels.window import Shape, Window, crop, pad
+from jcaffe.kernels.window import Window, crop, pad
+from jcaffe.limits import Shape
 
 # For each size of tile, with infinity. Those for six round four times less than the usual 0, 1, -1, 2, -2.
 _POINTS = {

@@ -16,9 +16,10 @@ from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 from jcaffe.layers.base import MANY, Affine, Blob, Layer, Layout, Reach
 from jcaffe.layers.call import Call
-from jcaffe.layers.checks import axis_index, dimensions, one_or_each, positive, same_shapes
+from jcaffe.layers.checks import axis_index, one_or_each, positive, same_shapes
 from jcaffe.layers.registry import layer
 from jcaffe.layers.weighted import Filters, absorbed, add_bias
+from jcaffe.limits import dimensions
 
 
 def per_axis(param: ConvolutionParameter | PoolingParameter, name: str, default: int) -> Shape:
@@ -147,7 +148,9 @@ class Convolution(Sliding):
         return replace(self, method=convolution.choose(window, self.group, target, rows, self.filters.count))
 
     def reach(self, *shapes: Shape) -> Reach | None:
-        return Reach(self.top_plane(shapes[0]), 0.0) if self.geometry.channel_axis(shapes[0]) == 1 else None
+        if self.geometry.channel_axis(shapes[0]) != 1:
+            return None
+        return Reach(self.top_plane(shapes[0]), 0.0, self.geometry.window(shapes[0]), isinstance(self, Deconvolution))
 
     def top_plane(self, shape: Shape) -> Shape:
         return self.geometry.sliding_window(shape).positions(shape[2:])

@@ -15,6 +15,7 @@ from jcaffe.compiler.room import Room
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.graph import Graph, Role
 from jcaffe.layers.call import Fault
+from jcaffe.octree.growth import Growth
 from jcaffe.training import rates
 from jcaffe.training.devices import Replicas
 from jcaffe.training.rules import rule_of
@@ -68,7 +69,7 @@ class Step:
     def __call__(self, train_state: TrainState, batches: Sequence[Inputs]) -> tuple[TrainState, Metrics]:
         return self.room.enough(partial(self._iterate, train_state, batches), lambda stepped: stepped[1]["faults"])
 
-    def _iterate(self, train_state: TrainState, batches: Sequence[Inputs], room: int) -> tuple[TrainState, Metrics]:
+    def _iterate(self, train_state: TrainState, batches: Sequence[Inputs], room: Growth) -> tuple[TrainState, Metrics]:
         """The passes are a loop on the host: in a device loop, XLA's convolutions on the CPU are far slower."""
         if len(batches) == 1:
             return self._whole(train_state, batches[0], room)
@@ -78,11 +79,13 @@ class Step:
             passes.append(passed)
         return self._finish(train_state, sums, passes)
 
-    def _pass_and_update(self, train_state: TrainState, batch: Inputs, room: int) -> tuple[TrainState, Metrics]:
+    def _pass_and_update(self, train_state: TrainState, batch: Inputs, room: Growth) -> tuple[TrainState, Metrics]:
         train_state, grads, passed = self._pass(train_state, batch, 0, room)
         return self._update(train_state, grads, [passed])
 
-    def _add_pass(self, train_state: TrainState, sums: Flat, batch: Inputs, index: int, room: int) -> tuple[Any, ...]:
+    def _add_pass(
+        self, train_state: TrainState, sums: Flat, batch: Inputs, index: int, room: Growth
+    ) -> tuple[Any, ...]:
         train_state, grads, passed = self._pass(train_state, batch, index, room)
         return train_state, jax.tree.map(jnp.add, sums, grads), passed
 
@@ -90,11 +93,13 @@ class Step:
         """A pass with no update, and the state after it. The gradients are not used, so they are not compiled."""
         return self.room.enough(partial(self._forward, train_state, batch), lambda ran: ran[1].faults)
 
-    def _pass_alone(self, train_state: TrainState, batch: Inputs, room: int) -> tuple[Tree, Passed]:
+    def _pass_alone(self, train_state: TrainState, batch: Inputs, room: Growth) -> tuple[Tree, Passed]:
         train_state, _, passed = self._pass(train_state, batch, 0, room)
         return train_state.state, passed
 
-    def _pass(self, train_state: TrainState, batch: Inputs, index: int, room: int) -> tuple[TrainState, Flat, Passed]:
+    def _pass(
+        self, train_state: TrainState, batch: Inputs, index: int, room: Growth
+    ) -> tuple[TrainState, Flat, Passed]:
         replicas, state = self._replicas, train_state.state
         carries = carried(self._net.graph, state)
 
