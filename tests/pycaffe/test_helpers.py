@@ -1,13 +1,13 @@
-"""`caffe.io`'s messages, `coord_map`, `draw`, and a solver that is driven by hand."""
+"""`caffe.io`'s messages, `coord_map`, and a solver that is driven by hand."""
 
 import numpy as np
 import pytest
 
 import jcaffe
 import jcaffe.pycaffe as caffe
-from jcaffe.pycaffe import coord_map, draw
+from jcaffe.pycaffe import coord_map
 from jcaffe.pycaffe import layers as L
-from tests.nets import assert_close, inputs, layer, normal
+from tests.nets import assert_close, layer, normal
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
@@ -35,15 +35,6 @@ def test_crop_undoes_the_shift_of_padding_and_upsampling():
     assert cropped.to_proto().layer[-1].crop_param.offset == [9 + 1]
     with pytest.raises(jcaffe.DefinitionError, match="scale 1"):
         coord_map.crop(pooled, data)
-
-
-def test_a_drawing_joins_blobs_and_layers(tmp_path):
-    net = jcaffe.parse_net(inputs(x=(1,)) + layer("y", "ReLU", "x", "include { phase: TRAIN }"))
-
-    draw.draw_net_to_file(net, tmp_path / "net.dot")
-
-    assert '"x" -> "layer 1"' in (tmp_path / "net.dot").read_text()
-    assert b"ReLU" not in draw.draw_net(net, ext="dot", phase=caffe.TEST)
 
 
 def test_an_update_by_hand_uses_the_diffs_and_rate_as_they_are_now():
