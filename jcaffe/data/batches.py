@@ -1,6 +1,5 @@
 """The iterator of batches, and the worker threads that read ahead of it."""
 
-import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,14 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from jcaffe.data.threads import worker_count
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
 from jcaffe.octree.batching import joined
 
 Batch = dict[str, Any]
 """float32 arrays, or batches of octrees, by top name."""
-
-WORKERS = min(os.cpu_count() or 1, 16)
 
 
 @dataclass(eq=False)
@@ -61,7 +59,7 @@ class Batches(Iterator[Batch]):
             )
         self._open_feeds, self._next, self._replicas = open_feeds, start, replicas
         self._feeds = open_feeds()
-        workers = WORKERS if any(feed.is_heavy for feed in self._feeds) else 1
+        workers = worker_count() if any(feed.is_heavy for feed in self._feeds) else 1
         self._depth = workers // len(self._share) + 2
         self._ahead: deque[list[list[Future[Sequence[np.ndarray]]]]] = deque()  # by item, feed and replica
         self._pool = ThreadPoolExecutor(workers, "jcaffe-data")

@@ -1,27 +1,21 @@
 """Turns pictures and arrays into the records of a database, and finds a database's mean."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
-from jcaffe.data.batches import WORKERS
-from jcaffe.data.picture_feeds import decode_records, record_name
 from jcaffe.data.pictures import decode_picture, encode_picture, resize
+from jcaffe.data.records import decode_records, record_name
+from jcaffe.data.threads import in_threads
 from jcaffe.errors import DataError, located
 from jcaffe.formats import files
 from jcaffe.formats.database import Record
 from jcaffe.formats.datum import byte_record, file_record
-from jcaffe.graph import Shape
-
-T = TypeVar("T")
-U = TypeVar("U")
+from jcaffe.limits import Shape
 
 
 @dataclass(frozen=True)
@@ -58,43 +52,43 @@ def record_key(number: int, name: str) -> bytes:
 
 
 def chunks(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """A few megabytes at a time."""
+    """Two megabytes at a time."""
     chunk, size = [], 0
     for record in records:
         chunk.append(record)
         size += len(record[1]) + 256
-        if size > 2**22:
+        if size > 2**21:
             yield chunk
             chunk, size = [], 0
     if chunk:
         yield chunk
 
 
-def in_threads(function: Callable[[T], U], items: Iterable[T], group: int = 16) -> Iterator[U]:
-    """`map`, with only a few results held at a time. Each thread takes a `group` of items at one go."""
-    remaining = iter(items)
-    ahead: deque[Future[list[U]]] = deque()
-    with ThreadPoolExecutor(WORKERS) as pool:
-        while some := list(islice(remaining, group)):
-            ahead.append(pool.submit(list, map(function, some)))
-            if len(ahead) > WORKERS:
-                yield from ahead.popleft().result()
-        yield from chain.from_iterable(future.result() for future in ahead)
-
-
 def mean_image(source: files.StrPath, records: Iterable[Record]) -> tuple[np.ndarray, int]:
     """The mean of the records of the database `source`, and their count. Caffe's float32 sums drift; these do not."""
-    total, count = None, 0
-    for chunk, (pictures, _) in in_threads(lambda c: (c, decode_records(source, c, None)), chunks(records), group=1):
-        total = np.zeros(pictures[0].shape) if total is None else total
-        for (key, _), picture in zip(chunk, pictures, strict=True):
-            if picture.shape != total.shape:
+
+    def sum_of(chunk: list[Record]) -> tuple[np.ndarray, int]:
+        total, count = np.zeros(shape, np.uint32), 0  # a record of floats turns it into float64
+        for pixels, _ in decode_records(source, chunk, None):
+            if pixels.shape[1:] != shape:
                 raise DataError(
-                    f"{record_name(source, key)}: it has the shape {picture.shape}, but the first record has "
-                    f"{total.shape}. Convert the pictures again with -resize_height and -resize_width."
+                    f"{record_name(source, chunk[count][0])}: it has the shape {pixels.shape[1:]}, but the first "
+                    f"record has {shape}. Convert the pictures again with -resize_height and -resize_width."
                 )
-        total += np.sum(pictures, axis=0, dtype=np.float64)
-        count += len(chunk)
-    if total is None:
+            total, count = total + (pixels.sum(0, np.uint32) if len(pixels) > 1 else pixels[0]), count + len(pixels)
+        return total, count
+
+    remaining = _named(source, records)
+    if not (first := next(remaining, None)):
         raise DataError(f"{source}: the database has no records.")
+    shape = next(decode_records(source, [first], None)).pixels.shape[1:]
+    total, count = np.zeros(shape), 0
+    for part, size in in_threads(sum_of, chunks(chain([first], remaining)), group=1):
+        total += part
+        count += size
     return (total / count).astype(np.float32), count
+
+
+def _named(source: files.StrPath, records: Iterable[Record]) -> Iterator[Record]:
+    with located(source):
+        yield from records

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from jcaffe import limits
 from jcaffe.data.arrays import count_rows
 from jcaffe.data.batches import Feed
 from jcaffe.data.lists import find_listed, read_list
 from jcaffe.data.order import Chance, Order
 from jcaffe.errors import DataError, located, quoted
-from jcaffe.extras import require
 from jcaffe.formats import files, hdf5
 from jcaffe.graph import Shape
 from jcaffe.layers.data import HDF5Data
@@ -75,23 +75,17 @@ def _listed_files(source: str, folder: files.StrPath | None) -> list[str]:
                 paths += found
                 break
         else:
-            raise DataError(f'{source}:{number}: there is no file "{line}".')
+            raise DataError(f'{source}:{number}: there is no file "{line}".{files.windows_hint(line)}')
     return paths
 
 
 @contextmanager
 def _datasets(path: str, tops: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """Unlike a file of weights, a file of data may hold links and virtual datasets: large sets are joined that way."""
-    h5py = require("h5py", "hdf5")
-    with located(path):
-        try:
-            with h5py.File(path, "r") as file:
-                for top in tops:
-                    if not isinstance(file.get(top), h5py.Dataset):
-                        raise DataError(f'no dataset is named after the top "{top}". It has {quoted(file) or "none"}.')
-                yield {top: file[top] for top in tops}
-        except (OSError, RuntimeError) as error:
-            raise DataError(f"cannot be read as HDF5: {error}") from None
+    with hdf5.reading(path, DataError) as datasets, located(path):
+        for top in tops:
+            if top not in datasets:
+                raise DataError(f'no dataset is named after the top "{top}". It has {quoted(datasets) or "none"}.')
+        yield {top: datasets[top] for top in tops}
 
 
 def _survey(path: str, tops: Sequence[str]) -> tuple[int, list[Shape]]:
@@ -101,4 +95,5 @@ def _survey(path: str, tops: Sequence[str]) -> tuple[int, list[Shape]]:
 
 def _load(tops: Sequence[str], path: str) -> list[np.ndarray]:
     with _datasets(path, tops) as datasets:
+        limits.check_memory(sum(dataset.nbytes for dataset in datasets.values()), "reading it whole", DataError)
         return [dataset[()] for dataset in datasets.values()]

@@ -1,15 +1,20 @@
 """The files of a net's HDF5Output layers."""
 
+import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from jcaffe.errors import DataError
+from jcaffe.errors import DataError, located
 from jcaffe.formats import hdf5
 from jcaffe.graph import Graph, Node
 from jcaffe.layers.data import HDF5Output
+
+_MARK = "written_by_HDF5Output"  # an attribute of each dataset
+_ENDINGS = (".h5", ".hdf5", ".hdf")
 
 
 def written_blobs(graph: Graph) -> tuple[str, ...]:
@@ -32,8 +37,16 @@ class HDF5Outputs:
             if paths[index] in paths[:index]:
                 raise DataError(f"{node}: an earlier layer writes {paths[index]} too. Give each its own file_name.")
 
+    def check(self) -> None:
+        """Raises now what the first `write` would raise for a `file_name`."""
+        for node in self._nodes:
+            with located(node):
+                _check_path(node.layer.file_name)
+
     def write(self, blobs: Mapping[Any, Any]) -> None:
         """`blobs` holds at least those in `names`."""
+        if not self._files:
+            self.check()
         for node in self._nodes:
             if (path := node.layer.file_name) not in self._files:
                 self._files[path] = self._stack.enter_context(hdf5.writing(path, DataError))
@@ -51,10 +64,24 @@ def _writers(graph: Graph) -> list[Node]:
     return [node for node in graph if isinstance(node.layer, HDF5Output)]
 
 
+def _check_path(path: str) -> None:
+    """A stranger's definition chooses it, so it must neither destroy a file nor plant one that a program would obey."""
+    target, here = Path(os.path.realpath(path)), Path.cwd().resolve()
+    is_near = target.is_relative_to(here) and not any(part.startswith(".") for part in target.relative_to(here).parts)
+    if not (is_near or target.suffix.lower() in _ENDINGS):
+        raise DataError(f"{path} is hidden or outside the working directory, so its name must end in .h5 or .hdf5.")
+    if target.exists():
+        with suppress(DataError), hdf5.reading(path, DataError) as datasets:
+            if datasets and all(_MARK in dataset.attrs for dataset in datasets.values()):
+                return
+        raise DataError(f"{path} already exists, and is not an earlier output. Remove it, or change file_name.")
+
+
 def _append(node: Node, file: Any, name: str, blob: np.ndarray) -> None:
     rows = blob.reshape(blob.shape + (1,) * (4 - blob.ndim))  # Caffe stores four axes
     if name not in file:
         file.create_dataset(name, (0, *rows.shape[1:]), np.float32, maxshape=(None, *rows.shape[1:]))
+        file[name].attrs[_MARK] = 1
     dataset = file[name]
     if (found := rows.shape[1:]) != dataset.shape[1:]:
         raise DataError(f'{node}: rows of shape {found} cannot follow those of {dataset.shape[1:]} in "{name}".')

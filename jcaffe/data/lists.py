@@ -8,8 +8,8 @@ from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from jcaffe.data import pictures
 from jcaffe.errors import DataError, quoted
-from jcaffe.extras import require
 from jcaffe.formats import files
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 CLASS_NAMES = "labels.txt"  # in the folder of a database
 
 _PICTURE = re.compile(r"(.*\S)\s+([-+]?\d+)(\.0*)?")
-_PICTURE_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 
 class Listed(NamedTuple):
@@ -40,17 +39,18 @@ def read_picture_list(path: files.StrPath) -> list[Listed]:
 
 def read_labelled_list(path: files.StrPath, what: str, example: str) -> list[Listed]:
     """Each line is a name, which may hold spaces, and a label. Caffe would take any other last word for label 0."""
-    pictures = []
+    listed = []
     for number, line in read_list(path):
         if not (match := _PICTURE.fullmatch(line)) or abs(label := int(match[2])) >= 2**31:
             raise DataError(f'{path}:{number}: expected {what} and a whole number, as in "{example} 3", not "{line}".')
-        pictures.append(Listed(number, match[1], label))
-    return pictures
+        listed.append(Listed(number, match[1], label))
+    return listed
 
 
 def under(root: str, name: str) -> str:
     """Caffe joins the two as text, so a root may be the start of a name. Here a folder needs no slash at its end."""
-    return root + name if root.endswith("/") or not os.path.isdir(root) else f"{root}/{name}"
+    path = root + name if root.endswith("/") or not os.path.isdir(root) else f"{root}/{name}"
+    return files.find(path, None) if "\\" in path else path
 
 
 def find_listed(name: str, folders: Iterable[files.StrPath | None]) -> str:
@@ -72,9 +72,7 @@ def folder_names(root: str) -> list[str]:
 
 def read_class_folders(root: str, classes: Sequence[str] = ()) -> tuple[list[str], list[tuple[str, int]]]:
     """The classes, which unless given are the sorted folders, and the pictures at any depth in each, with labels."""
-    pillow = require("PIL.Image", "pictures")
-    extensions = {extension for extension, kind in pillow.registered_extensions().items() if kind in _PICTURE_FORMATS}
-    return class_folders(root, extensions, "pictures", classes)
+    return class_folders(root, pictures.extensions(), "pictures", classes)
 
 
 def class_folders(

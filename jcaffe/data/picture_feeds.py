@@ -3,20 +3,21 @@
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from jcaffe.data.batches import Feed
 from jcaffe.data.lists import Listed, find_listed, read_class_folders, read_picture_list, under
 from jcaffe.data.order import Chance, Order
-from jcaffe.data.pictures import decode_picture, read_picture, resize
-from jcaffe.data.transform import Pictures, Transform
+from jcaffe.data.pictures import read_picture, resize
+from jcaffe.data.records import Group, decode_records, record_name
+from jcaffe.data.transform import Transform
 from jcaffe.errors import DataError, located
 from jcaffe.formats.blobs import read_mean
 from jcaffe.formats.database import Record, open_database
-from jcaffe.formats.datum import parse_datum, raw_batch, raw_pixels
+from jcaffe.formats.datum import parse_datum
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Shape
 from jcaffe.layers.data import Data, ImageData, PictureSource
@@ -31,23 +32,29 @@ class PictureFeed(Feed):
         self._transform = Transform(mean, scale, settings.crop_size, settings.random_crop, settings.mirror)
 
     @abstractmethod
-    def _pictures(self, position: int, count: int) -> tuple[Pictures, Sequence[int]]:
-        """Each as (channels, height, width), and their labels."""
+    def _pictures(self, position: int, count: int) -> Iterator[Group]:
+        """They are decoded as they are asked for, and so are still in the cache when they are transformed."""
 
     @cached_property
     def shapes(self) -> list[Shape]:
-        (first,), _ = self._pictures(0, 1)
+        (first,) = self._pictures(0, 1)
         with located(self.record(0)):
-            return [self._transform.shape(first.shape), ()][: len(self.tops)]
+            return [self._transform.shape(first.pixels.shape[1:]), ()][: len(self.tops)]
 
     def read(self, position: int) -> list[np.ndarray]:
-        pictures, labels = self._pictures(position, self.batch_size)
-        for row, picture in enumerate(pictures[:1] if isinstance(pictures, np.ndarray) else pictures):
+        draws, labels = np.zeros((self.batch_size, 3)), list[int]()
+        if self._transform.is_random:
+            self._chance.generator("transform", position).random(out=draws)
+        for group in self._pictures(position, self.batch_size):
+            rows = slice(len(labels), len(labels) + len(group.labels))
             try:
-                self._check(self._transform.shape(picture.shape))
+                self._check(shape := self._transform.shape(group.pixels.shape[1:]))
             except DataError as error:
-                raise DataError(f"{self.record(position + row)}: {error}") from None
-        data = self._transform.batch(pictures, partial(self._chance.generator, "transform", position))
+                raise DataError(f"{self.record(position + rows.start)}: {error}") from None
+            if not labels:
+                data = np.empty((self.batch_size, *shape), np.float32)
+            self._transform.fill(data[rows], group.pixels, draws[rows])
+            labels += group.labels
         return [data, np.array(labels, np.float32)][: len(self.tops)]
 
     def _check(self, shape: Shape) -> None:
@@ -65,18 +72,18 @@ class DatabaseFeed(PictureFeed):
 
     @property
     def is_heavy(self) -> bool:
-        shape, ((_, first),) = self.shapes[0], self._records(0, 1)
-        return math.prod(shape) > 2**14 or parse_datum(first).encoded
+        ((_, first),) = self._records(0, 1)
+        return self.batch_size * math.prod(self.shapes[0]) > 2**17 or parse_datum(first).encoded
 
     def record(self, position: int) -> str:
         ((key, _),) = self._records(position, 1)
         return record_name(self._layer.source, key)
 
-    def _records(self, position: int, count: int) -> list[Record]:
+    def _records(self, position: int, count: int) -> Iterator[Record]:
         with located(self._layer.source):
-            return self._database.read(position, count)
+            yield from self._database.walk(position, count)
 
-    def _pictures(self, position: int, count: int) -> tuple[Pictures, Sequence[int]]:
+    def _pictures(self, position: int, count: int) -> Iterator[Group]:
         return decode_records(self._layer.source, self._records(position, count), self._layer.colour)
 
 
@@ -104,29 +111,9 @@ class ListFeed(PictureFeed):
     def _where(self, listed: Listed) -> str:
         return f"{self._layer.source}:{listed.line}" if listed.line else self._layer.source
 
-    def _pictures(self, position: int, count: int) -> tuple[Pictures, Sequence[int]]:
-        layer, pictures = self._layer, []
-        chosen = [self._listed[index] for index in self._order.indices(position, count)]
-        for listed in chosen:
+    def _pictures(self, position: int, count: int) -> Iterator[Group]:
+        for listed in map(self._listed.__getitem__, self._order.indices(position, count)):
             with located(self._where(listed)):
-                picture = read_picture(find_listed(under(self._root, listed.name), self._folders), layer.colour)
-            pictures.append(resize(picture, *(layer.size or picture.shape[:2])).transpose(2, 0, 1))
-        return pictures, [listed.label for listed in chosen]
-
-
-def decode_records(source: StrPath, records: Sequence[Record], colour: bool | None) -> tuple[Pictures, list[int]]:
-    """The pictures and labels in records of the database at `source`. `colour` applies to encoded ones."""
-    if batch := raw_batch([value for _, value in records]):
-        return batch
-    pictures, labels = [], []
-    for key, value in records:
-        with located(record_name(source, key)):
-            datum = parse_datum(value)
-            pixels = decode_picture(datum.data, colour).transpose(2, 0, 1) if datum.encoded else raw_pixels(datum)
-        pictures.append(pixels)
-        labels.append(datum.label)
-    return pictures, labels
-
-
-def record_name(source: StrPath, key: bytes) -> str:
-    return f'{source}, key "{key.decode(errors="backslashreplace")}"'
+                picture = read_picture(find_listed(under(self._root, listed.name), self._folders), self._layer.colour)
+                picture = resize(picture, *(self._layer.size or picture.shape[:2]))
+            yield Group(picture.transpose(2, 0, 1)[None], [listed.label])

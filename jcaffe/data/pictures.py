@@ -1,6 +1,13 @@
-"""Pictures as Caffe sees them, which is as OpenCV reads and resizes them: (height, width, channels) bytes, in BGR."""
+"""Pictures as Caffe sees them, which is as OpenCV reads and resizes them: (height, width, channels) bytes, in BGR.
 
+In memory each channel lies whole, as it does in a record and in a blob.
+"""
+
+import functools
 import io
+import struct
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +15,21 @@ from jcaffe.errors import DataError, located
 from jcaffe.extras import require
 from jcaffe.formats import files
 
-# The weights of red, green and blue in 32768ths, and what is added for rounding. OpenCV leaves a PNG to libpng.
-_GREY, _PNG_GREY = np.array([9798, 19234, 3736, 2**14], np.int32), np.array([9797, 19234, 3737, 0], np.int32)
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+"""Pillow knows others, and would hand a PostScript file to Ghostscript."""
+
+MOST_PIXELS = 178_956_970  # above which Pillow opens no picture
+_PIXELS_FOR_A_BYTE, _PIXELS_FOR_NOTHING = 2**13, 2**24  # a blank PNG of one bit packs about that many into a byte
+
+# The weights of blue, green and red in 32768ths. They differ by the library to which OpenCV leaves a format.
+_GREY = {"PNG": (3737, 19234, 9797)} | dict.fromkeys(("GIF", "WEBP", "JPEG2000", "AVIF"), (3735, 19235, 9798))
+_OTHER_GREY = (3736, 19234, 9798)
+
+_ORIENTATION, _EXTRA_SAMPLES = 274, 338  # tags of EXIF and TIFF
+
+# By EXIF's orientation: whether rows become columns, and then the steps down and across.
+
+_TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
 
 def read_picture(path: files.StrPath, colour: bool | None = True) -> np.ndarray:
@@ -20,26 +40,47 @@ def read_picture(path: files.StrPath, colour: bool | None = True) -> np.ndarray:
 
 def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
     """Three channels if `colour`, and one if not. If None, the picture as stored: with any alpha, and not turned."""
-    pillow, operations = require("PIL.Image", "pictures"), require("PIL.ImageOps", "pictures")
+    pillow = require("PIL.Image", "pictures")
     try:
-        picture = pillow.open(io.BytesIO(data))
-        weights = _PNG_GREY if picture.format == "PNG" else _GREY
+        picture = pillow.open(io.BytesIO(data), formats=FORMATS)
+        if picture.height * picture.width > _PIXELS_FOR_NOTHING + _PIXELS_FOR_A_BYTE * len(data):
+            raise ValueError(f"it declares {picture.height} by {picture.width} pixels in {len(data)} bytes")
         if colour is False:
             picture.draft("L", picture.size)  # a JPEG's own grey plane, as OpenCV takes
-        if colour is not None:
-            operations.exif_transpose(picture, in_place=True)
-        if picture.mode.startswith(("I", "F")):  # 16 bits, which Pillow would clip and OpenCV scales
-            picture = pillow.fromarray(_high_bytes(np.asarray(picture)))
-        if colour is None and picture.mode != "L" and picture.has_transparency_data:
-            return np.asarray(picture.convert("RGBA"))[:, :, [2, 1, 0, 3]]
-        mode = "RGB" if colour or picture.mode not in ("1", "L", "LA") else "L"
-        pixels = np.atleast_3d(picture if picture.mode == mode else picture.convert(mode))
-    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+        planes = _planes(picture)
+    except (OSError, SyntaxError, ValueError, EOFError, pillow.DecompressionBombError) as error:
         reason = "its format is not known" if isinstance(error, pillow.UnidentifiedImageError) else error
-        raise DataError(f"cannot be read as a picture: {reason}.") from None
-    if colour is False and mode == "RGB":
-        return ((pixels @ weights[:3] + weights[3]) >> 15).astype(np.uint8)[:, :, None]
-    return pixels[:, :, ::-1]
+        raise DataError(f"cannot be read as a picture: {str(reason).rstrip('.')}.") from None
+    if colour is not None:
+        if colour:
+            planes = planes[:3] if len(planes) > 1 else planes.repeat(3, 0)
+        elif len(planes) > 1:
+            planes = _grey(planes[:3], picture)
+        swaps, down, across = _turn(picture)
+        planes = (planes.swapaxes(1, 2) if swaps else planes)[:, ::down, ::across]
+    return planes.transpose(1, 2, 0)
+
+
+def _planes(picture: Any) -> np.ndarray:
+    """Grey; or blue, green and red; or those and alpha."""
+    is_tiff = picture.format == "TIFF"
+    if picture.mode.startswith(("I", "F")):  # 16 bits, which Pillow would clip and OpenCV scales
+        return _high_bytes(np.asarray(picture))[None]
+    if picture.mode == "CMYK":
+        inks, light = _bands(picture, "YMC").astype(np.uint16), 255 - _bands(picture, "K")
+        return (light * (255 - inks) // 255 if is_tiff else light - (light * inks >> 8)).astype(np.uint8)
+    if picture.mode in ("1", "L") or (is_tiff and picture.mode == "LA"):
+        return np.asarray(picture.convert("L"))[None]
+    mode = "RGBA" if picture.has_transparency_data else "RGB"
+    planes = _bands(picture if picture.mode == mode else picture.convert(mode), "BGRA"[: len(mode)])
+    if is_tiff and mode == "RGBA" and _EXTRA_SAMPLES in picture.tag_v2:  # libtiff lays it on black
+        return np.concatenate([((planes[:3] * planes[3:].astype(np.uint16) + 127) // 255).astype(np.uint8), planes[3:]])
+    return planes
+
+
+def _bands(picture: Any, names: str) -> np.ndarray:
+    values = b"".join([picture.tobytes("raw", name) for name in names])
+    return np.frombuffer(values, np.uint8).reshape(-1, picture.height, picture.width)
 
 
 def _high_bytes(pixels: np.ndarray) -> np.ndarray:
@@ -51,32 +92,85 @@ def _high_bytes(pixels: np.ndarray) -> np.ndarray:
     return (pixels >> 8).astype(np.uint8)
 
 
+def _grey(planes: np.ndarray, picture: Any) -> np.ndarray:
+    def mixed(planes: np.ndarray, rounding: int) -> np.ndarray:
+        weights = np.array(_GREY.get(picture.format, _OTHER_GREY), np.int32)[:, None, None]
+        return (((planes * weights).sum(0, np.int32, keepdims=True) + rounding) >> 15).astype(np.uint8)
+
+    if picture.format != "PNG":
+        return mixed(planes, 2**14)
+    gamma = 0.45455 if "srgb" in picture.info else picture.info.get("gamma") or 1
+    if abs(gamma - 1) <= 0.05:
+        return mixed(planes, 0)
+    # libpng mixes the colours in linear light, if the file says how to get there.
+    to_linear, back = (np.rint(255 * np.linspace(0, 1, 256) ** power).astype(np.uint8) for power in (1 / gamma, gamma))
+    return np.where((planes == planes[:1]).all(0), planes[:1], back[mixed(to_linear[planes], 2**14)])
+
+
+def _turn(picture: Any) -> tuple[int, int, int]:
+    """Pillow's own turning also heeds XMP, which OpenCV does not. It has already turned a TIFF."""
+    orientation = 1
+    if stored := picture.info.get("exif"):
+        with suppress(SyntaxError, ValueError, struct.error):  # damage there does not spoil the pixels
+            (exif := require("PIL.Image", "pictures").Exif()).load(stored)
+            orientation = exif.get(_ORIENTATION)
+    return _TURNS.get(orientation, (0, 1, 1))
+
+
 def encode_picture(picture: np.ndarray, extension: str) -> bytes:
     """The contents of a file with this extension, such as "png". A JPEG has OpenCV's quality of 95."""
     pillow, file = require("PIL.Image", "pictures"), io.BytesIO()
-    kind = pillow.registered_extensions().get(f".{extension.lower()}")
-    if kind not in pillow.SAVE:
+    if not (kind := extensions().get(f".{extension.lower()}")):
         raise DataError(f'a picture cannot be encoded as "{extension}". Give -encode_type png or jpg.')
-    pixels = picture[:, :, ::-1] if picture.shape[2] == 3 else picture[:, :, 0]
-    pillow.fromarray(pixels).save(file, kind, **{"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}}.get(kind, {}))
+    bands = [pillow.fromarray(plane) for plane in picture.transpose(2, 0, 1)[::-1]]
+    options = {"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}, "WEBP": {"lossless": True}}.get(kind, {})
+    try:
+        pillow.merge("RGB" if len(bands) == 3 else "L", bands).save(file, kind, **options)
+    except (OSError, ValueError) as error:
+        raise DataError(f"the picture cannot be encoded as {kind}: {error}.") from None
     return file.getvalue()
+
+
+@functools.cache
+def extensions() -> dict[str, str]:
+    """The endings of pictures' files, such as ".jpg", and the format of each."""
+    known = require("PIL.Image", "pictures").registered_extensions()
+    return {extension: kind for extension, kind in known.items() if kind in FORMATS}
 
 
 def resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     """Bilinear, in the fixed-point arithmetic of `cv2.resize`. Pillow's would blur a picture as it shrinks it."""
     if picture.shape[:2] == (height, width):
         return picture
-    (top, bottom), (above, below) = _neighbours(picture.shape[0], height, flat_edges=False)
-    (left, right), (before, after) = _neighbours(picture.shape[1], width, flat_edges=True)
+    if height * width > MOST_PIXELS:
+        raise DataError(f"a picture cannot be resized to {height} by {width}: the limit is {MOST_PIXELS:,} pixels.")
+    rows, row_weights = _neighbours(picture.shape[0], height, flat_edges=False)
+    columns, column_weights = _neighbours(picture.shape[1], width, flat_edges=True)
+    old = picture.transpose(2, 0, 1)
+    if picture.shape[0] > rows.size:  # some rows are never read
+        old, rows = old[:, rows.ravel()], np.arange(rows.size).reshape(rows.shape)
 
-    planes = np.empty((picture.shape[2], height, width), np.uint8)
-    for channel in range(len(planes)):  # one at a time stays in the cache, and is four times faster
-        across = (picture[:, left, channel] * before + picture[:, right, channel] * after) >> 4
-        upper, lower = across[top] * above[:, None], across[bottom] * below[:, None]
-        planes[channel] = ((upper >> 16) + (lower >> 16) + 2) >> 2
-    return planes.transpose(1, 2, 0)
+    # One plane at a time stays in the cache, and one piece of memory for all of them is fetched only once.
+    new, memory = np.empty((len(old), height, width), np.uint8), np.empty((2, old.shape[1] + height, width), np.int32)
+    (left, right), (upper, lower) = memory[:, :-height], memory[:, -height:]
+    for plane, source in zip(new, old, strict=True):
+        for part, chosen, weights in zip((left, right), columns, column_weights, strict=True):
+            part[...] = source.take(chosen, 1)
+            part *= weights[None]
+        left += right
+        left >>= 4
+        for part, chosen, weights in zip((upper, lower), rows, row_weights, strict=True):
+            left.take(chosen, 0, part, "clip")
+            part *= weights[:, None]
+            part >>= 16
+        upper += lower
+        upper += 2
+        upper >>= 2
+        plane[...] = upper
+    return new.transpose(1, 2, 0)
 
 
+@functools.lru_cache(1024)
 def _neighbours(old: int, new: int, flat_edges: bool) -> tuple[np.ndarray, np.ndarray]:
     """For each new pixel, the two old ones around its centre, and their weights in 2048ths."""
     centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)

@@ -1,14 +1,12 @@
 """From pixels to a net's input: crop, subtract the mean, scale, mirror."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
-
-Pictures = np.ndarray | Sequence[np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +24,10 @@ class Transform:
         channels, height, width = pixels.shape
         self._check_channels(channels)
         mean = centre_crop(self.mean, height, width, "mean image") if self.mean.ndim == 3 else self.mean
-        return Transform(mean, self.scale)._whole(pixels)
+        return ((pixels[None].astype(np.float32, order="C") - _planes(mean)) * _planes(self.scale))[0]
 
     def shape(self, picture: Shape) -> Shape:
-        """What `batch` makes of a picture of this shape, if it can take it."""
+        """What `fill` makes of a picture of this shape, if it can take it."""
         channels, height, width = picture
         self._check_channels(channels)
         if self.mean.ndim == 3 and self.mean.shape != picture:
@@ -41,32 +39,43 @@ class Transform:
             raise DataError(f"the picture is {height} by {width}, smaller than the crop_size of {self.crop_size}.")
         return (channels, self.crop_size, self.crop_size) if self.crop_size else picture
 
-    def batch(self, pictures: Pictures, generator: Callable[[], np.random.Generator]) -> np.ndarray:
-        """Pictures for which `shape` gives one answer. The mean image is cropped and mirrored with each of them."""
-        if not (self.crop_size or self.mirror):
-            return self._whole(np.asarray(pictures))
-        _, height, width = shape = self.shape(pictures[0].shape)
-        spare = np.array([picture.shape[1:] for picture in pictures]) - np.array([[height, width]])
-        random = generator()
-        corners = random.integers(spare + 1) if self.random_crop else spare // 2
-        steps = random.choice([1, -1] if self.mirror else [1], len(pictures))
-        batch, mean = np.empty((len(pictures), *shape), np.float32), _planes(self.mean)
-        for out, picture, (top, left), step in zip(batch, pictures, corners.tolist(), steps.tolist(), strict=True):
-            window = np.s_[:, top : top + height, left : left + width]
-            out[...] = picture[window][..., ::step]
-            out -= mean[window][..., ::step] if self.mean.ndim == 3 else mean
-        return self._scaled(batch)
+    @property
+    def is_random(self) -> bool:
+        return self.mirror or (self.random_crop and self.crop_size > 0)
 
-    def _whole(self, pixels: np.ndarray) -> np.ndarray:
-        values = pixels.astype(np.float32, order="C")
-        if self.mean.any():
-            values -= _planes(self.mean)
-        return self._scaled(values)
+    def fill(self, out: np.ndarray, pictures: np.ndarray, draws: np.ndarray) -> None:
+        """Transforms (N, C, H, W) `pictures` into `out`. The mean image is cropped and mirrored with each of them.
 
-    def _scaled(self, values: np.ndarray) -> np.ndarray:
-        if (self.scale != 1).any():
-            values *= _planes(self.scale)
-        return values
+        Each picture has three `draws` from 0 to 1, which choose its top, its left and whether it is mirrored.
+        """
+        mean = self.mean
+        if self.crop_size or self.mirror:
+            size, spare = out.shape[2:], np.subtract(pictures.shape[2:], out.shape[2:])
+            tops, lefts = (draws[:, :2].T * (spare[:, None] + 1)).astype(int)
+            if not self.random_crop:
+                tops[:], lefts[:] = spare // 2
+            flips = draws[:, 2] < 0.5 * self.mirror
+            pictures = _mirrored(_windows(pictures, np.arange(len(out)), tops, lefts, size), flips)
+            if mean.ndim == 3:
+                mean = _windows(self._means, flips.astype(int), tops, np.where(flips, spare[1] - lefts, lefts), size)
+        out[...] = pictures
+        if self._has_mean:
+            out -= _planes(mean)
+        if self._has_scale:
+            out *= _planes(self.scale)
+
+    @cached_property
+    def _means(self) -> np.ndarray:
+        """The image and its mirror image. Arithmetic on values that run backwards is several times slower."""
+        return np.stack([self.mean, self.mean[..., ::-1]])
+
+    @cached_property
+    def _has_mean(self) -> bool:
+        return bool(self.mean.any())
+
+    @cached_property
+    def _has_scale(self) -> bool:
+        return bool((self.scale != 1).any())
 
     def _check_channels(self, channels: int) -> None:
         for name, values in (("mean", self.mean), ("scale", self.scale)):
@@ -75,7 +84,25 @@ class Transform:
 
 
 def _planes(values: np.ndarray) -> np.ndarray:
-    return values if values.ndim == 3 else values[:, None, None]
+    return values.reshape((1,) * (4 - values.ndim) + values.shape if values.ndim > 1 else (1, -1, 1, 1))
+
+
+def _windows(images: np.ndarray, numbers: np.ndarray, tops: np.ndarray, lefts: np.ndarray, size: Shape) -> np.ndarray:
+    """A window of each of the images with these `numbers`. One alone is a view, and several are gathered by rows."""
+    (height, width), (count, channels, rows, columns) = size, images.shape
+    if len(numbers) == 1:
+        return images[numbers[0], None, :, tops[0] : tops[0] + height, lefts[0] : lefts[0] + width]
+    shape, row = (count, channels, rows - height + 1, columns - width + 1, height), f"V{width * images.itemsize}"
+    images = np.ascontiguousarray(images)
+    every = np.ndarray(shape, row, images, strides=(*images.strides, images.strides[2]))
+    return every[numbers, :, tops, lefts][..., None].view(images.dtype)
+
+
+def _mirrored(windows: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    if len(windows) == 1:
+        return windows[..., ::-1] if flips[0] else windows
+    windows[flips] = windows[flips][..., ::-1]
+    return windows
 
 
 def centre_crop(image: np.ndarray, height: int, width: int, what: str) -> np.ndarray:

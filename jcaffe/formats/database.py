@@ -1,5 +1,6 @@
 """LMDB and LevelDB databases: reading them by position, in the byte order of their keys, and making new ones."""
 
+import glob
 import os
 import secrets
 import shutil
@@ -8,13 +9,14 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from jcaffe.errors import DataError, Error, located
 from jcaffe.extras import require
-from jcaffe.formats.files import StrPath
+from jcaffe.formats import leveldb
+from jcaffe.formats.files import StrPath, windows_hint
 
 Record = tuple[bytes, bytes]
 """A key and its value."""
@@ -25,9 +27,9 @@ _STRIDE = 64
 
 
 class Database(ABC):
-    """An endless run of records, in which the first follows the last. Threads may share it.
+    """An endless run of records, in which the first follows the last. Threads may share it, and it writes nothing.
 
-    Neither library can seek to a position. So every 64th key is noted, as far as anyone has asked to read.
+    Neither format can seek to a position. So every 64th key is noted, as far as anyone has asked to read.
     """
 
     title: ClassVar[str]
@@ -40,7 +42,8 @@ class Database(ABC):
 
     @staticmethod
     @abstractmethod
-    def library() -> Any: ...
+    def library() -> Any:
+        """The one that writes."""
 
     @classmethod
     @abstractmethod
@@ -48,43 +51,39 @@ class Database(ABC):
         """Makes a database in an empty folder."""
 
     @abstractmethod
-    def _walk(self, key: bytes, values: bool) -> AbstractContextManager[Iterator[Any]]:
-        """The keys from `key` on, or the records if `values`."""
+    def scan(self, start: bytes = b"") -> Iterator[Record]:
+        """Each record once, from the key `start` on."""
+
+    def _keys(self, start: bytes) -> Iterator[bytes]:
+        return (key for key, _ in self.scan(start))
 
     def read(self, position: int, count: int) -> list[Record]:
-        records: list[Record] = []
-        with self._lock, self._reporting():
-            while missing := count - len(records):
-                with self._walk(self._key_at(position + len(records)), values=True) as walk:
-                    records += islice(walk, missing)
-        return records
+        return list(self.walk(position, count))
 
-    def scan(self) -> Iterator[Record]:
-        """Each record once."""
-        with self._reporting(), self._walk(b"", values=True) as walk:
-            yield from walk
+    def walk(self, position: int, count: int) -> Iterator[Record]:
+        """The same, one at a time."""
+        return islice(chain.from_iterable(map(self.scan, chain([self._key_at(position)], repeat(b"")))), count)
 
     def _key_at(self, position: int) -> bytes:
-        while self._length is None and len(self._marks) <= position // _STRIDE + 1:
-            with self._walk(self._marks[-1], values=False) as walk:
-                keys = list(islice(walk, _STRIDE + 1))
-            if len(keys) > _STRIDE:
-                self._marks.append(keys[-1])
-            else:
-                self._length = (len(self._marks) - 1) * _STRIDE + len(keys)
+        with self._lock:
+            if self._length is None and len(self._marks) <= position // _STRIDE + 1:
+                self._mark(position // _STRIDE + 2)
         if self._length == 0:
             raise DataError("the database has no records.")
         mark, beyond = divmod(position % self._length if self._length else position, _STRIDE)
-        with self._walk(self._marks[mark], values=False) as walk:
-            return next(islice(walk, beyond, None))
+        return next(islice(self._keys(self._marks[mark]), beyond, None)) if beyond else self._marks[mark]
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        failure = self.library().Error
-        try:
-            yield
-        except failure as error:
-            raise DataError(f"cannot be read as {self.title}: {error}") from None
+    def _mark(self, count: int) -> None:
+        """Until there are `count` marks, or the length is known."""
+        keys = self._keys(self._marks[-1])
+        passed = list(islice(keys, 1))
+        while len(self._marks) < count:
+            passed += islice(keys, _STRIDE)
+            if len(passed) <= _STRIDE:
+                self._length = (len(self._marks) - 1) * _STRIDE + len(passed)
+                return
+            passed = passed[-1:]
+            self._marks += passed
 
 
 class LMDB(Database):
@@ -92,8 +91,11 @@ class LMDB(Database):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        with self._reporting():
+        self._failure = self.library().Error
+        try:
             self._environment = self.library().open(str(path), readonly=True, lock=False)
+        except self._failure as error:
+            raise DataError(f"cannot be read as LMDB: {error}") from None
         # The file is mapped into memory, so reading beyond its end would kill the process.
         needed = _mapped_size(self._environment)
         if (size := (path / self.telltale).stat().st_size) < needed:
@@ -117,11 +119,19 @@ class LMDB(Database):
             yield put
             environment.sync(True)
 
-    @contextmanager
-    def _walk(self, key: bytes, values: bool) -> Iterator[Iterator[Any]]:
-        with self._environment.begin() as transaction:
-            cursor = transaction.cursor()
-            yield cursor.iternext(values=values) if cursor.set_range(key) else iter(())
+    def scan(self, start: bytes = b"") -> Iterator[Record]:
+        return self._from(start, values=True)
+
+    def _keys(self, start: bytes) -> Iterator[bytes]:
+        return self._from(start, values=False)
+
+    def _from(self, start: bytes, values: bool) -> Iterator[Any]:
+        try:
+            with self._environment.begin() as transaction:
+                if (cursor := transaction.cursor()).set_range(start):
+                    yield from cursor.iternext(values=values)
+        except self._failure as error:
+            raise DataError(f"cannot be read as LMDB: {error}") from None
 
 
 def _mapped_size(environment: Any) -> int:
@@ -133,8 +143,7 @@ class LevelDB(Database):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        with self._reporting():
-            self._store = self.library().DB(str(path), max_open_files=100)
+        self._reader = leveldb.Reader(path)
 
     @staticmethod
     def library() -> Any:
@@ -142,8 +151,8 @@ class LevelDB(Database):
             return require("plyvel", "leveldb")
         except Error:
             raise DataError(
-                'LevelDB needs the module plyvel, which the "leveldb" extra installs on x86-64 Linux up to Python '
-                "3.12. Elsewhere, build plyvel from its source, or convert the data again with -backend lmdb."
+                'Writing a LevelDB needs the module plyvel, which the "leveldb" extra installs on x86-64 Linux up to '
+                "Python 3.12. Elsewhere, build plyvel from its source, or give -backend lmdb."
             ) from None
 
     @classmethod
@@ -157,13 +166,13 @@ class LevelDB(Database):
         with closing(cls.library().DB(str(path), create_if_missing=True, block_size=2**16)) as store:
             yield put
 
-    def _walk(self, key: bytes, values: bool) -> AbstractContextManager[Iterator[Any]]:
-        return self._store.iterator(start=key, include_value=values, verify_checksums=True)
+    def scan(self, start: bytes = b"") -> Iterator[Record]:
+        return self._reader.records(start)
 
 
 BACKENDS: dict[str, type[Database]] = {"lmdb": LMDB, "leveldb": LevelDB}
 
-# Neither library lets a process open one database twice, as a train net and a test net would.
+# A process may not open one LMDB twice, as a train net and a test net would. They also share its marks.
 _opened: weakref.WeakValueDictionary[tuple[int, ...], Database] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
@@ -173,9 +182,9 @@ def open_database(path: StrPath, backend: str) -> Database:
     kind, folder = BACKENDS[backend], Path(path).resolve()
     with located(path), _opening:
         if not os.path.exists(folder / kind.telltale):
-            raise DataError(_why_not(kind, folder))
-        database = _opened.get(_identity(folder / kind.telltale)) or kind(folder)
-        _opened[_identity(folder / kind.telltale)] = database  # opening a LevelDB writes that file anew
+            raise DataError(_why_not(kind, folder) + windows_hint(path))
+        identity = _identity(folder / kind.telltale)
+        database = _opened[identity] = _opened.get(identity) or kind(folder)
     return database
 
 
@@ -205,6 +214,8 @@ def new_database(path: StrPath, backend: str) -> Iterator[Draft]:
         with kind.writing(draft) as put:
             yield Draft(draft, put)
         draft.rename(target)
+        for other in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.part"):  # left by a kill
+            shutil.rmtree(other, ignore_errors=True)
     except (OSError, failure) as error:
         raise DataError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.") from None
     finally:

@@ -1,14 +1,22 @@
 """One record of a database, a `Datum`: a label, and a picture as bytes, as floats or as the contents of its file."""
 
+import functools
 import math
+import re
+from typing import cast
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from jcaffe.errors import DataError
+from jcaffe.formats import wire
 from jcaffe.formats.schema import Datum
+from jcaffe.limits import Shape
 
 _FLOAT_TAG = Datum.FLOAT_DATA_FIELD_NUMBER << 3 | 5  # 5 is the wire type of four bytes
+_DATA_TAG = bytes([Datum.DATA_FIELD_NUMBER << 3 | 2])  # and 2 that of a string
+_SIZES = re.compile(rb"\x08%s\x10%s\x18%s" % ((rb"[\x80-\xff]{0,3}[\x00-\x7f]",) * 3))  # the first three fields
+_LONGEST_TAIL = 14  # more than a label and `encoded` can take
 
 
 def parse_datum(record: bytes) -> Datum:
@@ -28,25 +36,51 @@ def raw_pixels(datum: Datum) -> np.ndarray:
 
 
 def raw_batch(records: list[bytes]) -> tuple[np.ndarray, list[int]] | None:
-    """The pixels (N, C, H, W) and the labels at one go, if all the records are sound bytes of one shape."""
-    try:
-        datums = list(map(Datum.FromString, records))
-    except DecodeError:
+    """The pixels (N, C, H, W) and the labels at one go, if all the records are as `byte_record` writes one shape."""
+    if not (sizes := _SIZES.match(records[0])) or not (shape := _shape(sizes[0])):
         return None
-    (encoded, *shape), *others = {(datum.encoded, datum.channels, datum.height, datum.width) for datum in datums}
-    if others or encoded or min(shape) < 1:
+    head = _head(shape)
+    start, end = len(head), len(head) + math.prod(shape)
+    labels = [_label(record[end : end + _LONGEST_TAIL]) for record in records if record.startswith(head)]
+    if len(labels) < len(records) or None in labels or min(map(len, records)) < end:
         return None
-    data = [datum.data for datum in datums]
-    if set(map(len, data)) != {math.prod(shape)}:
-        return None
-    return np.frombuffer(b"".join(data), np.uint8).reshape(-1, *shape), [datum.label for datum in datums]
+    values = b"".join([record[start:end] for record in records]) if records[1:] else memoryview(records[0])[start:end]
+    return np.frombuffer(values, np.uint8).reshape(-1, *shape), cast(list[int], labels)
 
 
 def byte_record(pixels: np.ndarray, label: int, encoded: bool | None = None) -> bytes:
     """From (channels, height, width) bytes. Of Caffe's tools, only convert_imageset stores `encoded: false`."""
-    channels, height, width = pixels.shape
-    datum = Datum(channels=channels, height=height, width=width, data=pixels.tobytes(), label=label, encoded=encoded)
-    return datum.SerializeToString()
+    return b"".join((_head(pixels.shape), pixels.tobytes(), _tail(label, encoded)))
+
+
+@functools.lru_cache(256)
+def _shape(sizes: bytes) -> Shape | None:
+    datum = Datum.FromString(sizes)
+    return shape if min(shape := (datum.channels, datum.height, datum.width)) > 0 else None
+
+
+@functools.lru_cache(256)
+def _head(shape: Shape) -> bytes:
+    """What comes before a record's pixels."""
+    channels, height, width = shape
+    sizes = Datum(channels=channels, height=height, width=width).SerializeToString()
+    return sizes + _DATA_TAG + wire._varint(math.prod(shape))
+
+
+@functools.lru_cache(2**15)
+def _tail(label: int, encoded: bool | None) -> bytes:
+    """What comes after them."""
+    return Datum(label=label, encoded=encoded).SerializeToString()
+
+
+@functools.lru_cache(2**15)
+def _label(tail: bytes) -> int | None:
+    """None if the tail says anything else."""
+    try:
+        label = Datum.FromString(tail).label
+    except DecodeError:
+        return None
+    return label if tail in (b"", _tail(label, None), _tail(label, False)) else None
 
 
 def file_record(contents: bytes, label: int) -> bytes:

@@ -77,6 +77,8 @@ class Loop:
         self._iteration = int(self.train_state.iteration)
         self._unchecked: list[tuple[int, int, Metrics]] = []  # the iteration, its first batch, and what it gives
         self._written = HDF5Outputs(self.solver.net.graph)
+        for test in self.tests if self.writes_outputs else ():
+            HDF5Outputs(test.net.graph).check()
 
     def run(self) -> bool:
         """Whether it reached `max_iter`."""

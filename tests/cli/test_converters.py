@@ -2,6 +2,8 @@ import argparse
 import gzip
 import os
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -248,3 +250,10 @@ def test_upgrade_net_proto_text_writes_the_current_form():
         'name: "old" layer { name: "input" type: "Input" top: "x" input_param { shape { dim: 1 dim: 2 dim: 3 dim: 4 } '
         '} } layer { name: "ip" type: "InnerProduct" bottom: "x" top: "y" param { lr_mult: 2.0 } }'
     )
+
+
+def test_the_converters_start_without_jax():
+    verbs = ("convert_imageset", "convert_mnist_data", "convert_cifar_data", "compute_image_mean")
+    code = f"import sys, {', '.join(f'jcaffe.cli.verbs.{verb}' for verb in verbs)}; print('jax' in sys.modules)"
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -41,11 +41,14 @@ def test_a_shuffle_moves_the_files_and_mixes_the_rows_within_each():
     assert len(set(epochs[:, 0])) > 3
 
 
-def test_a_dataset_may_be_a_link():
+def test_a_dataset_may_be_a_link_within_its_file_but_not_to_another():
     layer = three_files("batch_size: 4")
-    write("b b.h5", data=h5py.ExternalLink("c.h5", "data"), label=h5py.ExternalLink("c.h5", "label"))
+    write("b b.h5", data=np.zeros((1, 2)), other=[7], label=h5py.SoftLink("/other"))
+    assert take(compiled(layer).batches(), 1).tolist() == [[0, 1, 2, 7]]
 
-    assert take(compiled(layer).batches(), 1).tolist() == [[0, 1, 2, 20]]
+    write("b b.h5", data=h5py.ExternalLink("c.h5", "data"), label=h5py.ExternalLink("c.h5", "label"))
+    with pytest.raises(jcaffe.DataError, match=r'b b\.h5: "data" .* another file'):
+        compiled(layer)
 
 
 @pytest.mark.parametrize(
@@ -90,15 +93,31 @@ def test_the_bottoms_of_hdf5_output_are_outputs_that_only_the_writer_stores():
         assert file["label"][()].tolist() == [[[[0]]], [[[1]]]] * 2
 
 
-def test_a_failed_run_leaves_the_earlier_output_as_it_was():
-    Path("out.h5").write_text("earlier")
+def write_outputs(*widths, path="out.h5"):
+    with HDF5Outputs(compiled(WRITER.replace("out.h5", path)).graph) as outputs:
+        for width in widths:
+            outputs.write({"positive": np.ones((2, width)), "y": np.ones(2)})
 
-    def run():
-        with HDF5Outputs(compiled(WRITER).graph) as outputs:
-            for width in (3, 4):
-                outputs.write({"positive": np.ones((2, width)), "y": np.ones(2)})
+
+def test_a_failed_run_leaves_the_earlier_output_as_it_was():
+    write_outputs(5)
+    earlier = Path("out.h5").read_bytes()
 
     with pytest.raises(jcaffe.DataError, match="cannot follow"):
-        run()
+        write_outputs(3, 4)
     assert os.listdir() == ["out.h5"]
-    assert Path("out.h5").read_text() == "earlier"
+    assert Path("out.h5").read_bytes() == earlier
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("notes.txt", "not an earlier output"), ("rows.h5", "not an earlier"), (".profile", "hidden"), ("../a", "hidden")],
+)
+def test_a_definition_cannot_replace_or_plant_a_file(path, message):
+    Path("notes.txt").write_text("mine")
+    write("rows.h5", data=np.zeros((1, 2)), label=[0])
+    before = {each: each.read_bytes() for each in Path().iterdir()}
+
+    with pytest.raises(jcaffe.DataError, match=message):
+        write_outputs(3, path=path)
+    assert {each: each.read_bytes() for each in Path().iterdir()} == before

@@ -1,6 +1,5 @@
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import jcaffe
 from jcaffe.data.feeds import check_classes_agree
 from jcaffe.formats.blobs import write_blob
 from jcaffe.formats.datum import byte_record, file_record, float_record
+from jcaffe.formats.schema import Datum
 from tests.stores import (
     compiled,
     data_layer,
@@ -59,9 +59,10 @@ def test_the_test_phase_crops_the_centre_of_the_picture_and_of_the_mean():
     np.testing.assert_array_equal(take(net.batches(), 1, "data")[0], (pixels - mean[None])[:, :, 1:5, 2:6] / 2)
 
 
-def test_training_draws_every_crop_and_mirror_and_the_mean_moves_with_them():
-    pixels, mean = noise(1, 3, 4), noise(1, 3, 4, seed=1).astype(np.float32)
-    write_database("db", [pixels])
+@pytest.mark.parametrize("store", [np.asarray, float_record], ids=["in groups", "one by one"])
+def test_training_draws_every_crop_and_mirror_and_the_mean_moves_with_them(store):
+    pixels, mean = noise(2, 3, 4), noise(2, 3, 4, seed=1).astype(np.float32)
+    write_database("db", [store(pixels)])
     write_blob("mean.binaryproto", mean[None])
     net = compiled(database_layer(100, 'crop_size: 2 mirror: true mean_file: "mean.binaryproto"'))
 
@@ -70,6 +71,23 @@ def test_training_draws_every_crop_and_mirror_and_the_mean_moves_with_them():
     windows = [(pixels - mean)[:, y : y + 2, x : x + 2] for y in range(2) for x in range(3)]
     assert {crop.tobytes() for crop in first} == {w[..., ::step].tobytes() for w in windows for step in (1, -1)}
     assert not np.array_equal(first, second)
+
+
+def test_a_batch_is_the_same_however_its_records_are_stored():
+    pixels, labels = noise(5, 3, 130, 130), [0, 127, 128, -1, 2**24]
+    for side in (6, 130):
+        cut, found = pixels[:, :, :side, :side], []
+        raw = list(map(byte_record, cut, labels))
+        files = [file_record(png(each[::-1].transpose(1, 2, 0)), n) for each, n in zip(cut, labels, strict=True)]
+        for records in (raw, files, [*raw[:2], *files[2:]]):
+            write_database("db", records)
+            with compiled(database_layer(7, "crop_size: 4 mirror: true mean_value: [1, 2, 3]")).batches() as batches:
+                found.append(next(batches))
+            shutil.rmtree("db")
+
+        for batch in found:
+            assert batch["label"].tolist() == labels + labels[:2]
+            np.testing.assert_array_equal(batch["data"], found[0]["data"])
 
 
 def test_float_records_take_a_mean_for_each_channel():
@@ -102,10 +120,12 @@ def test_an_encoded_record_keeps_its_channels_unless_they_are_forced(stored, set
         (b"\xff\xff\xff", "not a Datum"),
         (b"", "holds 0 values"),
         (byte_record(noise(1, 2, 2), 0).replace(b"\x10\x02", b"\x10\x03", 1), r"\(1, 3, 2\), but holds 4"),
+        (byte_record(noise(1, 2, 2), 0)[:-3], "not a Datum"),
+        (Datum(channels=2**27, height=2**27, width=2**27, data=b"1234").SerializeToString(), "but holds 4"),
         (file_record(png(noise(2, 2))[:45], 0), "cannot be read as a picture"),
         (byte_record(noise(1, 1, 4), 0), r"\(1, 1, 4\), but the first record has \(1, 2, 2\)"),
     ],
-    ids=["garbage", "empty", "short", "truncated picture", "other shape"],
+    ids=["garbage", "empty", "short", "cut", "huge", "truncated picture", "other shape"],
 )
 def test_a_bad_record_is_named_when_its_batch_is_reached(bad, message):
     write_database("db", [*noise(3, 1, 2, 2), bad])
@@ -157,15 +177,6 @@ def test_a_database_that_is_empty_truncated_or_of_the_other_kind_is_refused():
         compiled(database_layer(1))
 
 
-def test_leveldb_without_plyvel_says_what_to_do(monkeypatch):
-    monkeypatch.setitem(sys.modules, "plyvel", None)
-    os.mkdir("db")
-    Path("db/CURRENT").touch()
-
-    with pytest.raises(jcaffe.DataError, match=r"plyvel.*-backend lmdb"):
-        compiled(database_layer(1, backend="leveldb"))
-
-
 def listed(text, settings=""):
     """A layer over the pictures "0 a.png" to "5 a.png", in which every value is the picture's number."""
     os.makedirs("pictures", exist_ok=True)
@@ -189,6 +200,14 @@ def test_a_list_may_have_a_bom_crlf_tabs_and_blank_lines():
     assert batch["label"].tolist() == [7, -1, 7]
     np.testing.assert_array_equal(batch["data"], [np.full((1, 2, 5), value) for value in (2, 1, 2)])
     assert batches.record(0, 1) == "list.txt:3 (1 a.png)"
+
+
+def test_a_list_may_name_its_pictures_with_backslashes():
+    layer = listed("..\\pictures\\4 a.png 1\nC:\\pictures\\4 a.png 1", "")
+
+    assert take(compiled(layer).batches(), 1, "data").max() == 4
+    with pytest.raises(jcaffe.DataError, match=r"list\.txt:2: .*backslash"):
+        take(compiled(layer).batches(), 2)
 
 
 def test_shuffled_pictures_keep_their_labels():

@@ -8,7 +8,7 @@ from jcaffe.cli import flags
 from jcaffe.cli.converting import with_progress
 from jcaffe.data.convert import mean_image
 from jcaffe.errors import DataError
-from jcaffe.formats import files
+from jcaffe.formats import files, wire
 from jcaffe.formats.database import open_database
 from jcaffe.formats.schema import BlobProto
 
@@ -26,9 +26,10 @@ def main(arguments: argparse.Namespace) -> None:
     print(f"Processed {count} files.")
     if arguments.output:
         channels, height, width = mean.shape  # in the older fields, from which people's scripts read them
-        blob = BlobProto(num=1, channels=channels, height=height, width=width, data=mean.ravel().tolist())
+        blob = BlobProto(num=1, channels=channels, height=height, width=width)
+        values = wire.delimited(BlobProto.DATA_FIELD_NUMBER, [mean.astype("<f4").tobytes()])
         with files.replacing(arguments.output, DataError) as draft:
-            draft.write_bytes(blob.SerializeToString())
+            draft.write_bytes(b"".join([blob.SerializeToString(), *values]))
     print(f"Number of channels: {len(mean)}")
     for channel, value in enumerate(mean.mean(axis=(1, 2), dtype=np.float64)):
         print(f"mean_value channel [{channel}]: {value:g}")

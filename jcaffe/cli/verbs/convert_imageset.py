@@ -10,11 +10,13 @@ from typing import NamedTuple
 from jcaffe.cli import flags
 from jcaffe.cli.converting import store
 from jcaffe.cli.flags import flag, switch
-from jcaffe.data.convert import Packing, in_threads, record_key
+from jcaffe.data.convert import Packing, record_key
 from jcaffe.data.lists import CLASS_NAMES, read_class_folders, read_class_names, read_picture_list, under
+from jcaffe.data.threads import in_threads
 from jcaffe.errors import DataError, Error
+from jcaffe.formats import files
 from jcaffe.formats.database import Record, new_database
-from jcaffe.graph import Shape
+from jcaffe.limits import Shape
 
 
 class Picture(NamedTuple):
@@ -63,7 +65,8 @@ def main(arguments: argparse.Namespace) -> None:
         if not (count := store(draft, _records(pictures, packing, arguments), len(pictures))):
             raise DataError(f"None of the pictures can be read. Check that {arguments.root} is their root folder.")
         if classes:
-            (draft.folder / CLASS_NAMES).write_bytes(os.fsencode("".join(f"{name}\n" for name in classes)))
+            with files.replacing(draft.folder / CLASS_NAMES, DataError) as names:
+                names.write_bytes(os.fsencode("".join(f"{name}\n" for name in classes)))
     print(f"Processed {count} files.")
     if classes:
         print(f"The names of the {len(classes)} classes are in {os.path.join(target, CLASS_NAMES)}.")

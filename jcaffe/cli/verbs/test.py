@@ -34,8 +34,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 
 def _score(arguments: argparse.Namespace, device: Device) -> None:
-    options = flags.net_options(arguments) | {"precision": arguments.precision, "platform": device.platform}
-    net = compile(arguments.model, **options)
+    net = compile(arguments.model, **devices.net_options(arguments, device))
     params, state = net.load_weights(arguments.weights)
     if arguments.vote:
         count, loss, means = vote(Model(net, params, state), arguments.vote, arguments.pooling, arguments.iterations)

@@ -34,8 +34,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _time(arguments: argparse.Namespace, device: Device) -> None:
     count, key = arguments.iterations, jax.random.key(0)
-    options = {"phase": arguments.phase, "precision": arguments.precision, "platform": device.platform}
-    net = compile(arguments.model, **flags.net_options(arguments), **options)
+    net = compile(arguments.model, phase=arguments.phase, **devices.net_options(arguments, device))
     blobs = net.load_weights(arguments.weights, key=key) if arguments.weights else net.init(key)
     inputs, reading = _inputs(net, count)
     timer = Timer(net, *jax.device_put((*blobs, inputs, key), device))

@@ -1,0 +1,28 @@
+"""Spreading work over the cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def worker_count() -> int:
+    """One for each core that this process may use. Beyond 16 they only wait for the interpreter."""
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+
+
+def in_threads(function: Callable[[T], U], items: Iterable[T], group: int = 16) -> Iterator[U]:
+    """`map`, with only a few results held at a time. Each thread takes a `group` of items at one go."""
+    remaining, workers = iter(items), worker_count()
+    ahead: deque[Future[list[U]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        while some := list(islice(remaining, group)):
+            ahead.append(pool.submit(list, map(function, some)))
+            if len(ahead) > workers:
+                yield from ahead.popleft().result()
+        yield from chain.from_iterable(future.result() for future in ahead)

@@ -1,0 +1,191 @@
+"""Reading a LevelDB. Its own library cannot: whatever it opens it locks, logs to and compacts.
+
+The manifest lists the tables, which are sorted, and the logs hold what is not in a table yet. Of the entries for one
+key, the latest counts. The formats are those of LevelDB's doc/log_format.md and doc/table_format.md.
+"""
+
+import bisect
+import functools
+import heapq
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from jcaffe.errors import DataError
+from jcaffe.extras import require
+from jcaffe.formats import wire
+
+Entry = tuple[bytes, int, bytes | None]
+"""A key, minus its sequence number, and its value, which is None if the key was deleted. The latest sorts first."""
+
+_PAGE, _LOG_HEADER = 2**15, struct.Struct("<IHB")
+_FOOTER, _MAGIC = 48, bytes.fromhex("57fb808b247547db")
+_SNAPPY_RATIO = 22  # the most that it can reach
+
+# The fields of each kind of change in a manifest: n is a number, and s a string.
+_CHANGES = {1: "s", 2: "n", 3: "n", 4: "n", 5: "ns", 6: "nn", 7: "nnnss", 9: "n"}
+_COMPARATOR, _LOG, _DELETED, _ADDED, _PREVIOUS_LOG = 1, 2, 6, 7, 9
+
+
+class _Table(NamedTuple):
+    first: bytes
+    last: bytes
+    path: Path
+
+
+class Reader:
+    """The database as it was when it was opened. It holds no file open between walks."""
+
+    def __init__(self, folder: Path) -> None:
+        with _reading(folder / "CURRENT") as file:
+            manifest = folder / Path(file.read(64).decode().strip()).name
+        tables, logs = _read_manifest(manifest)
+        self._recent = sorted((entry for log in logs for entry in _read_log(log)), key=lambda entry: entry[:2])
+        self._index = functools.lru_cache(64)(_read_index)
+        self._runs: list[list[_Table]] = []  # in each, the tables follow one another
+        for table in sorted(tables):
+            if not (run := next((run for run in self._runs if run[-1].last < table.first), [])):
+                self._runs.append(run)
+            run.append(table)
+
+    def records(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """From the key `start` on."""
+        recent = range(bisect.bisect_left(self._recent, (start,)), len(self._recent))
+        sources = [map(self._recent.__getitem__, recent), *(self._entries(run, start) for run in self._runs)]
+        previous = None
+        for key, _, value in heapq.merge(*sources, key=lambda entry: entry[:2]):
+            if key >= start and key != previous and value is not None:
+                yield key, value
+            previous = key
+
+    def _entries(self, run: list[_Table], start: bytes) -> Iterator[Entry]:
+        """From the block that holds `start`."""
+        for number in range(bisect.bisect_left(run, start, key=lambda table: table.last), len(run)):
+            index = self._index(run[number].path)
+            with _reading(run[number].path) as file:
+                for _, handle in index[bisect.bisect_left(index, (start,)) :]:
+                    for key, value in _read_block(file, handle):
+                        yield key[:-8], -int.from_bytes(key[-7:], "little"), value if key[-8] else None
+
+
+def _read_manifest(path: Path) -> tuple[list[_Table], list[Path]]:
+    """The tables and the logs that are in use."""
+    tables, settings = {}, {}
+    with _reading(path) as file:
+        for record in _log_records(file):
+            at = 0
+            while at < len(record):
+                kind, at = wire._read_varint(record, at)
+                fields: list = []
+                for form in _CHANGES[kind]:
+                    field, at = _read_string(record, at) if form == "s" else wire._read_varint(record, at)
+                    fields.append(field)
+                if kind == _ADDED:
+                    level, number, _, first, last = fields
+                    tables[level, number] = first[:-8], last[:-8]
+                elif kind == _DELETED:
+                    tables.pop(tuple(fields), None)
+                else:
+                    settings[kind] = fields[0]
+        if settings[_COMPARATOR] != b"leveldb.BytewiseComparator":
+            raise DataError("its keys are in an order of their own, so it was not written for Caffe.")
+        numbered = {int(each.stem): each for each in path.parent.iterdir() if each.stem.isdecimal()}
+        logs = {number for number, each in numbered.items() if each.suffix == ".log" and number > settings[_LOG]}
+        logs |= {settings[_LOG], settings.get(_PREVIOUS_LOG, 0)} - {0}
+    if missing := (logs | {number for _, number in tables}) - numbered.keys():
+        raise DataError(f"its file number {min(missing):06d} is missing. Copy or convert it again.")
+    return [_Table(*keys, numbered[number]) for (_, number), keys in tables.items()], [numbered[n] for n in logs]
+
+
+def _read_log(path: Path) -> Iterator[Entry]:
+    with _reading(path) as file:
+        for batch in _log_records(file):
+            (sequence, count), at = struct.unpack_from("<QI", batch), 12
+            for number in range(sequence, sequence + count):
+                has_value, (key, at) = batch[at], _read_string(batch, at + 1)
+                value, at = _read_string(batch, at) if has_value else (None, at)
+                yield key, -number, value
+
+
+def _log_records(file: BinaryIO) -> Iterator[bytes]:
+    """A record lies in pieces, none of which crosses a page. Kind 1 is a whole one, and kind 4 a last piece."""
+    pieces = []
+    while page := file.read(_PAGE):
+        at = 0
+        while at + _LOG_HEADER.size <= _PAGE and any(header := page[at : at + _LOG_HEADER.size]):
+            checksum, size, kind = _LOG_HEADER.unpack(header)
+            at += _LOG_HEADER.size + size
+            pieces.append(_checked(page[at - size - 1 : at], checksum)[1:])
+            if kind in (1, 4):
+                yield b"".join(pieces)
+                pieces = []
+        if any(page[at:]):
+            raise ValueError
+    if pieces:
+        raise ValueError
+
+
+def _read_index(path: Path) -> list[tuple[bytes, bytes]]:
+    """For each block of a table, a key that none of its own exceeds, and its handle."""
+    with _reading(path) as file:
+        file.seek(max(file.seek(0, 2) - _FOOTER, 0))
+        if not (footer := file.read()).endswith(_MAGIC):
+            raise ValueError
+        _, at = wire._read_varint(footer, wire._read_varint(footer, 0)[1])  # the first handle is that of the filters
+        return [(key[:-8], handle) for key, handle in _read_block(file, footer[at:])]
+
+
+def _read_block(file: BinaryIO, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each key is stored as the length that it shares with the one before, and the rest."""
+    offset, at = wire._read_varint(handle, 0)
+    size, _ = wire._read_varint(handle, at)
+    if offset + size > file.seek(0, 2):
+        raise ValueError
+    file.seek(offset)
+    stored = _checked(file.read(size + 1), int.from_bytes(file.read(4), "little"))
+    block = _unpacked(stored[:-1]) if stored[-1] else stored[:-1]
+    key, at, end = b"", 0, len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
+    while at < end:
+        shared, at = wire._read_varint(block, at)
+        rest, at = wire._read_varint(block, at)
+        size, at = wire._read_varint(block, at)
+        key, at = key[:shared] + block[at : at + rest], at + rest + size
+        yield key, block[at - size : at]
+
+
+def _unpacked(block: bytes) -> bytes:
+    cramjam = require("cramjam", "leveldb")
+    try:
+        if cramjam.snappy.decompress_raw_len(block) > _SNAPPY_RATIO * len(block):
+            raise ValueError
+        return bytes(cramjam.snappy.decompress_raw(block))
+    except cramjam.DecompressionError:
+        raise ValueError from None
+
+
+def _checked(data: bytes, stored: int) -> bytes:
+    """A checksum is stored rotated and offset."""
+    checksum = require("google_crc32c", "leveldb").value(data)
+    if ((checksum >> 15 | checksum << 17) + 0xA282EAD8) % 2**32 != stored:
+        raise ValueError
+    return data
+
+
+def _read_string(data: bytes, at: int) -> tuple[bytes, int]:
+    size, at = wire._read_varint(data, at)
+    return data[at : at + size], at + size
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise DataError(f"its file {path.name} cannot be read: {error.strerror}.") from None
+    except (ValueError, LookupError, struct.error, DecodeError):
+        raise DataError(f"its file {path.name} is damaged or truncated. Copy or convert it again.") from None

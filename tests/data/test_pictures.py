@@ -1,0 +1,96 @@
+import io
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image, PngImagePlugin
+
+import jcaffe
+from jcaffe.data.pictures import decode_picture, resize
+from tests.stores import noise, png
+
+
+def saved(picture, kind, **options):
+    file = io.BytesIO()
+    picture.save(file, kind, **options)
+    return file.getvalue()
+
+
+def flat(mode, colour, kind, **options):
+    return saved(Image.new(mode, (8, 8), colour), kind, **options)
+
+
+def png_chunk(name, data):
+    (info := PngImagePlugin.PngInfo()).add(name, data)
+    return info
+
+
+FILES = {
+    "grey": flat("L", 77, "JPEG", quality=100),
+    "alpha": flat("RGBA", (200, 30, 90, 100), "PNG"),
+    "grey alpha": flat("LA", (77, 100), "PNG"),
+    "alpha tiff": flat("RGBA", (200, 30, 90, 100), "TIFF"),
+    "palette": flat("P", (200, 30, 90), "PNG", transparency=b"\x40"),
+    "16 bits": flat("I;16", 40_000, "PNG"),
+    "cmyk": flat("CMYK", (200, 30, 90, 60), "JPEG", quality=100),
+    "cmyk tiff": flat("CMYK", (200, 30, 90, 60), "TIFF"),
+    "srgb": flat("RGB", (200, 30, 90), "PNG", pnginfo=png_chunk(b"sRGB", b"\0")),
+    "gamma": flat("RGB", (200, 30, 90), "PNG", pnginfo=png_chunk(b"gAMA", struct.pack(">I", 55_000))),
+}
+# Blue, green and red, and then grey, from OpenCV 4.14.
+OPENCV = {
+    "grey": [77, 77, 77, 77],
+    "alpha": [90, 30, 200, 87],
+    "grey alpha": [77, 77, 77, 77],
+    "alpha tiff": [35, 12, 78, 34],
+    "palette": [90, 30, 200, 87],
+    "16 bits": [156, 156, 156, 156],
+    "cmyk": [127, 173, 43, 129],
+    "cmyk tiff": [126, 172, 42, 128],
+    "srgb": [90, 30, 200, 120],
+    "gamma": [90, 30, 200, 111],
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_picture_of_any_kind_has_opencvs_values(name):
+    found = np.concatenate([decode_picture(FILES[name], colour) for colour in (True, False)], axis=2)
+
+    assert np.unique(found.reshape(64, 4), axis=0).tolist() == [OPENCV[name]]
+
+
+@pytest.mark.parametrize(
+    ("orientation", "rows"),
+    list(enumerate(["12 34", "12 34", "21 43", "43 21", "34 12", "13 24", "31 42", "42 31", "24 13", "12 34"])),
+)
+def test_exif_turns_a_picture_unless_it_is_wanted_as_stored(orientation, rows):
+    (exif := Image.Exif())[274] = orientation
+    data = saved(Image.fromarray(np.uint8([[1, 2], [3, 4]])), "PNG", exif=exif)
+
+    assert decode_picture(data)[:, :, 0].tolist() == [list(map(int, row)) for row in rows.split()]
+    assert decode_picture(data, None)[:, :, 0].tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "options", [{"xmp": b'<rdf:Description tiff:Orientation="6"/>'}, {"exif": b"Exif\0\0damaged"}], ids=["xmp", "bad"]
+)
+def test_nothing_else_turns_it(options):
+    assert decode_picture(saved(Image.new("L", (3, 2)), "JPEG", **options)).shape == (2, 3, 3)
+
+
+@pytest.mark.parametrize("side", [9000, 60_000])
+def test_a_small_file_that_declares_a_huge_picture_is_refused(side):
+    data = FILES["grey"].replace(struct.pack(">BHH", 8, 8, 8), struct.pack(">BHH", 8, side, side), 1)
+
+    with pytest.raises(jcaffe.DataError, match="pixels"):
+        decode_picture(data)
+
+
+def test_a_huge_new_size_is_refused():
+    with pytest.raises(jcaffe.DataError, match="limit"):
+        resize(decode_picture(png(noise(2, 2))), 10**5, 10**5)
+
+
+def test_postscript_is_no_picture():
+    with pytest.raises(jcaffe.DataError, match="format is not known"):
+        decode_picture(flat("L", 0, "EPS"))
