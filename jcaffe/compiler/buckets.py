@@ -1,146 +1,174 @@
-"""Rounds the sizes of inputs up, so that a caller whose batches or pictures keep changing needs few programs.
+"""Rounds the sizes of inputs, so that a caller whose batches or pictures keep changing needs few programs.
 
-If no layer mixes samples, a batch is filled out with copies of its last sample and run in chunks of one size. If every
-layer also either works on each position alone or slides a window, a picture is extended. Before each window, the
-extension is overwritten with what that layer reads beyond an edge. So the real part of the result is the same, and the
-rest is cut off.
+If no layer mixes samples, a batch runs in chunks of one size, and the last is filled out with copies of its last
+sample. If pictures can be extended as well, a light net takes them in tiles of one size, and a heavy one at the next of
+a few sizes.
 """
 
 import functools
+import itertools
 import math
+import threading
 from collections import Counter, deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jcaffe.compiler.chunks import per_sample_steps
-from jcaffe.compiler.plan import Plan, Step
+from jcaffe.compiler.program import Program
+from jcaffe.compiler.tiles import Axis, can_extend
 from jcaffe.compiler.values import Form
-from jcaffe.errors import Error
-from jcaffe.graph import Edge, Shape
-from jcaffe.layers import Flow, Layout
+from jcaffe.graph import Shape
 
 # A size gets a program of its own if it is among the first few, or comes several times in a row, or often.
 _FIRST, _IN_A_ROW, _OFTEN, _MOST_EXACT = 3, 3, 200, 32
-_LIGHT = 2e9  # multiply-adds up to which a call costs so much less than compiling that its sizes may double
-_SMALLEST_SIDE = 64
-_CHUNK_WORK, _LARGEST_CHUNK = 3e7, 256  # multiply-adds, and samples
+_TILES, _SMALLEST_SIDE, _LARGEST_CHUNK = (96, 128, 192, 256), 64, 256
+# Work is counted in multiply-adds.
+_LIGHT = 2e9  # up to this a call costs so much less than compiling that most of it may be wasted
+_CALL, _WEIGHT, _VALUE = 5e6, 8, 20  # what it costs to make a call, to read a weight, and to copy a value
 
-Planes = dict[Edge, Shape]
-"""The real height and width of blobs."""
+Forms = tuple[Form, ...]
+Window = tuple[slice, ...]
 
 
-class Rounded(NamedTuple):
-    arrays: list[np.ndarray]
-    batch: int
-    chunk: int | None  # either the samples to take at a time
-    planes: Planes | None  # or, if the picture has been extended, these
+class Piece(NamedTuple):
+    """What one call of a shared program takes and gives."""
 
-    def trim(self, edge: Edge, blob: Any) -> jax.Array:
-        """On the host, as JAX would compile a slice for each size."""
-        real = () if self.planes is None else (slice(None), *map(slice, self.planes[edge]))
-        return jax.device_put(np.asarray(blob)[: self.batch, *real])
+    taken: Window  # of each input
+    planes: np.ndarray | None  # for a picture, the height and width to the far corner of each blob that is read
+    kept: list[tuple[Window, Window]]  # for each output: a part of the piece's, and its place in the whole
+
+
+class Cutting(NamedTuple):
+    shapes: list[Shape]  # of each piece's inputs
+    pieces: list[Piece]
+
+    def whole(self, index: int, shape: Shape) -> Shape:
+        """The shape of an output, given that of each piece's."""
+        _, place = self.pieces[-1].kept[index]
+        return tuple(end.stop or size for end, size in itertools.zip_longest(place, shape, fillvalue=slice(None)))
 
 
 class Buckets:
-    """For the calls that feed and want the blobs of `plan`, at any size."""
+    """For the calls that feed and want the same blobs as `first`, at any size."""
 
-    def __init__(self, plan: Plan, fed: Sequence[Edge]) -> None:
-        self._plan, self._fed = plan, fed
-        self._forms = tuple(plan.forms[edge] for edge in fed)
-        self._exact, self._calls = {self._forms}, Counter[tuple[Form, ...]]()
-        self._last: deque[tuple[Form, ...]] = deque(maxlen=_IN_A_ROW)
+    def __init__(self, first: Program) -> None:
+        self._plan, self._wanted, self._on_cpu = first.unfolded, list(first.outputs.values()), first.target.tuned
+        self._shapes = [first.unfolded.forms[edge].shape for edge in first.fed]
+        self._declared = tuple(Form(edge.shape) for edge in first.fed)
+        self._exact, self._calls = set[Forms](), Counter[Forms]()
+        self._last: deque[Forms] = deque(maxlen=_IN_A_ROW)
+        self._has_cut, self._lock = False, threading.Lock()
 
-    def round(self, forms: tuple[Form, ...], arrays: Sequence[Any]) -> Rounded | None:
+    def cut(self, forms: Forms, is_on_host: bool) -> Cutting | None:
         """None if the call is to run as it is, which is also how one that cannot fit gets its error."""
-        if self._deserves_its_own(forms) or not self._differs_in_size_only(forms):
-            return None
-        batch, plane = forms[0].shape[0], forms[0].shape[2:]
-        if self._slides and plane != self._forms[0].shape[2:]:
-            is_light = self._multiply_adds * math.prod(forms[0].shape) / math.prod(self._forms[0].shape) < _LIGHT
-            sides = (max(_round_up(side, 1 if is_light else 4), _SMALLEST_SIDE) for side in plane)
-            shapes, chunk = [(_round_up(batch, 1), forms[0].shape[1], *sides)], None
-            if (planes := self._planes(plane)) is None:
+        with self._lock:
+            self._last.append(forms)
+            if forms in self._exact or not self._differs_in_size_only(forms):
                 return None
+            if self._deserves_its_own(forms, may_start_cut=is_on_host and self._on_cpu):
+                self._exact.add(forms)
+                return None
+            if not self._keeps_samples_apart:
+                return None
+            self._has_cut = True
+            shape = forms[0].shape
+            return self._cut_pictures(shape) if self._is_new_picture(shape) else self._cut_batch(shape[0])
+
+    def _deserves_its_own(self, forms: Forms, may_start_cut: bool) -> bool:
+        if len(self._exact) >= _MOST_EXACT:
+            return False
+        if len(self._calls) > 10_000:
+            self._calls.clear()
+        self._calls[forms] += 1
+        if forms == self._declared or self._calls[forms] >= _OFTEN:
+            return True
+        is_early, recurs = not self._has_cut and len(self._exact) < _FIRST, self._last.count(forms) == _IN_A_ROW
+        if not (may_start_cut and (is_early or recurs)):
+            return is_early or recurs
+        if self._is_new_picture(forms[0].shape):
+            return recurs or not self._tile
+        return not self._chunks_are_as_good(forms[0].shape[0])
+
+    def _differs_in_size_only(self, forms: Forms) -> bool:
+        if not forms or not all(shape and all(shape) for shape in (*self._shapes, *(form.shape for form in forms))):
+            return False
+        batch, free = forms[0].shape[0], forms[0].shape[2:] if len(forms[0].shape) == 4 and self._axes else ()
+        return forms == tuple(Form((batch, *shape[1 : len(shape) - len(free)], *free)) for shape in self._shapes)
+
+    def _is_new_picture(self, shape: Shape) -> bool:
+        """As opposed to another batch of the pictures that came first."""
+        return bool(self._axes) and (shape[2:] != self._shapes[0][2:] or (shape[0] == 1 and bool(self._tile)))
+
+    def _cut_batch(self, batch: int) -> Cutting:
+        places = [slice(start, min(start + self._chunk, batch)) for start in range(0, batch, self._chunk)]
+        pieces = [Piece((p,), None, [((slice(p.stop - p.start),), (p,))] * len(self._wanted)) for p in places]
+        return Cutting([(self._chunk, *shape[1:]) for shape in self._shapes], pieces)
+
+    def _cut_pictures(self, shape: Shape) -> Cutting | None:
+        batch, channels, *plane = shape
+        if self._tile:
+            count, sides = 1, self._tile
         else:
-            chunk, planes = self._chunk, None
-            shapes = [(batch + -batch % chunk, *form.shape[1:]) for form in forms]
-        extended = [_extended(np.asarray(x), shape) for x, shape in zip(arrays, shapes, strict=True)]
-        return Rounded(extended, batch, chunk, planes)
+            steps = 1 if self._work * math.prod(shape) / math.prod(self._shapes[0][1:]) < _LIGHT else 4
+            count, sides = _round_up(batch, 1), [max(_round_up(side, steps), _SMALLEST_SIDE) for side in plane]
+        rows, columns = (axis.cuts(length, side) for axis, length, side in zip(self._axes, plane, sides, strict=True))
+        if rows is None or columns is None:
+            return None
+        pieces, every = [], slice(None)
+        for start, row, column in itertools.product(range(0, batch, count), rows, columns):
+            samples, real = slice(start, min(start + count, batch)), slice(min(count, batch - start))
+            taken = samples, every, slice(row.start, row.start + sides[0]), slice(column.start, column.start + sides[1])
+            pairs = zip(row.kept, column.kept, strict=True)
+            kept: list[tuple[Window, Window]] = [
+                ((real, every, down[0], across[0]), (samples, every, down[1], across[1])) for down, across in pairs
+            ]
+            pieces.append(Piece(taken, np.array([row.lengths, column.lengths], np.int32), kept))
+        return Cutting([(count, channels, *sides)], pieces)
+
+    @functools.cached_property
+    def _keeps_samples_apart(self) -> bool:
+        return len(list(per_sample_steps(self._plan, self._shapes[0][0]))) == len(self._plan.steps)
+
+    @functools.cached_property
+    def _axes(self) -> Sequence[Axis]:
+        """None at all, unless the input is a picture that can be extended."""
+        return [Axis(self._plan, self._wanted, axis) for axis in (0, 1)] if can_extend(self._plan) else []
+
+    @functools.cached_property
+    def _tile(self) -> Sequence[int]:
+        """The height and width of a tile that is light and mostly not overlap, if there is one."""
+        most = _LIGHT * math.prod(self._shapes[0][2:]) / self._work * self._on_cpu
+        sides = (side for side in _TILES if side**2 <= most)
+        return next(([side] * 2 for side in sides if all(axis.step(side) >= 0.8 * side for axis in self._axes)), [])
 
     @functools.cached_property
     def _chunk(self) -> int:
         """How many samples are worth a call."""
-        each = max(self._multiply_adds / self._forms[0].shape[0], math.prod(self._forms[0].shape[1:]))
-        return min(_round_up(math.ceil(_CHUNK_WORK / each), 1), _LARGEST_CHUNK)
+        return min(_round_up(math.ceil(5 * self._overhead / self._work), 1), _LARGEST_CHUNK)
 
-    def _deserves_its_own(self, forms: tuple[Form, ...]) -> bool:
-        self._last.append(forms)
-        if forms not in self._exact and len(self._exact) < _MOST_EXACT:
-            if len(self._calls) > 10_000:
-                self._calls.clear()
-            self._calls[forms] += 1
-            if len(self._exact) < _FIRST or self._last.count(forms) == _IN_A_ROW or self._calls[forms] >= _OFTEN:
-                self._exact.add(forms)
-        return forms in self._exact
-
-    def _differs_in_size_only(self, forms: tuple[Form, ...]) -> bool:
-        if not self._keeps_samples_apart or any(min(form.shape, default=0) < 1 for form in forms):
-            return False
-        batch, free = forms[0].shape[0], forms[0].shape[2:] if self._slides and len(forms[0].shape) == 4 else ()
-        return forms == tuple(Form((batch, *shape[1 : len(shape) - len(free)], *free)) for shape, *_ in self._forms)
+    def _chunks_are_as_good(self, batch: int) -> bool:
+        """As a program for this very batch. Where a sample fills a call, that program's own stages are better."""
+        copied = sum(math.prod(self._plan.forms[edge].shape[1:]) for edge in (*self._plan.fed, *self._wanted))
+        in_chunks = -(-batch // self._chunk) * (self._overhead + self._chunk * (self._work + _VALUE * copied))
+        return 1 < self._chunk < batch and in_chunks <= 1.6 * (self._overhead + batch * self._work)
 
     @functools.cached_property
-    def _keeps_samples_apart(self) -> bool:
-        plan, batch = self._plan, self._forms[0].shape[:1] if self._forms else ()
-        return bool(batch) and batch[0] > 0 and len(list(per_sample_steps(plan, batch[0]))) == len(plan.steps)
+    def _overhead(self) -> float:
+        slots = (slot for step in self._plan.steps for slot in step.node.slots.values())
+        return _CALL + _WEIGHT * sum(math.prod(slot.shape) for slot in slots)
 
     @functools.cached_property
-    def _slides(self) -> bool:
-        """Whether the one input is a picture that can be extended."""
-        return [len(form.shape) for form in self._forms] == [4] and all(map(self._is_planar, self._plan.steps))
-
-    @functools.cached_property
-    def _multiply_adds(self) -> int:
-        plan = self._plan
-        return sum(
-            s.layer.multiply_adds(plan.shapes(s.node), [plan.forms[t].shape for t in s.tops]) for s in plan.steps
-        )
-
-    def _is_planar(self, step: Step) -> bool:
-        shapes = self._plan.shapes(step.node)
-        if {len(self._plan.forms[edge].shape) for edge in (*step.node.bottoms, *step.tops)} != {4}:
-            return False
-        keeps_planes = all(step.layer.flow((axis,) * len(shapes), *shapes) == Flow(axis) for axis in (2, 3))
-        return step.layer.reach(*shapes) is not None or (
-            keeps_planes and step.layer.layout(*shapes) is not Layout.CAFFE
-        )
-
-    def _planes(self, plane: Shape) -> Planes | None:
-        """By arithmetic alone, as tracing the layers for each size would cost more than running them."""
-        planes = {self._fed[0]: plane}
-        for step in self._plan.steps:
-            shapes = [(*self._plan.forms[edge].shape[:2], *planes[edge]) for edge in step.node.bottoms]
-            if len({shape[2:] for shape in shapes}) > 1:
-                return None
-            try:
-                reach = step.layer.reach(*shapes)
-            except Error:
-                return None
-            planes |= dict.fromkeys(step.tops, shapes[0][2:] if reach is None else reach.plane)
-        return planes
+    def _work(self) -> float:
+        """For one sample, of the size that came first."""
+        plan, (batch, *sample) = self._plan, self._shapes[0]
+        tops = [[plan.forms[top].shape for top in step.tops] for step in plan.steps]
+        products = sum(s.layer.multiply_adds(plan.shapes(s.node), t) for s, t in zip(plan.steps, tops, strict=True))
+        return max(products / batch, math.prod(sample))
 
 
 def _round_up(size: int, steps: int) -> int:
     """To one of `steps` sizes in each doubling."""
     unit = max(2 ** (size - 1).bit_length() // (2 * steps if steps > 1 else 1), 1)
     return -(-size // unit) * unit
-
-
-def _extended(x: np.ndarray, shape: Shape) -> np.ndarray:
-    grown = np.zeros(shape, np.float32)
-    grown[tuple(map(slice, x.shape))] = x
-    grown[len(x) :] = grown[len(x) - 1]
-    return grown

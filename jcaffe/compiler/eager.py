@@ -1,6 +1,7 @@
 """A model's call on arrays that hold values. Only here can it round their sizes, and run them in chunks."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,13 +9,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from jcaffe.compiler import chunks
-from jcaffe.compiler.buckets import Buckets, Rounded
+from jcaffe.compiler import chunks, threads
+from jcaffe.compiler.buckets import Buckets, Cutting, Piece
+from jcaffe.compiler.cache import is_tracing
 from jcaffe.compiler.net import Net, Outputs
-from jcaffe.compiler.prepared import Weights, is_concrete
+from jcaffe.compiler.prepared import Weights
 from jcaffe.compiler.program import Inputs, Program, Request, Result, program, request
 from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError
+from jcaffe.graph import Shape
+
+_MOST_KINDS = 64
 
 
 class Eager(NamedTuple):
@@ -22,51 +27,70 @@ class Eager(NamedTuple):
     weights: Weights
     buckets: dict[tuple[Any, ...], Buckets]  # by net, and the blobs fed and wanted. It lasts from call to call
 
-    def run(self, asked: Request, arrays: list[Any], key: Array | None) -> tuple[Program, Result]:
-        if key is not None or asked.keeps_state or not all(isinstance(x, np.ndarray | Array) for x in arrays):
+    def run(self, asked: Request, arrays: list[Any], key: Array | None) -> tuple[Program, Result, bool]:
+        """Also whether the program ran just once on these very arrays, as it then will on any that are like them."""
+        is_plain = key is None and not asked.keeps_state and all(isinstance(x, np.ndarray | Array) for x in arrays)
+        if is_plain and is_tracing():
             compiled = program(self.net, asked)
-            return compiled, compiled.run(self.weights.for_program(compiled), arrays, key)
-        buckets = self.buckets.get(kind := (self.net, asked.names, asked.outputs))
-        if buckets and (rounded := buckets.round(asked.forms, arrays)) and not _is_tracing():
+            return compiled, self._whole(compiled, arrays), False
+        is_on_host = all(isinstance(x, np.ndarray) for x in arrays)
+        if is_plain and (cutting := self._buckets(asked).cut(asked.forms, is_on_host)):
             with contextlib.suppress(DataError):  # at its own size it may fit, or else it gets its own error
-                return self._rounded(asked, rounded)
+                return *self._in_pieces(asked, arrays, cutting), False
         compiled = program(self.net, asked)
-        if buckets is None:
-            self.buckets[kind] = Buckets(compiled.plan, compiled.fed)
-        return self._in_chunks(compiled, arrays)
+        if is_plain and compiled.stages:
+            return *self._in_stages(compiled, arrays), False
+        return compiled, self._whole(compiled, arrays, key), True
 
-    def _rounded(self, asked: Request, rounded: Rounded) -> tuple[Program, Result]:
-        forms = (Form((rounded.chunk or len(x), *x.shape[1:])) for x in rounded.arrays)
-        compiled = program(self.net, asked._replace(forms=tuple(forms)))
-        wanted = tuple(compiled.outputs.values())
-        if rounded.planes is None:
-            stage = chunks.Stage(tuple(compiled.fed), tuple(dict.fromkeys(wanted)), rounded.chunk or 1)
-            values = chunks.run(stage, dict(zip(stage.fed, rounded.arrays, strict=True)), self._bind)
-            outputs = [values[edge] for edge in wanted]
-        else:
-            planes = np.array([rounded.planes[edge] for edge in compiled.plan.read], np.int32)
-            result = compiled.run(self.weights.for_program(compiled), rounded.arrays, None, planes=planes)
+    def _buckets(self, asked: Request) -> Buckets:
+        if (buckets := self.buckets.get(kind := (self.net, asked.names, asked.outputs))) is None:
+            if len(self.buckets) >= _MOST_KINDS:
+                self.buckets.clear()
+            buckets = self.buckets.setdefault(kind, Buckets(program(self.net, asked)))
+        return buckets
+
+    def _whole(self, compiled: Program, arrays: list[Any], key: Array | None = None) -> Result:
+        return compiled.run(self.weights.for_program(compiled), arrays, key)
+
+    def _in_pieces(self, asked: Request, arrays: list[Any], cutting: Cutting) -> tuple[Program, Result]:
+        """They are cut and joined on the host, as JAX would compile a slice for each size."""
+        last, arrays = cutting.pieces[-1], [np.asarray(x) for x in arrays]
+        forms = tuple(map(Form, cutting.shapes))
+        compiled = program(self.net, asked._replace(forms=forms, is_extended=last.planes is not None))
+        prepared, shapes = self.weights.for_program(compiled), compiled.output_shapes
+        outputs = [np.empty(cutting.whole(index, shape), np.float32) for index, shape in enumerate(shapes)]
+
+        def run(piece: Piece) -> None:
+            inputs = [_extended(x[piece.taken], shape) for x, shape in zip(arrays, cutting.shapes, strict=True)]
+            result = compiled.run(prepared, inputs, None, piece.planes)
             result.raise_faults()
-            outputs = result.outputs
-        return compiled, Result(list(map(rounded.trim, wanted, outputs)), None, {}, {})
+            for whole, blob, (part, place) in zip(outputs, result.outputs, piece.kept, strict=True):
+                whole[place] = np.asarray(blob)[part]
 
-    def _in_chunks(self, compiled: Program, arrays: list[Any]) -> tuple[Program, Result]:
-        if compiled.stages and not _is_tracing():
-            values = dict(zip(compiled.fed, arrays, strict=True))
-            for stage in compiled.stages:
-                values |= chunks.run(stage, values, self._bind)
-            compiled, arrays = self._program(values, tuple(compiled.outputs))
-        return compiled, compiled.run(self.weights.for_program(compiled), arrays, None)
+        threads.for_each(run, cutting.pieces)
+        return compiled, Result(jax.device_put(outputs), None, {}, {})
+
+    def _in_stages(self, compiled: Program, arrays: list[Any]) -> tuple[Program, Result]:
+        values = dict(zip(compiled.fed, arrays, strict=True))
+        for stage in compiled.stages:
+            values |= chunks.run(stage, values, self._bind)
+        compiled, arrays = self._program(values, tuple(compiled.outputs))
+        return compiled, self._whole(compiled, arrays)
 
     def _bind(self, inputs: Inputs, outputs: Outputs) -> Callable[..., Result]:
-        compiled, arrays = self._program(inputs, outputs)
-        return compiled.bound(self.weights.for_program(compiled), arrays)
+        compiled, _ = self._program(inputs, outputs)
+        return functools.partial(compiled.run, self.weights.for_program(compiled))
 
     def _program(self, inputs: Inputs, outputs: Outputs) -> tuple[Program, list[Any]]:
         asked, arrays = request(inputs, outputs, keeps_state=False, inference=True)
         return program(self.net, asked), arrays
 
 
-def _is_tracing() -> bool:
-    """Inside `jit`, even a function of constants gives a tracer."""
-    return not is_concrete(jax.lax.neg(0))
+def _extended(x: np.ndarray, shape: Shape) -> np.ndarray:
+    """With zeros beside a picture, and copies of the last sample after a batch, which are as valid as it is."""
+    if x.shape == shape:
+        return np.ascontiguousarray(x, np.float32)
+    grown = np.zeros(shape, np.float32)
+    grown[tuple(map(slice, x.shape))] = x
+    grown[len(x) :] = grown[len(x) - 1]
+    return grown

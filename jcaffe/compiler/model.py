@@ -12,15 +12,17 @@ from jcaffe.compiler.buckets import Buckets
 from jcaffe.compiler.eager import Eager
 from jcaffe.compiler.net import Net, Outputs, checked_net, compile
 from jcaffe.compiler.plan import Tree
-from jcaffe.compiler.prepared import PreparedWeights
-from jcaffe.compiler.program import Blobs, Inputs, Program, Result, checked_key, program, request
+from jcaffe.compiler.prepared import PreparedWeights, Weights
+from jcaffe.compiler.program import Blobs, Inputs, Program, Request, Result, checked_key, program, request
 from jcaffe.compiler.room import Room
+from jcaffe.compiler.shortcuts import Shortcuts, signature
 from jcaffe.compiler.values import settled
 from jcaffe.compiler.weights import fill
 from jcaffe.errors import WeightsError, quoted
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.meanings import told_apart
+from jcaffe.octree.growth import Growth
 
 
 def load(definition: Source, weights: StrPath | None = None, **compile_options: Any) -> "Model":
@@ -49,6 +51,7 @@ class _Memory:
     weights: PreparedWeights = field(default_factory=PreparedWeights)
     buckets: dict[tuple[Any, ...], Buckets] = field(default_factory=dict)
     room: Room = field(default_factory=Room)
+    shortcuts: Shortcuts = field(default_factory=Shortcuts)
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -64,6 +67,11 @@ class Model:
     def __post_init__(self) -> None:
         checked_net(self.net)
 
+    @property
+    def room(self) -> Room:
+        """How it pads octrees. Another program that is to draw the same random numbers must pad them alike."""
+        return self._memory.room
+
     def __call__(self, inputs: Inputs, outputs: Outputs = None, key: Array | None = None) -> Blobs:
         """The output blobs. The state stays as it is, so continuing a recurrent sequence is refused: use `step`."""
         return self._forward(inputs, outputs, key, keeps_state=False)[0]
@@ -76,20 +84,31 @@ class Model:
     def _forward(self, inputs: Inputs, outputs: Outputs, key: Array | None, keeps_state: bool) -> tuple[Blobs, Result]:
         memory, key = self._memory, checked_key(key)
         weights = memory.weights.of(self.params, self.state)
-        asked, arrays = request(memory.room.fitted(inputs), outputs, keeps_state=keeps_state)
-        is_traced = weights.is_traced or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays))
-
-        def run(room: int) -> tuple[Program, Result]:
-            sized = asked._replace(room=room, inference=not is_traced)
-            if not is_traced:
-                return Eager(self.net, weights, memory.buckets).run(sized, arrays, key)
-            compiled = program(self.net, sized)
-            return compiled, compiled.apply(self.params, self.state, arrays, key)
-
-        compiled, result = memory.room.enough(run, lambda ran: ran[1].faults)
+        kind, arrays = signature(inputs, outputs, (self.net, keeps_state, key is None))
+        if not weights.is_traced and (compiled := memory.shortcuts.get(kind)):
+            result = compiled.run(weights.for_program(compiled), arrays, key)
+        else:
+            asked, arrays = request(memory.room.fitted(inputs), outputs, keeps_state=keeps_state)
+            compiled, result, is_direct = self._run(weights, asked, arrays, key)
+            if is_direct:
+                memory.shortcuts.add(kind, compiled)
         settled(result.outputs or result, arrays, weights.borrowed)
         result.raise_faults()
         return compiled.blobs(result), result
+
+    def _run(
+        self, weights: Weights, asked: Request, arrays: list[Any], key: Array | None
+    ) -> tuple[Program, Result, bool]:
+        is_traced = weights.is_traced or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays))
+
+        def run(room: Growth) -> tuple[Program, Result, bool]:
+            sized = asked._replace(room=room, inference=not is_traced)
+            if not is_traced:
+                return Eager(self.net, weights, self._memory.buckets).run(sized, arrays, key)
+            compiled = program(self.net, sized)
+            return compiled, compiled.apply(self.params, self.state, arrays, key), False
+
+        return self.room.enough(run, lambda ran: ran[1].faults)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Tree]], Net]:
         name = jax.tree_util.GetAttrKey

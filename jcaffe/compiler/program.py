@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler import chunks, rewrites
+from jcaffe.compiler import cache, chunks, rewrites
 from jcaffe.compiler.octrees import OCTREE
 from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Tree, is_input, make_plan, reachable_outputs, trace_back
 from jcaffe.compiler.run import Pass, Prepared
 from jcaffe.compiler.values import BlobValue, Form, Value, as_array
 from jcaffe.errors import DataError, located, quoted
-from jcaffe.graph import BlobRef, Edge, Role
+from jcaffe.graph import BlobRef, Edge, Role, Shape
 from jcaffe.layers.call import Fault, Sizes
 from jcaffe.layers.data import FileSource
 from jcaffe.octree.batches import Batch
+from jcaffe.octree.growth import Growth
 from jcaffe.padded import Padded
 
 if TYPE_CHECKING:
@@ -44,7 +46,22 @@ class Request(NamedTuple):
     with_loss: bool = False
     keeps_state: bool = True
     inference: bool = False
-    room: int = 1  # multiplies the option of that name
+    room: Growth = Growth()  # the option of that name multiplies it
+    is_extended: bool = False  # the input is a tile, or a picture that has been made larger
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    """The prepared weights of each step, already flat, as walking their tree would take much of a small net's call."""
+
+    leaves: tuple[Any, ...]
+    structure: Any = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, prepared: Sequence[Prepared]) -> Self:
+        leaves, structure = jax.tree.flatten(prepared)
+        return cls(tuple(leaves), structure)
 
 
 class Result(NamedTuple):
@@ -86,9 +103,10 @@ class Program:
 
     def __init__(self, net: Net, request: Request) -> None:
         graph = self._graph = net.graph
-        self._request, self._target = request, net.options.target(request.inference)
+        self._net = net
+        self._request, self.target = request, net.options.target(request.inference)
         if any(jax.export.is_symbolic_dim(size) for form in request.forms for size in form.shape):
-            self._target = replace(self._target, plain=True)  # the CPU's kernels are chosen by size
+            self.target = replace(self.target, plain=True)  # the CPU's kernels are chosen by size
         outputs = {blob: graph.edge(blob) for blob in (net.outputs if request.outputs is None else request.outputs)}
         if request.names is None and request.forms[0].octrees and OCTREE in net.inputs:
             request = request._replace(names=(OCTREE,))
@@ -105,16 +123,20 @@ class Program:
         self.outputs = {blob: edge for blob, edge in outputs.items() if edge not in optional or edge in self.fed}
         forms = dict(zip(self.fed, request.forms, strict=True))
         self._sizes = Sizes(net.options.workspace, net.options.room * request.room, _batch_sizes(forms))
-        self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self._target, self._sizes)
-        self.plan = plan if self._target.plain else rewrites.fold_affine(plan)
-        self._has_run = False
-        self.run = jax.jit(self._run)
+        self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self.target, self._sizes)
+        self.plan = plan if self.target.plain else rewrites.fold_affine(plan)
+        self.run = cache.jit(self._run, self._identity)
         self.apply = jax.jit(self._apply)
+        self.preparer = functools.lru_cache(8)(self._preparer)
+
+    @functools.cached_property
+    def output_shapes(self) -> list[Shape]:
+        return [self.unfolded.forms[edge].shape for edge in self.outputs.values()]
 
     @functools.cached_property
     def stages(self) -> list[chunks.Stage]:
         has_octrees = any(form.octrees for form in self.plan.forms.values())
-        return chunks.stages(self.plan) if self._target.tuned and not has_octrees else []
+        return chunks.stages(self.plan) if self.target.tuned and not has_octrees else []
 
     def blobs(self, result: Result) -> Blobs:
         return dict(zip(self.outputs, result.outputs, strict=True))
@@ -123,12 +145,26 @@ class Program:
         """The blobs that hold numbers, and no octree."""
         return {name: blob for name, blob in self.blobs(result).items() if not isinstance(blob, Batch)}
 
-    def bound(self, prepared: Sequence[Prepared], inputs: Sequence[BlobValue]) -> Callable[..., Result]:
-        """A function of inputs like these, compiled now and safe to call from several threads at once."""
-        if not self._has_run:  # or each thread would compile it
-            self.run(prepared, inputs, None)
-            self._has_run = True
-        return functools.partial(self.run, prepared)
+    def _identity(self) -> tuple[Any, ...]:
+        """All that it is made from. The message of a fault names the file and the line."""
+        net = self._net
+        layers = [(str(node), node.layer, node.tops) for node in net.graph]
+        return net.definition.serialized, net.options, net.graph.inputs, layers, self._request, self.target
+
+    def _preparer(self, places: tuple[int, ...]) -> Callable[[list[Any]], list[Prepared]]:
+        """A function of what the steps at these places gather."""
+        steps = [self.plan.steps[place] for place in places]
+
+        def prepare(gathered: list[Any]) -> list[Prepared]:
+            return [step.prepare(blobs) for step, blobs in zip(steps, gathered, strict=True)]
+
+        return cache.jit(prepare, lambda: (self._identity(), places))
+
+    def _run(
+        self, packed: Packed, inputs: Sequence[BlobValue], key: Array | None, planes: Array | None = None
+    ) -> Result:
+        """If it `is_extended`, `planes` has the real heights, and then widths, of the blobs that `unfolded` reads."""
+        return self._pass(jax.tree.unflatten(packed.structure, packed.leaves), inputs, key, None, planes)
 
     def _apply(
         self,
@@ -138,9 +174,9 @@ class Program:
         key: Array | None,
         nudges: Mapping[Edge, Array] | None = None,
     ) -> Result:
-        return self._run([step.prepare(step.gather(params, state)) for step in self.plan.steps], inputs, key, nudges)
+        return self._pass([step.prepare(step.gather(params, state)) for step in self.plan.steps], inputs, key, nudges)
 
-    def _run(
+    def _pass(
         self,
         prepared: Sequence[Prepared],
         inputs: Sequence[BlobValue],
@@ -148,15 +184,14 @@ class Program:
         nudges: Mapping[Edge, Array] | None = None,
         planes: Array | None = None,
     ) -> Result:
-        """`planes` has a row for each of the plan's `read` blobs, if the picture has been extended."""
         if any(jax.typeof(leaf).sharding.mesh.explicit_axes for leaf in jax.tree.leaves(inputs)):
             # Layers reshape freely, which explicit sharding forbids. Let XLA choose, and give whole results.
             mesh = jax.typeof(jax.tree.leaves(inputs)[0]).sharding.mesh
-            run = jax.sharding.auto_axes(self._run, out_sharding=jax.NamedSharding(mesh, jax.P()))
+            run = jax.sharding.auto_axes(self._pass, out_sharding=jax.NamedSharding(mesh, jax.P()))
             return run(prepared, inputs, key, nudges, planes)
-        forward = Pass(self._graph, self._target, key, self._request.keeps_state, nudges or {}, self._sizes)
+        forward = Pass(self._graph, self.target, key, self._request.keeps_state, nudges or {}, self._sizes)
         if planes is not None:
-            forward.planes = dict(zip(self.plan.read, planes, strict=True))
+            forward.planes = dict(zip(self.unfolded.read, planes.T, strict=True))
         for edge, blob in zip(self.fed, inputs, strict=True):
             forward.put(edge, Value.of(blob))
         forward.run(self.plan.steps, prepared)
@@ -165,11 +200,17 @@ class Program:
             [_reporting(forward.values[edge].blob(edge.name), forward.faults) for edge in self.outputs.values()],
             sum(terms, jnp.float32(0)) if self._request.with_loss else None,
             forward.updates if self._request.keeps_state else {},
-            forward.faults,
+            forward.faults or {},  # a plain dict costs less to return
         )
 
 
-program = functools.lru_cache(maxsize=KEPT_PROGRAMS)(Program)
+_kept, _planning = functools.lru_cache(KEPT_PROGRAMS)(Program), threading.RLock()
+
+
+def program(net: Net, request: Request) -> Program:
+    """Threads that ask at the same time get the same one, and so compile it once."""
+    with _planning:
+        return _kept(net, request)
 
 
 def _batch_sizes(fed: Mapping[Edge, Form]) -> tuple[tuple[int, int], ...]:

@@ -48,10 +48,8 @@ class Pass:
                 self.values[edge] if propagates else self.values[edge].map(lax.stop_gradient)
                 for edge, propagates in zip(node.bottoms, node.propagate_down, strict=True)
             ]
-            if self.planes and (reach := step.layer.reach(*(bottom.form.shape for bottom in bottoms))):
-                bottoms = [
-                    x.within(self.planes[edge], reach.beyond) for edge, x in zip(node.bottoms, bottoms, strict=True)
-                ]
+            if self.planes:
+                bottoms = self._within_planes(step, bottoms)
             newer = {
                 name: self.updates[slot.owner][slot.name]
                 for name, slot in node.slots.items()
@@ -67,3 +65,13 @@ class Pass:
                 slot = node.slots[name]
                 self.updates.setdefault(slot.owner, {})[slot.name] = lax.stop_gradient(array)
             self.faults |= {f"{node}: {message}": fault for message, fault in call.faults.items()}
+
+    def _within_planes(self, step: Step, bottoms: list[Value]) -> list[Value]:
+        """With what the layer reads beyond an edge in their extensions. That of the input holds zeros already."""
+        reach = step.layer.reach(*(bottom.form.shape for bottom in bottoms))
+        if reach is None or (reach.window and reach.window.is_identity):
+            return bottoms
+        return [
+            x if edge is next(iter(self.values)) and reach.beyond == 0 else x.within(self.planes[edge], reach.beyond)
+            for edge, x in zip(step.node.bottoms, bottoms, strict=True)
+        ]

@@ -17,6 +17,7 @@ from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError
 from jcaffe.graph import Edge, Graph, Node, Role, Shape
 from jcaffe.graph.ir import AUTOMATIC
+from jcaffe.octree.growth import Growth
 from jcaffe.padded import Padded
 from jcaffe.pycaffe.blob import constant, shape_of
 from jcaffe.training.step import Flat, Place, flatten, merged
@@ -99,7 +100,7 @@ class Forward(Results):
     """Nothing runs until a value is read or `finish` is called. Then all of `wanted` is computed together."""
 
     def __init__(self, stretch: Stretch, model: Model, fed: Values, key: Any, wanted: Sequence[Edge] = ()) -> None:
-        self.room = model._memory.room  # the backward pass must pad as the model does, or dropout masks would differ
+        self.room = model.room  # the backward pass must pad as the model does, or dropout masks would differ
         self.stretch, self.model, self.fed, self.key = stretch, model, self.room.fitted(fed), key
         super().__init__(dict(self.fed), stretch.last.values())
         self.wanted = stretch.with_stateful(wanted)
@@ -176,7 +177,7 @@ class Backward(Results):
         model, seeded = self._forward.model, tuple(edge for edge, _ in self._seeds)
         asked, arrays = request(self._fed, dict.fromkeys([*kept, *seeded, *edges]))
 
-        def run(room: int) -> tuple[Flat, Values, Result]:
+        def run(room: Growth) -> tuple[Flat, Values, Result]:
             function = _gradients(
                 program(model.net, asked._replace(room=room)), tuple(edges), places, seeded, len(kept)
             )

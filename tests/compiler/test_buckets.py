@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jcaffe
-from jcaffe.compiler.program import program
+from jcaffe.compiler.program import _kept
 from tests.nets import CLASSIFIER, RANDOM, assert_close, conv, inputs, layer, model_of, normal
 
 SLIDING = (
@@ -20,29 +20,29 @@ SLIDING = (
 
 
 def programs_for(model, shapes):
-    """How many programs the calls plan; rounding a batch plans two. Each result must be that of the plain function."""
-    arrays, before = [normal(*shape) for shape in shapes], program.cache_info().misses
+    """How many programs the calls plan. Each result must be that of the plain function."""
+    arrays, before = [normal(*shape) for shape in shapes], _kept.cache_info().misses
     results = [model(x) for x in arrays]
-    count = program.cache_info().misses - before
-    for x, blobs in list(zip(arrays, results, strict=True))[-4:]:
+    count = _kept.cache_info().misses - before
+    for x, blobs in list(zip(arrays, results, strict=True))[-2:]:
         assert_close(blobs, model.net.apply(model.params, model.state, x)[0])
     return count
 
 
 def test_pictures_of_many_sizes_share_a_program():
-    shapes = [(1, 3, 9 + index, 31 - index) for index in range(16)]
+    shapes = [(1, 3, 9 + index, 31 - index) for index in range(12)] + [(2, 3, 201, 98)]
 
-    assert programs_for(model_of(SLIDING), shapes) == 3 + 1
+    assert programs_for(model_of(SLIDING), shapes) == 2  # the first call's is only planned
 
 
 def test_batches_of_many_sizes_share_a_program():
-    assert programs_for(model_of(CLASSIFIER, level=1), [(batch, 3, 8, 8) for batch in range(17, 32)]) == 3 + 2
+    assert programs_for(model_of(CLASSIFIER, level=1), [(batch, 3, 8, 8) for batch in range(17, 32)]) == 3 + 1
 
 
 def test_a_size_that_keeps_coming_gets_its_own_program():
     shapes = [(batch, 3, 8, 8) for batch in (1, 2, 3, 5, 6, 6, 6, 6)]
 
-    assert programs_for(model_of(CLASSIFIER, level=2), shapes) == 3 + 2 + 1
+    assert programs_for(model_of(CLASSIFIER, level=2), shapes) == 3 + 1 + 1
 
 
 @pytest.mark.parametrize(

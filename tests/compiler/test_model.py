@@ -48,7 +48,7 @@ def test_the_leaves_are_params_and_state_alone():
 def test_work_on_the_weights_is_done_once(monkeypatch):
     model = model_of(CLASSIFIER)
     model(X)
-    monkeypatch.setattr("jcaffe.compiler.prepared._preparer", None)
+    monkeypatch.setattr(plan.Step, "gather", None)
     monkeypatch.setattr(plan.Step, "prepare", None)
 
     assert model(X + 1)["fc"].shape == (2, 5)
@@ -112,8 +112,9 @@ def test_old_programs_are_evicted_and_freed():
     model(normal(1))
     oldest = weakref.ref(program.program(model.net, asked))
 
+    model._memory.shortcuts.clear()
     for size in range(2, program.KEPT_PROGRAMS + 2):
-        model(normal(size))
+        program.program(model.net, asked._replace(room=size))
     gc.collect()
 
     assert oldest() is None

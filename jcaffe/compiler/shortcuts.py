@@ -1,0 +1,38 @@
+"""Takes a call that is like an earlier one straight to its program. A small net's call is mostly the way there."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jcaffe.compiler.program import Inputs, Program
+from jcaffe.graph import Edge
+
+_MOST = 32  # each keeps its program alive
+
+
+def signature(inputs: Inputs, outputs: Any, others: Hashable) -> tuple[Hashable, list[Any]]:
+    """What tells a call from one that needs another program, and its arrays. None, unless all is of the plainest."""
+    names, arrays = (tuple(inputs), list(inputs.values())) if type(inputs) is dict else (None, [inputs])
+    if type(outputs) in (list, tuple) and all(type(blob) in (str, Edge) for blob in outputs):
+        outputs = tuple(outputs)
+    elif outputs is not None and type(outputs) not in (str, Edge):
+        return None, arrays
+    for place, x in enumerate(arrays):
+        if type(x) is np.ndarray and x.dtype.kind in "fiub":
+            arrays[place] = x.astype(np.float32, copy=False)
+        elif isinstance(x, jax.core.Tracer) or not isinstance(x, Array):
+            return None, arrays
+    return (others, names, outputs, *[x.shape for x in arrays]), arrays
+
+
+class Shortcuts(dict[Hashable, Program]):
+    """Programs by signature."""
+
+    def add(self, kind: Hashable, compiled: Program) -> None:
+        if kind is not None and not any(step.layer.grows for step in compiled.unfolded.steps):  # its room may change
+            if len(self) >= _MOST:
+                self.clear()
+            self[kind] = compiled

@@ -1,0 +1,36 @@
+"""Runs the pieces of one call side by side, with a thread for each core."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+T = TypeVar("T")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_helpers = ThreadPoolExecutor(CORES, "jcaffe")  # its threads start when they are first needed
+
+
+def for_each(function: Callable[[T], object], items: Sequence[T]) -> None:
+    """The caller's thread works too, so it never waits for helpers that other callers keep busy."""
+    waiting = deque(items)
+
+    def work() -> None:
+        while True:
+            try:
+                item = waiting.popleft()
+            except IndexError:
+                return
+            function(item)
+
+    jobs = [_helpers.submit(work) for _ in range(min(CORES, len(items)) - 1)]
+    try:
+        work()
+    finally:
+        waiting.clear()
+        if started := [job for job in jobs if not job.cancel()]:
+            wait(started)
+    for job in started:
+        job.result()
