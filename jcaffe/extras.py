@@ -20,5 +20,6 @@ def is_installed(module: str) -> bool:
 
 
 def can_show_progress() -> bool:
-    """On a terminal or in a notebook, with tqdm installed."""
-    return (sys.stderr.isatty() or "ipykernel" in sys.modules) and is_installed("tqdm")
+    """With tqdm, on a terminal or in a notebook that has widgets. Without them it would warn at every start."""
+    has_widgets = "ipykernel" in sys.modules and is_installed("ipywidgets")
+    return (sys.stderr.isatty() or has_widgets) and is_installed("tqdm")

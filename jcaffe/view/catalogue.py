@@ -40,7 +40,7 @@ def page() -> str:
         row = f"| {types} | {_count(cls.bottom_count)} | {_count(cls.top_count)} | {_meaning(cls)} |\n"
         families[_family(cls)].append(row)
     heading = "\n## {}\n\n| Type | Bottoms | Tops | What it does |\n|---|---|---|---|\n"
-    tables = (heading.format(title) + "".join(sorted(rows)) for title, rows in sorted(families.items()))
+    tables = (heading.format(title) + "".join(rows) for title, rows in sorted(families.items()))
     return _PREFACE.format(count=sum(map(len, names.values()))) + "".join(tables)
 
 

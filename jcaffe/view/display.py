@@ -16,14 +16,14 @@ from jcaffe.training import report
 from jcaffe.training.run import Run
 from jcaffe.view import table
 from jcaffe.view.chart import Chart
-from jcaffe.view.drawing import FRAME, graph, net_of
+from jcaffe.view.drawing import graph, net_of, pane
 from jcaffe.view.live import LiveCurves
 from jcaffe.view.plots import curves
 from jcaffe.view.voxels import octree
 from jcaffe.view.words import counted, readable, rounded
 
 _MOST_BOXES, _MOST_EDGES = 700, 1500  # that are laid out unasked
-_PANE = '<div style="max-height:480px;max-width:100%;overflow:auto">{}</div>'
+_HEIGHT = 640
 _NOTE = '<p style="opacity:.7;font-size:12px;max-width:30em">{}</p>'
 
 
@@ -53,7 +53,7 @@ def _net_html(value: Net | Model) -> str:
         f"{net.options.phase} phase, {counted(len(net.graph), 'layer')}, {parameters} parameters, {work} multiply-adds"
     )
     heading = f"<b>{type(value).__name__} {html.escape(readable(net.graph.name))}</b> &nbsp;{facts}"
-    panes = _PANE.format(table.element(rows)) + _PANE.format(_graph_element(net.graph, columns=1))
+    panes = pane(table.element(rows), _HEIGHT) + pane(_graph_element(net.graph, columns=1), _HEIGHT, "flex:1 1 280px")
     return (
         f'<div class="jcaffe tex2jax_ignore mathjax_ignore"><style>{table.STYLE}</style><p>{heading}</p>'
         f'<div style="display:flex;flex-wrap:wrap;gap:12px 28px;align-items:flex-start">{panes}</div></div>'
@@ -61,7 +61,7 @@ def _net_html(value: Net | Model) -> str:
 
 
 def _graph_html(shown: Graph) -> str:
-    return FRAME.format(_graph_element(shown, columns=None))
+    return pane(_graph_element(shown, columns=None))
 
 
 def _graph_element(shown: Graph, columns: int | None) -> str:

@@ -18,7 +18,6 @@ from jcaffe.view import dot, sketch
 from jcaffe.view.words import counted
 
 DIRECTIONS = ("TB", "LR", "BT", "RL")
-FRAME = '<div style="max-height:1200px;overflow:auto">{}</div>'
 
 _FORMATS = ("svg", "png", "pdf", "jpg", "jpeg", "gif", "ps", "eps", "dot", "raw")
 _MOST_PIXELS, _LONGEST_SIDE = 60e6, 32000  # Cairo stops at 32,767
@@ -70,7 +69,7 @@ class Drawing:
         return laid_out
 
     def _repr_html_(self) -> str:
-        return FRAME.format(self.element())
+        return pane(self.element())
 
     def __repr__(self) -> str:
         return f"Drawing({counted(sum(len(box.layers) for box in self.boxes), 'layer')})"
@@ -94,6 +93,12 @@ def graph(
 
 def net_of(net: Net | Model | Source) -> Net:
     return net.net if isinstance(net, Model) else net if isinstance(net, Net) else compile(net)
+
+
+def pane(element: str, height: int = 1300, style: str = "") -> str:
+    """What is larger than this scrolls, and does not swamp the page."""
+    scrolling = "overflow:auto;scrollbar-width:thin;scrollbar-color:#8886 transparent"
+    return f'<div style="max-height:{height}px;max-width:100%;{scrolling};{style}">{element}</div>'
 
 
 def _size(laid_out: Any) -> list[float]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from jcaffe.extras import require
@@ -41,7 +42,11 @@ class LiveCurves(AbstractContextManager["LiveCurves"]):
             self._ipython.get_ipython().events.register("post_run_cell", self._make_way)
 
     def _draw(self, last_iteration: int | None) -> None:
-        chart = plot({"": self._history}, last_iteration=last_iteration)
+        so_far = self._history
+        if last_iteration:
+            done = so_far.series[LOSS, TRAIN].iterations[-1] + 1
+            so_far = replace(so_far, title=f"{so_far.title} at iteration {done:,} of {last_iteration:,}".strip())
+        chart = plot({"": so_far}, last_iteration=last_iteration)
         if self._shown is None:
             self._shown = self._ipython.display.display(chart, display_id=True)
         else:

@@ -39,6 +39,8 @@ def curves(
     if smooth is not None and smooth < 1:
         raise DataError(f"smooth is a number of points, and must be at least 1, not {smooth}.")
     sources = source if isinstance(source, Mapping) else {"": source}
+    if not sources:
+        raise DataError("There are no curves in an empty dict.")
     return plot({label: _history(each) for label, each in sources.items()}, outputs, smooth, log_scale)
 
 

@@ -15,6 +15,8 @@ from jcaffe.graph.ir import AUTOMATIC
 
 log = logging.getLogger(__name__)
 
+_MANY_READERS = 4
+
 
 @dataclass(eq=False)
 class Box:
@@ -74,15 +76,29 @@ def _joined(layers: Iterable[tuple[LayerParameter, Sequence[Shape | None]]], fol
         for wire in read:
             wire.readers.append(box)
         for name, shape in zip(itertools.chain(spec.top, itertools.repeat(AUTOMATIC)), shapes, strict=False):
+            if name == AUTOMATIC and not read:  # an octree database's unused top
+                continue
             if name == AUTOMATIC or name in spec.bottom or name not in latest or latest[name].readers:
                 latest[name] = Wire(name, shape, [])
             latest[name].sources.append(box)
             box.tops.append(latest[name])
         boxes.append(box)
-    for box in boxes:  # a label, say, enters just above the layer that first reads it
-        if not box.bottoms:
-            box.rank = min((each.rank - 1 for wire in box.tops for each in wire.readers), default=0)
+    for box in [box for box in boxes if not box.bottoms]:
+        for wire in box.tops:
+            _untangle(wire)
+        # A label, say, enters just above the layer that first reads it.
+        box.rank = min((each.rank - 1 for wire in box.tops for each in wire.readers), default=0)
     return boxes
+
+
+def _untangle(wire: Wire) -> None:
+    """An input that many layers read beside their first bottom, as an octree is, is named in their boxes instead."""
+    asides = {box for box in wire.readers if box.bottoms[0] is not wire}
+    if len(asides) >= _MANY_READERS:
+        wire.readers = [box for box in wire.readers if box not in asides]
+        for box in asides:
+            box.bottoms = [each for each in box.bottoms if each is not wire]
+            box.notes.append(f"with {wire.name}")
 
 
 def _is_private(wire: Wire) -> bool:
@@ -97,18 +113,23 @@ def rows(boxes: Iterable[Box]) -> list[list[Box]]:
     return [list(row) for _, row in itertools.groupby(ranked, key=lambda box: box.rank)]
 
 
-def columns(boxes: Sequence[Box], count: int) -> list[list[Box]]:
-    """Runs of rows of about one length. Each ends where few blobs cross to the next, as between residual blocks."""
+def columns(boxes: Sequence[Box], count: int, only_necks: bool) -> list[list[Box]]:
+    """Runs of rows of about one length. Each ends where few blobs cross to the next, as between residual blocks.
+
+    A neck is crossed by one blob besides the net's inputs. A U-Net has none, and reads best in one piece.
+    """
     ranked = rows(boxes)
     row_of = {box: place for place, row in enumerate(ranked) for box in row}
     changes = [0] * (len(ranked) + 1)
     for box in boxes:
-        for wire in box.tops:
+        for wire in box.tops if box.bottoms else ():
             changes[row_of[box] + 1] += 1
             changes[max(row_of[each] for each in (box, *wire.readers)) + 1] -= 1
-    crossing, length = list(itertools.accumulate(changes)), len(ranked) / min(count, len(ranked))
-    cuts = {0, len(ranked)}
-    for even in (place * length for place in range(1, min(count, len(ranked)))):
+    crossing, count = list(itertools.accumulate(changes)), min(count, len(ranked))
+    length, cuts = len(ranked) / count, {0, len(ranked)}
+    for even in (place * length for place in range(1, count)):
         near = range(round(even - length / 3), round(even + length / 3) + 1)
-        cuts.add(min((crossing[row], abs(row - even), row) for row in near)[-1])
+        blobs, _, row = min((crossing[row], abs(row - even), row) for row in near)
+        if blobs <= 1 or not only_necks:
+            cuts.add(row)
     return [[box for row in ranked[start:stop] for box in row] for start, stop in itertools.pairwise(sorted(cuts))]

@@ -1,0 +1,22 @@
+"""The pages that list what there is."""
+
+import pkgutil
+from pathlib import Path
+
+from jcaffe.cli import verbs
+from jcaffe.view import catalogue
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_page_of_layers_is_current():
+    written = (DOCS / "layers.md").read_text("utf-8")
+
+    assert written == catalogue.page(), "Run: python -m jcaffe.view.catalogue docs/layers.md"
+    assert "| `ReLU` | 1 | 1 |" in written
+
+
+def test_the_page_of_commands_lists_every_verb():
+    table = (DOCS / "commands.md").read_text("utf-8").partition("\n## ")[0]
+
+    assert [verb.name for verb in pkgutil.iter_modules(verbs.__path__) if f"`{verb.name}`" not in table] == []
