@@ -50,8 +50,7 @@ class Case:
         top_diffs = self.arrays("top_diff")
 
         def objective(params, state, inputs):
-            arguments = params, state, inputs
-            loss, (blobs, state) = net.loss(*arguments) if net.graph.losses else (0.0, net.apply(*arguments))
+            loss, (blobs, state) = net.loss(params, state, inputs)
             return loss + sum(jnp.sum(blobs[name] * diff) for name, diff in top_diffs.items()), (loss, blobs, state)
 
         return objective

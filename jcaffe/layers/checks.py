@@ -6,7 +6,6 @@ from typing import TypeVar
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
-from jcaffe.limits import dimensions  # noqa: F401
 
 T = TypeVar("T")
 
