@@ -36,9 +36,9 @@ class _Update(Step):
         self.apply = jax.jit(self._apply)
 
     def _apply(self, before: TrainState, sums: Flat) -> tuple[TrainState, Flat, Metrics]:
-        after, metrics = self._update(before, sums, [Passed(jnp.zeros(()), {}, {})] * self._settings.iter_size)
+        after, metrics = self.update(before, sums, [Passed(jnp.zeros(()), {}, {})] * self._settings.iter_size)
         old, new = flatten(before.params), flatten(after.params)
-        return after, {place: old[place] - new[place] for place in self._learning}, metrics
+        return after, {place: old[place] - new[place] for place in self.learning}, metrics
 
 
 class Solver:
@@ -147,7 +147,7 @@ class Solver:
         found = {place: engine.params[place].gradient() for place in flatten(params)}
         sums = {
             place: constant(engine.params[place].shape) if found[place] is None else found[place]
-            for place in self._update._differentiated
+            for place in self._update.differentiated
         }
         self._progress, moves, metrics = self._update.apply(self._progress._replace(params=params, state={}), sums)
         for (owner, name), move in moves.items():

@@ -54,15 +54,15 @@ class Step:
     def __init__(self, net: Net, settings: SolverParameter, replicas: Replicas, donate: bool) -> None:
         self._net, self._settings, self._replicas, self._rule = net, settings, replicas, rule_of(settings)
         self._multipliers = flatten(net.graph.multipliers)
-        self._learning = [place for place, multipliers in self._multipliers.items() if multipliers.lr_mult]
+        self.learning = [place for place, multipliers in self._multipliers.items() if multipliers.lr_mult]
         # force_backward gives frozen blobs a gradient too, which shows only in the norm.
         in_norm = net.graph.force_backward and settings.clip_gradients >= 0
-        self._differentiated = list(self._multipliers) if in_norm else self._learning
+        self.differentiated = list(self._multipliers) if in_norm else self.learning
         self.room = Room()
         first = (0,) if donate and not any(node.layer.grows for node in net.graph) else ()  # a step may be repeated
         self._whole = replicas.jit(self._pass_and_update, donate_argnums=first, static_argnums=2)
         self._accumulate = replicas.jit(self._add_pass, donate_argnums=(*first, 1), static_argnums=4)
-        self._finish = replicas.jit(self._update, donate_argnums=first)
+        self._finish = replicas.jit(self.update, donate_argnums=first)
         self._forward = replicas.jit(self._pass_alone, static_argnums=2)
         self._zeros = replicas.jit(lambda params: jax.tree.map(jnp.zeros_like, self._chosen(params)), keep_unused=True)
 
@@ -81,7 +81,7 @@ class Step:
 
     def _pass_and_update(self, train_state: TrainState, batch: Inputs, room: Growth) -> tuple[TrainState, Metrics]:
         train_state, grads, passed = self._pass(train_state, batch, 0, room)
-        return self._update(train_state, grads, [passed])
+        return self.update(train_state, grads, [passed])
 
     def _add_pass(
         self, train_state: TrainState, sums: Flat, batch: Inputs, index: int, room: Growth
@@ -124,7 +124,7 @@ class Step:
         train_state = train_state._replace(state=merged(state, updates))
         return train_state, jax.tree.map(_mean, grads), Passed(_mean(loss), outputs, faults)
 
-    def _update(self, train_state: TrainState, sums: Flat, passes: Sequence[Passed]) -> tuple[TrainState, Metrics]:
+    def update(self, train_state: TrainState, sums: Flat, passes: Sequence[Passed]) -> tuple[TrainState, Metrics]:
         settings, iteration = self._settings, train_state.iteration
         rate, current_step = rates.rate(settings, iteration, train_state.current_step)
         losses, faults = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.faults) for p in passes))
@@ -137,7 +137,7 @@ class Step:
             scale *= jnp.where(norm > limit, limit / norm, 1)
 
         params, histories = flatten(train_state.params), [flatten(tree) for tree in train_state.history]
-        for place in self._learning:
+        for place in self.learning:
             blob, grad, (lr_mult, decay_mult) = params[place], sums[place] * scale, self._multipliers[place]
             if decay := settings.weight_decay * decay_mult:
                 grad += decay * (jnp.sign(blob) if settings.regularization_type == "L1" else blob)
@@ -154,7 +154,7 @@ class Step:
         ), metrics
 
     def _chosen(self, params: Tree) -> Flat:
-        return {(owner, name): params[owner][name] for owner, name in self._differentiated}
+        return {(owner, name): params[owner][name] for owner, name in self.differentiated}
 
 
 def random_key(words: Array, *counters: Array | int) -> Array:
