@@ -66,6 +66,10 @@ class ArrayFeed(Feed):
     def shapes(self) -> list[Shape]:
         return [array.shape[1:] for array in self.arrays]
 
+    @property
+    def workers(self) -> int:
+        return self._workers_by_size()
+
     def read(self, position: int) -> list[np.ndarray]:
         rows = self.order.indices(position, self.batch_size)
         return [array[rows].astype(np.float32, copy=False) for array in self.arrays]

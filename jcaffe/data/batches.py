@@ -1,11 +1,13 @@
 """The iterator of batches, and the worker threads that read ahead of it."""
 
+import math
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +19,9 @@ from jcaffe.octree.batching import joined
 
 Batch = dict[str, Any]
 """float32 arrays, or batches of octrees, by top name."""
+
+_Reading = Callable[[], Sequence[np.ndarray]]
+_SMALL_BATCH, _BYTES_AHEAD = 2**19, 2**31
 
 
 @dataclass(eq=False)
@@ -32,9 +37,14 @@ class Feed(ABC):
         """Those of one record, for each top."""
 
     @property
-    def is_heavy(self) -> bool:
-        """Whether several threads read it faster than one. On light work they only contend for the interpreter."""
-        return False
+    def workers(self) -> int:
+        """How many threads read ahead. With none, a batch is read when it is asked for."""
+        return 1
+
+    def _workers_by_size(self, decodes: bool = False) -> int:
+        """Handing a small batch over from a thread would cost more than reading it."""
+        size = 4 * self.batch_size * sum(map(math.prod, self.shapes))
+        return min(worker_count(), max(_BYTES_AHEAD // size, 1)) if decodes or size > _SMALL_BATCH else 0
 
     @abstractmethod
     def read(self, position: int) -> Sequence[np.ndarray]:
@@ -59,9 +69,10 @@ class Batches(Iterator[Batch]):
             )
         self._open_feeds, self._next, self._replicas = open_feeds, start, replicas
         self._feeds = open_feeds()
-        workers = worker_count() if any(feed.is_heavy for feed in self._feeds) else 1
+        self._workers = [feed.workers for feed in self._feeds]
+        workers = max([1, *self._workers])
         self._depth = workers // len(self._share) + 2
-        self._ahead: deque[list[list[Future[Sequence[np.ndarray]]]]] = deque()  # by item, feed and replica
+        self._ahead: deque[list[list[_Reading]]] = deque()  # by item, feed and replica
         self._pool = ThreadPoolExecutor(workers, "jcaffe-data")
         self._stop = weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
         self._read_ahead()
@@ -73,8 +84,8 @@ class Batches(Iterator[Batch]):
         self._next += 1
         self._read_ahead()
         batch = {}
-        for feed, futures in zip(self._feeds, pending, strict=True):
-            for top, *parts in zip(feed.tops, *(future.result() for future in futures), strict=True):
+        for feed, readings in zip(self._feeds, pending, strict=True):
+            for top, *parts in zip(feed.tops, *(read() for read in readings), strict=True):
                 batch[top] = self._joined(feed, item, parts)
         return batch
 
@@ -105,17 +116,22 @@ class Batches(Iterator[Batch]):
 
     def _read_ahead(self) -> None:
         for item in range(self._next + len(self._ahead), self._next + self._depth):
-            self._ahead.append(
-                [[self._pool.submit(feed.read, at) for at in self._positions(feed, item)] for feed in self._feeds]
-            )
+            readings = zip(self._feeds, self._workers, strict=True)
+            self._ahead.append([self._begin(feed, item, workers > 0) for feed, workers in readings])
+
+    def _begin(self, feed: Feed, item: int, in_thread: bool) -> list[_Reading]:
+        positions = self._positions(feed, item)
+        return [self._pool.submit(feed.read, at).result if in_thread else partial(feed.read, at) for at in positions]
 
     def _joined(self, feed: Feed, item: int, parts: Sequence[Any]) -> Any:
         if not isinstance(parts[0], np.ndarray):
             return joined(parts)
+        if len(parts) == 1:
+            return parts[0]
         for position, part in zip(self._positions(feed, item), parts, strict=True):
             if part.shape != parts[0].shape:
                 raise DataError(
                     f"{feed.record(position)}: it has the shape {part.shape[1:]}, but another device's record has "
                     f"{parts[0].shape[1:]}. Give the records one size, or use one device."
                 )
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return np.concatenate(parts)

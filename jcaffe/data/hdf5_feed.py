@@ -38,6 +38,11 @@ class HDF5Feed(Feed):
     def shapes(self) -> Sequence[Shape]:
         return self._shapes
 
+    @property
+    def workers(self) -> int:
+        """More than one would ask for more files than are kept. A single file is read only once."""
+        return 1 if self._paths[1:] else self._workers_by_size()
+
     def read(self, position: int) -> list[np.ndarray]:
         numbers, rows = self._locate(self._order.indices(position, self.batch_size))
         batch = [np.empty((self.batch_size, *shape), np.float32) for shape in self.shapes]

@@ -1,6 +1,5 @@
 """The pictures behind a Data or an ImageData layer."""
 
-import math
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -71,9 +70,9 @@ class DatabaseFeed(PictureFeed):
         super().__init__(layer, tops, batch_size, chance)
 
     @property
-    def is_heavy(self) -> bool:
+    def workers(self) -> int:
         ((_, first),) = self._records(0, 1)
-        return self.batch_size * math.prod(self.shapes[0]) > 2**17 or parse_datum(first).encoded
+        return self._workers_by_size(decodes=parse_datum(first).encoded)
 
     def record(self, position: int) -> str:
         ((key, _),) = self._records(position, 1)
@@ -101,8 +100,8 @@ class ListFeed(PictureFeed):
         super().__init__(layer, tops, batch_size, chance)
 
     @property
-    def is_heavy(self) -> bool:
-        return True
+    def workers(self) -> int:
+        return self._workers_by_size(decodes=True)
 
     def record(self, position: int) -> str:
         listed = self._listed[self._order.index(position)]

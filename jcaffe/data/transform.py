@@ -1,5 +1,6 @@
 """From pixels to a net's input: crop, subtract the mean, scale, mirror."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -55,9 +56,10 @@ class Transform:
             if not self.random_crop:
                 tops[:], lefts[:] = spare // 2
             flips = draws[:, 2] < 0.5 * self.mirror
-            pictures = _mirrored(_windows(pictures, np.arange(len(out)), tops, lefts, size), flips)
+            corners = tops, np.where(flips, spare[1] - lefts, lefts)
+            pictures = _windows(_mirrored(pictures, flips), np.arange(len(out)), *corners, size)
             if mean.ndim == 3:
-                mean = _windows(self._means, flips.astype(int), tops, np.where(flips, spare[1] - lefts, lefts), size)
+                mean = _windows(self._means, flips.astype(int), *corners, size)
         out[...] = pictures
         if self._has_mean:
             out -= _planes(mean)
@@ -98,11 +100,21 @@ def _windows(images: np.ndarray, numbers: np.ndarray, tops: np.ndarray, lefts: n
     return every[numbers, :, tops, lefts][..., None].view(images.dtype)
 
 
-def _mirrored(windows: np.ndarray, flips: np.ndarray) -> np.ndarray:
-    if len(windows) == 1:
-        return windows[..., ::-1] if flips[0] else windows
-    windows[flips] = windows[flips][..., ::-1]
-    return windows
+def _mirrored(pictures: np.ndarray, flips: np.ndarray) -> np.ndarray:
+    if not flips.any():
+        return pictures
+    if len(pictures) == 1:
+        return _reversed(pictures)
+    pictures = pictures.copy()
+    pictures[flips] = _reversed(pictures[flips])
+    return pictures
+
+
+def _reversed(rows: np.ndarray) -> np.ndarray:
+    """Bytes are turned round several at a time, as words that change their byte order."""
+    if rows.strides[-1] != 1 or (word := math.gcd(rows.shape[-1], 8)) < 4:
+        return rows[..., ::-1]
+    return rows.view(f">u{word}")[..., ::-1].astype(f"<u{word}", order="C").view(np.uint8)
 
 
 def centre_crop(image: np.ndarray, height: int, width: int, what: str) -> np.ndarray:

@@ -3,6 +3,8 @@
 import functools
 import math
 import re
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
@@ -41,10 +43,15 @@ def raw_batch(records: list[bytes]) -> tuple[np.ndarray, list[int]] | None:
         return None
     head = _head(shape)
     start, end = len(head), len(head) + math.prod(shape)
-    labels = [_label(record[end : end + _LONGEST_TAIL]) for record in records if record.startswith(head)]
-    if len(labels) < len(records) or None in labels or min(map(len, records)) < end:
+
+    def parts(start: int, end: int) -> Iterator[bytes]:
+        return map(itemgetter(slice(start, end)), records)
+
+    if set(parts(0, start)) != {head} or min(map(len, records)) < end:
         return None
-    values = b"".join([record[start:end] for record in records]) if records[1:] else memoryview(records[0])[start:end]
+    if None in (labels := list(map(_label, parts(end, end + _LONGEST_TAIL)))):
+        return None
+    values = b"".join(parts(start, end)) if len(records) > 1 else memoryview(records[0])[start:end]
     return np.frombuffer(values, np.uint8).reshape(-1, *shape), cast(list[int], labels)
 
 
@@ -64,7 +71,7 @@ def _head(shape: Shape) -> bytes:
     """What comes before a record's pixels."""
     channels, height, width = shape
     sizes = Datum(channels=channels, height=height, width=width).SerializeToString()
-    return sizes + _DATA_TAG + wire._varint(math.prod(shape))
+    return sizes + _DATA_TAG + wire.varint(math.prod(shape))
 
 
 @functools.lru_cache(2**15)

@@ -79,10 +79,10 @@ def _read_manifest(path: Path) -> tuple[list[_Table], list[Path]]:
         for record in _log_records(file):
             at = 0
             while at < len(record):
-                kind, at = wire._read_varint(record, at)
+                kind, at = wire.read_varint(record, at)
                 fields: list = []
                 for form in _CHANGES[kind]:
-                    field, at = _read_string(record, at) if form == "s" else wire._read_varint(record, at)
+                    field, at = _read_string(record, at) if form == "s" else wire.read_varint(record, at)
                     fields.append(field)
                 if kind == _ADDED:
                     level, number, _, first, last = fields
@@ -135,14 +135,14 @@ def _read_index(path: Path) -> list[tuple[bytes, bytes]]:
         file.seek(max(file.seek(0, 2) - _FOOTER, 0))
         if not (footer := file.read()).endswith(_MAGIC):
             raise ValueError
-        _, at = wire._read_varint(footer, wire._read_varint(footer, 0)[1])  # the first handle is that of the filters
+        _, at = wire.read_varint(footer, wire.read_varint(footer, 0)[1])  # the first handle is that of the filters
         return [(key[:-8], handle) for key, handle in _read_block(file, footer[at:])]
 
 
 def _read_block(file: BinaryIO, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Each key is stored as the length that it shares with the one before, and the rest."""
-    offset, at = wire._read_varint(handle, 0)
-    size, _ = wire._read_varint(handle, at)
+    offset, at = wire.read_varint(handle, 0)
+    size, _ = wire.read_varint(handle, at)
     if offset + size > file.seek(0, 2):
         raise ValueError
     file.seek(offset)
@@ -150,9 +150,9 @@ def _read_block(file: BinaryIO, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
     block = _unpacked(stored[:-1]) if stored[-1] else stored[:-1]
     key, at, end = b"", 0, len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
     while at < end:
-        shared, at = wire._read_varint(block, at)
-        rest, at = wire._read_varint(block, at)
-        size, at = wire._read_varint(block, at)
+        shared, at = wire.read_varint(block, at)
+        rest, at = wire.read_varint(block, at)
+        size, at = wire.read_varint(block, at)
         key, at = key[:shared] + block[at : at + rest], at + rest + size
         yield key, block[at - size : at]
 
@@ -176,7 +176,7 @@ def _checked(data: bytes, stored: int) -> bytes:
 
 
 def _read_string(data: bytes, at: int) -> tuple[bytes, int]:
-    size, at = wire._read_varint(data, at)
+    size, at = wire.read_varint(data, at)
     return data[at : at + size], at + size
 
 

@@ -1,6 +1,7 @@
 """Which devices train, and how arrays and work are spread over them and over hosts."""
 
 import logging
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -113,7 +114,7 @@ class Replicas:
             check_divides(batch, len(self.share), "devices")
         if self.spans_hosts:
             return jax.make_array_from_process_local_data(self._split, batch)
-        return jax.device_put(batch, self._split)
+        return jax.device_put(batch, self._split) if self.count > 1 else sent(batch, self.device)
 
     def _agreed(self, blob: Any) -> Any:
         """Octrees get the largest room that any host has."""
@@ -149,6 +150,12 @@ class Replicas:
     def highest(self, value: int) -> Array | int:
         """The highest value that any host gives. Every host must ask, and `int()` of the answer waits for them."""
         return self._highest(self.scatter(np.full(len(self.share), value, np.int32))) if self.spans_hosts else value
+
+
+def sent(batch: T, device: Device) -> T:
+    """Starts to copy a batch. Small NumPy arrays are left to the compiled call, which takes them in more cheaply."""
+    sizes = (leaf.nbytes if isinstance(leaf, np.ndarray) else math.inf for leaf in jax.tree.leaves(batch))
+    return batch if sum(sizes) < 2**18 else jax.device_put(batch, device)
 
 
 def _with_axes(blob: Any) -> Any:

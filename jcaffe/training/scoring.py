@@ -16,7 +16,7 @@ from jcaffe.compiler.program import Inputs, Program, Result, program, request
 from jcaffe.compiler.room import Room
 from jcaffe.compiler.values import Form
 from jcaffe.octree.growth import Growth
-from jcaffe.training.devices import Device
+from jcaffe.training.devices import Device, sent
 from jcaffe.training.feeds import Supply
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Scorer:
 
     def run(self, supply: Supply, start: int, count: int) -> Iterator[Values]:
         """Each batch's outputs. The next batch is already on the device when one is read."""
-        with closing(supply.items(start, count, lambda batch: jax.device_put(batch, self._device))) as batches:
+        with closing(supply.items(start, count, lambda batch: sent(batch, self._device))) as batches:
             passes = (self._forward(batch, supply.seed, number) for number, batch in enumerate(batches, start))
             for (rows, passed), _ in itertools.pairwise(itertools.chain(passes, [(0, None)])):
                 loss, blobs, faults = jax.device_get(passed)

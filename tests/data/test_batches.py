@@ -52,7 +52,7 @@ def test_a_batch_is_float32_and_passes_through_jit():
 @pytest.mark.parametrize("how", ["closed", "dropped"])
 def test_the_threads_end_with_the_iterator(how):
     before = set(threading.enumerate())
-    held = [array_batches(ROWS, 2)]
+    held = [array_batches({"x": np.zeros((1, 2**18))}, 2)]
     threads = set(threading.enumerate()) - before
 
     held[0].close() if how == "closed" else held.clear()

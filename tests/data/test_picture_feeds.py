@@ -75,7 +75,7 @@ def test_training_draws_every_crop_and_mirror_and_the_mean_moves_with_them(store
 
 def test_a_batch_is_the_same_however_its_records_are_stored():
     pixels, labels = noise(5, 3, 130, 130), [0, 127, 128, -1, 2**24]
-    for side in (6, 130):
+    for side in (6, 16, 128):
         cut, found = pixels[:, :, :side, :side], []
         raw = list(map(byte_record, cut, labels))
         files = [file_record(png(each[::-1].transpose(1, 2, 0)), n) for each, n in zip(cut, labels, strict=True)]
