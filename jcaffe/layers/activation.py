@@ -17,7 +17,7 @@ from jcaffe.kernels.pointwise import rectify
 from jcaffe.layers.base import Blob, Elementwise, Pointwise
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
-from jcaffe.layers.functions import absolute, leaky_relu
+from jcaffe.layers.functions import absolute, leaky_relu, spoiled
 from jcaffe.layers.registry import layer
 
 
@@ -190,7 +190,7 @@ class Threshold(Elementwise):
         return cls(spec.threshold_param.threshold)
 
     def __call__(self, x: Array) -> Array:
-        return (x > self.threshold).astype(x.dtype)
+        return spoiled((x > self.threshold).astype(x.dtype), x)
 
 
 @layer("Power")

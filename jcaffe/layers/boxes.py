@@ -8,6 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jcaffe.layers.base import Layer
+from jcaffe.layers.call import Call
+from jcaffe.layers.functions import refuse_nan
 from jcaffe.padded import Padded
 
 
@@ -18,15 +20,16 @@ class Detector(Layer):
     """
 
     @staticmethod
-    def detections(detect: Callable[..., tuple[Array, Array]], *batches: Array) -> Padded:
-        rows, count = for_each_image(detect, *batches)
+    def detections(call: Call, detect: Callable[..., tuple[Array, Array]], *batches: Array) -> Padded:
+        rows, count = for_each_image(call, detect, *batches)
         images = jnp.arange(len(rows), dtype=rows.dtype)[:, None]
         nothing = jnp.where(np.arange(7)[None] == 0, images, -1)
         return Padded(jnp.where(count > 0, rows, nothing)[None, None], jnp.where(count > 0, count, len(batches[0])), 2)
 
 
-def for_each_image(find: Callable[..., tuple[Array, Array]], *batches: Array) -> tuple[Array, Array]:
+def for_each_image(call: Call, find: Callable[..., tuple[Array, Array]], *batches: Array) -> tuple[Array, Array]:
     """Joins what `find` gives for each image, which is rows and how many are real, with the image's index in front."""
+    refuse_nan(call, "its bottoms", *batches)
     if len(batches[0]) == 1:
         rows, counts = jax.tree.map(lambda x: x[None], find(*(batch[0] for batch in batches)))
     else:

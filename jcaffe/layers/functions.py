@@ -1,6 +1,6 @@
 """Array functions that several layers share. At an awkward point each has Caffe's gradient, in `jvp` too."""
 
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,17 @@ def floored(x: Array, lowest: float) -> Array:
 
 
 floored.defjvp(lambda lowest, primals, tangents: (floored(primals[0], lowest), tangents[0]))
+
+
+def spoiled(y: Array, x: Array) -> Array:
+    """`y`, but NaN where `x` is: for a result of comparisons, which would hide it."""
+    return jnp.where(jnp.isnan(x), jnp.nan, y)
+
+
+def refuse_nan(call: Call, what: str, *arrays: Array) -> None:
+    """For values that decide what is kept, so that no result could show a NaN. Their first axis is the samples'."""
+    found = [jnp.isnan(x).any(tuple(range(1, x.ndim))) for x in arrays]
+    call.fault(reduce(jnp.logical_or, found), f"there is a NaN in {what}.")
 
 
 def indices(call: Call, x: Array, limit: int, what: str, used: Array | bool = True) -> Array:

@@ -17,7 +17,7 @@ from jcaffe.graph import Shape
 from jcaffe.layers.base import Axes, Flow, Layer, Mixing
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, positive
-from jcaffe.layers.functions import as_rows, floored, indices, safe_sqrt
+from jcaffe.layers.functions import as_rows, floored, indices, safe_sqrt, spoiled
 from jcaffe.layers.registry import layer
 
 _SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
@@ -203,11 +203,12 @@ class Accuracy(Classifying):
             raise DefinitionError(f"its top_k is {self.top_k}, but the shape {x.shape} has {x.shape[axis]} classes.")
         labels = Labels.of(call, x, label, axis, self.ignore_label)
         own, classes = labels.pick(x, axis), lax.broadcasted_iota(jnp.int32, x.shape, axis)
-        # As in Caffe 1.0, a tie goes to the higher class. A NaN is never right.
+        # As in Caffe 1.0, a tie goes to the higher class.
         behind = (x < own) | ((x == own) & (classes <= labels.classes))
-        right = (~behind).sum(axis, keepdims=True) < jnp.where(jnp.isnan(own), 0, self.top_k)
+        right = (~behind).sum(axis, keepdims=True) < self.top_k
         seen, others = labels.marks(x, axis) & labels.counted, [i for i in range(x.ndim) if i != axis]
-        hits, totals = (seen & right).sum(others, jnp.float32), seen.sum(others, jnp.float32)
+        hits = jnp.where(seen, spoiled(right.astype(x.dtype), x.max(axis, keepdims=True)), 0).sum(others)
+        totals = seen.sum(others, jnp.float32)
         return hits.sum() / jnp.maximum(totals.sum(), 1), hits / jnp.maximum(totals, 1)
 
 
@@ -293,6 +294,7 @@ class AccuracyBinary(Pairwise):
         real = call.real(x)
         outcomes = 2 * indices(call, label.reshape(x.shape), 2, "a label", real) + (x > 0)
         table = jnp.stack([(real & (outcomes == each)).sum() for each in range(4)]) / jnp.maximum(real.sum(), 1)
+        table = spoiled(table, x.max(initial=0))
         return table[:1] + table[3:], table
 
 
@@ -321,4 +323,5 @@ class ContrastiveLoss(Loss):
             )
         squares = jnp.square(differences).sum(axis=1)
         apart = relu(self.margin - squares) if self.legacy_version else relu(self.margin - safe_sqrt(squares)) ** 2
-        return mean_of_rows(call, jnp.where(jnp.trunc(similar.ravel()) != 0, squares, apart)) / 2
+        costs = jnp.where(jnp.trunc(similar.ravel()) != 0, squares, apart)
+        return mean_of_rows(call, spoiled(costs, similar.ravel())) / 2

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ from jcaffe.layers.base import Axes, Flow, Layer, Layout
 from jcaffe.layers.boxes import cells, for_each_image, shifted
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import needs_axes, one_or_each, positive
-from jcaffe.layers.functions import indices
+from jcaffe.layers.functions import indices, refuse_nan
 from jcaffe.layers.registry import layer
 from jcaffe.padded import Padded
 
@@ -80,9 +81,8 @@ class Proposal(Layer):
         anchors = np.float32(np.tile(cells(scores.shape[1:3]), 2) * self.stride + self.anchors).reshape(-1, 4)
         objects = scores[..., len(self.anchors) :].reshape(batch, -1)
         pictures = jnp.broadcast_to(lax.collapse(pictures, 1)[:, :3], (batch, 3))
-        rows, count = for_each_image(
-            lambda *each: self._propose(jnp.asarray(anchors), *each), objects, offsets.reshape(batch, -1, 4), pictures
-        )
+        propose = partial(self._propose, jnp.asarray(anchors))
+        rows, count = for_each_image(call, propose, objects, offsets.reshape(batch, -1, 4), pictures)
         return [Padded(rows[:, :5], count), Padded(rows[:, 5:], count)]
 
     def _propose(self, anchors: Array, scores: Array, offsets: Array, picture: Array) -> tuple[Array, Array]:
@@ -91,7 +91,7 @@ class Proposal(Layer):
 
         boxes = decoded(slice(None))
         is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_size * picture[2]).all(1)
-        best, candidates = best_of(jnp.where(is_large & ~jnp.isnan(scores), scores, -jnp.inf), self.candidates)
+        best, candidates = best_of(jnp.where(is_large, scores, -jnp.inf), self.candidates)
         _, members, count = self.suppression(boxes[candidates].T[None], best[None], self.most)
         return jnp.column_stack([decoded(candidates[members]), scores[candidates[members]]]), count
 
@@ -139,6 +139,7 @@ class RegionPooling(Layer):
     def cut(self, call: Call, x: Array, regions: Array) -> tuple[Array, Bins, Bins]:
         """Each region's image, and its bins down and across."""
         regions, found = lax.stop_gradient(lax.collapse(regions, 1)), []
+        refuse_nan(call, "its regions", regions)
         for column, count, size in zip((2, 1), self.bins, x.shape[1:3], strict=True):
             start, length = self.span(regions[:, column, None], regions[:, column + 2, None])
             # Dividing by a constant would become a product, and its rounding would move the edges.

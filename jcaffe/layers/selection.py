@@ -13,7 +13,7 @@ from jcaffe.graph import Shape
 from jcaffe.layers.base import MANY, Axes, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, positive, top_for_each_bottom
-from jcaffe.layers.functions import as_rows, indices
+from jcaffe.layers.functions import as_rows, indices, refuse_nan, spoiled
 from jcaffe.layers.registry import layer
 from jcaffe.padded import Padded
 
@@ -57,7 +57,8 @@ class ArgMax(Layer):
         flipped = lax.stop_gradient(x[..., ::-1]) + 0.0  # both searches prefer the lowest index; -0 becomes 0
         found = flipped.argmax(-1, keepdims=True) if self.top_k == 1 else lax.top_k(flipped, self.top_k)[1]
         positions = x.shape[-1] - 1 - found
-        return positions.astype(x.dtype), jnp.take_along_axis(x, positions, axis=-1)
+        largest = flipped.max(-1, keepdims=True)
+        return spoiled(positions.astype(x.dtype), largest), spoiled(jnp.take_along_axis(x, positions, -1), largest)
 
 
 @layer("BatchReindex")
@@ -98,6 +99,7 @@ class Filter(Layer):
         ):
             shapes = " and ".join(str(x.shape) for x in sources)
             raise DefinitionError(f"its selector has the shape {selector.shape}, but needs a value a row of {shapes}.")
+        refuse_nan(call, "its selector", selector)
         dropped = selector.ravel() == 0
         order, count = jnp.argsort(dropped, stable=True), jnp.sum(~dropped)
         return [Padded(x[order], count) for x in sources]

@@ -1,6 +1,7 @@
 """The layers of the single-shot detector."""
 
 import math
+from collections.abc import Sized
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -52,6 +53,10 @@ class PriorBox(Layer):
         for name in ("min_size", "max_size", "aspect_ratio", "variance", "width", "height"):
             if not all(0 < value < math.inf for value in getattr(param, name)):
                 raise DefinitionError(f"each {name} must be above 0, but it has {getattr(param, name)}.")
+        if param.width and (param.min_size or param.max_size or param.aspect_ratio):
+            raise DefinitionError("it has width and height, so it can have no min_size, max_size or aspect_ratio.")
+        if param.offset_w and param.HasField("offset"):
+            raise DefinitionError("it has offset as well as offset_h and offset_w. Give one or the other.")
         sizes = tuple(zip(param.width, param.height, strict=True)) or _sizes(param)
         offsets = tuple(zip(param.offset_w, param.offset_h, strict=True)) or ((param.offset, param.offset),)
         return cls(
@@ -100,8 +105,8 @@ def _sizes(param: PriorBoxParameter) -> tuple[Pair, ...]:
 class DetectionOutput(Detector):
     """Takes offsets, scores and priors. It suppresses boxes class by class, and lists an image's by label and score.
 
-    A fourth bottom alone is the picture, and is not used. RefineDet gives two more: scores of being an object at all,
-    and offsets that refine the priors.
+    RefineDet gives one or two more: scores of being an object at all, and offsets that refine the priors. A fourth
+    bottom alone may be the picture instead, which is not used.
     """
 
     classes: int
@@ -149,7 +154,7 @@ class DetectionOutput(Detector):
             raise DefinitionError(f"its third bottom has the shape {priors.shape}, not PriorBox's (1, 2, 4 * priors).")
         priors = priors[0].reshape(2, -1, 4)
         widths = {"offsets": 4 if self.shares_boxes else 4 * self.classes, "scores": self.classes}
-        widths |= {"objectness scores": 2, "first offsets": 4} if len(others) == 2 else {}
+        widths |= {"objectness scores": 2, "first offsets": 4} if self.is_refined(*(x.shape for x in others)) else {}
         batches = []
         for (what, width), x in zip(widths.items(), (offsets, scores, *others), strict=False):
             shape = (*offsets.shape[:1], priors.shape[1], width)
@@ -159,12 +164,18 @@ class DetectionOutput(Detector):
                     f"{(shape[0], shape[1] * width)}, but its bottom has {x.shape}."
                 )
             batches.append(x.reshape(shape))
-        return self.detections(partial(self._detect, priors), *batches)
+        return self.detections(call, partial(self._detect, priors), *batches)
+
+    @staticmethod
+    def is_refined(*others: Sized) -> bool:
+        """Whether bottoms of these shapes, after the third, are RefineDet's."""
+        return [len(shape) for shape in others] not in ([], [4])
 
     def _detect(self, priors: Array, offsets: Array, scores: Array, *refining: Array) -> tuple[Array, Array]:
         anchors, variances = priors
         if refining:
             scores = jnp.where(refining[0][:, 1:] < self.least_objectness, 0, scores)
+        if len(refining) == 2:
             anchors = self._decoded(anchors, variances, refining[1])
         offsets = offsets.reshape(len(offsets), -1, 4)
 

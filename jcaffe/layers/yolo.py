@@ -54,7 +54,7 @@ class Yolo(Detector):
     def forward(self, call: Call, *grids: Array) -> Padded:
         rows = jnp.concatenate([grid.reshape(len(grid), -1, 5 + self.classes) for grid in grids], axis=1)
         frames = np.concatenate([_frames(x.shape[1:3], each) for x, each in zip(grids, self.anchors, strict=True)], 1)
-        top = self.detections(lambda each: self._detect(jnp.asarray(frames), each), rows)
+        top = self.detections(call, lambda each: self._detect(jnp.asarray(frames), each), rows)
         return Padded(call.arrange(top.data), top.count, call.axis(top.axis, top.data))
 
     def _detect(self, frames: Array, rows: Array) -> tuple[Array, Array]:

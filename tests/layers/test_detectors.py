@@ -46,7 +46,8 @@ def test_suppression_keeps_what_a_loop_keeps(threshold, eta):
 
 def ssd(settings, bottoms="loc conf priors", batch=2):
     shapes = {"loc": (batch, 160), "conf": (batch, 120), "priors": (1, 2, 160)}
-    shapes |= {"arm_conf": (batch, 80), "arm_loc": (batch, 160)} if "arm" in bottoms else {}
+    others = {"arm_conf": (batch, 80), "arm_loc": (batch, 160), "picture": (batch, 3, 4, 4)}
+    shapes |= {name: shape for name, shape in others.items() if name in bottoms}
     param = f"detection_output_param {{ num_classes: 3 {settings} }}"
     values = {name: normal(*shape, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
     values["priors"] = np.stack([random_boxes(40).ravel(), np.full(160, 0.1, np.float32)])[None]
@@ -85,11 +86,13 @@ def test_an_image_with_nothing_has_no_row_beside_one_with_something():
     assert_close(together[:, 1:], alone[:, 1:])
 
 
-def test_refinedet_refines_its_priors_and_drops_what_is_no_object():
-    refined, values = ssd("confidence_threshold: 0.1 objectness_score: 0.2", "loc conf priors arm_conf arm_loc", 1)
+@pytest.mark.parametrize("others", ["arm_conf arm_loc", "arm_conf", "picture"])
+def test_refinedet_refines_its_priors_and_drops_what_is_no_object(others):
+    refined, values = ssd("confidence_threshold: 0.1 objectness_score: 0.2", f"loc conf priors {others}", 1)
     plain, _ = ssd("confidence_threshold: 0.1", batch=1)
-    scores = np.where(values["arm_conf"].reshape(40, 2)[:, 1:] < 0.2, 0, values["conf"].reshape(40, 3))
-    same = {"loc": values["loc"] + values["arm_loc"], "conf": scores.reshape(1, -1), "priors": values["priors"]}
+    objectness = values.get("arm_conf", np.ones(80)).reshape(40, 2)[:, 1:]
+    scores = np.where(objectness < 0.2, 0, values["conf"].reshape(40, 3))
+    same = {"loc": values["loc"] + values.get("arm_loc", 0), "conf": scores.reshape(1, -1), "priors": values["priors"]}
 
     assert_close(np.asarray(refined(values)["y"]), np.asarray(plain(same)["y"]))
 
@@ -152,6 +155,8 @@ def test_yolo_suppresses_across_classes_but_not_across_images(kind, param, ancho
         ("DetectionOutput", "loc loc loc", "detection_output_param { num_classes: 4 }", "not PriorBox's"),
         ("PriorBox", "map map", "prior_box_param { min_size: 2 step_h: 3 }", "step_h and step_w"),
         ("PriorBox", "map map", "", "needs a min_size"),
+        ("PriorBox", "map map", "prior_box_param { min_size: 2 width: 3 height: 3 }", "no min_size"),
+        ("PriorBox", "map map", "prior_box_param { min_size: 2 offset: 0 offset_h: 1 offset_w: 1 }", "offset as well"),
         ("Yolov3DetectionOutput", "map", V3, "mask_group_num: 1"),
         ("YoloDetectionOutput", "map", V2, r"\(1, 16\)"),
     ],

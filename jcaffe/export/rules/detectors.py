@@ -39,8 +39,9 @@ def detection_output(
     """Each class of each image is a group. Candidates stay in the order of their scores, which is the top's."""
     batch, scores = offsets.shape[0], scores.reshape(0, -1, layer.classes)
     anchors, variances = priors.cut(0, 0, 1).reshape(2, 1, -1, 4).split(0, [1, 1])
-    if len(others) == 2:
+    if layer.is_refined(*(x.shape for x in others)):
         scores = op("Where", others[0].reshape(0, -1, 2).cut(2, 1) < layer.least_objectness, 0.0, scores)
+    if len(others) == 2:
         anchors = _decoded(layer, anchors, variances, others[1].reshape(0, 1, -1, 4))
     foreground = [label for label in range(layer.classes) if label != layer.background]
     if layer.shares_boxes:
