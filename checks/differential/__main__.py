@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import re
 import shutil
@@ -17,19 +18,23 @@ import jax
 import jcaffe
 from checks.differential.comparison import TOLERANCE, Caffe, errors_of, steady_case
 
+# The same kernels and fusions, as slower machine code that takes a tenth of the time to make.
+_CHEAP_CODE = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+_CHEAP_CODE += " --xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
+
 
 @dataclass
 class Tally:
     nets: int = 0
     arrays: int = 0
     passed_over: int = 0
-    worst: float = 0
+    worst: tuple[float, str] = (0, "")
     failed: list[int] = field(default_factory=list)
     features: Counter[str] = field(default_factory=Counter)
 
     def __str__(self) -> str:
         return (
-            f"{self.nets} nets, {self.arrays} arrays, largest error {self.worst:.1e} of the {TOLERANCE:.0e} allowed, "
+            f"{self.nets} nets, {self.arrays} arrays, largest error {self.worst[0]:.1e} ({self.worst[1]}), "
             f"{self.passed_over} unsteady draws passed over, failed seeds: {self.failed or 'none'}"
         )
 
@@ -39,7 +44,7 @@ class Tally:
         errors = errors_of(case, expected, through_model=seed % 2 == 1)
         self.arrays += len(errors)
         self.passed_over += passed_over
-        self.worst = max(self.worst, *errors.values())
+        self.worst = max(self.worst, *((error, f"seed {seed}, {name}") for name, error in errors.items()))
         self.features.update(_features(case.model.net))
         return [f"{name} is off by {error:.1e} of its size" for name, error in errors.items() if error > TOLERANCE]
 
@@ -69,7 +74,9 @@ def main() -> int:
     parser.add_argument("--optimize", action="store_true", help="optimise the machine code, as in use, which is slower")
     args = parser.parse_args()
     if not args.optimize:
-        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0"
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_CHEAP_CODE}"
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    gc.set_threshold(100_000)  # tracing makes many objects and few cycles
 
     tally = Tally()
     with contextlib.closing(Caffe(args.caffe)) as caffe, contextlib.suppress(KeyboardInterrupt):

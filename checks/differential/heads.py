@@ -41,6 +41,7 @@ def classifier(draft: Draft, x: Blob) -> Blob | None:
         draft.aside("Accuracy", [x, labels], [(), (classes,)][: draft.between(1, 2)], accuracy_param=param)
     if draft.net.force_backward or draft.chance(0.5):
         return _loss(draft, "SoftmaxWithLoss", [x, labels], softmax_param=spelt, loss_param=loss_param)
+    loss_param.pop("normalize", None)  # InfogainLoss refuses the older spelling
     gains = draft.given((1, 1, classes, classes), np.random.Generator.random)
     return _loss(draft, "InfogainLoss", [x, labels, gains], infogain_loss_param=spelt, loss_param=loss_param)
 
