@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jcaffe
+from jcaffe.layers.registry import registered
 from jcaffe.netspec import L, NetSpec, P
 
 DEPLOY = """
@@ -113,6 +114,10 @@ def test_a_name_that_is_assigned_again_moves_to_the_new_layer():
         (lambda: L.Convolution("x", pad=1.5), "pad: expected an integer"),
         (lambda: L.Concat(L.Data(ntop=2)), "bottom 0 is a tuple"),
         (lambda: L.Slice("x", ntop=2, in_place=True), "a bottom for each top"),
+        (lambda: L.Mine("x", mine_param=3), "mine_param: expected a dict, not 3"),
+        (lambda: L.Mine("x", mine_param={"a b": 1}), "cannot be the name of a setting"),
+        (lambda: L.Mine("x", mine_param={"a": [[1]]}), "a: expected a number, a bool, a string or a dict"),
+        (lambda: L.Scale("x", scael_param={}), 'Did you mean "scale_param"?'),
         (lambda: P.Pooling.AVG, 'Did you mean "AVE"?'),
         (lambda: setattr(NetSpec(), "data", L.Data(ntop=2)), "n.data, n.label ="),
         (lambda: setattr(NetSpec(), "layers", L.Data()), 'write n["layers"]'),
@@ -213,12 +218,60 @@ def test_freezing_reaches_every_blob():
     n.prelu = L.PReLU(n.x)
     n.lstm = L.LSTM(n.x, n.cont, n.static, num_output=2)
     n.rnn = L.RNN(n.x, n.cont, num_output=2)
+    n.boxes = L.NormalizeBBox(n.x)
+    n.normals = L.OctreeDataBase(curr_depth=3, batch_size=2)
+    n.octree_conv = L.OctreeConv(n.normals, num_output=2, kernel_size=3, curr_depth=3)
+    n.octree_deconv = L.OctreeDeconv(n.normals, num_output=2, kernel_size=3, curr_depth=3)
     n.freeze()
 
     graph = jcaffe.compile(n, phase="train").graph
 
     assert {each.lr_mult for blobs in graph.multipliers.values() for each in blobs.values()} == {0}
     assert graph["norm"].spec.batch_norm_param.use_global_stats
+
+
+@pytest.mark.parametrize("known", [True, False], ids=["registered", "given later"])
+def test_a_users_layer_is_frozen_or_refused_but_never_left_to_learn(known, monkeypatch):
+    class Gain(jcaffe.Layer):
+        def blobs(self, shape):
+            return {"gain": jcaffe.Blob(shape[1:])}
+
+        def forward(self, call, x):
+            return x * call.align(call.blobs["gain"], x)
+
+    if known:
+        monkeypatch.setitem(registered, "Gain", Gain)
+    n = NetSpec()
+    n.mine = L.Gain(L.Input(shape=(1, 2)))
+
+    with pytest.raises(jcaffe.DefinitionError, match=r'layer "mine".*cannot be frozen'):
+        n.freeze()
+    n.update("mine", param=[{}])
+    n.freeze()
+
+    assert jcaffe.compile(n, layers={"Gain": Gain}).graph.multipliers["mine"]["gain"].lr_mult == 0
+
+
+def test_octree_layers_take_their_settings_and_start_at_xavier():
+    conv = settings_of(L.OctreeConv("x", num_output=2, curr_depth=3))
+
+    assert (conv.convolution_param.num_output, conv.octree_param.curr_depth) == (2, 3)
+    assert conv.convolution_param.weight_filler.type == "xavier"
+
+
+def test_a_users_layer_takes_a_block_that_the_schema_lacks():
+    block = {"rate": 1e-5, "on": True, "sizes": np.arange(2), "note": 'é "}\n', "inner": {"size": -3}, "old": 1}
+    n = NetSpec()
+    n.mine = L.Mine("x", mine_param=block)
+    n.update("mine", mine_param={"rate": 2.5e-5, "old": None})
+
+    read = jcaffe.Settings.of(jcaffe.parse_net(str(n)).layer[0]).block("mine_param")
+
+    assert (read["rate"], read["on"], read.all("sizes"), read["note"]) == (2.5e-5, True, (0, 1), block["note"])
+    assert read.block("inner")["size"] == -3
+    assert "old" not in read
+    n.update("mine", mine_param=None)
+    assert "mine_param" not in str(n)
 
 
 def test_a_block_of_a_fork_is_kept_and_its_layer_can_be_removed(deploy):

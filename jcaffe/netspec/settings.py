@@ -2,17 +2,22 @@
 
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf.message import Message
+from google.protobuf.text_encoding import CEscape
 
 from jcaffe.errors import DefinitionError, located, quoted, suggest
-from jcaffe.formats import meanings, schema
+from jcaffe.formats import schema, text
 from jcaffe.formats.schema import LayerParameter
 
-_CONVOLUTIONS = ("Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "NdConvolution")
+CONVOLUTIONS = (
+    *("Convolution", "ConvolutionDepthwise", "Deconvolution", "DepthwiseConvolution", "NdConvolution"),
+    *("OctreeConv", "OctreeDeconv"),
+)
+_UNFOLDINGS = ("Im2col", "Octree2Col")
 
 # A type's block is the one whose message is named after it, except for these.
 _OWN_BLOCKS = {
@@ -20,10 +25,12 @@ _OWN_BLOCKS = {
     for field in LayerParameter.DESCRIPTOR.fields
     if field.message_type and field.name.endswith("_param")
 } | {
-    **dict.fromkeys((*_CONVOLUTIONS, "Im2col"), "convolution_param"),
+    **dict.fromkeys((*CONVOLUTIONS, *_UNFOLDINGS), "convolution_param"),
     "LSTM": "recurrent_param",
     "NdPooling": "pooling_param",
     "Normalize": "norm_param",
+    "NormalizeBBox": "normalize_bbox_param",
+    "OctreeDataBase": "data_param",
     "ReLU": "relu_param",
     "ReLU6": "relu6_param",
     "RNN": "recurrent_param",
@@ -37,14 +44,18 @@ class UnknownName(DefinitionError, AttributeError):
 
 def configure(layer: LayerParameter, settings: Mapping[str, Any]) -> None:
     """Sets each keyword on the block of the layer that has such a field, or else on the layer itself."""
-    blocks = _blocks(layer)
+    blocks = blocks_of(layer)
     owners = {name: owner for owner in (layer, *reversed(blocks)) for name in owner.DESCRIPTOR.fields_by_name}
     for name, value in settings.items():
-        if name not in owners:
+        if name in owners:
+            assign(owners[name], {name: value})
+        elif name.endswith("_param") and name.isidentifier() and layer.type not in _OWN_BLOCKS:
+            with located(name):
+                _assign_unknown(layer, name, value)
+        else:
             hint = suggest(layer.type, _OWN_BLOCKS) if layer.type not in _OWN_BLOCKS and _is_setting(name) else ""
             hint = hint or suggest(name, [*owners, "in_place", "ntop"])
             raise DefinitionError(f'the type "{layer.type}" has no setting "{name}".{hint}')
-        assign(owners[name], {name: value})
 
 
 def assign(message: Message, settings: Mapping[str, Any]) -> None:
@@ -59,41 +70,17 @@ def assign(message: Message, settings: Mapping[str, Any]) -> None:
 
 def default_to_xavier(layer: LayerParameter) -> None:
     """Gives a filler to weights that have none. Caffe would start them at zero, from which a net cannot learn."""
-    for block in _blocks(layer) if layer.type != "Im2col" else ():
+    for block in blocks_of(layer) if layer.type not in _UNFOLDINGS else ():
         if hasattr(block, "weight_filler") and not block.HasField("weight_filler"):
             block.weight_filler.type = "xavier"
 
 
-def freeze(layer: LayerParameter, bottom_count: int) -> None:
-    """Keeps training from changing any of the layer's blobs."""
-    match layer.type:
-        case kind if kind in (*_CONVOLUTIONS, "Embed", "InnerProduct"):
-            blob_count = 1 + _blocks(layer)[0].bias_term
-        case "Bias" | "Scale":
-            blob_count = (bottom_count == 1) + layer.scale_param.bias_term
-        case "LSTM" | "RNN":
-            blobs, states = (3, 2) if layer.type == "LSTM" else (5, 1)
-            blob_count = blobs + (bottom_count > 2 + states * layer.recurrent_param.expose_hidden)  # a static input
-        case "BatchNorm":
-            blob_count = (4 + layer.batch_norm_param.bias_term) * meanings.has_scale(layer.batch_norm_param)
-        case "BN":
-            blob_count = 2
-            if not meanings.given(layer.bn_param) & meanings.SEGNET_BN:
-                layer.bn_param.frozen = True
-        case _:
-            blob_count = layer.type in ("CenterLoss", "Parameter", "PReLU") or layer.HasField("norm_param")
-    layer.param.extend([schema.ParamSpec()] * (blob_count - len(layer.param)))
-    for param in layer.param:
-        param.lr_mult = 0
-    if layer.type == "BatchNorm":
-        layer.batch_norm_param.use_global_stats = True
-
-
-def _blocks(layer: LayerParameter) -> list[Any]:
+def blocks_of(layer: LayerParameter) -> list[Any]:
     """Where a layer's keywords go. A data block's own `scale` and `mirror` are relics that Caffe ignores."""
     names = ["transform_param"] if layer.type in ("Data", "ImageData", "WindowData") else []
     names += [_OWN_BLOCKS[layer.type]] if layer.type in _OWN_BLOCKS else []
     names += ["loss_param"] if layer.type.endswith("Loss") else []
+    names += ["octree_param"] if layer.type.startswith("Octree") else []
     return [getattr(layer, name) for name in names]
 
 
@@ -121,6 +108,35 @@ def _assign(message: Message, field: Any, value: Any) -> None:
                     target.append(_scalar(field, item))
     except (TypeError, ValueError):
         raise DefinitionError(f"expected {_expected(field)}, not {value!r}.") from None
+
+
+def _assign_unknown(layer: LayerParameter, name: str, changes: Any) -> None:
+    """A block that the schema lacks is kept as text, just as one that is read from a file is."""
+    if not isinstance(changes, Mapping | None):
+        raise DefinitionError(f"expected a dict, not {changes!r}.")
+    lines = []
+    for old in [old for old in layer.unknown if old.path == [name]]:
+        entries = [entry for block in text.entries(old.text)[0].blocks for entry in block.entries]
+        lines += [old.text[entry.start : entry.end] for entry in entries if entry.name not in (changes or ())]
+        layer.unknown.remove(old)
+    if changes is not None:
+        layer.unknown.add(path=[name], text=" ".join([name, "{", *lines, *_as_text(changes), "}"]))
+
+
+def _as_text(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, given in settings.items():
+        if not str(name).isidentifier():
+            raise DefinitionError(f"{name!r} cannot be the name of a setting.")
+        given = given.tolist() if hasattr(given, "tolist") else given
+        for value in given if _is_list(given) else [given]:
+            if isinstance(value, Mapping):
+                yield from (name, "{", *_as_text(value), "}")
+            elif isinstance(value, str | os.PathLike):
+                yield f'{name}: "{CEscape(os.fspath(value), as_utf8=True)}"'
+            elif isinstance(value, numbers.Real):
+                yield f"{name}: {str(value).lower()}"
+            elif value is not None:
+                raise DefinitionError(f"{name}: expected a number, a bool, a string or a dict, not {value!r}.")
 
 
 def _merge(block: Message, value: Any) -> None:

@@ -7,7 +7,7 @@ from jcaffe.errors import DefinitionError, located, suggest
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.formats.schema import LayerParameter, NetParameter
 from jcaffe.formats.unknown import net_text
-from jcaffe.netspec import settings
+from jcaffe.netspec import freezing, settings
 from jcaffe.netspec.layers import LayerSpec, Top, with_ancestors, written
 from jcaffe.netspec.settings import UnknownName
 
@@ -62,7 +62,8 @@ class NetSpec:
         """Keeps training from changing these layers or, with none named, all that the net has so far."""
         messages = self._written()
         for layer in [layer for name in layer_names for layer in self._named(name)] or messages:
-            settings.freeze(layer.settings, len(messages[layer].bottom))
+            with located(f'layer "{messages[layer].name}"'):
+                freezing.freeze(layer.settings, len(messages[layer].bottom))
 
     def to_proto(self) -> NetParameter:
         messages = self._written()
