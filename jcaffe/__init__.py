@@ -4,6 +4,8 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any
 
+from jcaffe import allocator
+
 if TYPE_CHECKING:
     from jcaffe import octree
     from jcaffe.compiler.gradients import blob_grads, per_sample_grads
@@ -86,5 +88,6 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__, "dnn", "export", "pycaffe", "view"})
 
 
+allocator.share_one_heap()  # before XLA starts its threads
 if "IPython" in sys.modules:  # a notebook's values show themselves, from whichever package they were imported
     _load()

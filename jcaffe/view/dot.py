@@ -25,7 +25,8 @@ _COLOURS = {  # the fill and the border, by the first of these that the layer's 
     "": ("#dcf1f5", "#6db6c6"),
 }
 _ROW, _LETTER, _PAGE = 66, 6.2, (1400, 700)  # in points: a row's height, a letter's width, and what a screen holds
-_MOST_FOLDED, _MANY_BOXES = 4, 200
+_STIFFNESS = 64  # of edges, against dot's wish for a narrow cluster
+_MOST_LISTED, _MANY_BOXES = 4, 200
 
 
 def colours(layer_type: str) -> tuple[str, str]:
@@ -79,13 +80,15 @@ def _edges(wire: Wire, own: Set[Box], loose_end: str) -> Iterator[str]:
         ends.append((loose_end, 1 if readers else 8))
     name = _text(readable(wire.name))
     if loose_end in (starts[0], ends[-1][0]):
-        style = "rounded,dashed" if wire.readers else "rounded"
+        style = "rounded" if wire.is_output else "rounded,dashed"
         yield f'{loose_end} [label=<{name}>, style="{style}", color="{_LINE}", fontcolor="{_QUIET}", fontsize=10]'
     is_named = not sources or not readers or wire.name == sources[0].layers[0].name
     words = [name] * (not is_named) + ([] if wire.shape is None else [sizes(wire.shape)])
     label = "".join(f'  {word} <br align="left"/>' for word in words)
     for place, (start, (end, weight)) in enumerate(itertools.product(starts, ends)):
-        yield f"{start} -> {end} [weight={weight}" + f", label=<{label}>" * bool(label and place == 0) + "]"
+        yield (
+            f"{start} -> {end} [weight={weight * _STIFFNESS}" + f", label=<{label}>" * bool(label and place == 0) + "]"
+        )
 
 
 def _next_rank(box: Box) -> float:
@@ -101,11 +104,14 @@ def _weight(wire: Wire, reader: Box, is_main: bool) -> int:
 
 def _lines(box: Box) -> list[str]:
     first, *folded = box.layers
-    types = [_type(spec) for spec in folded]
-    if len(types) > _MOST_FOLDED:
-        types[_MOST_FOLDED - 1 :] = [f"{len(types) - _MOST_FOLDED + 1:,} more"]
-    lines = [readable(first.name), f"{_type(first)} {_settings(box)}".strip()]
-    return lines + ["+ " + " + ".join(types)] * bool(types) + [readable(note) for note in box.notes]
+    lists = [_listed("+ ", " + ", [*map(_type, folded)]), _listed("with ", ", ", [*map(readable, box.asides)])]
+    return [readable(first.name), f"{_type(first)} {_settings(box)}".strip(), *filter(None, lists), *box.notes]
+
+
+def _listed(start: str, joint: str, words: Sequence[str]) -> str:
+    if len(words) > _MOST_LISTED:
+        words = [*words[: _MOST_LISTED - 1], f"{len(words) - _MOST_LISTED + 1:,} more"]
+    return start * bool(words) + joint.join(words)
 
 
 def _type(spec: LayerParameter) -> str:

@@ -4,14 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jcaffe.compiler.net import Net
 from jcaffe.errors import DataError
 from jcaffe.formats import files
-from jcaffe.training.run import Run
+
+if TYPE_CHECKING:  # a command that only draws boxes should not wait for training to be imported
+    from jcaffe.training.run import Run
 
 TRAIN = -1
 
@@ -61,7 +63,7 @@ def of_net(net: Net) -> History:
     return History(net.graph.name, {edge.name for edge in net.graph.losses})
 
 
-def of_run(run: Run) -> History:
+def of_run(run: "Run") -> History:
     history, end = of_net(run.solver.net), int(run.train_state.iteration)
     if len(run.losses):
         iterations = np.arange(end - len(run.losses), end)

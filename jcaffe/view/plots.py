@@ -3,26 +3,28 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from jcaffe.compiler.options import listed
 from jcaffe.errors import DataError, quoted, suggest
 from jcaffe.formats.files import StrPath
-from jcaffe.training.run import Run
 from jcaffe.view import history
 from jcaffe.view.chart import COLOURS, Chart, legend, new_figure, plain
 from jcaffe.view.history import LOSS, RATE, TRAIN, History, Quantity, Series
 
-CurveSource = Run | StrPath | Sequence[float] | np.ndarray
+if TYPE_CHECKING:
+    from jcaffe.training.run import Run
+
+CurveSource: TypeAlias = "Run | StrPath | Sequence[float] | np.ndarray"
 
 _MOST_PANELS, _MOST_POINTS, _FEW_POINTS = 12, 2000, 40
 _DASHES = ("--", ":", "-.")
 
 
 def curves(
-    source: CurveSource | Mapping[str, CurveSource],
+    source: "CurveSource | Mapping[str, CurveSource]",
     *,
     outputs: Iterable[str] | None = None,
     smooth: int | None = None,
@@ -32,7 +34,7 @@ def curves(
 
     Args:
         source: a `Run`, the path of a log, or a loss for each iteration; or a dict of these, by their labels.
-        outputs: the outputs to draw, in place of all.
+        outputs: the panels to draw, in place of all: names of outputs, "loss" for the total, and "lr".
         smooth: over how many points a training curve is averaged. By default a fiftieth of them.
         log_scale: whether the losses have a logarithmic axis.
     """
@@ -44,8 +46,8 @@ def curves(
     return plot({label: _history(each) for label, each in sources.items()}, outputs, smooth, log_scale)
 
 
-def _history(source: CurveSource) -> History:
-    if isinstance(source, Run):
+def _history(source: Any) -> History:
+    if hasattr(source, "train_state"):
         return history.of_run(source)
     return history.of_log(source) if isinstance(source, str | os.PathLike) else history.of_losses(source)
 
@@ -69,11 +71,14 @@ def plot(
         for place, quantity in enumerate(panels):
             axes = figure.add_subplot(rows, columns, place + 1, sharex=first)
             first, entries = first or axes, _draw_panel(axes, runs, quantity, smooth)
-            if log_scale and (quantity == LOSS or quantity.name in losses):
+            is_loss = quantity == LOSS or quantity.name in losses
+            if is_loss and log_scale:
                 axes.set_yscale("log")
+            elif is_loss:
+                _fit_losses(axes, runs.values(), quantity)
             if entries and (quantity != RATE or len(runs) > 1):
                 legend(axes, entries, fontsize=8, loc="best")
-            axes.set_title(plain(quantity.name), loc="left")
+            axes.set_title("total " * (quantity == LOSS and len(losses) > 1) + plain(quantity.name), loc="left")
             axes.set_xlabel("iteration" if place >= len(panels) - columns else "")
             axes.locator_params("x", nbins=5, integer=True)
             axes.xaxis.set_major_formatter("{x:,.0f}")
@@ -84,17 +89,31 @@ def plot(
 
 
 def _panels(runs: Sequence[History], outputs: Iterable[str] | None) -> list[Quantity]:
-    """A run's only loss layer would repeat the total, so it is drawn only if it is asked for."""
+    """A run's only loss layer would repeat the total."""
+    found = {each for run in runs for each, _ in run.series}
+    others = sorted({each for run in runs for each, _ in run.series if each.is_output and run.losses != {each.name}})
     if outputs is None:
-        found = ((run, quantity) for run in runs for quantity, _ in run.series)
-        names = sorted({each.name for run, each in found if each.is_output and run.losses != {each.name}})
-    else:
-        names, known = list(listed(outputs)), {each.name for run in runs for each, _ in run.series if each.is_output}
-        for name in set(names) - known:
-            hint = suggest(name, known) or f" Those of one value are {quoted(sorted(known)) or 'none'}."
+        rates = [run.series[RATE, TRAIN].values for run in runs if (RATE, TRAIN) in run.series]
+        return [LOSS, *others, *[RATE] * bool(rates and np.ptp(np.concatenate(rates)))]
+    known = {each.name: [each] for each in found if each.is_output}
+    known |= {
+        name: [own, *{Quantity(name)}.intersection(others)]
+        for name, own in (("loss", LOSS), ("lr", RATE))
+        if own in found
+    }
+    for name in (names := listed(outputs)) or [""]:
+        if name not in known:
+            hint = suggest(name, known) or f" There are curves for {quoted(sorted(known))}."
             raise DataError(f'There is no curve for an output "{name}".{hint}')
-    rates = [run.series[RATE, TRAIN].values for run in runs if (RATE, TRAIN) in run.series]
-    return [LOSS, *map(Quantity, names), *[RATE] * bool(rates and np.ptp(np.concatenate(rates)))]
+    return [quantity for name in names for quantity in known[name]]
+
+
+def _fit_losses(axes: Any, runs: Iterable[History], quantity: Quantity) -> None:
+    """Before BatchNorm has any statistics a test's loss is huge. It runs off the top, and does not flatten the rest."""
+    every = [(net, series) for run in runs for (own, net), series in run.series.items() if own == quantity]
+    rest = np.concatenate([[], *(series.values[net != TRAIN and series.iterations[0] == 0 :] for net, series in every)])
+    if (rest := rest[np.isfinite(rest)]).size and 0 < 3 * rest.max() < axes.dataLim.y1:
+        axes.set_ylim(min(0, rest.min()), 1.25 * rest.max())
 
 
 def _draw_panel(axes: Any, runs: Mapping[str, History], quantity: Quantity, smooth: int | None) -> dict[Any, str]:
@@ -112,8 +131,8 @@ def _draw_panel(axes: Any, runs: Mapping[str, History], quantity: Quantity, smoo
             window = (smooth or len(series.values) // 50) if net == TRAIN and quantity != RATE else 1
             line, last = _draw_series(axes, series, window, style)
             phase = "train" if net == TRAIN else f"test #{net}" if nets[-1] else "test"
-            words = [plain(label), phase * (quantity != RATE and (nets != [TRAIN] or not label)), f"{last:.4g}"]
-            entries[line] = " ".join(filter(None, words))
+            words = [plain(label), phase * (quantity != RATE and (nets != [TRAIN] or not label))]
+            entries[line] = " ".join(filter(None, words)) + f": {last:.4g}"
     return entries
 
 

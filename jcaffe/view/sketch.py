@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +16,7 @@ from jcaffe.graph.ir import AUTOMATIC
 
 log = logging.getLogger(__name__)
 
-_MANY_READERS = 4
+_MANY_READERS, _SHORT_EDGE, _MOST_ROWS_PASSED = 4, 4, 600
 
 
 @dataclass(eq=False)
@@ -27,6 +28,7 @@ class Box:
     rank: int = 0  # its row: it lies below every box that it reads from
     bottoms: list["Wire"] = field(default_factory=list)
     tops: list["Wire"] = field(default_factory=list)
+    asides: list[str] = field(default_factory=list)  # the bottoms that have no edge
     notes: list[str] = field(default_factory=list)  # further lines of its label
 
 
@@ -38,6 +40,7 @@ class Wire:
     shape: Shape | None
     sources: list[Box]
     readers: list[Box] = field(default_factory=list)
+    is_output: bool = True
 
 
 def of_graph(graph: Graph, fold: bool) -> list[Box]:
@@ -75,6 +78,7 @@ def _joined(layers: Iterable[tuple[LayerParameter, Sequence[Shape | None]]], fol
         box = Box(len(boxes), [spec], max((each.rank + 1 for wire in read for each in wire.sources), default=0), read)
         for wire in read:
             wire.readers.append(box)
+            wire.is_output = False
         for name, shape in zip(itertools.chain(spec.top, itertools.repeat(AUTOMATIC)), shapes, strict=False):
             if name == AUTOMATIC and not read:  # an octree database's unused top
                 continue
@@ -83,22 +87,38 @@ def _joined(layers: Iterable[tuple[LayerParameter, Sequence[Shape | None]]], fol
             latest[name].sources.append(box)
             box.tops.append(latest[name])
         boxes.append(box)
-    for box in [box for box in boxes if not box.bottoms]:
-        for wire in box.tops:
-            _untangle(wire)
-        # A label, say, enters just above the layer that first reads it.
-        box.rank = min((each.rank - 1 for wire in box.tops for each in wire.readers), default=0)
+    _untangle(boxes)
     return boxes
 
 
-def _untangle(wire: Wire) -> None:
-    """An input that many layers read beside their first bottom, as an octree is, is named in their boxes instead."""
-    asides = {box for box in wire.readers if box.bottoms[0] is not wire}
-    if len(asides) >= _MANY_READERS:
-        wire.readers = [box for box in wire.readers if box not in asides]
-        for box in asides:
-            box.bottoms = [each for each in box.bottoms if each is not wire]
-            box.notes.append(f"with {wire.name}")
+def _untangle(boxes: Sequence[Box]) -> None:
+    """Some blobs are named in their readers' boxes, and get no edge.
+
+    These are an input that many layers read beside their first bottom, as an octree is, and the longest edges of a net
+    as dense as a DenseNet, which would take Graphviz minutes to lay out, and could not be followed.
+    """
+    for box in [box for box in boxes if not box.bottoms]:
+        for wire in box.tops:
+            asides = [each for each in wire.readers if each.bottoms[0] is not wire]
+            for reader in asides if len(asides) >= _MANY_READERS else ():
+                _unlink(wire, reader)
+        # A label, say, enters just above the layer that first reads it.
+        box.rank = min((each.rank - 1 for wire in box.tops for each in wire.readers), default=0)
+    edges = [(box.rank - wire.sources[0].rank - 1, wire, box) for box in boxes for wire in box.bottoms if wire.sources]
+    passed = sorted(span for span, _, _ in edges if span > _SHORT_EDGE)
+    longest = next(
+        (span for span, total in zip(passed, itertools.accumulate(passed), strict=True) if total > _MOST_ROWS_PASSED),
+        math.inf,
+    )
+    for span, wire, box in edges:
+        if span >= longest:
+            _unlink(wire, box)
+
+
+def _unlink(wire: Wire, reader: Box) -> None:
+    wire.readers.remove(reader)
+    reader.bottoms.remove(wire)
+    reader.asides.append(wire.name)
 
 
 def _is_private(wire: Wire) -> bool:

@@ -141,10 +141,11 @@ def _draw(axes: Any, cubes: Sequence[_Cubes], turn: np.ndarray, inches: float) -
     faces, collections = np.concatenate(colours)[back_to_front].clip(0, 1), require("matplotlib.collections", "view")
     frame = np.array([(a, b) for a in CORNERS for b in CORNERS if (b - a).sum() == abs(b - a).sum() == 1]) @ _SCREEN
     axes.add_collection(collections.LineCollection(frame, colors="#d9dde5", linewidths=0.7, zorder=0))
-    edges = faces * (0.8 if inches / 2**depth > 0.03 else 1)
+    is_coarse = inches / 2**depth > 0.03  # finer faces get no outline, nor soft edges for the far side to show through
     style = {
         "facecolors": faces,
-        "edgecolors": edges,
+        "edgecolors": faces * 0.8 if is_coarse else "none",
+        "antialiased": is_coarse,
         "linewidths": min(0.5, 5 * inches / 2**depth),
         "rasterized": True,
     }

@@ -58,6 +58,15 @@ def test_an_input_that_many_layers_read_is_named_in_their_boxes():
     assert words_in(view.graph(compiled(text))).count("with gain") == 4
 
 
+def test_a_dense_nets_longest_edges_are_named_in_its_boxes():
+    dense = [layer(f"y{n}", "Unknown", " ".join(f"y{m}" for m in range(n)[::-1])) for n in range(1, 40)]
+
+    drawing = view.graph(jcaffe.parse_net(layer("y0", "Unknown", "x") + "".join(dense)))
+
+    assert [len(box.bottoms) + len(box.asides) for box in drawing.boxes[1:]] == list(range(1, 40))
+    assert 5 <= max(len(box.bottoms) for box in drawing.boxes) < 12
+
+
 @pytest.mark.parametrize("direction", ["TB", "LR", "BT", "RL"])
 def test_columns_are_cut_between_blocks_and_lie_in_order_with_their_shapes(direction):
     drawing = view.graph(compiled(RESIDUAL), columns=3, direction=direction)

@@ -53,7 +53,7 @@ def test_caffes_log_gives_each_nets_curves(log, saved):
     np.testing.assert_equal(
         lines_of(view.curves(log)),
         {
-            "0 loss": [[[0, 3], [10, 0.25], [20, np.nan]], [[0, 3.5]]],
+            "0 total loss": [[[0, 3], [10, 0.25], [20, np.nan]], [[0, 3.5]]],
             "1 accuracy": [[[0, 0.25]], [[0, 0.5]]],
             "2 aux": [[[0, 4]]],
             "3 loss": [[[0, 1]], [[0, 1.5]]],
@@ -88,6 +88,21 @@ def test_a_log_that_goes_back_starts_a_new_line(log):
     assert lines_of(view.curves(log)) == {"0 loss": [[[0, 4], [20, 3]], [[10, 2], [30, 1]]]}
 
 
+def test_only_the_panels_that_are_named_are_drawn(log):
+    assert list(lines_of(view.curves(log, outputs=["lr", "accuracy"]))) == ["0 learning rate", "1 accuracy"]
+    assert list(lines_of(view.curves(log, outputs="loss"))) == ["0 total loss", "1 loss"]
+
+
+@pytest.mark.parametrize(("iteration", "fits"), [(0, False), (5, True)])
+def test_only_a_huge_test_loss_before_training_runs_off_the_top(log, iteration, fits):
+    test = f"Iteration {iteration}, Testing net\nTest net output #0: loss = 80 (* 1 = 80 loss)\n"
+    log.write_text(f"Iteration 0, loss = 2\n{test}Iteration 10, loss = 1")
+
+    top = view.curves(log).figure.axes[0].get_ylim()[1]
+
+    assert top > 80 if fits else 2 < top < 3
+
+
 def test_smoothing_has_no_lag_and_hides_no_nan():
     np.testing.assert_array_equal(smoothed(np.array([0, 3, 6, np.nan, 2, 4]), 3), [0, 3, 4.5, np.nan, 3, 3])
 
@@ -108,7 +123,7 @@ def test_names_stay_text(log):
     log.write_text("\n".join([f"Solving {AWKWARD[5]}", "Iteration 0, Testing net (#0)", *lines]), "utf-8")
 
     assert words_in(view.curves(log)).count(AWKWARD[5]) == 2
-    assert {f"{name} 1" for name in AWKWARD} <= set(words_in(view.curves(dict.fromkeys(AWKWARD, (2, 1)))))
+    assert {f"{name}: 1" for name in AWKWARD} <= set(words_in(view.curves(dict.fromkeys(AWKWARD, (2, 1)))))
 
 
 def test_the_verb_labels_logs_by_their_paths(log, tmp_path):
@@ -118,8 +133,8 @@ def test_the_verb_labels_logs_by_their_paths(log, tmp_path):
     assert main(["plot", str(log), str(other), "-blobs", "aux", "-log_scale", "-output", f"{tmp_path}/c.svg"]) == 0
 
     picture = (tmp_path / "c.svg").read_text("utf-8")
-    assert ">train.log test #0 4<" in picture
-    assert f">{other.relative_to(tmp_path)} test #0 4<" in picture
+    assert ">train.log test #0: 4<" in picture
+    assert f">{other.relative_to(tmp_path)} test #0: 4<" in picture
     assert "accuracy" not in picture
 
 

@@ -11,7 +11,7 @@ from jcaffe.view.plots import curves
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("logs", nargs="+", metavar="LOG", help="what `train` wrote to the standard error stream")
     flag(parser, "output", "the picture: a name that ends in .png, .svg or .pdf", required=True)
-    flag(parser, "blobs", "the outputs to draw, with commas between them; by default all", type=flags.listing(str))
+    flag(parser, "blobs", "outputs, loss or lr, with commas between them; by default all", type=flags.listing(str))
     flag(parser, "smooth", "over how many points training curves are averaged; 1 for none", type=flags.positive)
     flags.switch(parser, "log_scale", "give the losses a logarithmic axis")
 
