@@ -41,10 +41,11 @@ class Feed(ABC):
         """How many threads read ahead. With none, a batch is read when it is asked for."""
         return 1
 
-    def _workers_by_size(self, decodes: bool = False) -> int:
-        """Handing a small batch over from a thread would cost more than reading it."""
+    def _workers_by_size(self, decoders: int = 0) -> int:
+        """Unless it must be decoded, handing a small batch over from a thread would cost more than reading it."""
         size = 4 * self.batch_size * sum(map(math.prod, self.shapes))
-        return min(worker_count(), max(_BYTES_AHEAD // size, 1)) if decodes or size > _SMALL_BATCH else 0
+        wanted = decoders or (worker_count() if size > _SMALL_BATCH else 0)
+        return min(wanted, _BYTES_AHEAD // (size + 1) + 1)
 
     @abstractmethod
     def read(self, position: int) -> Sequence[np.ndarray]:

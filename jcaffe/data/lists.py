@@ -28,7 +28,8 @@ class Listed(NamedTuple):
 
 
 def read_list(path: files.StrPath) -> list[tuple[int, str]]:
-    if not (lines := files.read_lines(path, DataError)):
+    """As in Caffe, names are bytes: those that are not UTF-8 still find their files."""
+    if not (lines := files.read_lines(path, DataError, errors="surrogateescape")):
         raise DataError(f"{path}: the list is empty.")
     return lines
 

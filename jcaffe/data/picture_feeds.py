@@ -11,7 +11,9 @@ from jcaffe.data.batches import Feed
 from jcaffe.data.lists import Listed, find_listed, read_class_folders, read_picture_list, under
 from jcaffe.data.order import Chance, Order
 from jcaffe.data.pictures import read_picture, resize
-from jcaffe.data.records import Group, decode_records, record_name
+from jcaffe.data.records import SMALL, Group, decode_records, record_name
+from jcaffe.data.recycling import Recycler
+from jcaffe.data.threads import decoder_count, usual_size
 from jcaffe.data.transform import Transform
 from jcaffe.errors import DataError, located
 from jcaffe.formats.blobs import read_mean
@@ -25,7 +27,7 @@ from jcaffe.layers.data import Data, ImageData, PictureSource
 class PictureFeed(Feed):
     def __init__(self, layer: PictureSource, tops: Sequence[str], batch_size: int, chance: Chance) -> None:
         super().__init__(tops, batch_size)
-        settings, self._chance = layer.transformation, chance
+        settings, self._chance, self._memory = layer.transformation, chance, Recycler()
         mean = read_mean(settings.mean_file) if settings.mean_file else np.array(settings.mean_values or [0], "f4")
         scale = np.array([settings.scale], "f4")
         self._transform = Transform(mean, scale, settings.crop_size, settings.random_crop, settings.mirror)
@@ -44,24 +46,29 @@ class PictureFeed(Feed):
         draws, labels = np.zeros((self.batch_size, 3)), list[int]()
         if self._transform.is_random:
             self._chance.generator("transform", position).random(out=draws)
-        for group in self._pictures(position, self.batch_size):
-            rows = slice(len(labels), len(labels) + len(group.labels))
-            try:
-                self._check(shape := self._transform.shape(group.pixels.shape[1:]))
-            except DataError as error:
-                raise DataError(f"{self.record(position + rows.start)}: {error}") from None
+        stored: Shape = ()
+        for pixels, more_labels in self._pictures(position, self.batch_size):
+            rows = slice(len(labels), len(labels) + len(pixels))
+            if pixels.shape[1:] != stored:
+                stored = pixels.shape[1:]
+                shape, places = self._shape_of(stored, position + rows.start), self._transform.place(stored, draws)
             if not labels:
-                data = np.empty((self.batch_size, *shape), np.float32)
-            self._transform.fill(data[rows], group.pixels, draws[rows])
-            labels += group.labels
+                data = self._memory.empty((self.batch_size, *shape))
+            self._transform.fill(data[rows], pixels, places[rows])
+            labels += more_labels
         return [data, np.array(labels, np.float32)][: len(self.tops)]
 
-    def _check(self, shape: Shape) -> None:
-        """As in Caffe, a batch of one may have any height and width."""
+    def _shape_of(self, stored: Shape, position: int) -> Shape:
+        """After the transform. As in Caffe, a batch of one may have any height and width."""
         first = self.shapes[0]
-        if shape[0] != first[0] or (shape != first and self.batch_size > 1):
-            remedy = "Set force_color or force_gray" if shape[0] != first[0] else "Resize or crop them to one size"
-            raise DataError(f"it has the shape {shape}, but the first record has {first}. {remedy}.")
+        try:
+            shape = self._transform.shape(stored)
+            if shape[0] != first[0] or (shape != first and self.batch_size > 1):
+                remedy = "Set force_color or force_gray" if shape[0] != first[0] else "Resize or crop them to one size"
+                raise DataError(f"it has the shape {shape}, but the first record has {first}. {remedy}.")
+        except DataError as error:
+            raise DataError(f"{self.record(position)}: {error}") from None
+        return shape
 
 
 class DatabaseFeed(PictureFeed):
@@ -72,7 +79,9 @@ class DatabaseFeed(PictureFeed):
     @property
     def workers(self) -> int:
         ((_, first),) = self._records(0, 1)
-        return self._workers_by_size(decodes=parse_datum(first).encoded)
+        if parse_datum(first).encoded:
+            return self._workers_by_size(decoder_count(len(first)))
+        return self._workers_by_size() if len(first) > SMALL else min(self._workers_by_size(), 1)
 
     def record(self, position: int) -> str:
         ((key, _),) = self._records(position, 1)
@@ -101,11 +110,14 @@ class ListFeed(PictureFeed):
 
     @property
     def workers(self) -> int:
-        return self._workers_by_size(decodes=True)
+        return self._workers_by_size(decoder_count(usual_size(map(self._path, self._listed))))
 
     def record(self, position: int) -> str:
         listed = self._listed[self._order.index(position)]
         return f"{self._where(listed)} ({listed.name})"
+
+    def _path(self, listed: Listed) -> str:
+        return find_listed(under(self._root, listed.name), self._folders)
 
     def _where(self, listed: Listed) -> str:
         return f"{self._layer.source}:{listed.line}" if listed.line else self._layer.source
@@ -113,6 +125,6 @@ class ListFeed(PictureFeed):
     def _pictures(self, position: int, count: int) -> Iterator[Group]:
         for listed in map(self._listed.__getitem__, self._order.indices(position, count)):
             with located(self._where(listed)):
-                picture = read_picture(find_listed(under(self._root, listed.name), self._folders), self._layer.colour)
+                picture = read_picture(self._path(listed), self._layer.colour)
                 picture = resize(picture, *(self._layer.size or picture.shape[:2]))
             yield Group(picture.transpose(2, 0, 1)[None], [listed.label])

@@ -12,7 +12,8 @@ from jcaffe.formats.database import Record
 from jcaffe.formats.datum import parse_datum, raw_batch, raw_pixels
 from jcaffe.formats.files import StrPath
 
-_SMALL, _GROUP = 2**15, 2**19  # bytes of a record, and of as many small ones as the cache holds
+SMALL = 2**15  # bytes of a record that costs the interpreter more than it costs NumPy
+_GROUP = 2**19  # bytes that stay in the cache
 
 
 class Group(NamedTuple):
@@ -27,7 +28,7 @@ def decode_records(source: StrPath, records: Iterable[Record], colour: bool | No
     remaining = iter(records)
     for first in remaining:
         size = len(first[1]) + 256
-        some = [first, *islice(remaining, _GROUP // size if size < _SMALL else 0)]
+        some = [first, *islice(remaining, _GROUP // size if size < SMALL else 0)]
         if batch := raw_batch([value for _, value in some]):
             yield Group(*batch)
         else:

@@ -1,5 +1,6 @@
 """Spreading work over the cores."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,17 @@ U = TypeVar("U")
 def worker_count() -> int:
     """One for each core that this process may use. Beyond 16 they only wait for the interpreter."""
     return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+
+
+def decoder_count(size: float) -> int:
+    """For pictures whose files have about this size. Over thumbnails, threads only contend for the interpreter."""
+    return worker_count() if size > 2**12 else 1
+
+
+def usual_size(paths: Iterable[str]) -> float:
+    """Of the first few files that exist."""
+    sizes = [os.path.getsize(path) for path in islice(paths, 16) if os.path.exists(path)]
+    return sum(sizes) / len(sizes) if sizes else math.inf
 
 
 def in_threads(function: Callable[[T], U], items: Iterable[T], group: int = 16) -> Iterator[U]:

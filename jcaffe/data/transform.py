@@ -44,27 +44,38 @@ class Transform:
     def is_random(self) -> bool:
         return self.mirror or (self.random_crop and self.crop_size > 0)
 
-    def fill(self, out: np.ndarray, pictures: np.ndarray, draws: np.ndarray) -> None:
-        """Transforms (N, C, H, W) `pictures` into `out`. The mean image is cropped and mirrored with each of them.
+    def place(self, picture: Shape, draws: np.ndarray) -> np.ndarray:
+        """From rows of three `draws` between 0 and 1, rows of a crop's top, its left, and 1 if it is mirrored.
 
-        Each picture has three `draws` from 0 to 1, which choose its top, its left and whether it is mirrored.
+        The left of a mirrored crop is that in the picture's mirror image.
         """
-        mean = self.mean
+        spare = np.subtract(picture[1:], self.shape(picture)[1:])
+        places = (draws * [[*(spare + 1), 1 + self.mirror]]).astype(int)
+        if not self.random_crop:
+            places[:, :2] = spare // 2
+        places[:, 1] = np.where(places[:, 2], spare[1] - places[:, 1], places[:, 1])
+        return places
+
+    def fill(self, out: np.ndarray, pictures: np.ndarray, places: np.ndarray) -> None:
+        """Transforms (N, C, H, W) `pictures` into `out`. The mean image is cropped and mirrored with each of them."""
+        mean, (count, _, height, width) = self._mean, out.shape
         if self.crop_size or self.mirror:
-            size, spare = out.shape[2:], np.subtract(pictures.shape[2:], out.shape[2:])
-            tops, lefts = (draws[:, :2].T * (spare[:, None] + 1)).astype(int)
-            if not self.random_crop:
-                tops[:], lefts[:] = spare // 2
-            flips = draws[:, 2] < 0.5 * self.mirror
-            corners = tops, np.where(flips, spare[1] - lefts, lefts)
-            pictures = _windows(_mirrored(pictures, flips), np.arange(len(out)), *corners, size)
-            if mean.ndim == 3:
-                mean = _windows(self._means, flips.astype(int), *corners, size)
-        out[...] = pictures
-        if self._has_mean:
-            out -= _planes(mean)
-        if self._has_scale:
-            out *= _planes(self.scale)
+            if count == 1:
+                ((top, left, flip),) = places.tolist()
+                window = np.s_[..., top : top + height, left : left + width]
+                pictures = (_mirrored(pictures) if flip else pictures)[window]
+                mean = self._means[flip, None][window] if self.mean.ndim == 3 else mean
+            else:
+                both = np.concatenate([pictures, _mirrored(pictures)]) if self.mirror else pictures
+                pictures = _windows(both, np.arange(count) + count * places[:, 2], places, height, width)
+                mean = _windows(self._means, places[:, 2], places, height, width) if self.mean.ndim == 3 else mean
+        np.subtract(pictures, mean, out=out)
+        if self._scale is not None:
+            out *= self._scale
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        return _planes(self.mean)
 
     @cached_property
     def _means(self) -> np.ndarray:
@@ -72,12 +83,8 @@ class Transform:
         return np.stack([self.mean, self.mean[..., ::-1]])
 
     @cached_property
-    def _has_mean(self) -> bool:
-        return bool(self.mean.any())
-
-    @cached_property
-    def _has_scale(self) -> bool:
-        return bool((self.scale != 1).any())
+    def _scale(self) -> np.ndarray | None:
+        return _planes(self.scale) if (self.scale != 1).any() else None
 
     def _check_channels(self, channels: int) -> None:
         for name, values in (("mean", self.mean), ("scale", self.scale)):
@@ -86,31 +93,18 @@ class Transform:
 
 
 def _planes(values: np.ndarray) -> np.ndarray:
-    return values.reshape((1,) * (4 - values.ndim) + values.shape if values.ndim > 1 else (1, -1, 1, 1))
+    return values[None] if values.ndim == 3 else values[None, :, None, None]
 
 
-def _windows(images: np.ndarray, numbers: np.ndarray, tops: np.ndarray, lefts: np.ndarray, size: Shape) -> np.ndarray:
-    """A window of each of the images with these `numbers`. One alone is a view, and several are gathered by rows."""
-    (height, width), (count, channels, rows, columns) = size, images.shape
-    if len(numbers) == 1:
-        return images[numbers[0], None, :, tops[0] : tops[0] + height, lefts[0] : lefts[0] + width]
+def _windows(images: np.ndarray, numbers: np.ndarray, places: np.ndarray, height: int, width: int) -> np.ndarray:
+    """A window of each of the images with these `numbers`. Each of its rows is gathered as one item."""
+    images, (count, channels, rows, columns) = np.ascontiguousarray(images), images.shape
     shape, row = (count, channels, rows - height + 1, columns - width + 1, height), f"V{width * images.itemsize}"
-    images = np.ascontiguousarray(images)
     every = np.ndarray(shape, row, images, strides=(*images.strides, images.strides[2]))
-    return every[numbers, :, tops, lefts][..., None].view(images.dtype)
+    return every[numbers, :, places[:, 0], places[:, 1]][..., None].view(images.dtype)
 
 
-def _mirrored(pictures: np.ndarray, flips: np.ndarray) -> np.ndarray:
-    if not flips.any():
-        return pictures
-    if len(pictures) == 1:
-        return _reversed(pictures)
-    pictures = pictures.copy()
-    pictures[flips] = _reversed(pictures[flips])
-    return pictures
-
-
-def _reversed(rows: np.ndarray) -> np.ndarray:
+def _mirrored(rows: np.ndarray) -> np.ndarray:
     """Bytes are turned round several at a time, as words that change their byte order."""
     if rows.strides[-1] != 1 or (word := math.gcd(rows.shape[-1], 8)) < 4:
         return rows[..., ::-1]

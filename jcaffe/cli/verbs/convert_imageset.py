@@ -12,7 +12,7 @@ from jcaffe.cli.converting import store
 from jcaffe.cli.flags import flag, switch
 from jcaffe.data.convert import Packing, record_key
 from jcaffe.data.lists import CLASS_NAMES, read_class_folders, read_class_names, read_picture_list, under
-from jcaffe.data.threads import in_threads
+from jcaffe.data.threads import decoder_count, in_threads, usual_size
 from jcaffe.errors import DataError, Error
 from jcaffe.formats import files
 from jcaffe.formats.database import Record, new_database
@@ -87,8 +87,9 @@ def _records(pictures: Sequence[Picture], packing: Packing, arguments: argparse.
         except DataError as error:
             return error
 
-    first = None
-    for number, ((name, _, where), packed) in enumerate(zip(pictures, in_threads(pack, pictures), strict=True)):
+    size = usual_size(under(arguments.root, picture.name) for picture in pictures)
+    results, first = (in_threads if decoder_count(size) > 1 else map)(pack, pictures), None
+    for number, ((name, _, where), packed) in enumerate(zip(pictures, results, strict=True)):
         if isinstance(packed, DataError):
             if not arguments.skip_unreadable:
                 raise DataError(f"{where}{packed} To leave such pictures out, give -skip_unreadable.")

@@ -1,0 +1,32 @@
+"""Arrays whose memory is used again. Fetching it from the kernel afresh takes a third of a raw batch's time."""
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+
+from jcaffe.limits import Shape
+
+_ALIGNMENT = 64  # bytes; on the CPU, JAX then takes an array without copying it
+
+
+class Recycler:
+    """Threads may share it."""
+
+    def __init__(self) -> None:
+        self._spare: deque[np.ndarray] = deque(maxlen=4)
+
+    def empty(self, shape: Shape) -> np.ndarray:
+        """float32. Its memory comes back only when it and every view of it are gone."""
+        size = 4 * math.prod(shape) + _ALIGNMENT
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            memory = np.empty(0, np.uint8)
+        if memory.size != size:
+            memory = np.empty(size, np.uint8)
+        # Made through a buffer, `values` is the base of all its views, where otherwise `memory` would be.
+        values = np.frombuffer(memory.data, np.float32, math.prod(shape), -memory.ctypes.data % _ALIGNMENT)
+        weakref.finalize(values, self._spare.append, memory)
+        return values.reshape(shape)
