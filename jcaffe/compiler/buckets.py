@@ -43,6 +43,7 @@ class Piece(NamedTuple):
 class Cutting(NamedTuple):
     shapes: list[Shape]  # of each piece's inputs
     pieces: list[Piece]
+    is_light: bool  # so that each piece is best left to one core
 
     def whole(self, index: int, shape: Shape) -> Shape:
         """The shape of an output, given that of each piece's."""
@@ -82,7 +83,7 @@ class Buckets:
         if len(self._calls) > 10_000:
             self._calls.clear()
         self._calls[forms] += 1
-        if forms == self._declared or self._calls[forms] >= _OFTEN:
+        if (forms == self._declared and not self._has_cut) or self._calls[forms] >= _OFTEN:
             return True
         is_early, recurs = not self._has_cut and len(self._exact) < _FIRST, self._last.count(forms) == _IN_A_ROW
         if not (may_start_cut and (is_early or recurs)):
@@ -104,7 +105,7 @@ class Buckets:
     def _cut_batch(self, batch: int) -> Cutting:
         places = [slice(start, min(start + self._chunk, batch)) for start in range(0, batch, self._chunk)]
         pieces = [Piece((p,), None, [((slice(p.stop - p.start),), (p,))] * len(self._wanted)) for p in places]
-        return Cutting([(self._chunk, *shape[1:]) for shape in self._shapes], pieces)
+        return Cutting([(self._chunk, *shape[1:]) for shape in self._shapes], pieces, self._chunk > 1)
 
     def _cut_pictures(self, shape: Shape) -> Cutting | None:
         batch, channels, *plane = shape
@@ -125,7 +126,7 @@ class Buckets:
                 ((real, every, down[0], across[0]), (samples, every, down[1], across[1])) for down, across in pairs
             ]
             pieces.append(Piece(taken, np.array([row.lengths, column.lengths], np.int32), kept))
-        return Cutting([(count, channels, *sides)], pieces)
+        return Cutting([(count, channels, *sides)], pieces, bool(self._tile))
 
     @functools.cached_property
     def _keeps_samples_apart(self) -> bool:
@@ -152,7 +153,7 @@ class Buckets:
         """As a program for this very batch. Where a sample fills a call, that program's own stages are better."""
         copied = sum(math.prod(self._plan.forms[edge].shape[1:]) for edge in (*self._plan.fed, *self._wanted))
         in_chunks = -(-batch // self._chunk) * (self._overhead + self._chunk * (self._work + _VALUE * copied))
-        return 1 < self._chunk < batch and in_chunks <= 1.6 * (self._overhead + batch * self._work)
+        return min(self._chunk, batch) > 1 and in_chunks <= 1.5 * (self._overhead + batch * self._work)
 
     @functools.cached_property
     def _overhead(self) -> float:

@@ -136,7 +136,7 @@ def _machine() -> str:
     description = Path("/proc/cpuinfo")
     processor = sorted(set(_PROCESSOR.findall(description.read_text()))) if description.exists() else platform.node()
     cores = os.cpu_count(), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    flags = sorted(pair for pair in os.environ.items() if pair[0].startswith(("XLA_", "LIBTPU_", "TF_")))
+    flags = sorted(pair for pair in os.environ.items() if pair[0].startswith(("XLA_", "LIBTPU_")))
     versions = sys.version, jax.__version__, jaxlib.__version__, np.__version__
     return repr((platform.machine(), processor, cores, flags, versions))
 

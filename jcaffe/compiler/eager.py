@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
+from jcaffe import limits
 from jcaffe.compiler import chunks, threads
 from jcaffe.compiler.buckets import Buckets, Cutting, Piece
 from jcaffe.compiler.cache import is_tracing
@@ -50,13 +50,17 @@ class Eager(NamedTuple):
         return buckets
 
     def _whole(self, compiled: Program, arrays: list[Any], key: Array | None = None) -> Result:
+        if compiled.target.platform == "cpu":
+            limits.check_memory(compiled.blob_bytes, f"{self.net.definition.origin}: the blobs", DataError)
         return compiled.run(self.weights.for_program(compiled), arrays, key)
 
     def _in_pieces(self, asked: Request, arrays: list[Any], cutting: Cutting) -> tuple[Program, Result]:
         """They are cut and joined on the host, as JAX would compile a slice for each size."""
         last, arrays = cutting.pieces[-1], [np.asarray(x) for x in arrays]
         forms = tuple(map(Form, cutting.shapes))
-        compiled = program(self.net, asked._replace(forms=forms, is_extended=last.planes is not None))
+        compiled = program(
+            self.net, asked._replace(forms=forms, is_extended=last.planes is not None, has_one_core=cutting.is_light)
+        )
         prepared, shapes = self.weights.for_program(compiled), compiled.output_shapes
         outputs = [np.empty(cutting.whole(index, shape), np.float32) for index, shape in enumerate(shapes)]
 
@@ -68,7 +72,7 @@ class Eager(NamedTuple):
                 whole[place] = np.asarray(blob)[part]
 
         threads.for_each(run, cutting.pieces)
-        return compiled, Result(jax.device_put(outputs), None, {}, {})
+        return compiled, Result(outputs, None, {}, {})
 
     def _in_stages(self, compiled: Program, arrays: list[Any]) -> tuple[Program, Result]:
         values = dict(zip(compiled.fed, arrays, strict=True))

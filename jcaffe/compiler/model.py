@@ -1,11 +1,13 @@
 """`Model`: a net with its weights, which does its work on the weights once."""
 
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
+import numpy as np
 from jax import Array
 
 from jcaffe.compiler.buckets import Buckets
@@ -18,20 +20,25 @@ from jcaffe.compiler.room import Room
 from jcaffe.compiler.shortcuts import Shortcuts, signature
 from jcaffe.compiler.values import settled
 from jcaffe.compiler.weights import fill
-from jcaffe.errors import WeightsError, quoted
+from jcaffe.compiler.weights import load as load_weights
+from jcaffe.errors import DataError, WeightsError, quoted
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.meanings import told_apart
+from jcaffe.formats.weights import read_weights
 from jcaffe.octree.growth import Growth
 
 
 def load(definition: Source, weights: StrPath | None = None, **compile_options: Any) -> "Model":
     """Compiles a definition and loads its weights. A `.caffemodel` that describes its net can serve as both."""
+    read = functools.cache(read_weights)
     if isinstance(weights, str | os.PathLike):
         if str(weights).endswith(".prototxt"):
             raise WeightsError(f"{weights}: this is a prototxt. Give the definition first, and then the weights.")
-        definition = told_apart(read_definition(definition), weights)
+        definition = told_apart(read_definition(definition), weights, read)
     net = compile(definition, **compile_options)
+    if isinstance(weights, str | os.PathLike):
+        return Model(net, *load_weights(net.graph, [weights], None, (), read))
     if weights is not None:
         return Model(net, *net.load_weights(weights))
     if not (needing := [node.name for node in net.graph if node.stored]):
@@ -39,8 +46,8 @@ def load(definition: Source, weights: StrPath | None = None, **compile_options: 
     if net.definition.has_weights:
         return Model(net, *net.load_weights(net.definition.origin))
     raise WeightsError(
-        f"{net.definition.origin}: the layers {quoted(needing)} need weights. Pass a caffemodel too or, to start from "
-        "the fillers, use net = jcaffe.compile(...) and jcaffe.Model(net, *net.init(key))."
+        f"{net.definition.origin}: the layers {quoted(needing)} need weights. Give a caffemodel too (to a command, "
+        "-weights). To start from the fillers in Python, use jcaffe.Model(net, *net.init(key)) on a compiled net."
     )
 
 
@@ -74,6 +81,13 @@ class Model:
 
     def __call__(self, inputs: Inputs, outputs: Outputs = None, key: Array | None = None) -> Blobs:
         """The output blobs. The state stays as it is, so continuing a recurrent sequence is refused: use `step`."""
+        blobs = self.blobs(inputs, outputs, key)
+        if np.ndarray in map(type, blobs.values()):
+            return dict(zip(blobs, jax.device_put(list(blobs.values())), strict=True))
+        return blobs
+
+    def blobs(self, inputs: Inputs, outputs: Outputs = None, key: Array | None = None) -> Blobs:
+        """As a call, for one who wants NumPy's arrays in the end: blobs that were joined on the host stay there."""
         return self._forward(inputs, outputs, key, keeps_state=False)[0]
 
     def step(self, inputs: Inputs, outputs: Outputs = None, key: Array | None = None) -> tuple[Blobs, "Model"]:
@@ -85,14 +99,20 @@ class Model:
         memory, key = self._memory, checked_key(key)
         weights = memory.weights.of(self.params, self.state)
         kind, arrays = signature(inputs, outputs, (self.net, keeps_state, key is None))
-        if not weights.is_traced and (compiled := memory.shortcuts.get(kind)):
-            result = compiled.run(weights.for_program(compiled), arrays, key)
-        else:
-            asked, arrays = request(memory.room.fitted(inputs), outputs, keeps_state=keeps_state)
-            compiled, result, is_direct = self._run(weights, asked, arrays, key)
-            if is_direct:
-                memory.shortcuts.add(kind, compiled)
-        settled(result.outputs or result, arrays, weights.borrowed)
+        try:
+            if not weights.is_traced and (compiled := memory.shortcuts.get(kind)):
+                result = compiled.run(weights.for_program(compiled), arrays, key)
+            else:
+                asked, arrays = request(memory.room.fitted(inputs), outputs, keeps_state=keeps_state)
+                compiled, result, is_direct = self._run(weights, asked, arrays, key)
+                if is_direct:
+                    memory.shortcuts.add(kind, compiled)
+            settled(result.outputs or result, arrays, weights.borrowed)
+        except (MemoryError, jax.errors.JaxRuntimeError) as error:
+            if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+                raise
+            origin = self.net.definition.origin
+            raise DataError(f"{origin}: memory ran out. Feed a smaller batch or picture. {error}") from None
         result.raise_faults()
         return compiled.blobs(result), result
 
@@ -106,7 +126,7 @@ class Model:
             if not is_traced:
                 return Eager(self.net, weights, self._memory.buckets).run(sized, arrays, key)
             compiled = program(self.net, sized)
-            return compiled, compiled.apply(self.params, self.state, arrays, key), False
+            return compiled, compiled.call(self.params, self.state, arrays, key), False
 
         return self.room.enough(run, lambda ran: ran[1].faults)
 

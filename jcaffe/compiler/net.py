@@ -13,7 +13,6 @@ from jcaffe.compiler.binding import build_graph
 from jcaffe.compiler.options import Options, listed
 from jcaffe.compiler.plan import Tree, is_input
 from jcaffe.compiler.program import Blobs, Inputs, checked_key, program, request
-from jcaffe.compiler.values import settled
 from jcaffe.data.batches import Batches
 from jcaffe.data.feeds import open_feeds
 from jcaffe.data.hdf5_output import written_blobs
@@ -125,7 +124,7 @@ class Net:
         """
         asked, arrays = request(inputs, outputs)
         compiled = program(self, asked)
-        result = settled(compiled.apply(params, state, arrays, checked_key(key)), params, state, arrays)
+        result = compiled.call(params, state, arrays, checked_key(key))
         return compiled.blobs(result), result.new_state(state)
 
     def loss(
@@ -134,7 +133,7 @@ class Net:
         """Caffe's weighted total loss, and what `apply` gives. Pure, and shaped for `has_aux=True`."""
         asked, arrays = request(inputs, outputs, with_loss=True)
         compiled = program(self, asked)
-        result = settled(compiled.apply(params, state, arrays, checked_key(key)), params, state, arrays)
+        result = compiled.call(params, state, arrays, checked_key(key))
         return result.loss, (compiled.blobs(result), result.new_state(state))
 
     def batches(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,14 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jcaffe import allocator
 from jcaffe.compiler import cache, chunks, rewrites
 from jcaffe.compiler.octrees import OCTREE
 from jcaffe.compiler.options import listed
-from jcaffe.compiler.plan import Tree, is_input, make_plan, reachable_outputs, trace_back
+from jcaffe.compiler.plan import Plan, Tree, is_input, make_plan, reachable_outputs, trace_back
 from jcaffe.compiler.run import Pass, Prepared
-from jcaffe.compiler.values import BlobValue, Form, Value, as_array
+from jcaffe.compiler.values import BlobValue, Form, Value, as_array, settled
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.graph import BlobRef, Edge, Role, Shape
 from jcaffe.layers.call import Fault, Sizes
@@ -37,6 +40,7 @@ Blobs = dict[BlobRef, Any]
 
 # A compiled program keeps megabytes and dozens of memory maps, and Linux allows a process 65,530 maps.
 KEPT_PROGRAMS = 128
+_ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 class Request(NamedTuple):
@@ -48,6 +52,7 @@ class Request(NamedTuple):
     inference: bool = False
     room: Growth = Growth()  # the option of that name multiplies it
     is_extended: bool = False  # the input is a tile, or a picture that has been made larger
+    has_one_core: bool = False  # other calls of the program keep the others busy
 
 
 @jax.tree_util.register_dataclass
@@ -105,7 +110,7 @@ class Program:
         graph = self._graph = net.graph
         self._net = net
         self._request, self.target = request, net.options.target(request.inference)
-        if any(jax.export.is_symbolic_dim(size) for form in request.forms for size in form.shape):
+        if is_symbolic := any(jax.export.is_symbolic_dim(size) for form in request.forms for size in form.shape):
             self.target = replace(self.target, plain=True)  # the CPU's kernels are chosen by size
         outputs = {blob: graph.edge(blob) for blob in (net.outputs if request.outputs is None else request.outputs)}
         if request.names is None and request.forms[0].octrees and OCTREE in net.inputs:
@@ -125,13 +130,26 @@ class Program:
         self._sizes = Sizes(net.options.workspace, net.options.room * request.room, _batch_sizes(forms))
         self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self.target, self._sizes)
         self.plan = plan if self.target.plain else rewrites.fold_affine(plan)
-        self.run = cache.jit(self._run, self._identity)
+        if self.target.platform == "cpu" and not is_symbolic:
+            _keep_memory_for(plan)
+        options = _ON_ONE_CORE if request.has_one_core and self.target.tuned else {}
+        self.run = cache.jit(self._run, self._identity, compiler_options=options)
         self.apply = jax.jit(self._apply)
         self.preparer = functools.lru_cache(8)(self._preparer)
 
     @functools.cached_property
     def output_shapes(self) -> list[Shape]:
         return [self.unfolded.forms[edge].shape for edge in self.outputs.values()]
+
+    @functools.cached_property
+    def blob_bytes(self) -> int:
+        """The most that the blobs which it makes take at one time."""
+        alive, most = set(self.plan.wanted), 0
+        for step in reversed(self.plan.steps):
+            alive.update(step.node.bottoms)
+            most = max(most, sum(4 * math.prod(self.plan.forms[edge].shape) for edge in alive - self.plan.fed))
+            alive.difference_update(step.tops)
+        return most
 
     @functools.cached_property
     def stages(self) -> list[chunks.Stage]:
@@ -144,6 +162,13 @@ class Program:
     def arrays(self, result: Result) -> Blobs:
         """The blobs that hold numbers, and no octree."""
         return {name: blob for name, blob in self.blobs(result).items() if not isinstance(blob, Batch)}
+
+    def call(self, params: Tree, state: Tree, inputs: list[BlobValue], key: Array | None) -> Result:
+        """`apply`, after which the caller may refill its NumPy arrays."""
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((params, state, inputs))):
+            # There is nothing to wait for here, and a backward pass will read them later still.
+            inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]  # type: ignore[misc]
+        return settled(self.apply(params, state, inputs, key), params, state, inputs)
 
     def _identity(self) -> tuple[Any, ...]:
         """All that it is made from. The message of a fault names the file and the line."""
@@ -211,6 +236,11 @@ def program(net: Net, request: Request) -> Program:
     """Threads that ask at the same time get the same one, and so compile it once."""
     with _planning:
         return _kept(net, request)
+
+
+def _keep_memory_for(plan: Plan) -> None:
+    if sum(4 * math.prod(form.shape) for form in plan.forms.values()) > allocator.LARGEST_KEPT // 2:
+        allocator.keep_freed_memory()
 
 
 def _batch_sizes(fed: Mapping[Edge, Form]) -> tuple[tuple[int, int], ...]:

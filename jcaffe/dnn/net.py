@@ -19,6 +19,8 @@ from jcaffe.layers.regions import Proposal
 from jcaffe.layers.ssd import DetectionOutput
 from jcaffe.padded import Padded
 
+_ONE, _ZERO = 1.0, 0.0
+
 
 class Net:
     """What `readNetFromCaffe` gives."""
@@ -37,19 +39,20 @@ class Net:
     def empty(self) -> bool:
         return not self._nodes
 
-    def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = 0.0) -> None:
+    def setInput(self, blob: Any, name: str = "", scalefactor: float = _ONE, mean: Any = _ZERO) -> None:
         """Keeps `(blob - mean) * scalefactor` for the input with this name, or for the first."""
         inputs = self._model.net.inputs
         if not inputs or (name and name not in inputs):
             raise DataError(f'The net has no input "{name}". Its inputs are {quoted(inputs) or "none"}.')
-        array = np.array(as_array(blob, "The input"))
-        self._inputs[name or inputs[0]] = normalised(array, mean, scalefactor)
+        array = np.array(as_array(blob, "The input"), np.float32, order="C")
+        is_as_given = scalefactor is _ONE and mean is _ZERO
+        self._inputs[name or inputs[0]] = array if is_as_given else normalised(array, mean, scalefactor)
 
     def forward(self, outputName: str | Sequence[str] | None = None, *, outBlobNames: Any = None) -> Any:
         """The first top of the layer with this name, or of the last layer. For a list of names, a tuple of them."""
         names = outputName if outBlobNames is None else outBlobNames
         if names is None or isinstance(names, str):
-            return self._run([self._tops(names or len(self._nodes))[0]])[0]
+            return self._run([self._tops(names or next(reversed(self._nodes), 0))[0]])[0]
         listed = list(names) if np.iterable(names) else [names]
         if not all(isinstance(name, str) for name in listed):
             raise DataError(
@@ -133,7 +136,7 @@ class Net:
                     f'{node}: it was given no weights. Load a caffemodel that has them, or set net.getLayer("'
                     f'{node.name}").blobs.'
                 )
-        blobs = self._model(self._inputs, edges)
+        blobs = self._model.blobs(self._inputs, edges)
         arrays = [self._as_in_opencv(edge, blobs[edge]) for edge in edges]
         self._nanoseconds = time.perf_counter_ns() - start
         return arrays

@@ -72,8 +72,9 @@ def opencv_dnn(purpose: str) -> Any:
 
 
 def _read(definition: Any, weights: files.StrPath | None) -> Net:
-    net = compile(told_apart(read_definition(definition), weights) if weights else definition, layers=AS_IN_OPENCV)
-    graph, stored = net.graph, read_weights(weights) if weights else {}
+    definition, stored = read_definition(definition), read_weights(weights) if weights else {}
+    net = compile(told_apart(definition, weights, lambda _: stored) if weights else definition, layers=AS_IN_OPENCV)
+    graph = net.graph
     layers = [node for node in graph if node.stored]
     if weights and layers and not any(node.name in stored for node in layers):
         net.load_weights(weights)  # which says what the file has instead

@@ -5,7 +5,8 @@
     kernel[0] = 0
     weights.model()(images)  # sees the change, and prepares that one layer again
 
-Only memory that has been lent can change, so only that is compared, and only until the last array over it is gone.
+Only memory that has been lent can change, so only that is compared, and only until the last array over it is gone. The
+other blobs are not even looked at.
 """
 
 import math
@@ -19,6 +20,8 @@ import numpy as np
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.plan import Tree
 
+Place = tuple[str, str]
+
 
 class Mirror:
     """An immutable value, and a float32 copy of it that is made when someone asks for an array to write in."""
@@ -28,9 +31,12 @@ class Mirror:
         self._memory: bytearray | None = None
         self._lent: weakref.ref[np.ndarray] | None = None  # the base of every view of the memory
         self._shape: tuple[int, ...] = ()
+        self._known = memoryview(b"")  # the bytes of the value, while there is memory to compare with them
+        self.readers: list[tuple[set[Place], Place]] = []  # each has its place put in its set at any chance of a change
 
     def lend(self) -> np.ndarray:
         """A writable array. All that are alive at one time share their memory."""
+        self._touch()
         if self._memory is None:
             self._fill(self._value)
         assert self._memory is not None
@@ -42,22 +48,33 @@ class Mirror:
     @property
     def is_held(self) -> bool:
         """Whether anyone still has an array from `lend`."""
-        return self._borrowed() is not None
+        return self._lent is not None and self._lent() is not None
 
     def read(self) -> Any:
         """The value now. It is the very same object for as long as nobody changes an entry."""
         if self._memory is not None:
-            if not self._memory.startswith(_bytes(_floats(self._value))):  # by bits, so NaN equals itself
+            if not self._memory.startswith(self._known):  # by bits, so NaN equals itself
                 self._value = jax.device_put(self._part(np.frombuffer(self._memory, np.float32)).copy())
+                self._known = _bytes(_floats(self._value))
             if not self.is_held:
-                self._memory = None
+                self._forget_memory()
         return self._value
 
     def write(self, value: Any) -> None:
         """Takes a value that nobody will change. Arrays that are held show it, unless it outgrows their memory."""
-        self._value, self._memory = value, self._memory if self.is_held else None
-        if self._memory is not None:
+        self._touch()
+        self._value = value
+        if self.is_held:
             self._fill(value)
+        else:
+            self._forget_memory()
+
+    def _touch(self) -> None:
+        for touched, place in self.readers:
+            touched.add(place)
+
+    def _forget_memory(self) -> None:
+        self._memory, self._known = None, memoryview(b"")
 
     def _borrowed(self) -> np.ndarray | None:
         return self._lent() if self._lent else None
@@ -67,11 +84,11 @@ class Mirror:
 
     def _fill(self, value: Any) -> None:
         array = _floats(value)
-        self._shape = array.shape
+        self._shape, self._known = array.shape, _bytes(array)
         if self._memory is not None and len(self._memory) >= array.nbytes:
-            memoryview(self._memory)[: array.nbytes] = _bytes(array)
+            memoryview(self._memory)[: array.nbytes] = self._known
         else:
-            self._memory, self._lent = bytearray(_bytes(array)), None
+            self._memory, self._lent = bytearray(self._known), None
 
 
 class HostWeights:
@@ -79,14 +96,30 @@ class HostWeights:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        trees = model.params, model.state
-        self.mirrors = {(owner, name): Mirror(x) for tree in trees for owner in tree for name, x in tree[owner].items()}
+        self.mirrors: dict[Place, Mirror] = {}
+        self._touched: set[Place] = set()
+        self._values: dict[Place, Any] = {}  # those in the model
+        for owner, blobs in (*model.params.items(), *model.state.items()):
+            for name, array in blobs.items():
+                self.attach((owner, name), Mirror(array))
+
+    def attach(self, place: Place, mirror: Mirror) -> None:
+        """From now on that blob is the one behind this mirror, which other nets may have too."""
+        self.mirrors[place] = mirror
+        mirror.readers.append((self._touched, place))
+        self._touched.add(place)
 
     def model(self) -> Model:
         """The model as the weights are now. Later writes do not change it."""
-        model = self._model
-        params, state = self._read(model.params), self._read(model.state)
-        self._model = replace(model, params=params, state=state)  # which keeps the prepared weights
+        changed = {}
+        for place in list(self._touched):
+            if not (mirror := self.mirrors[place]).is_held:
+                self._touched.discard(place)
+            if (value := mirror.read()) is not self._values.get(place):
+                changed[place] = self._values[place] = value
+        if changed:
+            params, state = (_with(tree, changed) for tree in (self._model.params, self._model.state))
+            self._model = replace(self._model, params=params, state=state)  # which keeps the prepared weights
         return self._model
 
     def update(self, *trees: Tree) -> None:
@@ -96,8 +129,9 @@ class HostWeights:
                 for name, array in blobs.items():
                     self.mirrors[owner, name].write(array)
 
-    def _read(self, tree: Tree) -> Tree:
-        return {owner: {name: self.mirrors[owner, name].read() for name in blobs} for owner, blobs in tree.items()}
+
+def _with(tree: Tree, changed: dict[Place, Any]) -> Tree:
+    return {owner: {name: changed.get((owner, name), x) for name, x in blobs.items()} for owner, blobs in tree.items()}
 
 
 def _floats(value: Any) -> np.ndarray:

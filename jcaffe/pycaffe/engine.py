@@ -16,7 +16,6 @@ from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.graph import Edge, Node
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.interop.weights import HostWeights
-from jcaffe.layers.data import HDF5Output
 from jcaffe.layers.octree_base import OctreeLayer
 from jcaffe.layers.sources import Source
 from jcaffe.pycaffe import runtime
@@ -48,10 +47,12 @@ class Engine:
         self._reached: dict[str, int] = {}  # for a diff, the earliest layer that has added to it
         for node in filter(_is_hosted, self.graph):
             self._adopt(node)
-        self.weights.mirrors.update((place, blob.values) for place, blob in self.params.items())
+        for place, blob in self.params.items():
+            self.weights.attach(place, blob.values)
 
     def share(self, place: Place, values: Lazy) -> None:
-        self.params[place].values = self.weights.mirrors[place] = values
+        self.params[place].values = values
+        self.weights.attach(place, values)
 
     def reshape(self) -> None:
         for stretch in self._split(self.whole):
@@ -89,7 +90,7 @@ class Engine:
         if forward is not None:
             self.weights.update(forward.finish())
             _refresh(self.blobs[edge.name].values for edge in forward.wanted)
-            if any(isinstance(node.layer, HDF5Output) for node in forward.stretch.nodes):
+            if forward.stretch.writes_files:
                 with HDF5Outputs(self.graph) as files:
                     files.write({name: self.blobs[name].data for name in files.names})
 

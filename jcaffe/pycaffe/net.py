@@ -1,12 +1,13 @@
 """pycaffe's `Net`."""
 
+import functools
 import logging
 import os
 import shutil
 import tempfile
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -64,13 +65,16 @@ class Net:
             weights, phase, level = phase, schema.TEST if level is None else level, 0
         if phase not in (schema.TRAIN, schema.TEST):
             raise DefinitionError(f"The phase must be caffe.TRAIN or caffe.TEST, not {phase!r}.")
-        definition = read_definition(network_file)
+        definition, read = read_definition(network_file), functools.cache(read_weights)
         if isinstance(weights, str | os.PathLike):
-            definition = told_apart(definition, weights)
+            definition = told_apart(definition, weights, read)
         options["layers"] = Finder.for_layers([definition]) | options.get("layers", {})
         recipe = Recipe(definition, schema.NetState(phase=phase))
         net, key = recipe.build(level=level or 0, stages=stages or (), **options), jax.random.key(runtime.new_seed())
-        self._hold(Model(net, *(net.init(key) if weights is None else net.load_weights(weights, key=key))))
+        if isinstance(weights, str | os.PathLike):
+            self._hold(Model(net, *stored_weights.load(net.graph, [weights], key, (), read)))
+        else:
+            self._hold(Model(net, *(net.init(key) if weights is None else net.load_weights(weights, key=key))))
 
     @classmethod
     def from_model(cls, model: Model) -> Self:
@@ -80,7 +84,9 @@ class Net:
 
     def to_model(self) -> Model:
         """The net as a `jcaffe.Model`, with the weights that it has now."""
-        return self._engine.weights.model()
+        model = self._engine.weights.model()
+        params, state = jax.tree.map(lambda array: array, (model.params, model.state))  # dicts of the caller's own
+        return replace(model, params=params, state=state)
 
     def _hold(self, model: Model) -> None:
         self._engine = engine = Engine(model)

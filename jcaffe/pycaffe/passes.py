@@ -17,6 +17,7 @@ from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError
 from jcaffe.graph import Edge, Graph, Node, Role, Shape
 from jcaffe.graph.ir import AUTOMATIC
+from jcaffe.layers.data import HDF5Output
 from jcaffe.octree.growth import Growth
 from jcaffe.padded import Padded
 from jcaffe.pycaffe.blob import constant, shape_of
@@ -59,6 +60,10 @@ class Stretch:
     @cached_property
     def read(self) -> frozenset[Edge]:
         return frozenset(edge for node in self.nodes for edge in node.bottoms)
+
+    @cached_property
+    def writes_files(self) -> bool:
+        return any(isinstance(node.layer, HDF5Output) for node in self.nodes)
 
     @cached_property
     def stateful(self) -> list[Node]:
@@ -146,7 +151,7 @@ class Forward(Results):
 
     def _call(self, edges: Sequence[Edge], key: Any) -> tuple[Any, Tree]:
         if not self.stretch.stateful:
-            return self.model(self.fed, edges, key), {}
+            return self.model.blobs(self.fed, edges, key), {}
         values, model = self.model.step(self.fed, edges, key)
         return values, model.state
 

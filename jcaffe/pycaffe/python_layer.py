@@ -38,8 +38,11 @@ class Layer(layers.Layer):
         Finder.defined[cls.__module__, cls.__name__] = cls
 
     @classmethod
-    def parse(cls, spec: LayerParameter) -> Any:
-        return _parsed(cls, spec)
+    def parse_for_compiler(cls, spec: LayerParameter) -> Any:
+        """A subclass may have a `parse` of its own, which means something else."""
+        return Hosted(cls(spec), tuple(spec.bottom), tuple(spec.top))
+
+    parse = parse_for_compiler
 
     def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
         """Runs once. It may read `self.param_str` and `self.phase`, and call `self.blobs.add_blob`."""
@@ -100,8 +103,7 @@ def _defined(name: str) -> list[type[Layer]]:
 
 
 def _parsed(cls: type[layers.Layer], spec: LayerParameter) -> layers.Layer:
-    """A `caffe.Layer` may have a `parse` of its own, which means something else."""
-    return Hosted(cls(spec), tuple(spec.bottom), tuple(spec.top)) if issubclass(cls, Layer) else cls.parse(spec)
+    return cls.parse_for_compiler(spec) if issubclass(cls, Layer) else cls.parse(spec)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,164 @@
+"""What a service needs of a model: any array, from any thread, for as long as it runs."""
+
+import gc
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import jcaffe
+from jcaffe import dnn, pycaffe
+from jcaffe.compiler import program, threads
+from tests.nets import CLASSIFIER, assert_close, conv, inner_product, inputs, layer, model_of, normal
+
+SUM = inputs(x=(2, 3)) + layer("y", "Power", "x", "power_param { scale: 2 } loss_weight: 1")
+WHOLE = np.arange(6).reshape(2, 3) * 50  # doubling overflows a byte
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        WHOLE.astype(np.float64),
+        WHOLE.astype(np.uint8),
+        WHOLE.astype(">f4"),
+        np.asfortranarray(WHOLE, np.float32),
+        WHOLE[::-1].astype(np.float32)[::-1],
+        np.repeat(WHOLE, 2, 1).astype(np.float32)[:, ::2],
+        WHOLE.tolist(),
+        list(WHOLE),
+        jax.numpy.asarray(WHOLE, np.uint8),
+    ],
+    ids=["float64", "uint8", "big-endian", "column-major", "reversed", "strided", "lists", "list of rows", "jax bytes"],
+)
+def test_any_array_of_numbers_is_taken_everywhere(x):
+    model, opencv = model_of(SUM), dnn.readNetFromCaffe(SUM.encode())
+    opencv.setInput(x)
+
+    found = [
+        model(x)["y"],
+        model(x)["y"],  # by the shortcut
+        model({"x": x})["y"],
+        model.net.apply({}, {}, x)[0]["y"],
+        model.net.loss({}, {}, {"x": x})[1][0]["y"],
+        opencv.forward(),
+        pycaffe.Net.from_model(model).forward(x=x)["y"],
+    ]
+
+    assert {(str(y.dtype), str(y.tolist())) for y in found} == {("float32", str((2.0 * WHOLE).tolist()))}
+
+
+def aligned(shape):
+    """JAX reads such an array in place."""
+    store = np.ones(np.prod(shape) + 16, np.float32)
+    start = -store.ctypes.data % 64 // 4
+    return store[start : start + np.prod(shape)].reshape(shape)
+
+
+def test_an_input_that_is_given_back_is_not_the_callers_array():
+    model, x = model_of(SUM), aligned((2, 3))
+    blobs = [model(x, "x"), model(x, "x"), model.step(x, "x")[0], model.net.apply({}, {}, x, outputs="x")[0]]
+
+    x[...] = 7
+
+    assert all((blob["x"] == 1).all() for blob in blobs)
+
+
+@pytest.mark.parametrize("way", ["model", "apply"])
+def test_an_input_may_be_refilled_before_the_backward_pass(way):
+    model, x = model_of(inputs(x=(1, 64)), inner_product("y", "x", 1)), aligned((1, 64))
+
+    def score(model):
+        return (model(x) if way == "model" else model.net.apply(model.params, {}, x)[0])["y"].sum()
+
+    _, backward = jax.vjp(score, model)
+    x[...] = 7
+
+    assert (backward(np.float32(1))[0].params["y"]["weight"] == 1).all()
+
+
+@pytest.fixture
+def in_threads():
+    """Maps a function over items, all starting at once and taking turns as often as Python can."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+
+    def run(function, items):
+        barrier = threading.Barrier(len(items))
+        with ThreadPoolExecutor(len(items)) as pool:
+            return list(pool.map(lambda item: (barrier.wait(), function(item))[1], items))
+
+    yield run
+    sys.setswitchinterval(interval)
+
+
+def test_threads_that_start_together_compile_once(in_threads):
+    model, compiled = model_of(CLASSIFIER, level=7), []
+
+    def note(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        found = in_threads(model, [normal(2, 3, 8, 8, seed=seed) for seed in range(6)])
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+
+    assert compiled.count("jit(_run)") == 1
+    assert_close(found, [model(normal(2, 3, 8, 8, seed=seed)) for seed in range(6)])
+
+
+def test_threads_with_their_own_sizes_and_weights_get_their_own_results(in_threads):
+    base = model_of(inputs(x=(1, 1, 4, 4)), conv("y", "x", 1, "kernel_size: 1"), platform="cpu")
+    base(normal(1, 1, 5, 5))
+
+    def serve(number):
+        blobs = {"weight": np.full((1, 1, 1, 1), number, np.float32), "bias": np.zeros(1, np.float32)}
+        model = replace(base, params=jax.device_put({"y": blobs}))  # they share what the first has kept
+        pictures = [normal(1, 1, 20 * number + side, 150 - side) for side in range(1, 12)]
+        return all(np.array_equal(model(x)["y"], number * x) for x in pictures)
+
+    assert all(in_threads(serve, range(1, 7)))
+
+
+def test_a_piece_that_fails_in_another_thread_fails_the_call():
+    done = []
+
+    def work(item):
+        done.append(1 / item)
+
+    with pytest.raises(ZeroDivisionError):
+        threads.for_each(work, [1, 2, 0, 4])
+    done.clear()
+    threads.for_each(work, [1, 2, 4])
+
+    assert sorted(done) == [0.25, 0.5, 1]
+
+
+def test_prepared_weights_go_with_their_last_program():
+    model = model_of(CLASSIFIER, level=8)
+    model(normal(2, 3, 8, 8))
+    (compiled,) = model._memory.shortcuts.values()
+    packed = model._memory.weights.of(model.params, model.state).for_program(compiled)
+    folded = [weakref.ref(x) for x in packed.leaves if not any(x is own for own in jax.tree.leaves(model))]
+
+    del compiled, packed
+    model._memory.shortcuts.clear()
+    program._kept.cache_clear()
+    gc.collect()
+
+    assert folded
+    assert not any(array() is not None for array in folded)
+
+
+def test_blobs_that_can_never_fit_are_refused_before_they_are_made(monkeypatch):
+    monkeypatch.setattr("jcaffe.limits._memory", lambda: 1e9)
+    model = model_of(inputs(x=(1, 1000)), layer("y", "Tile", "x", "tile_param { tiles: 2000000 }"), platform="cpu")
+
+    with pytest.raises(jcaffe.DataError, match=r"8\.0 GB"):
+        model(np.zeros((1, 1000)))
