@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import gc
+import json
 import os
 import re
 import shutil
@@ -16,11 +17,7 @@ from pathlib import Path
 import jax
 
 import jcaffe
-from checks.differential.comparison import TOLERANCE, Caffe, errors_of, steady_case
-
-# The same kernels and fusions, as slower machine code that takes a tenth of the time to make.
-_CHEAP_CODE = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-_CHEAP_CODE += " --xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
+from checks.differential.comparison import CHEAP_CODE, TOLERANCE, Caffe, errors_of, steady_case
 
 
 @dataclass
@@ -74,7 +71,8 @@ def main() -> int:
     parser.add_argument("--optimize", action="store_true", help="optimise the machine code, as in use, which is slower")
     args = parser.parse_args()
     if not args.optimize:
-        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_CHEAP_CODE}"
+        flags = (f"--{name}={json.dumps(value)}" for name, value in CHEAP_CODE.items())
+        os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
     jax.config.update("jax_traceback_in_locations_limit", 0)
     gc.set_threshold(100_000)  # tracing makes many objects and few cycles
 
