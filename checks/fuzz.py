@@ -8,7 +8,6 @@ import argparse
 import logging
 import os
 import random
-import resource
 import signal
 import sys
 import time
@@ -19,16 +18,17 @@ from pathlib import Path
 import atheris
 from google.protobuf.message import DecodeError
 
+from checks.caps import cap_memory, time_limit
+
 with atheris.instrument_imports(include=["jcaffe.formats", "jcaffe.octree", "jcaffe.limits"]):
     import jcaffe
     from checks.parsers import TARGETS
     from jcaffe.formats import schema, wire
 
-_SECONDS_EACH, _BYTES_EACH = 5, 2**30
-
-
-class Hang(BaseException):
-    """No parser catches this."""
+_FIELDS = [field for message in schema.DESCRIPTOR.message_types_by_name.values() for field in message.fields]
+_WORDS = [f"{field.name}{' { }' if field.message_type else ': 1'}".encode() for field in _FIELDS]
+_WORDS += [name.encode() for field in _FIELDS if field.enum_type for name in field.enum_type.values_by_name]
+_EXTREMES = [b"0", b"-1", b"2147483647", b"4294967295", b"1e39", b"nan", b'""', rb'"\0"', rb'"\377"', b"[]", b"{ }"]
 
 
 def main() -> None:
@@ -43,8 +43,6 @@ def main() -> None:
         (corpus / f"seed{index}").write_bytes(seed)
     if all(flag.startswith("-") for flag in flags):
         flags.append(str(corpus))
-    if arguments.target == "upgrades":
-        flags.append(f"-dict={_dictionary(arguments.out / 'words')}")
     path, end = arguments.out / f"input.{arguments.target}", time.process_time() + arguments.seconds
 
     def run(data: bytes) -> None:
@@ -52,47 +50,32 @@ def main() -> None:
             os.kill(os.getpid(), signal.SIGUSR1)  # libFuzzer prints its figures and ends
         path.unlink(missing_ok=True)
         path.write_bytes(data)
-        signal.setitimer(signal.ITIMER_PROF, _SECONDS_EACH)
-        with suppress(jcaffe.Error):
+        with time_limit(5), suppress(jcaffe.Error):
             target.read(path)
-        signal.setitimer(signal.ITIMER_PROF, 0)
 
-    _be_strict()
+    warnings.simplefilter("error")
+    logging.disable()
+    cap_memory()
     usual = ["-max_len=4096", "-timeout=900", "-print_final_stats=1", f"-artifact_prefix={corpus}-"]
     mutator = {"custom_mutator": _mutate} if target.is_protobuf else {}
     atheris.Setup([sys.argv[0], *usual, *flags], run, **mutator)
     atheris.Fuzz()
 
 
-def _be_strict() -> None:
-    def hang(*_: object) -> None:
-        raise Hang
-
-    signal.signal(signal.SIGPROF, hang)
-    warnings.simplefilter("error")
-    logging.disable()
-    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + _BYTES_EACH,) * 2)
-
-
 def _mutate(data: bytes, largest: int, seed: int) -> bytes:
-    """Often changes one nested field and mends the lengths around it, which changing bytes alone seldom does."""
+    """Often changes whole words of text, or one nested field and the lengths around it. Bytes alone seldom parse."""
     chance = random.Random(seed)
+    if data.isascii() and len(tokens := data.split(b" ")) > 8 and chance.random() < 0.6:
+        start, other = chance.randrange(len(tokens)), chance.randrange(len(tokens))
+        new = chance.choice([tokens[other : other + chance.randrange(9)], [chance.choice(_WORDS + _EXTREMES * 50)]])
+        tokens[start : start + chance.choice([0, 1, len(new)])] = new
+        return b" ".join(tokens)[:largest]
     with suppress(DecodeError):
         fields = list(wire.fields(memoryview(data)))
         if fields and chance.random() < 0.7 and (chosen := chance.choice(fields)).payload:
             changed = b"".join(wire.delimited(chosen.number, [_mutate(bytes(chosen.payload), largest, seed + 1)]))
             return b"".join(changed if field is chosen else field.encoded for field in fields)[:largest]
     return atheris.Mutate(data, min(largest, 2 * len(data) + 16))
-
-
-def _dictionary(path: Path) -> Path:
-    """The schema's words, for libFuzzer to insert."""
-    messages = schema.DESCRIPTOR.message_types_by_name.values()
-    words = {f" {f.name}{' {} ' if f.message_type else ': 1 '}" for message in messages for f in message.fields}
-    words |= {word for message in messages for enum in message.enum_types for word in enum.values_by_name}
-    path.write_text("".join(f'"{word}"\n' for word in sorted(words)))
-    return path
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from jcaffe.formats import blobs, schema, text, unknown, wire
 from jcaffe.formats.definition import read_definition
 from jcaffe.formats.solver import read_solver
 from jcaffe.formats.solver_state import read_solver_state, write_solver_state
-from jcaffe.formats.weights import read_weights
+from jcaffe.formats.weights import WRITER, read_weights
 from jcaffe.octree.encoding import octree_bytes, parse_octree, stored_counts
 from jcaffe.octree.points import parse_points, points_bytes
 
@@ -35,7 +35,7 @@ layer { type: "Deconvolution" bottom: "c" top: "u" convolution_param { kernel_h:
 layer { type: "Crop" bottom: "u" bottom: "x" top: "y" }"""
 _FORK = r"""# a comment
 layer { name: "a" 'b' type: "Own" own_param < sizes: [1, 2.5] inner { on: true; mode: SUM text: "\303\251" } > }
-layer { type: "Data" data_param { source: "C:\data\new" cache: 1 } }"""
+layer { type: "Data" data_param { source: "C:\data\new" cache: 1 } unknown { path: "a" text: "a: 1" } }"""
 _SOLVER = 'net: "a" test_iter: 1 test_interval: 1 solver_type: ADAM test_net_param { input: "x" } test_state {}'
 
 
@@ -94,6 +94,9 @@ def _definition_seeds() -> Iterator[bytes]:
     for each in (_V0, _V1, _CROP):
         yield text.parse(each, schema.NetParameter(), "<seed>").SerializeToString()
     yield from _weights_seeds()
+    ours = jcaffe.parse_net(_FORK)
+    ours.written_by = WRITER
+    yield ours.SerializeToString()
 
 
 def _read_state(path: Path) -> None:

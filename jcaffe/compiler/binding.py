@@ -85,7 +85,9 @@ class _Binder:
             if None not in shapes:
                 return shapes  # `Net.batches` raises the error, if anyone does ask for the files
             top, _ = given[shapes.index(None)]
-            raise DataError(f'{layer}: {error} To feed arrays instead, give shapes={{"{top}": (...)}}.') from None
+            raise DataError(
+                f'{layer}: {error} Mend that, or, in Python, feed arrays instead with shapes={{"{top}": (...)}}.'
+            ) from None
         return [own or (batch, *record) for own, record in zip(source.shapes, records, strict=True)]
 
     def _target_shape(self, top: str, batch: int, layers: Sequence[LayerDefinition]) -> Shape | None:
@@ -140,7 +142,10 @@ def _check_sized(source: Source, tops: Sequence[str]) -> None:
     for top, shape in zip(tops, source.shapes, strict=True):
         if shape is None or min(shape, default=1) < 1:
             found = "no shape" if shape is None else f"the shape {shape}"
-            raise DefinitionError(f'its top "{top}" has {found}. Give its sizes with shapes={{"{top}": (...)}}.')
+            raise DefinitionError(
+                f'its top "{top}" has {found}. Write its sizes in the definition, as in shape {{ dim: 1 dim: 3 }}, or, '
+                f'in Python, give shapes={{"{top}": (...)}}.'
+            )
         dimensions(shape)
 
 
@@ -170,6 +175,7 @@ def _check_types(layers: Sequence[LayerDefinition], classes: Mapping[str, type[L
         ]
         first = next(iter(unknown))
         raise DefinitionError(
-            "\n".join(lines) + f'\nTo register a type, write a jcaffe.Layer class under @jcaffe.layer("{first}"), or '
-            f'pass layers={{"{first}": YourClass}}. To stop before it, pass outputs=[...].'
+            "\n".join(lines) + "\nTo stop before it, name the blobs that you need: outputs=[...], or -blobs to jcaffe "
+            f'run and export. To add the type, write a jcaffe.Layer class in Python, under @jcaffe.layer("{first}") '
+            f'or passed as layers={{"{first}": YourClass}}.'
         )

@@ -1,17 +1,19 @@
 """`params` and `state` from fillers, from files and from other nets, and back into files."""
 
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import jax
 import numpy as np
 from jax import Array
 
+from jcaffe import limits
 from jcaffe.compiler.plan import Tree, find, view
 from jcaffe.errors import DefinitionError, WeightsError, located, quoted, suggest
 from jcaffe.formats import schema
 from jcaffe.formats.files import StrPath
-from jcaffe.formats.weights import Weights, read_weights, write_weights
+from jcaffe.formats.weights import Reader, Weights, read_weights, write_weights
 from jcaffe.graph import Graph, Node, Role
 from jcaffe.layers.weighted import Forked
 
@@ -23,6 +25,7 @@ Found = dict[tuple[str, str], np.ndarray]
 
 def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
     """Every blob: its value in `found`, or else its filler's."""
+    _check_room(graph)
     params: Tree = {}
     state: Tree = {}
     for place, node in enumerate(graph):
@@ -41,45 +44,55 @@ def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
     return params, state
 
 
-def load(graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Iterable[str]) -> tuple[Tree, Tree]:
+def _check_room(graph: Graph) -> None:
+    """Drawing a blob takes twice its size besides."""
+    sizes = {node: sum(math.prod(slot.shape) for slot in node.slots.values() if slot.owned) for node in graph}
+    if largest := max(sizes, key=sizes.__getitem__, default=None):
+        what = f"{largest}: with its {sizes[largest]} values, making the net's weights"
+        limits.check_memory(4 * (sum(sizes.values()) + 2 * sizes[largest]), what, DefinitionError)
+
+
+def load(
+    graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Iterable[str], read: Reader = read_weights
+) -> tuple[Tree, Tree]:
     """Of several files the later ones win."""
     layers = {node.name: node for node in graph if node.stored}
-    for name in (fresh := list(fresh)):
+    for name in (fresh := dict.fromkeys(fresh)):
         if name not in layers:
             raise WeightsError(f'fresh names "{name}", which is no layer with weights.{suggest(name, layers)}')
     if fresh and key is None:
         raise WeightsError(f"Starting {quoted(fresh)} afresh needs a key. Pass key=jax.random.key(seed).")
 
     found: Found = {}
-    skipped: list[str] = []
+    skipped: dict[str, None] = {}
     for path in paths:
-        stored = read_weights(path)
+        stored = read(path)
         if layers and not stored.keys() & layers.keys():
             raise WeightsError(
                 f"{path} has weights for {quoted(stored) or 'no layer'}, but the net's layers are {quoted(layers)}. "
                 "Layers match by name, so these may be another net's weights."
             )
-        skipped += [name for name in stored if name not in layers and name not in skipped]
+        skipped |= dict.fromkeys(name for name in stored if name not in layers)
         found |= matched(graph, {name: blobs for name, blobs in stored.items() if name not in fresh}, path)
     for name in fresh:
         for slot in layers[name].stored:
             found.pop((slot.owner, slot.name), None)
 
     files = " or ".join(map(str, paths))
-    unfilled = [node for node in layers.values() if any((slot.owner, slot.name) not in found for slot in node.stored)]
+    loaded = {name: all((slot.owner, slot.name) in found for slot in node.stored) for name, node in layers.items()}
+    unfilled = [name for name in layers if not loaded[name]]
     if unfilled and key is None:
         raise WeightsError(
-            f"{unfilled[0]}: {files} has no weights for {quoted(node.name for node in unfilled)}."
-            f"{suggest(unfilled[0].name, skipped)} To start from the fillers, as in fine-tuning, pass key=."
+            f"{layers[unfilled[0]]}: {files} has no weights for {quoted(unfilled)}.{suggest(unfilled[0], skipped)} "
+            "Give the weights that were trained with this definition. To fine-tune from the fillers, pass key= to "
+            "load_weights, or use jcaffe train -weights."
         )
-    if unfilled:
-        log.warning(
-            "Starting from their fillers, not from %s: %s", files, quoted((n.name for n in unfilled), len(layers))
-        )
+    for level, names in (logging.WARNING, [name for name in unfilled if name not in fresh]), (logging.INFO, fresh):
+        if names:
+            log.log(level, "Starting from their fillers, not from %s: %s", files, quoted(names, len(layers)))
     if skipped:
         log.info("Skipped, as the net has no such layer: %s", quoted(skipped, len(skipped)))
-    loaded = [name for name, node in layers.items() if node not in unfilled]
-    log.info("Loaded from %s: %s", files, quoted(loaded, len(loaded)))
+    log.info("Loaded from %s: %s", files, quoted(filter(loaded.get, layers), len(layers)))
     return fill(graph, key, found)
 
 

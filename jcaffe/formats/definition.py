@@ -190,6 +190,8 @@ def _upgraded(
     with located(origin):
         _check_count(len(net.layer) + len(net.layers))
         layers = upgrade.current_layers(net)
+        for spec in layers.values():
+            unknown.check(spec)
     for index, spec in layers.items():
         spec.unknown.extend((aside or {}).get(index, ()))
     if not has_weights:

@@ -45,15 +45,15 @@ def read_bytes(path: StrPath, kind: type[Error], size: int = -1) -> bytes:
     return data
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, errors: str = "replace") -> str:
     """Text as UTF-8, or as its byte-order mark says, with any line ends. A stray byte in a comment does no harm."""
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors).read()
 
 
-def read_lines(path: StrPath, kind: type[Error]) -> list[tuple[int, str]]:
+def read_lines(path: StrPath, kind: type[Error], errors: str = "replace") -> list[tuple[int, str]]:
     """The number and the stripped text of each line that is not blank."""
-    lines = enumerate(decode(read_bytes(path, kind)).split("\n"), start=1)
+    lines = enumerate(decode(read_bytes(path, kind), errors).split("\n"), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]
 
 

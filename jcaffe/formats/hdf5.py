@@ -1,5 +1,6 @@
 """Opening HDF5 files, through h5py. Every reader and writer in the package comes here."""
 
+import io
 import math
 import os
 from collections.abc import Iterator
@@ -72,5 +73,33 @@ def _check_sizes(datasets: dict[str, Any], held: int) -> None:
 @contextmanager
 def writing(path: files.StrPath, kind: type[Error]) -> Iterator[Any]:
     """Yields a new `h5py.File`, which replaces `path` once it is whole."""
-    with files.replacing(path, kind) as draft, require("h5py", "hdf5").File(draft, "w") as file:
-        yield file
+    h5py = require("h5py", "hdf5")
+    with files.replacing(path, kind) as draft, _Unfailing(draft, "w+") as sink:
+        try:
+            with h5py.File(sink, "w") as file:
+                yield file
+        finally:
+            if sink.failure:
+                raise sink.failure
+
+
+class _Unfailing(io.FileIO):
+    """Keeps the failure of a write for later. HDF5 crashes the process if it meets one, as on a full disk."""
+
+    failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except BaseException as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0

@@ -9,7 +9,7 @@ from jcaffe.formats.blobs import StoredBlob
 from jcaffe.formats.definition import Definition
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import BatchNormParameter, LayerParameter
-from jcaffe.formats.weights import read_weights
+from jcaffe.formats.weights import Reader, read_weights
 
 SEGNET_BN = frozenset({"bn_mode", "scale_filler", "shift_filler"})
 PSPNET_BN = frozenset({"slope_filler", "bias_filler", "momentum", "eps", "frozen"})
@@ -17,12 +17,12 @@ NVCAFFE_BATCH_NORM = frozenset({"scale_bias", "scale_filler", "bias_filler"})
 INTEL_BATCH_NORM = frozenset({"use_weight_bias", "bias_term", "filler"})
 
 
-def told_apart(definition: Definition, weights: StrPath) -> Definition:
+def told_apart(definition: Definition, weights: StrPath, read: Reader = read_weights) -> Definition:
     """The definition, with a setting added to each layer that needs one to mean what its blobs in this file mean."""
     net = definition.net
     if not (unsure := [spec for spec in net.layer if _is_unsure(spec)]):
         return definition
-    stored = read_weights(weights)
+    stored = read(weights)
     for spec in unsure:
         _settle(spec, stored.get(spec.name, {}))
     return replace(definition, serialized=net.SerializeToString(deterministic=True))

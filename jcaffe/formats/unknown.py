@@ -41,6 +41,13 @@ def blanked(prototxt: str, entries: Iterable[Entry]) -> str:
     return "".join(kept) + prototxt[position:]
 
 
+def check(spec: LayerParameter) -> None:
+    """A file may fill the field itself. Each entry must be what `find` would have put there."""
+    for setting in spec.unknown:
+        if not setting.path or [entry.name for entry in text.entries(setting.text)] != setting.path[-1:]:
+            raise DefinitionError(f'layer "{spec.name}" has an "unknown" block that holds no setting. Remove it.')
+
+
 def hint(setting: UnknownSetting) -> str:
     """What it may have been meant for. Empty if it resembles nothing."""
     form: Any = LayerParameter.DESCRIPTOR

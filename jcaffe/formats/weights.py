@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 Weights = dict[str, dict[int, StoredBlob]]
 """Blobs by layer and index, in file order. HDF5 leaves out the index of a blob that another layer owns."""
+
+Reader = Callable[[files.StrPath], Weights]
+"""`read_weights`, or `functools.cache` of it, so that several steps read a file once."""
 
 WRITER = "jcaffe"
 _CAFFES_GROUP, _ESCAPED_GROUP = "data", "escaped data"  # the top of an HDF5 file

@@ -29,14 +29,14 @@ def fields(message: memoryview) -> Iterator[Field]:
     """The fields of one message, in order. Raises `DecodeError` if it is not one."""
     end = 0
     while (start := end) < len(message):
-        tag, end = _read_varint(message, start)
+        tag, end = read_varint(message, start)
         number, kind = tag >> 3, tag & 7
         payload = None
         if number and kind == _DELIMITED:
-            size, end = _read_varint(message, end)
+            size, end = read_varint(message, end)
             payload, end = message[end : end + size], end + size
         elif number and kind == _VARINT:
-            _, end = _read_varint(message, end)
+            _, end = read_varint(message, end)
         elif number and kind in _FIXED_SIZES:
             end += _FIXED_SIZES[kind]
         else:
@@ -54,10 +54,10 @@ def payloads(message: memoryview, number: int) -> list[memoryview]:
 def delimited(number: int, contents: Iterable[Piece]) -> list[Piece]:
     """The pieces of one length-delimited field."""
     pieces = list(contents)
-    return [_varint(number << 3 | _DELIMITED) + _varint(sum(map(len, pieces))), *pieces]
+    return [varint(number << 3 | _DELIMITED) + varint(sum(map(len, pieces))), *pieces]
 
 
-def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
+def read_varint(data: memoryview, position: int) -> tuple[int, int]:
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * index
@@ -66,5 +66,5 @@ def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
     raise TruncatedError if position + 10 > len(data) else DecodeError
 
 
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+def varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)

@@ -44,14 +44,14 @@ def test_weights_are_never_silently_left_at_their_fillers(saved):
         compiled(CLASSIFIER, inner_product("head", "fc", 2)).load_weights(saved[1])
 
 
-def test_fine_tuning_fills_new_and_fresh_layers_and_names_them(saved, caplog):
+def test_fine_tuning_fills_new_and_fresh_layers_and_warns_of_the_new(saved, caplog):
     model, path = saved
     net = compiled(CLASSIFIER.replace("num_output: 5", "num_output: 7"), inner_product("head", "fc", 2))
 
     params, _ = net.load_weights(path, key=KEY, fresh=["fc"])
 
     assert_close(params, net.init(KEY)[0] | {name: model.params[name] for name in ("conv", "scale")})
-    assert '"fc", "head"' in caplog.text
+    assert caplog.messages == [f'Starting from their fillers, not from {path}: "head"']
     with pytest.raises(jcaffe.WeightsError, match=r'\(7, 36\).*\(5, 36\).*fresh=\["fc"\]'):
         net.load_weights(path, key=KEY)
 

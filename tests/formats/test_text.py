@@ -7,6 +7,7 @@ import pytest
 
 import jcaffe
 from jcaffe.formats import schema
+from jcaffe.formats.solver import read_solver
 from tests.nets import CLASSIFIER, compiled, inputs
 
 
@@ -18,8 +19,10 @@ from tests.nets import CLASSIFIER, compiled, inputs
         b"# note\r" + CLASSIFIER.replace("\n", "\r").encode(),
         "# réseau\n".encode("latin-1") + CLASSIFIER.encode(),
         CLASSIFIER.replace(" ", "\t").encode(),
+        ("# 网络\r\n" + CLASSIFIER).encode("utf-16"),
+        "# 網路 C:\\users\\ 'x\n".encode("big5") + CLASSIFIER.encode(),
     ],
-    ids=["byte-order mark", "crlf", "cr", "latin-1 comment", "tabs"],
+    ids=["byte-order mark", "crlf", "cr", "latin-1 comment", "tabs", "utf-16", "backslashes in a comment"],
 )
 def test_a_file_as_people_save_it_is_the_same_net(saved, tmp_path):
     path = tmp_path / "my nét.prototxt.txt"
@@ -39,6 +42,8 @@ def test_a_file_as_people_save_it_is_the_same_net(saved, tmp_path):
         ("// a note", "comment starts with #"),
         ("layer { power_param { shift: - 1 } }", "minus sign"),
         ('layer { name: "a"', "ends inside a block"),
+        (r'layer { python_param { param_str: "C:\data" } }', "backslash"),
+        ("layer { name: \u201ca\u201d }", "curly quotes"),
     ],
 )
 def test_a_syntax_error_has_its_line_and_a_hint(text, words):
@@ -46,6 +51,41 @@ def test_a_syntax_error_has_its_line_and_a_hint(text, words):
         jcaffe.compile(jcaffe.parse_net('name: "n"\n' + text))
 
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (r'"data\new\train.txt"', "data/new/train.txt"),
+        (r"'C:\Users\数据\'", "C:/Users/数据/"),
+        (r'"images\"', "images/"),
+        (r'"a\\b"', r"a\b"),
+        (r'"caf\303\251 \"x\""', 'café "x"'),
+    ],
+    ids=["tab and newline", "drive", "at the end", "doubled", "as protobuf writes"],
+)
+def test_a_backslash_in_a_path_is_a_separator_unless_it_is_plainly_an_escape(written, meant):
+    net = jcaffe.parse_net(rf'layer {{ image_data_param {{ root_folder: {written} source: "s" }} name: "a\tb" }}')
+
+    assert (net.layer[0].image_data_param.root_folder, net.layer[0].name) == (meant, "a\tb")
+
+
+@pytest.mark.parametrize("name", [r"nets\train.prototxt", r"nets\\train.prototxt", r"D:\me\Near.txt", "./NEAR.txt"])
+def test_a_solver_saved_on_windows_finds_its_net(name, tmp_path):
+    (tmp_path / "nets").mkdir()
+    (tmp_path / ("near.txt" if name.endswith(".txt") else "nets/train.prototxt")).write_text(CLASSIFIER)
+    (path := tmp_path / "solver").write_text(f'net: "{name}"\r\nsnapshot_prefix: "runs\\new"\r\n', "utf-16")
+
+    solver = read_solver(path, {})
+
+    assert (solver.train_net()[0], solver.settings.snapshot_prefix) == (compiled(CLASSIFIER).definition, "runs/new")
+
+
+def test_a_windows_path_that_leads_nowhere_is_explained(tmp_path):
+    (path := tmp_path / "solver").write_text(r'net: "C:\temp\net.prototxt"')
+
+    with pytest.raises(jcaffe.DefinitionError, match=r"C:/temp/net\.prototxt.*backslash"):
+        read_solver(path, {}).train_net()
 
 
 def test_text_in_place_of_a_path_is_explained():
