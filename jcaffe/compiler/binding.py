@@ -128,7 +128,7 @@ def _add(wiring: Wiring, layer: LayerDefinition, behaviour: Layer, forms: Mappin
 def _parse(cls: type[Layer], spec: schema.LayerParameter) -> Layer:
     _check_count("bottom", len(spec.bottom), cls.bottom_count)
     _check_count("top", max(len(spec.top), cls.is_loss), cls.top_count)
-    behaviour = cls.parse(spec)
+    behaviour = getattr(cls, "parse_for_compiler", cls.parse)(spec)  # a caffe.Layer's `parse` may be its author's
     if not isinstance(behaviour, Layer):
         raise DefinitionError(f"{cls.__name__}.parse must return the layer, not {behaviour!r}.")
     try:

@@ -65,7 +65,7 @@ def _input_layer(net: NetParameter) -> LayerParameter:
 def _fold_padding(net: NetParameter) -> dict[int, V1LayerParameter]:
     """V0 padded with a layer of its own, which becomes the `pad` of the layers that read it."""
     layers: dict[int, V1LayerParameter] = {}
-    paddings: dict[str, V1LayerParameter] = {}
+    paddings: dict[str, V1LayerParameter | None] = {}
     for index, original in enumerate(net.layers):
         layer = V1LayerParameter.FromString(original.SerializeToString())
         for port, padding in enumerate(map(paddings.get, original.bottom)):
@@ -79,7 +79,7 @@ def _fold_padding(net: NetParameter) -> dict[int, V1LayerParameter]:
         if layer.layer.type == "padding":
             paddings |= dict.fromkeys(layer.top, layer)
         else:
-            paddings = {name: padding for name, padding in paddings.items() if name not in layer.top}
+            paddings |= dict.fromkeys(layer.top)
             layers[index] = layer
     return layers
 
