@@ -12,7 +12,8 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise Error(f'This needs the module {module}. Install jcaffe with its "{extra}" extra.') from error
+        package = module.partition(".")[0]
+        raise Error(f'This needs the module {package}. Install jcaffe with its "{extra}" extra.') from error
 
 
 def is_installed(module: str) -> bool:

@@ -1,5 +1,6 @@
 """A matplotlib figure that shows itself. It never meets pyplot, so it shows once and needs no back end."""
 
+import base64
 import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ INK = "#2b3240"
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 _DPI = 160  # of which a notebook shows 100, so that a fine screen has more
+_LARGE = 120_000  # bytes
 _STYLE = {
     "font.size": 9,
     "text.color": INK,
@@ -61,9 +63,14 @@ class Chart:
         with files.replacing(path, Error) as draft:
             draft.write_bytes(contents)
 
-    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        picture = self.render("png")
-        return picture, {"width": int.from_bytes(picture[16:20]) * 100 // _DPI}
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
+        """A PNG, unless it is large and a JPEG is far smaller, as for photographs."""
+        kind, data = "image/png", self.render("png")
+        with require("PIL.Image", "view").open(io.BytesIO(data)) as picture, io.BytesIO() as jpeg:
+            if len(data) > _LARGE:
+                picture.convert("RGB").save(jpeg, "jpeg", quality=85, optimize=True)
+                kind, data = ("image/jpeg", jpeg.getvalue()) if 2 * jpeg.tell() < len(data) else (kind, data)
+            return {kind: base64.b64encode(data).decode()}, {kind: {"width": picture.width * 100 // _DPI}}
 
     def __repr__(self) -> str:
         width, height = self.figure.get_size_inches()

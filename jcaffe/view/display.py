@@ -1,6 +1,5 @@
 """What nets, runs and octrees show on a cell's last line. `attach` gives their classes the methods."""
 
-import base64
 import html
 import sys
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from jcaffe.view.voxels import octree
 from jcaffe.view.words import counted, readable, rounded
 
 _MOST_BOXES, _MOST_EDGES = 700, 1500  # that are laid out unasked
-_HEIGHT = 640
+_HEIGHT = 560
 _NOTE = '<p style="opacity:.7;font-size:12px;max-width:30em">{}</p>'
 
 
@@ -53,7 +52,9 @@ def _net_html(value: Net | Model) -> str:
         f"{net.options.phase} phase, {counted(len(net.graph), 'layer')}, {parameters} parameters, {work} multiply-adds"
     )
     heading = f"<b>{type(value).__name__} {html.escape(readable(net.graph.name))}</b> &nbsp;{facts}"
-    panes = pane(table.element(rows), _HEIGHT) + pane(_graph_element(net.graph, columns=1), _HEIGHT, "flex:1 1 280px")
+    panes = pane(table.element(rows), _HEIGHT) + pane(
+        _graph_element(net.graph, columns=1), _HEIGHT, "flex:1 1 min-content"
+    )
     return (
         f'<div class="jcaffe tex2jax_ignore mathjax_ignore"><style>{table.STYLE}</style><p>{heading}</p>'
         f'<div style="display:flex;flex-wrap:wrap;gap:12px 28px;align-items:flex-start">{panes}</div></div>'
@@ -79,9 +80,8 @@ def _graph_element(shown: Graph, columns: int | None) -> str:
 def _shown_by(draw: Callable[[Any], Chart]) -> Callable[..., Any]:
     def bundle(value: Any, **_: Any) -> Any:
         try:
-            picture, size = draw(value)._repr_png_()
+            return draw(value)._repr_mimebundle_()
         except Error as error:
             return {"text/plain": f"{value!r}\nIt is not drawn. {error}"}
-        return {"image/png": base64.b64encode(picture).decode()}, {"image/png": size}
 
     return bundle

@@ -11,7 +11,7 @@ from jcaffe.view import sketch
 from jcaffe.view.sketch import Box, Wire
 from jcaffe.view.words import readable, sizes
 
-_QUIET = "#717b8b"  # for words on the background, which may be light or dark
+_QUIET = "#778191"  # for words on the background, which may be light or dark
 _LINE = "#8d97a7"
 _FONT = 'fontname="Helvetica,Arial,Liberation Sans,sans-serif"'
 _COLOURS = {  # the fill and the border, by the first of these that the layer's type contains
@@ -24,7 +24,7 @@ _COLOURS = {  # the fill and the border, by the first of these that the layer's 
     "Eltwise|Concat|Axpy": ("#ffe5cf", "#e89a56"),
     "": ("#dcf1f5", "#6db6c6"),
 }
-_ROW, _LETTER, _PAGE = 66, 6.2, (1400, 700)  # in points: a row's height, a letter's width, and what a screen holds
+_ROW, _LETTER, _PAGE = 66, 6.2, (1100, 700)  # in points: a row's height, a letter's width, and what a screen holds
 _STIFFNESS = 64  # of edges, against dot's wish for a narrow cluster
 _MOST_LISTED, _MANY_BOXES = 4, 200
 
@@ -57,7 +57,7 @@ def _fitting_columns(boxes: Sequence[Box]) -> int:
     rows = sketch.rows(boxes)
     widths = sorted(sum(30 + _LETTER * max(map(len, _lines(box))) for box in row) for row in rows)
     width, height = widths[len(widths) * 9 // 10] + 60, _ROW * len(rows)
-    return max(1, min(round(height / _PAGE[1]), int(_PAGE[0] / width)), int(math.sqrt(height / width / 2)))
+    return max(1, min(round(height / _PAGE[1]), round(_PAGE[0] / width)), int(math.sqrt(height / width / 2)))
 
 
 def _column(boxes: Sequence[Box], number: int) -> Iterator[str]:
@@ -99,7 +99,8 @@ def _weight(wire: Wire, reader: Box, is_main: bool) -> int:
     """dot keeps heavy edges short and straight. So the main path is a line, and a branch stays by its start."""
     if len(reader.bottoms) == 1:
         return 16 if is_main else 3
-    return 8 if any(source.rank == reader.rank - 1 for source in wire.sources) else 1
+    nearest = max(reader.bottoms, key=lambda bottom: bottom.sources[0].rank if bottom.sources else -1)
+    return 16 if wire is nearest else 1
 
 
 def _lines(box: Box) -> list[str]:

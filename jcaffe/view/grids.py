@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jcaffe.compiler.model import Model
+from jcaffe.compiler.options import listed
 from jcaffe.errors import DataError, quoted
 from jcaffe.view.chart import COLOURS, Chart, new_figure, plain
 from jcaffe.view.images import as_array, heat, limit, pixels, show
@@ -91,13 +92,9 @@ def pictures(
     One channel is drawn in grey, unless `heat_map` is set or it is a plane (H, W) with negative values.
     """
     if isinstance(images, Mapping):
-        images, captions = images.values(), images.keys() if captions is None else captions
-    given = [images] if _is_one_picture(images) else list(images)
-    labels = (
-        [""] * len(given)
-        if captions is None
-        else list(np.asarray(captions) if hasattr(captions, "shape") else captions)
-    )
+        captions, images = images.keys() if captions is None else captions, images.values()
+    given: list[Any] = [images] if _is_one_picture(images) else list(images)
+    labels = [""] * len(given) if captions is None else listed(captions)
     if not 0 < len(given) <= _MOST_PICTURES or len(labels) != len(given):
         found = f"{counted(len(given), 'picture')} and {counted(len(labels), 'caption')}"
         raise DataError(
@@ -123,7 +120,7 @@ def pictures(
 
 def _is_one_picture(images: Any) -> bool:
     """Three axes are a batch of planes, unless the first or the last can be the colours."""
-    shape = getattr(images, "shape", ())
+    shape: tuple[int, ...] = getattr(images, "shape", ())
     is_array = len(shape) == 2 or (len(shape) == 3 and 3 in (shape[0], shape[2]))
     return is_array or isinstance(images, str | os.PathLike) or not isinstance(images, Iterable)
 

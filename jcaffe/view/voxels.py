@@ -53,7 +53,7 @@ def octree(
         captions: one for each shape that is drawn.
         up: the axis that points up: "x", "y" or "z".
     """
-    parts = octree if isinstance(octree, list | tuple) else [octree]
+    parts: Any = octree if isinstance(octree, list | tuple) else [octree]
     if not parts or not all(isinstance(part, Octree | Batch) for part in parts):
         raise DataError(f"This draws an Octree, a Batch or a list of them, not {octree!r:.60}.")
     if up not in _TURNS:

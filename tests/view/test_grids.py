@@ -1,5 +1,6 @@
 """Grids of filters, activations and pictures, what is drawn over a picture, and octrees."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -32,6 +33,19 @@ def test_every_form_of_a_picture_has_its_colours(tmp_path):
 
     for found in [*(shown(chart, place) for place in range(len(forms))), shown(turned), shown(view.pictures(RED))]:
         np.testing.assert_array_equal(found, RED / 255)
+
+
+def test_captions_may_be_one_word_or_an_array():
+    assert words_in(view.pictures(RED, "red")) == ["red"]
+    assert words_in(view.pictures([RED, RED], jnp.array([3, 7]))) == ["3", "7"]
+
+
+def test_a_notebook_gets_a_jpeg_only_of_a_photograph():
+    noise = np.random.default_rng(0).random((400, 400, 3))
+
+    kinds = [list(view.pictures(each)._repr_mimebundle_()[0]) for each in (noise, RED)]
+
+    assert kinds == [["image/jpeg"], ["image/png"]]
 
 
 def test_filters_are_in_bgr_with_grey_for_zero():
