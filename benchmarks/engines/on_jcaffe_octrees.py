@@ -8,7 +8,7 @@ import numpy as np
 import jcaffe
 from benchmarks.engines.on_jcaffe import VERSION  # noqa: F401
 from jcaffe import octree
-from jcaffe.kernels.octree_convolution import convolve
+from jcaffe.kernels.octree_convolution import Structure, convolve
 from jcaffe.kernels.octree_rows import resized
 from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.kernels.target import Target
@@ -23,8 +23,8 @@ def convolution(case: dict, inputs: dict) -> Callable:
 
     @jax.jit
     def both_ways(batch: octree.Batch, x: jax.Array, weight: jax.Array, diff: jax.Array) -> tuple:
-        around, groups = batch.surroundings(depth), batch.levels[depth].count // 8
-        y, pull = jax.vjp(lambda *each: convolve(*each, around, groups, stencil, target, Sizes().workspace), x, weight)
+        level = Structure(batch.surroundings(depth), batch.levels[depth].count // 8)
+        y, pull = jax.vjp(lambda *each: convolve(*each, level, stencil, target, Sizes().workspace), x, weight)
         return y, *pull(diff)
 
     x, diff = (resized(inputs[name], batch.room[depth]) for name in ("x", "diff"))

@@ -12,9 +12,10 @@ from typing import Any
 
 from jcaffe.cli.converting import store, with_progress
 from jcaffe.cli.flags import flag
-from jcaffe.data.convert import in_threads, record_key
+from jcaffe.data.convert import record_key
 from jcaffe.data.lists import find_listed, read_list, under
 from jcaffe.data.octree_feeds import octree_record
+from jcaffe.data.threads import in_threads
 from jcaffe.errors import DataError, located
 from jcaffe.formats.database import Record, new_database
 from jcaffe.formats.files import read_bytes

@@ -10,7 +10,7 @@ import numpy as np
 
 from jcaffe.data.batches import Feed
 from jcaffe.data.order import Order
-from jcaffe.data.picture_feeds import record_name
+from jcaffe.data.records import record_name
 from jcaffe.errors import DataError, located
 from jcaffe.formats.database import BACKENDS, Record, open_database
 from jcaffe.formats.datum import parse_datum

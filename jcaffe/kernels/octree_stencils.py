@@ -1,6 +1,7 @@
 """An octree convolution as matrix products, for a run of sibling groups.
 
 A method gathers `patches` from the bottom, multiplies each by one of its `filters`, and forms `outputs` of the results.
+`spread` goes back from the outputs' gradient to the transposed gradient of each product.
 """
 
 import itertools
@@ -95,11 +96,22 @@ class Tiles:
         if around is None:
             patches = x.reshape(-1, rows, x.shape[1])[:, : len(places)]
         else:
-            patches = _gather(x, around[:, directions] * rows + places[None])
+            patches = stored(_gather(x, around[:, directions] * rows + places[None]))
         return [patches.reshape(-1, len(self._reach) * x.shape[1])]
+
+    def patches_at(self, x: Array, around: Array, nodes: Array) -> list[Array]:
+        """Those of some nodes of the level, each of which is a tile."""
+        directions, places = (jnp.asarray(each).reshape(8, -1)[nodes & 7] for each in self.reads)
+        groups = (
+            around.ravel().at[(nodes >> 3)[:, None] * 27 + directions].get(mode="clip", wrap_negative_indices=False)
+        )
+        return [stored(_gather(x, groups * 8 + places)).reshape(len(nodes), -1)]
 
     def outputs(self, products: Sequence[Array]) -> Array:
         return products[0].reshape(-1, products[0].shape[1] // self.size)
+
+    def spread(self, diff: Array) -> list[Array]:
+        return [diff.reshape(-1, self.size * diff.shape[1]).T]
 
 
 @dataclass(frozen=True)
@@ -129,6 +141,11 @@ class Winograd:
         return jnp.concatenate(_along_x_and_y(lambda a, b, c, d: (a + b + c, b - c - d), pairs, 4), 1).reshape(
             -1, channels
         )
+
+    def spread(self, diff: Array) -> list[Array]:
+        """It is transposed before it grows fourfold. The faster routine for products takes no transposed left side."""
+        columns = stored(diff.reshape(-1, 4, 2, diff.shape[1]).transpose(1, 3, 0, 2)).reshape(4, diff.shape[1], -1)
+        return list(map(stored, _along_x_and_y(lambda a, b: (a, a + b, a - b, -b), jnp.unstack(columns), 2)))
 
 
 def _along_x_and_y(transform: Callable[..., Sequence[Array]], square: Sequence[Array], side: int) -> list[Array]:

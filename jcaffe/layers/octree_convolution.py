@@ -10,7 +10,7 @@ from jax import Array
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
-from jcaffe.kernels.octree_convolution import columns, convolve
+from jcaffe.kernels.octree_convolution import Structure, columns, convolve
 from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.layers.base import Affine, Blob
 from jcaffe.layers.call import Call
@@ -84,18 +84,25 @@ class Filtering(Windowed):
 
     def filtered(self, call: Call, rows: Array, stencil: Stencil, octree: Batch, depth: int) -> Array:
         """`depth` is the level whose groups the stencil goes over."""
-        count = level_of(octree, depth).count
-        around, groups = self.surroundings(octree, depth), None if count is None else count // 8
-        y = convolve(rows, call.blobs["weight"], around, groups, stencil, call.target, call.sizes.workspace)
+        y = convolve(
+            rows, call.blobs["weight"], self.structure(octree, depth), stencil, call.target, call.sizes.workspace
+        )
         return add_bias(y, call)
+
+    def structure(self, octree: Batch, depth: int) -> Structure:
+        count = level_of(octree, depth).count
+        return Structure(self.surroundings(octree, depth), None if count is None else count // 8)
 
 
 @layer("OctreeConv")
+@dataclass(frozen=True)
 class OctreeConv(Filtering):
     """y[o, j] = bias[o] + sum(weight[o, c, k] * x[c, neighbour k of j]), for empty nodes too.
 
     At stride 2 the top is one level up, where empty nodes get 0, with no bias.
     """
+
+    is_pooled: bool = False  # the compiler has found that its bottom comes from a pooling
 
     def blobs(self, *shapes: Shape) -> dict[str, Blob]:
         return self.filters.blobs((self.filters.count, math.prod(shapes[0][1:2]), math.prod(self.kernel), 1))
@@ -108,6 +115,12 @@ class OctreeConv(Filtering):
 
     def absorb(self, blobs: Mapping[str, Array], affine: Affine) -> Mapping[str, Array]:
         return absorbed(blobs, affine)
+
+    def structure(self, octree: Batch, depth: int) -> Structure:
+        whole = super().structure(octree, depth)
+        if self.is_pooled and (below := octree.levels[depth + 1]).parents is not None:
+            return whole._replace(occupied=(below.parents, below.count // 8))
+        return whole
 
     def on_nodes(self, call: Call, octree: Batch, x: Nodes) -> list[Nodes]:
         y = self.filtered(call, at_level(call, x, octree, self.depth), self.stencil, octree, self.depth)

@@ -17,7 +17,6 @@ from jcaffe.layers.octree_base import NodeLayer, Nodes, at_level, checked_octree
 from jcaffe.layers.octree_masks import or_the_first
 from jcaffe.layers.registry import layer
 from jcaffe.octree.batches import Batch, Level
-from jcaffe.octree.growth import Growth
 from jcaffe.octree.keys import DEEPEST
 from jcaffe.octree.tree import Header
 
@@ -77,8 +76,7 @@ class OctreeGrow(NodeLayer):
 
     def _children(self, call: Call, above: Level, size: int, *guides: Any) -> Level:
         known = [guide.levels[self.depth] for guide in guides if self.depth <= guide.depth]
-        growth = call.sizes.room if isinstance(call.sizes.room, Growth) else Growth(call.sizes.room)
-        room = known[0].rows - 8 * (known[0].count is not None) if known else growth.rows(self.depth, size)
+        room = known[0].rows - 8 * (known[0].count is not None) if known else call.sizes.room.rows(self.depth, size)
         room = min(max(room, 8), 8 * above.rows, size * 8**self.depth)
         parents, _, groups = chosen_rows(above.children >= 0, room // 8 + 1)  # a level ends with padding
         if known:

@@ -8,7 +8,8 @@ from jax import Array, lax
 
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
-from jcaffe.kernels.octree_rows import chosen_rows, moved, resized, sibling_maximum
+from jcaffe.kernels.octree_pooling import sibling_maximum
+from jcaffe.kernels.octree_rows import chosen_rows, moved, resized
 from jcaffe.layers.call import Call
 from jcaffe.layers.octree_base import (
     Nodes,
@@ -27,16 +28,21 @@ from jcaffe.octree.batches import Batch
 
 
 @layer("OctreePooling")
+@dataclass(frozen=True)
 class OctreePooling(OctreeLayer):
     """The maximum of each eight siblings, empty ones included, one level up. The first of equal values wins.
 
     A second top holds, for each group of siblings, the bits of the winner's index.
     """
 
+    has_maxima: bool = False  # the compiler has had an earlier layer take them
+
     top_count = range(1, 3)
 
     def on_nodes(self, call: Call, octree: Batch, x: Nodes) -> list[Nodes]:
         level_of(octree, self.depth - 1)
+        if self.has_maxima:
+            return [to_parents(call, x.rows, octree, self.depth)]
         best, winners = sibling_maximum(at_level(call, x, octree, self.depth))
         indices = 8 * jnp.arange(len(best), dtype=jnp.int32)[:, None] + winners
         mask = Nodes(as_bits(indices), group_count(octree.levels[self.depth]))

@@ -5,15 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jcaffe
 from jcaffe import octree
-from jcaffe.kernels.octree_convolution import convolve
+from jcaffe.kernels.octree_convolution import Structure, convolve
 from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.kernels.target import Target
-from tests.octree.nets import blob_points
+from tests.octree.nets import blob_points, conv, fed
 
 CUBE = Stencil.of((3, 3, 3), 1)
 WAYS = {
     "tiles": (3, 4, Target(), 2**28),
+    "wide tiles": (4, 3, Target(), 2**28),
     "one group at a time": (3, 4, Target(), 1),
     "winograd": (32, 32, Target(), 2**21),
     "gpu": (3, 4, Target("gpu"), 2**16),
@@ -32,7 +34,7 @@ def test_values_and_gradients_do_not_depend_on_the_method_or_the_workspace(chann
     taps = np.lib.stride_tricks.sliding_window_view(blocks, (3, 3, 3), (1, 2, 3)).reshape(-1, 27)
 
     def segmented(x, weight):
-        return convolve(x, weight, batch.surroundings(5), jnp.int32(count // 8), CUBE, target, workspace)
+        return convolve(x, weight, Structure(batch.surroundings(5), jnp.int32(count // 8)), CUBE, target, workspace)
 
     def both_ways(function):
         y, pull = jax.vjp(function, x, weight)
@@ -43,25 +45,50 @@ def test_values_and_gradients_do_not_depend_on_the_method_or_the_workspace(chann
         np.testing.assert_allclose(found[:count], wanted[:count], atol=1e-5 * np.abs(wanted).max())
 
 
-@pytest.mark.parametrize(("channels", "target"), [(16, Target()), (32, Target()), (32, Target("gpu"))])
-def test_a_million_nodes_stay_under_the_workspace(channels, target):
-    nodes, workspace = 2**20, 2**22
-    x, weight = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((nodes, channels), (27, channels, channels)))
+NODES, WORKSPACE = 2**20, 2**25
 
-    def both_ways(x, weight, diff, around, groups):
-        y, pull = jax.vjp(lambda *each: convolve(*each, around, groups, CUBE, target, workspace), x, weight)
+
+@pytest.fixture(scope="module")
+def million():
+    return octree.batch(octree.build(blob_points(0), depth=8), room=[NODES >> 2 * (8 - depth) for depth in range(9)])
+
+
+def temporary_bytes(forward, weights, batch, x):
+    """Of `forward(weights, batch, x)` and its gradients."""
+
+    def both_ways(weights, batch, x, diff):
+        y, pull = jax.vjp(lambda weights, x: forward(weights, batch, x), weights, x)
         return y, pull(diff)
 
-    around = jax.ShapeDtypeStruct((nodes // 8, 27), jnp.int32)
-    memory = jax.jit(both_ways).lower(x, weight, x, around, 1).compile().memory_analysis()
+    return jax.jit(both_ways).lower(weights, batch, x, x).compile().memory_analysis().temp_size_in_bytes
 
-    assert memory.temp_size_in_bytes < workspace
+
+@pytest.mark.parametrize(("channels", "platform"), [(8, "cpu"), (32, "cpu"), (32, "gpu")])
+def test_a_million_nodes_at_depth_8_and_their_neighbours_stay_under_the_workspace(million, channels, platform):
+    x, weight = (jax.ShapeDtypeStruct(each, jnp.float32) for each in ((NODES, channels), (27, channels, channels)))
+
+    def forward(weight, batch, x):
+        level = Structure(batch.surroundings(8), batch.levels[8].count // 8)
+        return convolve(x, weight, level, CUBE, Target(platform), WORKSPACE)
+
+    assert temporary_bytes(forward, weight, million, x) < WORKSPACE
+
+
+def test_blobs_that_are_fed_in_caffes_order_add_only_their_copies_with_channels_last(million):
+    net = jcaffe.compile(jcaffe.parse_net(fed("x", 8, NODES) + conv("y", "x", 8, 8)), workspace=WORKSPACE)
+    x = jax.ShapeDtypeStruct((1, 8, NODES, 1), jnp.float32)
+
+    def forward(weights, batch, x):
+        return net.apply(*weights, {"octree": batch, "x": jcaffe.Padded(x, batch.levels[8].count, 2)})[0]["y"].data
+
+    copies = 3 * 4 * x.size  # the bottom, and the gradients of the bottom and the top
+    assert temporary_bytes(forward, jax.eval_shape(net.init, jax.random.key(0)), million, x) < WORKSPACE + copies
 
 
 @pytest.mark.parametrize("stride", [1, 2])
 def test_kernel_1_needs_no_neighbours(stride):
     x, weight = np.arange(48.0, dtype="f4").reshape(16, 3), np.ones((1, 3, 2), "f4")
 
-    y = convolve(x, weight, None, None, Stencil.of((1, 1, 1), stride), Target(), 1)
+    y = convolve(x, weight, None, Stencil.of((1, 1, 1), stride), Target(), 1)
 
     np.testing.assert_array_equal(y, x[:: stride**3] @ weight[0])

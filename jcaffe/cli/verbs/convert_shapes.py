@@ -9,8 +9,8 @@ from pathlib import Path
 from jcaffe.cli import flags, shapes
 from jcaffe.cli.converting import with_progress
 from jcaffe.cli.flags import flag, switch
-from jcaffe.data.convert import in_threads
 from jcaffe.data.lists import class_folders
+from jcaffe.data.threads import in_threads
 from jcaffe.errors import DataError, located
 from jcaffe.formats.files import replacing
 from jcaffe.octree import read
