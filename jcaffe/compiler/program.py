@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -19,6 +18,7 @@ from jcaffe.compiler import cache, chunks, rewrites
 from jcaffe.compiler.octrees import OCTREE
 from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Plan, Tree, is_input, make_plan, reachable_outputs, trace_back
+from jcaffe.compiler.recent import Recent
 from jcaffe.compiler.run import Pass, Prepared
 from jcaffe.compiler.values import BlobValue, Form, Value, as_array, settled
 from jcaffe.errors import DataError, located, quoted
@@ -38,8 +38,6 @@ Inputs = Any
 Blobs = dict[BlobRef, Any]
 """Arrays, or `Padded` ones, under the names or edges that they were asked for by."""
 
-# A compiled program keeps megabytes and dozens of memory maps, and Linux allows a process 65,530 maps.
-KEPT_PROGRAMS = 128
 _ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
@@ -132,6 +130,7 @@ class Program:
         self.plan = plan if self.target.plain else rewrites.fold_affine(plan)
         if self.target.platform == "cpu" and not is_symbolic:
             _keep_memory_for(plan)
+        self.layer_count, self.used = len(plan.steps), 0.0
         options = _ON_ONE_CORE if request.has_one_core and self.target.tuned else {}
         self.run = cache.jit(self._run, self._identity, compiler_options=options)
         self.apply = jax.jit(self._apply)
@@ -229,13 +228,7 @@ class Program:
         )
 
 
-_kept, _planning = functools.lru_cache(KEPT_PROGRAMS)(Program), threading.RLock()
-
-
-def program(net: Net, request: Request) -> Program:
-    """Threads that ask at the same time get the same one, and so compile it once."""
-    with _planning:
-        return _kept(net, request)
+program = Recent(Program)
 
 
 def _keep_memory_for(plan: Plan) -> None:

@@ -1,5 +1,7 @@
 """Takes a call that is like an earlier one straight to its program. A small net's call is mostly the way there."""
 
+import time
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,8 +11,6 @@ from jax import Array
 
 from jcaffe.compiler.program import Inputs, Program
 from jcaffe.graph import Edge
-
-_MOST = 32  # each keeps its program alive
 
 
 def signature(inputs: Inputs, outputs: Any, others: Hashable) -> tuple[Hashable, list[Any]]:
@@ -28,11 +28,17 @@ def signature(inputs: Inputs, outputs: Any, others: Hashable) -> tuple[Hashable,
     return (others, names, outputs, *[x.shape for x in arrays]), arrays
 
 
-class Shortcuts(dict[Hashable, Program]):
-    """Programs by signature."""
+class Shortcuts:
+    """Programs by signature, for as long as they are kept elsewhere."""
+
+    def __init__(self) -> None:
+        self._programs = weakref.WeakValueDictionary[Hashable, Program]()
+
+    def get(self, kind: Hashable) -> Program | None:
+        if compiled := self._programs.get(kind):
+            compiled.used = time.monotonic()
+        return compiled
 
     def add(self, kind: Hashable, compiled: Program) -> None:
         if kind is not None and not any(step.layer.grows for step in compiled.unfolded.steps):  # its room may change
-            if len(self) >= _MOST:
-                self.clear()
-            self[kind] = compiled
+            self._programs[kind] = compiled

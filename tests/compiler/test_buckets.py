@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jcaffe
-from jcaffe.compiler.program import _kept
+from jcaffe.compiler.program import program
 from tests.nets import CLASSIFIER, RANDOM, assert_close, conv, inputs, layer, model_of, normal
 
 SLIDING = (
@@ -21,9 +21,9 @@ SLIDING = (
 
 def programs_for(model, shapes):
     """How many programs the calls plan. Each result must be that of the plain function."""
-    arrays, before = [normal(*shape) for shape in shapes], _kept.cache_info().misses
+    arrays, before = [normal(*shape) for shape in shapes], program.made
     results = [model(x) for x in arrays]
-    count = _kept.cache_info().misses - before
+    count = program.made - before
     for x, blobs in list(zip(arrays, results, strict=True))[-2:]:
         assert_close(blobs, model.net.apply(model.params, model.state, x)[0])
     return count

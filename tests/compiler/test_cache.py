@@ -35,7 +35,7 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluate.Value, "of", classmethod(lambda *a, **k: traced.append(1) or original(*a, **k)))
 
     def forget():
-        program._kept.cache_clear()
+        program.program.kept.clear()
         evaluate._infer.cache_clear()
         traced.clear()
         cache._store = None

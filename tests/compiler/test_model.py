@@ -9,6 +9,7 @@ import pytest
 import jcaffe
 from jcaffe.compiler import plan, program
 from jcaffe.compiler.prepared import PreparedWeights
+from jcaffe.compiler.values import Form
 from tests.nets import (
     CLASSIFIER,
     RANDOM,
@@ -106,18 +107,20 @@ def test_weights_are_arguments_and_never_constants():
     assert len(text) < 10_000
 
 
-def test_old_programs_are_evicted_and_freed():
+def test_old_programs_are_freed_and_one_in_use_stays(monkeypatch):
+    monkeypatch.setattr("jcaffe.compiler.recent.MOST_LAYERS", 3 * 64)
     model = model_of(inputs(x=(1,)), layer("t", "Softmax", "x", "softmax_param { axis: 0 }"))
     asked, _ = program.request(normal(1), None, keeps_state=False, inference=True)
     model(normal(1))
-    oldest = weakref.ref(program.program(model.net, asked))
+    in_use = weakref.ref(program.program(model.net, asked))
+    model(normal(2))
+    old = weakref.ref(program.program(model.net, asked._replace(forms=(Form((2,)),))))
 
-    model._memory.shortcuts.clear()
-    for size in range(2, program.KEPT_PROGRAMS + 2):
-        program.program(model.net, asked._replace(room=size))
+    for size in (3, 1, 4, 1, 5):
+        model(normal(size))
     gc.collect()
 
-    assert oldest() is None
+    assert (old(), in_use() is not None) == (None, True)
 
 
 def test_batch_norm_and_scale_fold_into_the_convolution():

@@ -143,13 +143,12 @@ def test_a_piece_that_fails_in_another_thread_fails_the_call():
 def test_prepared_weights_go_with_their_last_program():
     model = model_of(CLASSIFIER, level=8)
     model(normal(2, 3, 8, 8))
-    (compiled,) = model._memory.shortcuts.values()
+    (compiled,) = (each for (net, _), each in program.program.kept.items() if net is model.net)
     packed = model._memory.weights.of(model.params, model.state).for_program(compiled)
     folded = [weakref.ref(x) for x in packed.leaves if not any(x is own for own in jax.tree.leaves(model))]
 
     del compiled, packed
-    model._memory.shortcuts.clear()
-    program._kept.cache_clear()
+    program.program.kept.clear()
     gc.collect()
 
     assert folded

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jcaffe.compiler.program import _kept
+from jcaffe.compiler.program import program
 from tests.nets import RANDOM, assert_close, conv, inputs, layer, model_of, normal
 
 
@@ -38,10 +38,10 @@ def test_tiles_give_the_whole_pictures_result(layers):
     model(normal(1, 2, 31, 31))
 
     for shape in [(1, 2, 97, 271), (2, 2, 184, 95)]:
-        x, before = normal(*shape), _kept.cache_info().misses
+        x, before = normal(*shape), program.made
         blobs = model(x)
 
-        assert _kept.cache_info().misses == before
+        assert program.made == before
         assert_close(blobs, whole.net.apply(model.params, model.state, x)[0])
 
 
@@ -59,9 +59,9 @@ def test_every_length_is_covered_exactly():
 
 def test_a_net_too_heavy_for_tiles_takes_pictures_at_a_few_sizes():
     model = model_of(inputs(x=(1, 1, 8, 8)), conv("y", "x", 1, "kernel_size: 3 dilation: 40 pad: 40"))
-    before, pictures = _kept.cache_info().misses, [normal(1, 1, 70 + n, 100 - n) for n in range(8)]
+    before, pictures = program.made, [normal(1, 1, 70 + n, 100 - n) for n in range(8)]
 
     results = [model(x) for x in pictures]
 
-    assert _kept.cache_info().misses - before == 3 + 1
+    assert program.made - before == 3 + 1
     assert_close(results[-1], model.net.apply(model.params, model.state, pictures[-1])[0])

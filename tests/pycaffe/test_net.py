@@ -17,13 +17,13 @@ def net_of(*parts, phase=caffe.TEST):
 @pytest.fixture
 def asked(monkeypatch):
     """The names of the blobs that each call of a model computes."""
-    calls, call = [], jcaffe.Model.__call__
+    calls, call = [], jcaffe.Model.blobs
 
     def noting(model, inputs, outputs=None, key=None):
         calls.append([edge.name for edge in outputs])
         return call(model, inputs, outputs, key)
 
-    monkeypatch.setattr(jcaffe.Model, "__call__", noting)
+    monkeypatch.setattr(jcaffe.Model, "blobs", noting)
     return calls
 
 

@@ -104,3 +104,13 @@ def test_forward_all_refuses_batches_of_changing_shape():
 
     with pytest.raises(jcaffe.DataError, match='"row" changes'):
         net.forward_all(x=np.array([1, 1, 1, 1, 1, -1, -1, -1]))
+
+
+def test_a_class_with_its_own_parse_can_be_given_to_compile():
+    class Parsing(Square):
+        def parse(self, text):
+            return float(text)
+
+    net = jcaffe.compile(definition("Parsing"), layers={"Parsing": Parsing})
+
+    assert net.apply(*net.init(jax.random.key(0)), [1, 2, 3, 4])[0]["y"].tolist() == [3, 12, 27, 48]
