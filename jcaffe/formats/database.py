@@ -24,6 +24,7 @@ Record = tuple[bytes, bytes]
 Put = Callable[[Sequence[Record]], None]
 
 _STRIDE = 64
+_VERIFIED_BYTES = 2**23
 
 
 class Database(ABC):
@@ -101,6 +102,10 @@ class LMDB(Database):
         if (size := (path / self.telltale).stat().st_size) < needed:
             self._environment.close()
             raise DataError(f"{self.telltale} is truncated: it has {size} bytes of {needed}. Copy or convert it again.")
+        # So could a damaged page. Checking them takes as long as reading all the keys in Python.
+        if needed <= _VERIFIED_BYTES and (fault := _first_fault(path)):
+            self._environment.close()
+            raise DataError(f"{self.telltale} is damaged: {fault}. Copy or convert it again.")
 
     @staticmethod
     def library() -> Any:
@@ -132,6 +137,14 @@ class LMDB(Database):
                     yield from cursor.iternext(values=values)
         except self._failure as error:
             raise DataError(f"cannot be read as LMDB: {error}") from None
+
+
+def _first_fault(path: Path) -> object:
+    verifier = require("lmdb.verify", "lmdb")
+    try:
+        return next(iter(verifier.verify(str(path))), None)
+    except verifier.VerifyError as error:
+        return error
 
 
 def _mapped_size(environment: Any) -> int:

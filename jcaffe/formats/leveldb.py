@@ -44,7 +44,7 @@ class Reader:
         with _reading(folder / "CURRENT") as file:
             manifest = folder / Path(file.read(64).decode().strip()).name
         tables, logs = _read_manifest(manifest)
-        self._recent = sorted((entry for log in logs for entry in _read_log(log)), key=lambda entry: entry[:2])
+        self._recent = sorted({entry[0]: entry for log in logs for entry in _read_log(log)}.values())
         self._index = functools.lru_cache(64)(_read_index)
         self._runs: list[list[_Table]] = []  # in each, the tables follow one another
         for table in sorted(tables):
@@ -73,7 +73,7 @@ class Reader:
 
 
 def _read_manifest(path: Path) -> tuple[list[_Table], list[Path]]:
-    """The tables and the logs that are in use."""
+    """The tables and the logs that are in use, the oldest log first."""
     tables, settings = {}, {}
     with _reading(path) as file:
         for record in _log_records(file):
@@ -98,7 +98,8 @@ def _read_manifest(path: Path) -> tuple[list[_Table], list[Path]]:
         logs |= {settings[_LOG], settings.get(_PREVIOUS_LOG, 0)} - {0}
     if missing := (logs | {number for _, number in tables}) - numbered.keys():
         raise DataError(f"its file number {min(missing):06d} is missing. Copy or convert it again.")
-    return [_Table(*keys, numbered[number]) for (_, number), keys in tables.items()], [numbered[n] for n in logs]
+    found = [_Table(*keys, numbered[number]) for (_, number), keys in tables.items()]
+    return found, [numbered[number] for number in sorted(logs)]
 
 
 def _read_log(path: Path) -> Iterator[Entry]:

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jcaffe.compiler.options import listed
-from jcaffe.errors import DataError, DefinitionError, Error
+from jcaffe.errors import DataError, DefinitionError
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.kernels.target import varying_as
 from jcaffe.octree.batches import Batch
@@ -27,22 +27,6 @@ Devices = str | int | Device | Iterable[int | Device] | None
 """`"all"`, how many, their numbers, or JAX's devices. Counts and numbers apply to each host."""
 
 _AXIS = "replicas"
-
-
-def join_cluster(coordinator: str, hosts: int, index: int) -> None:
-    """Joins `hosts` processes, before JAX is first used. Host 0 listens at `coordinator` and at no other address."""
-    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM
-    try:
-        jax.distributed.initialize(
-            coordinator,
-            hosts,
-            index,
-            coordinator_bind_address=coordinator,
-            cluster_detection_method="deactivate",
-            shutdown_timeout_seconds=20,  # for which a host that has failed keeps the others waiting
-        )
-    except RuntimeError as error:
-        raise Error(f"Cannot join the cluster at {coordinator}: {error}") from None
 
 
 def choose(devices: Devices, settings: SolverParameter | None = None) -> list[Device]:

@@ -5,7 +5,9 @@ import itertools
 import logging
 import os
 import re
+import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +30,9 @@ from jcaffe.training.step import TrainState, carried, flatten, merged
 log = logging.getLogger(__name__)
 
 _ENDING = r"_iter_(\d+)\.(caffemodel|solverstate)(\.h5)?"
+
+saving = threading.Lock()
+"""Held while a snapshot is written. Whoever ends the process waits for it."""
 
 
 def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState) -> None:
@@ -190,34 +195,39 @@ class Snapshots:
         if not self.prefix:
             log.warning("No snapshot is written at iteration %d, as there is no snapshot_prefix.", iteration)
         elif self._solver.replicas.leads:
-            self._clear()
+            set_aside = self._clear()
             asked, others = self.prefix, _numbered(self.prefix)
             while not (mark := self._reserve(iteration)):
                 self.prefix, self._own = next(other for other in others if other != asked), []
             if self.prefix != asked:
                 log.warning("Another run has snapshots under %s, so this one's now go under %s.", asked, self.prefix)
             try:
-                save(self._solver, train_state, f"{self.prefix}_iter_{iteration}", run_state)
+                with saving:
+                    save(self._solver, train_state, f"{self.prefix}_iter_{iteration}", run_state)
             finally:
                 _remove(mark)
+            if set_aside and self._overwrite:
+                shutil.rmtree(set_aside, ignore_errors=True)
             self._own = [file for file in self._found() if file.iteration == iteration] + self._own
             if self._keep:
                 self._prune()
 
-    def _clear(self) -> None:
-        """Left in place, stale snapshots would be resumed in place of ours. Moved together, they still can be."""
-        paths = [file.path for file in self._stale if file.path.exists()]
-        if self._overwrite:
-            _remove(*paths)
-        elif paths:
+    def _clear(self) -> Path | None:
+        """Left in place, stale snapshots would be resumed in place of ours. Moved to a folder, they still can be."""
+        folder = None
+        if paths := [file.path for file in self._stale if file.path.exists()]:
             folder = next(Path(name) for name in _numbered(f"{self.prefix}.old") if not os.path.lexists(name))
-            log.warning("Moving %s to %s, as this run does not go on from there.", quoted(paths), folder)
+            if self._overwrite:
+                log.info("Moving %s to %s, until a new snapshot is whole.", quoted(paths), folder)
+            else:
+                log.warning("Moving %s to %s, as this run does not go on from there.", quoted(paths), folder)
             for path in paths:
                 with _changing(path):
                     folder.mkdir(exist_ok=True)
                     path.rename(folder / path.name)
         _remove(*self._drafts)
         self._stale, self._drafts = [], []
+        return folder
 
     def _reserve(self, iteration: int) -> Path | None:
         """Unless another run is in the way, makes a hidden file that keeps off any that gets here at the same time."""

@@ -61,6 +61,19 @@ def test_a_database_that_appears_meanwhile_is_not_replaced():
     assert os.listdir() == ["db"]
 
 
+@pytest.mark.parametrize("how", ["a page of zeros", "a huge record"])
+def test_a_small_lmdb_whose_pages_would_kill_the_process_is_refused(how):
+    write_database("db", noise(300, 1, 10, 10))
+    data = bytearray(Path("db/data.mdb").read_bytes())
+    at = data.index(b"\0\0\4\x000150") - 4  # its size, flags and key
+    start, new = (at // 4096 * 4096, bytes(4096)) if how == "a page of zeros" else (at, b"\xff\xff\xff\x7f")
+    data[start : start + len(new)] = new
+    Path("db/data.mdb").write_bytes(data)
+
+    with pytest.raises(jcaffe.DataError, match=r"db: data\.mdb is damaged"):
+        open_database("db", "lmdb")
+
+
 def test_writing_leveldb_without_plyvel_says_what_to_do(monkeypatch):
     monkeypatch.setitem(sys.modules, "plyvel", None)
 

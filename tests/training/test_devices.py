@@ -1,5 +1,5 @@
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import jax
@@ -88,19 +88,33 @@ def test_a_batch_that_does_not_divide_among_the_devices_is_refused():
         solver.step(solver.init(KEY), samples(6))
 
 
-def test_two_hosts_follow_one_device_and_stop_together_when_one_is_terminated():
+@contextmanager
+def two_hosts(*solvers):
     # JAX's collectives on the CPU listen at the address of the host's name.
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("this host's name is not on loopback")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    solver = write_run("max_iter: 1000000 display: 10 weight_decay: 0.1", batch=2)
-
     with ExitStack() as stack:
         hosts = []
-        for index in range(2):
+        for index, solver in enumerate(solvers):
             hosts.append(stack.enter_context(command("-solver", solver, "-cluster", f"{address},2,{index}")))
             stack.callback(hosts[-1].kill)
+        yield hosts
+
+
+def test_a_host_that_fails_ends_the_other_with_its_cause():
+    with two_hosts(write_run("max_iter: 1000000"), "absent.prototxt") as hosts:
+        logs = [host.communicate(timeout=60)[1] for host in hosts]
+
+    assert [host.returncode for host in hosts] == [1, 1], logs
+    assert all("jcaffe train: Host 1 failed: absent.prototxt: cannot be read" in log for log in logs)
+
+
+def test_two_hosts_follow_one_device_and_stop_together_when_one_is_terminated():
+    solver = write_run("max_iter: 1000000 display: 10 weight_decay: 0.1", batch=2)
+
+    with two_hosts(solver, solver) as hosts:
         read_until(hosts[0], "Iteration 10,")
         hosts[1].terminate()
         logs = [host.communicate(timeout=60)[1] for host in hosts]

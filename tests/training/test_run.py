@@ -1,6 +1,7 @@
 import itertools
 import os
 import re
+import threading
 import time
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 import jcaffe
 from jcaffe import L
-from tests.stores import noise, write_database
+from tests.stores import database_layer, noise, write_database
 from tests.training.nets import BATCH_NORM, ROWS, SGD, assert_close, assert_same, samples, small, text, write_run
 
 
@@ -44,6 +45,33 @@ def test_arrays_lists_iterators_and_a_loop_of_ones_own_agree():
         train_state, _ = runs[0].solver.step(train_state, batch)
     for run in runs:
         assert_same(run.train_state, train_state)
+
+
+@pytest.mark.parametrize("in_batches", [False, True], ids=["arrays", "batches"])
+def test_numbers_of_any_type_and_order_in_memory_train_alike(in_batches):
+    whole = np.arange(120).reshape(12, 10) % 7
+    pixels, labels = whole[:, ::2], whole[:, 0] % 3
+    forms = [
+        (pixels.astype(np.float32), labels.astype(np.float32)),
+        (np.asfortranarray(pixels, ">f8"), labels),
+        (whole.astype(np.uint8)[:, ::2], labels.tolist()),
+    ]
+
+    def losses(data, label):
+        arrays = {"data": data, "label": label}
+        return jcaffe.train(net=small(), data=slices(arrays) if in_batches else arrays, max_iter=3, **SGD).losses
+
+    first, *others = itertools.starmap(losses, forms)
+    assert_same(others, [first, first])
+
+
+def test_an_error_in_a_reading_thread_ends_the_run_with_its_cause():
+    write_database("db", [noise(1, 300, 300)] * 2 + [b"\xff"])
+    before = set(threading.enumerate())
+
+    with pytest.raises(jcaffe.DataError, match='db, key "0002"'):
+        jcaffe.train(net=small(source=database_layer(2)), max_iter=10**6, **SGD)
+    assert not [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("jcaffe")]
 
 
 def test_arrays_stand_in_for_absent_files_and_the_test_net_is_left_out(caplog):

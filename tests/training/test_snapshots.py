@@ -1,4 +1,5 @@
 import os
+import resource
 import shutil
 import signal
 import time
@@ -11,6 +12,8 @@ import jcaffe
 from jcaffe.formats.solver_state import read_solver_state, write_solver_state
 from tests.recorded import OWN
 from tests.training.nets import BATCH_NORM, DROPOUT, SGD, assert_same, command, read_until, samples, small, write_run
+
+FILE_SIZE = resource.RLIMIT_FSIZE
 
 
 def saved():
@@ -83,6 +86,26 @@ def test_a_fresh_run_leaves_an_earlier_runs_snapshots_unless_told():
     assert saved() == [2, 4]
     jcaffe.train(solver, max_iter=3, overwrite=True)
     assert saved() == [2, 3]
+    assert not list(Path().glob("*.old"))
+
+
+@pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
+def test_a_full_disk_leaves_every_earlier_snapshot_whole_even_under_overwrite(form):
+    solver = write_run(f"max_iter: 1 snapshot_format: {form}")
+    jcaffe.train(solver)
+    before, limits = {path.name: path.read_bytes() for path in Path().glob("*_iter_*")}, resource.getrlimit(FILE_SIZE)
+
+    def until_the_disk_is_full():
+        yield samples(4)
+        resource.setrlimit(FILE_SIZE, (100, limits[1]))
+
+    try:
+        with pytest.raises(jcaffe.WeightsError, match=r"solver_iter_1\.caffemodel.*cannot be written"):
+            jcaffe.train(solver, data=until_the_disk_is_full(), max_iter=2, overwrite=True)
+    finally:
+        resource.setrlimit(FILE_SIZE, limits)
+
+    assert {path.name: path.read_bytes() for path in Path().rglob("*_iter_*")} == before
 
 
 def test_keep_prunes_this_prefix_alone():

@@ -2,15 +2,16 @@
 
 import argparse
 import logging
+from contextlib import nullcontext
 
 import jax
 
-from jcaffe.cli import devices, flags
+from jcaffe.cli import cluster, devices, flags
 from jcaffe.cli.flags import flag, listing
 from jcaffe.errors import Error
 from jcaffe.formats.schema import NetState
 from jcaffe.formats.solver import read_solver
-from jcaffe.training.devices import choose, join_cluster
+from jcaffe.training.devices import choose
 from jcaffe.training.logs import caffe_log
 from jcaffe.training.run import train
 from jcaffe.training.signals import EFFECTS
@@ -24,7 +25,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "fresh", "layers that start from their fillers despite -weights", type=listing(str), default=[])
     flag(parser, "snapshot", "a solver state to resume, or 'auto' for the newest if there is one")
     flag(parser, "keep", "keep only this many snapshots", type=flags.positive)
-    flag(parser, "overwrite", "delete an earlier run's snapshots when the first new one is due", action="store_true")
+    flag(
+        parser, "overwrite", "delete an earlier run's snapshots once the first new one is written", action="store_true"
+    )
     flag(parser, "level", "the training net's level, for include and exclude rules", type=int)
     flag(parser, "stage", "more stages of the training net, with commas between them", type=listing(str), default=[])
     devices.declare(parser, "the devices, as in 0,1 or 'all'; each takes a whole batch")
@@ -36,12 +39,15 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    with cluster.joined(*arguments.cluster) if arguments.cluster else nullcontext():
+        _train(arguments)
+
+
+def _train(arguments: argparse.Namespace) -> None:
     definition = read_solver(arguments.solver, {})
     state = NetState()
     for each in (definition.settings.train_state, NetState(level=arguments.level, stage=arguments.stage)):
         state.MergeFrom(each)
-    if arguments.cluster:
-        join_cluster(*arguments.cluster)
     with caffe_log(logging.WARNING if jax.process_index() else logging.INFO):
         chosen = choose(arguments.gpu, definition.settings)
         devices.announce(chosen, asked=arguments.gpu is not None)
