@@ -7,13 +7,12 @@ reverse, so a net is cut into stages whose chunks grow. Layers that mix samples 
 
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jcaffe.compiler import threads
 from jcaffe.compiler.evaluate import infer
 from jcaffe.compiler.plan import Plan, Step
 from jcaffe.compiler.values import Form
@@ -21,7 +20,6 @@ from jcaffe.errors import Error
 from jcaffe.graph import Edge
 from jcaffe.layers import Flow
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _SMALL_BATCH = 500_000  # values in a batch's largest blob, below which threads cost more than they save
 _CHUNK = 1_000_000  # values in a chunk's largest blob
 
@@ -59,7 +57,7 @@ def _chunk_size(values: int, batch: int) -> int:
     if values * batch <= _SMALL_BATCH:
         return batch
     fitting = 4 ** max(int(math.log(_CHUNK / values, 4)), 0)
-    return min(fitting, 2 ** int(math.log2(max(batch // _CORES, 1))))
+    return min(fitting, 2 ** int(math.log2(max(batch // threads.CORES, 1))))
 
 
 def per_sample_steps(plan: Plan, batch: int) -> Iterator[Step]:
@@ -93,10 +91,12 @@ def run(
     by_length = {len(chunk[0]): dict(zip(stage.fed, chunk, strict=True)) for chunk in chunks.values()}
     functions = {length: bind(chunk, stage.wanted) for length, chunk in by_length.items()}
 
-    def work(start: int) -> list[np.ndarray]:
+    results: dict[int, Any] = dict.fromkeys(chunks)
+
+    def work(start: int) -> None:
         result = functions[len(chunks[start][0])](chunks[start], None)
         result.raise_faults(first_sample=start)
-        return [np.asarray(blob) for blob in result.outputs]
+        results[start] = [np.asarray(blob) for blob in result.outputs]
 
-    with ThreadPoolExecutor(_CORES) as pool:
-        return dict(zip(stage.wanted, map(np.concatenate, zip(*pool.map(work, chunks), strict=True)), strict=True))
+    threads.for_each(work, list(chunks))
+    return dict(zip(stage.wanted, map(np.concatenate, zip(*results.values(), strict=True)), strict=True))

@@ -12,7 +12,7 @@ from jax import Array
 from jcaffe.compiler.evaluate import infer
 from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError, Error, WeightsError, located, quoted
-from jcaffe.graph import Edge, Graph, Node, Role, Slot
+from jcaffe.graph import Edge, Graph, Node, Role, Shape, Slot
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Layer
 from jcaffe.layers.call import Sizes
@@ -29,6 +29,7 @@ class Step:
     node: Node
     layer: Layer
     folded: tuple[Node, ...] = ()
+    every: tuple[Shape, ...] = ()  # for each bottom, its steps down and across, if it reads only some pixels
 
     @property
     def nodes(self) -> tuple[Node, ...]:

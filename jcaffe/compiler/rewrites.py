@@ -1,10 +1,15 @@
 """Functions from plan to plan that save work. None removes a blob that is wanted."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from jcaffe.compiler.plan import Plan, Step
-from jcaffe.graph import Edge, Node, Role
+from jcaffe.compiler.values import Form
+from jcaffe.graph import Edge, Node, Role, Shape
+from jcaffe.kernels.target import Target
+from jcaffe.layers import Flow, Layer, Layout
+
+_ALL: Shape = (1, 1)
 
 
 def fold_affine(plan: Plan) -> Plan:
@@ -31,3 +36,43 @@ def _is_foldable(node: Node, plan: Plan) -> bool:
     # The owner of a shared statistic may update it earlier in the same pass.
     is_fixed = all(slot.owned or slot.role is Role.LEARNED for slot in node.slots.values())
     return is_fixed and all(node.propagate_down) and node.layer.is_affine(*plan.shapes(node))
+
+
+def hoist_strides(plan: Plan, target: Target) -> Plan:
+    """Leaves out the pixels that only a strided 1x1 convolution would skip, as at the end of each stage of a ResNet.
+
+    The plan's forms stay those of the whole blobs.
+    """
+    steps: list[Step] = []
+    asked: dict[Edge, set[Shape]] = defaultdict(set, {edge: {_ALL} for edge in plan.wanted | plan.fed})
+    thin: set[Edge] = set()
+    for step in reversed(plan.steps):
+        wishes = set().union(*(asked[top] for top in step.tops))
+        every = wishes.pop() if len(wishes) == 1 else _ALL
+        layer, taken = _strided(step, every, plan) or (None, _ALL)
+        if layer and max(every, taken) != _ALL:
+            shapes = [(*s[:2], -(-s[2] // taken[0]), -(-s[3] // taken[1])) for s in plan.shapes(step.node)]
+            step = replace(step, layer=layer.tuned(target, *shapes), every=(taken,) * len(shapes))
+            thin.update(step.tops if every != _ALL else ())
+        for edge in step.node.bottoms:
+            asked[edge].add(taken)
+        steps.append(step)
+
+    def skipping(step: Step) -> Step:
+        pairs = zip(step.node.bottoms, step.every, strict=False)
+        return replace(step, every=tuple(_ALL if edge in thin else taken for edge, taken in pairs))
+
+    return replace(plan, steps=tuple(map(skipping, reversed(steps))))
+
+
+def _strided(step: Step, every: Shape, plan: Plan) -> tuple[Layer, Shape] | None:
+    layer, shapes = step.node.layer, plan.shapes(step.node)
+    forms = [plan.forms[edge] for edge in (*step.node.bottoms, *step.tops)]
+    if not shapes or any(len(form.shape) != 4 or form != Form(form.shape) for form in forms):
+        return None
+    if strided := layer.strided(every, *shapes):
+        return strided
+    if every == _ALL or layer.layout(*shapes) is not Layout.EITHER or len({form.shape[2:] for form in forms}) > 1:
+        return None
+    is_pointwise = all(layer.flow((axis,) * len(shapes), *shapes) == Flow(axis) for axis in (2, 3))
+    return (layer, every) if is_pointwise else None

@@ -97,6 +97,11 @@ class Value:
         )
         return replace(self, array=jnp.where((rows < plane[0]) & (columns < plane[1]), self.array, beyond))
 
+    def sampled(self, every: Shape) -> Self:
+        """Each `every`-th row and column."""
+        strides = (1, *every, 1) if self.channels_last else (1, 1, *every)
+        return replace(self, array=jax.lax.slice(self.array, (0,) * 4, self.array.shape, strides))
+
     def map(self, function: Any) -> Self:
         """Applies a function to its floats."""
         return replace(self, array=jax.tree.map(lambda x: function(x) if x.dtype == np.float32 else x, self.array))

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jcaffe.kernels.direct import Direct
 from jcaffe.kernels.methods import Depthwise, fastest
 from jcaffe.kernels.target import Target, stored, varying_as
-from jcaffe.kernels.transposed import Transposed
+from jcaffe.kernels.transposed import Spread, Transposed
 from jcaffe.kernels.window import Window
 from jcaffe.kernels.winograd import FOR_GRADIENTS
 from jcaffe.limits import Shape
@@ -40,9 +40,8 @@ class Trainable(Direct):
     def input_gradient(self, dy: Array, weight: Array, shape: Shape) -> Array:
         window, spatial = self.window, shape[1:-1]
         if isinstance(self.method, Depthwise):
-            rows = jnp.pad(lax.collapse(weight, 1).T, [(0, 1), (0, 0)])  # zeros for the tap -1
-            dx = window.spread(lambda tap, dy: dy * rows[tap[..., 0]], spatial, dy)
-            return dx.reshape(*shape, len(weight) // self.groups).sum(-1)
+            spread = Spread(window, spatial)
+            return spread(dy, spread.lay_out(weight)).reshape(*shape, len(weight) // self.groups).sum(-1)
         if window.tap_count == 1 and self.groups == 1:
             dx = self.target.multiply(jnp.dot, lax.collapse(dy, 0, -1), lax.collapse(weight, 1))
             dx = dx.reshape(*dy.shape[:-1], shape[-1])

@@ -3,9 +3,11 @@
 import functools
 import math
 import operator
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,7 +18,8 @@ from jcaffe.kernels.window import Window, crop, depth_to_space, pad, space_to_de
 from jcaffe.kernels.winograd import FOR_VALUES, Winograd, best_tile
 from jcaffe.limits import Shape
 
-_MOST_ROW_VALUES = 10**6  # more would take a program's memory past the 32 MB that glibc keeps between calls
+_MOST_ROW_VALUES = 10**6  # more would leave the cache
+_MOST_SEPARATE_GROUPS = 4
 
 
 class Patches(Direct):
@@ -39,8 +42,9 @@ class Depthwise(Direct):
 
     def weight_gradient(self, x: Array, dy: Array) -> Array:
         dy = stored(dy)
-        sums = [channel_sums(tap * dy) for tap in self._taps(x, dy.shape[-1])]
-        return jnp.stack(sums, axis=-1).reshape(-1, 1, *self.window.size)
+        terms = [tap * dy for tap in self._taps(x, dy.shape[-1])]
+        sums = [channel_sums(*terms[start : start + 3]) for start in range(0, len(terms), 3)]  # more are slower
+        return jnp.concatenate(sums).T.reshape(-1, 1, *self.window.size)
 
     def _taps(self, x: Array, outputs: int) -> list[Array]:
         return self.window.taps(jnp.repeat(x, outputs // self.groups, axis=-1))
@@ -63,6 +67,72 @@ class Grouped(Direct):
 
     def _split(self, x: Array) -> list[Array]:
         return jnp.split(x, self.groups, axis=-1)
+
+
+@dataclass(frozen=True)
+class Stacked(Direct):
+    """Many groups as one stack of convolutions, which compiles once."""
+
+    each: Direct
+
+    def lay_out(self, weight: Array) -> Any:
+        return jax.vmap(self.each.lay_out)(weight.reshape(self.groups, -1, *weight.shape[1:]))
+
+    def __call__(self, x: Array, weight: Any) -> Array:
+        return lax.collapse(jax.vmap(self.each, (-2, 0), -2)(self._split(x), weight), x.ndim - 1)
+
+    def weight_gradient(self, x: Array, dy: Array) -> Array:
+        return lax.collapse(jax.vmap(self.each.weight_gradient, -2)(self._split(x), self._split(dy)), 0, 2)
+
+    def _split(self, x: Array) -> Array:
+        return x.reshape(*x.shape[:-1], self.groups, x.shape[-1] // self.groups)
+
+
+@dataclass(frozen=True)
+class Phases(Direct):
+    """Pixels one dilation apart are a picture of their own, on which the kernel has no dilation. For no stride."""
+
+    inner: Direct
+
+    def lay_out(self, weight: Array) -> Any:
+        return self.inner.lay_out(weight)
+
+    def __call__(self, x: Array, weight: Any) -> Array:
+        y = self.inner(self._phases(x, self.window.padding), weight)
+        y = jnp.moveaxis(y.reshape(len(x), -1, *y.shape[1:]), 1, -2)
+        y = depth_to_space(lax.collapse(y, x.ndim - 1), self.window.dilation)
+        return crop(y, self.window.positions(x.shape[1:-1]))
+
+    def weight_gradient(self, x: Array, dy: Array) -> Array:
+        no_padding = [(0, 0)] * len(self.window.size)
+        return self.inner.weight_gradient(self._phases(x, self.window.padding), self._phases(dy, no_padding))
+
+    def _phases(self, x: Array, padding: Sequence[tuple[int, int]]) -> Array:
+        axes = zip(padding, x.shape[1:-1], self.window.dilation, strict=True)
+        whole = pad(x, [(low, high + -(low + size + high) % dilation) for (low, high), size, dilation in axes])
+        blocks = space_to_depth(whole, self.window.dilation)
+        return lax.collapse(jnp.moveaxis(blocks.reshape(*blocks.shape[:-1], -1, x.shape[-1]), -2, 1), 0, 2)
+
+
+@dataclass(frozen=True)
+class Planes(Direct):
+    """The taps along the first axis become channels, and its positions samples, which leaves one axis fewer."""
+
+    inner: Direct
+
+    def lay_out(self, weight: Array) -> Any:
+        return self.inner.lay_out(lax.collapse(weight.swapaxes(1, 2), 1, 3))
+
+    def __call__(self, x: Array, weight: Any) -> Array:
+        y = self.inner(self._planes(x), weight)
+        return y.reshape(len(x), -1, *y.shape[1:])
+
+    def weight_gradient(self, x: Array, dy: Array) -> Array:
+        joined = self.inner.weight_gradient(self._planes(x), lax.collapse(dy, 0, 2))
+        return joined.reshape(len(joined), -1, x.shape[-1], *joined.shape[2:]).swapaxes(1, 2)
+
+    def _planes(self, x: Array) -> Array:
+        return lax.collapse(self.window.along(0).rows(x), 0, 2)
 
 
 @dataclass(frozen=True)
@@ -99,20 +169,43 @@ def fastest(
         return Direct(window, groups, target)
     if groups == inputs > 1:
         return Depthwise(window, groups, target)
+    if groups > _MOST_SEPARATE_GROUPS:
+        return Stacked(window, groups, target, Patches(window, 1, target))
     if groups > 1:
         each = fastest(window, 1, target, (batch, *spatial, inputs // groups), outputs // groups, largest_tile)
         return Grouped(window, groups, target, each)
     if window.tap_count == 1 or not native:
         return Patches(window, 1, target)
-    if tile := best_tile(window, target, shape, outputs, largest_tile):
-        return Winograd(window, 1, target, tile)
-    if inputs <= 4 and max(window.stride) > 1 and max(window.dilation) == 1:  # a net's first layer
-        size = tuple(-(-k // stride) for k, stride in zip(window.size, window.stride, strict=True))
-        inner = Window(size, window.dilation, ((0, 0),) * len(size), window.dilation)
-        grid = (count + k - 1 for count, k in zip(positions, size, strict=True))
-        if tile := best_tile(inner, target, (batch, *grid, inputs * math.prod(window.stride)), outputs, largest_tile):
-            return Blocks(window, 1, target, Winograd(inner, 1, target, tile))
+    if method := _by_winograd(window, target, shape, outputs, largest_tile):
+        return method
+    if len(spatial) == 3 and batch:  # XLA is far slower on three axes than on two
+        inner = Window(*(values[1:] for values in astuple(window)))
+        planes = (batch * positions[0], *spatial[1:], window.size[0] * inputs)
+        return Planes(window, 1, target, fastest(inner, 1, target, planes, outputs, largest_tile))
     count, length = batch * math.prod(positions), window.tap_count * inputs
     short_rows = length <= 32 and (count * length <= _MOST_ROW_VALUES or not target.inference)
+    short_rows |= inputs == 8 and outputs <= 16  # a tap is then one vector, and XLA's own method is at its worst
     few_rows = count <= 200 and inputs >= 64
     return Patches(window, 1, target) if short_rows or few_rows else Direct(window, 1, target)
+
+
+def _by_winograd(window: Window, target: Target, shape: Shape, outputs: int, largest_tile: int) -> Direct | None:
+    """Winograd's method where it pays, if need be on pixels that are rearranged to be rid of a stride or a dilation."""
+    batch, *spatial, inputs = shape
+    positions, ones = window.positions(tuple(spatial)), (1,) * len(spatial)
+    work = batch * math.prod(positions) * window.tap_count * inputs * outputs
+    wrapper: type[Blocks | Phases] | None = None
+    size = window.size
+    if window.stride != ones:
+        if inputs > 4 or window.dilation != ones:  # it pays only in a net's first layer
+            return None
+        size = tuple(-(-k // stride) for k, stride in zip(size, window.stride, strict=True))
+        wrapper, inputs = Blocks, inputs * math.prod(window.stride)
+    elif window.dilation != ones:
+        positions = tuple(-(-count // dilation) for count, dilation in zip(positions, window.dilation, strict=True))
+        wrapper, batch = Phases, batch * math.prod(window.dilation)
+    if not (tile := best_tile(size, positions, target, batch, inputs, outputs, largest_tile, work)):
+        return None
+    if wrapper is None:
+        return Winograd(window, 1, target, tile)
+    return wrapper(window, 1, target, Winograd(Window(size, ones, ((0, 0),) * len(size), ones), 1, target, tile))

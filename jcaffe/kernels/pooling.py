@@ -40,9 +40,7 @@ def window_argmax(x: Array, window: Window) -> Array:
 
 def window_sum(x: Array, window: Window, target: Target) -> Array:
     if window.size == x.shape[1:-1] and not np.any(window.padding):
-        planes = lax.collapse(x, 1, -1)
-        # The CPU's own reduction over two axes takes a millisecond where this product takes microseconds.
-        total = jnp.einsum("npc,p->nc", planes, jnp.ones(planes.shape[1], x.dtype)) if target.tuned else planes.sum(1)
+        total = lax.collapse(stored(x) if target.tuned else x, 1, -1).sum(1)  # over two axes, it is far slower
         return total.reshape(len(x), *(1,) * len(window.size), x.shape[-1])
     if target.tuned and max(window.size) <= _MOST_TAPS:
         return _tap_by_tap(_sum_of_taps, x, window)
@@ -72,9 +70,10 @@ def _max_forward(x: Array, window: Window, spatial: Shape) -> tuple[Array, Array
 
 
 def _max_backward(window: Window, spatial: Shape, winner: Array, dy: Array) -> tuple[Array]:
-    return (
-        window.spread(lambda tap, winner, dy: jnp.where(winner == tap.astype(jnp.int8), dy, 0), spatial, winner, dy),
-    )
+    def term(tap: np.ndarray, winner: Array, dy: Array) -> Array:
+        return jnp.where(winner.astype(dy.dtype) == tap.astype(dy.dtype), dy, 0)  # few bytes would not fill a vector
+
+    return (window.spread(term, spatial, winner, dy),)
 
 
 _max_of_taps.defvjp(_max_forward, _max_backward)

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jcaffe.kernels.target import Target, stored
 
 _FEW_ROWS, _MANY_WEIGHTS = 16, 2**18
+_LINE = 16  # values in a cache line
 _MOST_SLICES = 8  # XLA will not repeat the making of an array for many more
 
 
@@ -37,20 +38,32 @@ def outer_sum(left: Array, right: Array, target: Target, stack: int = 0) -> Arra
     if left.shape[-1] > right.shape[-1]:
         return stored(outer_sum(right, left, target, stack)).swapaxes(-1, -2)
     if not stack and right.shape[-1] >= 128:  # the faster routine takes no transposed left side
-        return target.multiply(jnp.matmul, stored(stored(left).T), right)
+        return target.multiply(jnp.matmul, _transposed(left), right)
     return target.multiply(functools.partial(jnp.einsum, "...ri,...rj->...ij"), left, right)
 
 
-def channel_sums(x: Array) -> Array:
-    """The sum over all axes but the last, of an `x` that need never be stored.
+def _transposed(x: Array) -> Array:
+    """In two passes, each of which moves whole cache lines. XLA's one pass reads a line for every value."""
+    count = largest_divisor(len(x), _LINE)
+    blocks = stored(stored(x).reshape(len(x) // count, count, x.shape[1]).swapaxes(1, 2))
+    return stored(blocks.swapaxes(0, 1).reshape(x.shape[::-1]))
+
+
+def channel_sums(*arrays: Array) -> Array:
+    """For each array, the sum over all axes but the last. None need be stored, and what makes them is read once.
 
     XLA stores what it reduces. Adding slices is one loop with whatever makes them, and leaves a fraction to reduce.
     """
-    counts = [largest_divisor(size, _MOST_SLICES) for size in x.shape[:-1]]
+    x = arrays[0]
+    *rows, channels = x.shape
+    if len(arrays) > 1:  # a choice keeps the loop vectorised, unlike a concatenation
+        which = lax.broadcasted_iota(jnp.int32, (*rows, len(arrays), channels), len(rows))
+        x = lax.select_n(which, *(jnp.broadcast_to(array[..., None, :], which.shape) for array in arrays))
+    counts = [largest_divisor(size, _MOST_SLICES) for size in rows]
     count, axis = max(counts), counts.index(max(counts))
-    size = x.shape[axis] // count
+    size = rows[axis] // count
     folded = functools.reduce(jnp.add, (lax.slice_in_dim(x, i * size, (i + 1) * size, 1, axis) for i in range(count)))
-    return lax.collapse(stored(folded), 0, -1).sum(0)
+    return stored(folded).reshape(-1, len(arrays) * channels).sum(0).reshape(len(arrays), channels)
 
 
 def largest_divisor(number: int, limit: int) -> int:

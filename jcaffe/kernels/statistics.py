@@ -56,7 +56,7 @@ def _normalize(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _fused(eps: float, *operands: Any) -> tuple[Array, Array, Array]:
-    return _normalize(channel_sums, eps, stored(operands[0]), *operands[1:])
+    return _normalize(lambda x: channel_sums(x)[0], eps, stored(operands[0]), *operands[1:])
 
 
 def _forward(eps: float, x: Array, scale: Array, shift: Array, real: Array | None, count: Array) -> tuple[Any, Any]:
@@ -69,7 +69,8 @@ def _backward(eps: float, kept: tuple[Any, ...], cotangents: tuple[Array, ...]) 
     (x, scale, real, count, mean, inverse), dy = kept, cotangents[0]
     dy = stored(dy if real is None else jnp.where(real, dy, 0))
     x, mean = stored(x), lax.optimization_barrier(mean)  # or XLA keeps the centred values from the forward pass
-    d_shift, d_scale = channel_sums(dy), channel_sums(dy * (x - _each(mean, x))) * inverse
+    d_shift, moment = channel_sums(dy, dy * (x - _each(mean, x)))
+    d_scale = moment * inverse
     centred = dy - _each(d_shift / count, x) - (x - _each(mean, x)) * _each(d_scale * inverse / count, x)
     return centred * _each(scale * inverse, x), d_scale, d_shift, None, None
 

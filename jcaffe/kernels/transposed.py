@@ -21,6 +21,20 @@ Chooser = Callable[[Window, int, Target, Shape, int], Direct]
 
 
 @dataclass(frozen=True)
+class Spread:
+    """The transpose of a depthwise convolution that keeps the number of channels, in one loop."""
+
+    window: Window
+    spatial: Shape  # of the result
+
+    def lay_out(self, weight: Array) -> Array:
+        return jnp.pad(lax.collapse(weight, 1).T, [(0, 1), (0, 0)])  # zeros for the tap -1
+
+    def __call__(self, x: Array, weight: Array) -> Array:
+        return self.window.spread(lambda tap, x: x * weight[tap[..., 0]], self.spatial, x)
+
+
+@dataclass(frozen=True)
 class Transposed:
     window: Window
     inner: Direct

@@ -63,6 +63,11 @@ class Window:
         axes = zip(spatial, self.extent, self.stride, self.padding, strict=True)
         return tuple((n + low + high - extent) // stride + 1 for n, extent, stride, (low, high) in axes)
 
+    def reached(self, positions: Shape) -> Shape:
+        """The size that so many windows cover, less the padding."""
+        axes = zip(positions, self.stride, self.extent, self.padding, strict=True)
+        return tuple(stride * (count - 1) + extent - low - high for count, stride, extent, (low, high) in axes)
+
     def taps(self, x: Array, fill: float = 0.0) -> list[Array]:
         """For each tap, what it reads of `x` at every position. Padding reads as `fill`."""
         padded, strides = pad(x, self.padding, fill), (1, *self.stride, 1)

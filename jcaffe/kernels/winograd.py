@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array, lax
 
 from jcaffe.kernels.direct import Direct
-from jcaffe.kernels.product import largest_divisor, linear, outer_sum
+from jcaffe.kernels.product import linear, outer_sum
 from jcaffe.kernels.target import Target, stored
-from jcaffe.kernels.window import Window, crop, pad
+from jcaffe.kernels.window import crop, pad
 from jcaffe.limits import Shape
 
 # For each size of tile, with infinity. Those for six round four times less than the usual 0, 1, -1, 2, -2.
@@ -30,8 +30,7 @@ _POINTS = {
 # The worst error, over the deviation of the results, is near 5e-6 for tiles of six inputs and 3e-5 for tiles of eight.
 FOR_VALUES, FOR_GRADIENTS = 6, 8
 
-_WHOLE_VALUES, _STRIP_VALUES = 2_000_000, 500_000  # a transformed picture larger than the first is cut to the second
-_FEWEST_TILES = 100  # in a strip, or reading the weights again costs more than the cache saves
+_STRIP_VALUES = 2**24  # a transformed picture is cut into strips of about this size, to bound its memory
 
 
 class _Transforms(NamedTuple):
@@ -73,11 +72,10 @@ class Winograd(Direct):
         rows, columns = (-(-count // self.tile) for count in positions)
         vertical, horizontal = self._padding(x)
         row_values = len(x) * columns * math.prod(self._tile_inputs) * max(weight.shape[2:])
-        strip_rows = largest_divisor(rows, _STRIP_VALUES // row_values)
-        if len(x) * strip_rows * columns < _FEWEST_TILES:  # then halve a batch's rows, and take one picture whole
-            strip_rows = largest_divisor(rows, rows // 2) if len(x) > 1 else rows
-        if not self.target.inference or rows * row_values < _WHOLE_VALUES or strip_rows == rows:
+        count = min(rows * row_values // _STRIP_VALUES, rows)
+        if not self.target.inference or count < 2:
             return crop(self._tiles(pad(x, [vertical, horizontal]), weight), positions)
+        strip_rows = -(-rows // count)
 
         def strip(top: Array) -> Array:
             """Padded here, to save a padded copy of the whole picture."""
@@ -126,29 +124,29 @@ class Winograd(Direct):
 
     def _tiles(self, x: Array, weight: Array) -> Array:
         down, across = self._both_transforms
-        y = stored(linear(self._into_tiles(x, down.inputs, across.inputs), weight, self.target))
-        y = stored(_combine(across.outputs, [y[:, index] for index in range(y.shape[1])], 4))
+        x = self._into_tiles(x, down.inputs, across.inputs)
+        y = linear(lax.collapse(x, 2, 5), weight, self.target)
+        y = stored(_combine(across.outputs, [y[:, index] for index in range(y.shape[1])], 2))
+        y = y.reshape(len(y), *x.shape[2:5], *y.shape[2:])  # any sooner, and XLA would copy it to add an axis of 1
         y = _combine(down.outputs, [y[index] for index in range(len(y))], 2)
         return lax.collapse(lax.collapse(y, 3, 5), 1, 3)
 
 
-def best_tile(window: Window, target: Target, shape: Shape, outputs: int, largest: int) -> int | None:
-    """The outputs of the best tile of up to `largest` inputs, if any saves work. Costs are counted in multiply-adds."""
-    batch, *spatial, inputs = shape
-    positions = window.positions(tuple(spatial))
-    fits = len(spatial) == 2 and min(window.size) >= 3 and max(window.stride + window.dilation) == 1
+def best_tile(
+    size: Shape, positions: Shape, target: Target, batch: int, inputs: int, outputs: int, largest: int, work: int
+) -> int | None:
+    """The outputs of the best tile of up to `largest` inputs, if any costs less than `work` multiply-adds done directly."""
     fewest = 16 if largest == FOR_VALUES else 12  # with fewer channels the transforms cost more than they save
-    large = inputs >= fewest and batch * math.prod(positions) * window.tap_count * inputs * outputs >= 5e6
-    if not (fits and large) or target.precision == "bfloat16":
+    if len(size) != 2 or min(size) < 2 or inputs < fewest or work < 5e6 or target.precision == "bfloat16":
         return None
     weight_cost = 12 if target.inference else 60  # to read one, or to transform it as well
 
     def cost(tile: int) -> int:
+        if tile == 1:
+            return work + work * 8 // outputs + math.prod(size) * inputs * outputs * weight_cost  # few are slow
         tiles = batch * math.prod(-(-count // tile) for count in positions)
-        transforming = tiles * (inputs + outputs) * 24 if tile > 1 else 0
-        return math.prod(tile + size - 1 for size in window.size) * (
-            inputs * outputs * (tiles + weight_cost) + transforming
-        )
+        products = inputs * outputs * (tiles + weight_cost)
+        return math.prod(tile + k - 1 for k in size) * (products + tiles * (inputs + outputs) * 24)
 
-    tile = min(range(1, max(largest + 2 - max(window.size), 2)), key=cost)
+    tile = min([1, *range(max(min(_POINTS) + 1 - min(size), 2), largest + 2 - max(size))], key=cost)
     return tile if tile > 1 else None

@@ -1,6 +1,7 @@
 """Layers that slide a kernel over any number of spatial axes: those after the channel axis."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -152,6 +153,14 @@ class Convolution(Sliding):
             return None
         return Reach(self.top_plane(shapes[0]), 0.0, self.geometry.window(shapes[0]), isinstance(self, Deconvolution))
 
+    def strided(self, every: Shape, *shapes: Shape) -> tuple[Self, Shape] | None:
+        if self.geometry.channel_axis(shapes[0]) != 1:
+            return None
+        window = self.geometry.sliding_window(shapes[0])
+        stride = tuple(map(operator.mul, window.stride, every))
+        own, taken = ((1, 1), stride) if replace(window, stride=(1, 1)).is_identity else (stride, (1, 1))
+        return replace(self, geometry=replace(self.geometry, stride=own)), taken
+
     def top_plane(self, shape: Shape) -> Shape:
         return self.geometry.sliding_window(shape).positions(shape[2:])
 
@@ -202,12 +211,13 @@ class Deconvolution(Convolution):
         return replace(self, method=deconvolution.choose(window, self.group, target, rows, self.filters.count))
 
     def top_plane(self, shape: Shape) -> Shape:
-        window = self.geometry.window(shape)
-        axes = zip(self.geometry.rows_shape(shape)[1:-1], window.stride, window.extent, window.padding, strict=True)
-        plane = tuple(stride * (size - 1) + extent - 2 * pad for size, stride, extent, (pad, _) in axes)
+        plane = self.geometry.window(shape).reached(self.geometry.rows_shape(shape)[1:-1])
         if min(plane, default=1) < 1:
             raise DefinitionError(f"its pad, {self.geometry.pad}, crops away all that it makes of the shape {shape}.")
         return plane
+
+    def strided(self, every: Shape, *shapes: Shape) -> None:
+        return None
 
     def absorbs(self, *shapes: Shape) -> bool:
         return False
