@@ -94,7 +94,7 @@ class Layer:
     def __init_subclass__(cls) -> None:
         """A class that replaces another's mathematics does not inherit its claims of what may be folded or extended."""
         if "forward" in vars(cls) and super(cls, cls).forward is not Layer.forward:  # type: ignore[misc]
-            for claim in {"reach", "is_affine", "absorbs"} - vars(cls).keys():
+            for claim in {"reach", "strided", "is_affine", "absorbs"} - vars(cls).keys():
                 setattr(cls, claim, getattr(Layer, claim))
 
     @classmethod
@@ -124,6 +124,10 @@ class Layer:
 
     def reach(self, *shapes: Shape) -> Reach | None:
         """Given if extending its bottoms downward and rightward with one value leaves its results as they are."""
+        return None
+
+    def strided(self, every: Shape, *shapes: Shape) -> tuple[Self, Shape] | None:
+        """A layer that makes only each `every`-th row and column of the top, and which of the bottoms' it takes."""
         return None
 
     def tuned(self, target: Target, *shapes: Shape) -> Self:

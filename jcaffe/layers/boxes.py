@@ -1,5 +1,6 @@
 """What the detectors share. A box is x1, y1, x2, y2, along the last axis."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -7,10 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jcaffe.errors import DefinitionError
 from jcaffe.layers.base import Layer
 from jcaffe.layers.call import Call
 from jcaffe.layers.functions import refuse_nan
+from jcaffe.limits import check_memory
 from jcaffe.padded import Padded
+
+_BOX_BYTES = 200  # with the tables on the way to it
 
 
 class Detector(Layer):
@@ -50,6 +55,8 @@ def shifted(boxes: Array, deltas: Array, pixel: float = 0.0) -> Array:
     return corners(boxes[..., :2] + sizes / 2 + deltas[..., :2] * sizes, jnp.exp(deltas[..., 2:]) * sizes)
 
 
-def cells(size: Sequence[int]) -> np.ndarray:
-    """The x and y of each cell in a grid of this height and width, as (cells, 1, 2)."""
+def cells(size: Sequence[int], boxes: int) -> np.ndarray:
+    """The x and y of each cell in a grid of this height and width, as (cells, 1, 2), to place `boxes` in each."""
+    count = math.prod(size) * boxes
+    check_memory(_BOX_BYTES * count, f"working out its {count} boxes", DefinitionError)
     return np.indices(size, np.float32)[::-1].reshape(2, -1).T[:, None]

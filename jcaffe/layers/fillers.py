@@ -1,17 +1,21 @@
 """Caffe's ways of giving a blob its first values."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jcaffe.errors import DefinitionError, quoted, suggest
 from jcaffe.formats.schema import FillerParameter
 from jcaffe.graph import Shape
 
+_BLOCK = 2**15
 _TYPES = ("bilinear", "constant", "gaussian", "msra", "positive_unitball", "uniform", "xavier")
 
 
@@ -52,31 +56,40 @@ class Filler:
         if key is None or not self.is_random:
             return _bilinear(shape) if self.type == "bilinear" else jnp.full(shape, self.value, jnp.float32)
         count, rows = math.prod(shape), shape[0] if shape else 1
-        # Drawn flat, which compiles several times faster and gives the same numbers.
-        uniform = lambda low, high: jax.random.uniform(key, (count,), jnp.float32, low, high)  # noqa: E731
-        normal = lambda: jax.random.normal(key, (count,), jnp.float32)  # noqa: E731
+        values = _draw(jax.random.normal if self.type in ("gaussian", "msra") else jax.random.uniform, key, count)
         match self.type:
             case "uniform":
-                values = uniform(self.min, self.max)
+                values = self.min + (self.max - self.min) * values
             case "xavier":
-                values = uniform(-1.0, 1.0) * math.sqrt(3 / self._fan(shape))
+                values = (2 * values - 1) * math.sqrt(3 / self._fan(shape))
             case "msra":
-                values = normal() * math.sqrt(2 / self._fan(shape))
+                values *= math.sqrt(2 / self._fan(shape))
             case "positive_unitball":
-                values = uniform(0.0, 1.0).reshape(rows, -1)
+                values = values.reshape(rows, -1)
                 values /= values.sum(axis=1, keepdims=True)
             case "gaussian":
-                values = self.mean + self.std * normal()
+                values = self.mean + self.std * values
                 if self.sparse >= 0:  # each input keeps, on average, `sparse` of its weights
-                    values = jnp.where(
-                        jax.random.bernoulli(jax.random.fold_in(key, 1), self.sparse / rows, (count,)), values, 0
-                    )
-        return values.reshape(shape)
+                    values *= _draw(jax.random.uniform, jax.random.fold_in(key, 2**31 - 1), count) < self.sparse / rows
+        return jax.device_put(values.reshape(shape))
 
     def _fan(self, shape: Shape) -> float:
         fan_in, fan_out = (max(math.prod(shape[:axis] + shape[axis + 1 :]), 1) for axis in (0, 1))
         by_norm = {FillerParameter.FAN_IN: fan_in, FillerParameter.FAN_OUT: fan_out}
         return by_norm.get(self.variance_norm, (fan_in + fan_out) / 2)  # type: ignore[call-overload]
+
+
+def _draw(distribution: Callable[..., Array], key: Array, count: int) -> Any:
+    """In blocks of one size, joined by NumPy: JAX would compile anew for each shape, which takes a net many seconds."""
+    numbers = np.arange(max(-(-count // _BLOCK), 1))
+    if isinstance(first := _block(distribution, key, numbers[0]), jax.core.Tracer):
+        return jax.vmap(partial(_block, distribution, key))(numbers).ravel()[:count]
+    return np.concatenate([first, *(_block(distribution, key, number) for number in numbers[1:])])[:count]
+
+
+@partial(jax.jit, static_argnums=0)
+def _block(distribution: Callable[..., Array], key: Array, number: Any) -> Array:
+    return distribution(jax.random.fold_in(key, number), (_BLOCK,), jnp.float32)
 
 
 def _bilinear(shape: Shape) -> Array:

@@ -78,7 +78,8 @@ class Proposal(Layer):
 
     def forward(self, call: Call, scores: Array, offsets: Array, pictures: Array) -> list[Padded]:
         batch = len(scores)
-        anchors = np.float32(np.tile(cells(scores.shape[1:3]), 2) * self.stride + self.anchors).reshape(-1, 4)
+        origins = np.tile(cells(scores.shape[1:3], len(self.anchors)), 2) * self.stride
+        anchors = np.float32(origins + self.anchors).reshape(-1, 4)
         objects = scores[..., len(self.anchors) :].reshape(batch, -1)
         pictures = jnp.broadcast_to(lax.collapse(pictures, 1)[:, :3], (batch, 3))
         propose = partial(self._propose, jnp.asarray(anchors))
@@ -144,7 +145,7 @@ class RegionPooling(Layer):
             start, length = self.span(regions[:, column, None], regions[:, column + 2, None])
             # Dividing by a constant would become a product, and its rounding would move the edges.
             step = length / lax.optimization_barrier(jnp.full_like(length, count))
-            edges = self.edges(start, step * np.arange(count + 1, dtype=np.float32)[None])
+            edges = self.edges(start, step * jnp.arange(count + 1, dtype=jnp.float32)[None])
             found.append(Bins(*(edge.clip(0, size).astype(jnp.int32) for edge in edges)))
         return indices(call, regions[:, 0], len(x), "the image of a region"), found[0], found[1]
 

@@ -16,6 +16,7 @@ from jcaffe.layers.checks import positive, same_shapes
 from jcaffe.layers.functions import indices
 from jcaffe.layers.pooling import Planar
 from jcaffe.layers.registry import layer
+from jcaffe.limits import check_memory
 
 
 @layer("Interp")
@@ -53,10 +54,12 @@ class Interp(Planar):
         if min(x.shape[1:3]) <= start + end:
             raise DefinitionError(f"its pad_beg and pad_end crop away all of the shape {call.shape(x)}.")
         x = x[:, start : x.shape[1] - end, start : x.shape[2] - end]
+        size = self.size or tuple((n - 1) // self.shrink * self.zoom + 1 for n in x.shape[1:3])
         if like is not None:
             self.layout(like.shape)
-            return bilinear(x, like.shape[1:3])
-        return bilinear(x, self.size or tuple((n - 1) // self.shrink * self.zoom + 1 for n in x.shape[1:3]))
+            size = like.shape[1:3]
+        check_memory(32 * max(size), f"the table of places for a plane of {size}", DefinitionError)
+        return bilinear(x, size)
 
 
 @layer("Upsample")

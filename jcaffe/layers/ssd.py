@@ -71,7 +71,8 @@ class PriorBox(Layer):
     def forward(self, call: Call, *bottoms: Array) -> Array:
         grid = call.shape(bottoms[0])[2:]
         image = np.array(self.image or call.shape(bottoms[-1])[:1:-1])
-        centres = (cells(grid)[:, None] + np.array(self.offsets)) * (self.step or image / grid[::-1])
+        origins = cells(grid, len(self.sizes) * len(self.offsets))
+        centres = (origins[:, None] + np.array(self.offsets)) * (self.step or image / grid[::-1])
         halves = np.array(self.sizes)[:, None] / 2
         boxes = np.concatenate([(centres - halves) / image, (centres + halves) / image], axis=-1).ravel()
         priors = [boxes.clip(0, 1) if self.clip else boxes, np.tile(self.variances, len(boxes) // 4)]

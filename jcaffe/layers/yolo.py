@@ -74,7 +74,8 @@ class Yolo(Detector):
 
 def _frames(grid: Shape, anchors: Anchors) -> np.ndarray:
     """For each box of a grid: its cell, the size of a cell and its anchor, as (3, boxes, 2)."""
-    return np.array(np.broadcast_arrays(cells(grid), 1 / np.array(grid[::-1]), anchors), np.float32).reshape(3, -1, 2)
+    parts = cells(grid, len(anchors)), 1 / np.array(grid[::-1]), anchors
+    return np.array(np.broadcast_arrays(*parts), np.float32).reshape(3, -1, 2)
 
 
 def _biases(values: list[float], needed: int) -> Anchors:
