@@ -1,6 +1,7 @@
 """Gradients that `jax.grad` of `net.loss` does not give directly: those of inner blobs, and those of each sample."""
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,13 @@ from jax import Array
 
 from jcaffe.compiler.net import Net, checked_net
 from jcaffe.compiler.options import listed
-from jcaffe.compiler.plan import Plan, Tree, find
-from jcaffe.compiler.program import Blobs, Inputs, Program, checked_key, program, request
+from jcaffe.compiler.plan import Plan, Step, Tree, find
+from jcaffe.compiler.program import Blobs, Inputs, Program, Request, checked_key, program, request
+from jcaffe.compiler.rewrites import fold_affine
 from jcaffe.compiler.samples import batch_axes, follow_samples
 from jcaffe.compiler.values import BlobValue, as_array, settled
 from jcaffe.errors import DataError, DefinitionError
-from jcaffe.graph import BlobRef, Edge, Node, Role
+from jcaffe.graph import BlobRef, Edge, Node, Role, Slot
 from jcaffe.kernels.octree_rows import resized
 from jcaffe.kernels.target import varying_as
 from jcaffe.layers import Flow, Mixing
@@ -63,24 +65,37 @@ def per_sample_grads(net: Net, params: Tree, state: Tree, inputs: Inputs, *, key
     if not net.graph.losses:
         raise DefinitionError("The net has no loss to differentiate. Give a top a loss_weight, or add a loss layer.")
     asked, arrays = request(inputs, (), with_loss=True)
+    shares = _sharing(net, asked)(params, state, arrays, checked_key(key))
+    return settled(shares, params, state, arrays)
+
+
+@functools.lru_cache(maxsize=8)
+def _sharing(net: Net, asked: Request) -> Callable[..., Tree]:
+    """One backward pass gives what enters each step from both sides. The step alone then runs on each sample."""
     plan = program(net, asked).unfolded
     batch, axes = _sample_axes(net, plan)
-    learning = [step.node for step in plan.steps if any(s.role is Role.LEARNED for s in step.node.slots.values())]
-    for node in learning:
-        if not all(top in axes for top in node.tops):
+    learning = [step for step in fold_affine(plan).steps if _learned(step)]
+    for step in learning:
+        if not all(top in axes for top in step.tops):
             raise DefinitionError(
-                f"{node}: it learns, but not from one sample at a time, so its gradient has no shares."
+                f"{step.node}: it learns, but not from one sample at a time, so its gradient has no shares."
             )
+    tops = [top for step in learning for top in step.tops]
+    compiled = program(net, asked._replace(outputs=(*tops, *(edge for step in learning for edge in step.node.bottoms))))
 
-    # One backward pass gives what enters each layer from both sides. The layer alone then runs on each sample.
-    tops = [top for node in learning for top in node.tops]
-    asked = asked._replace(outputs=(*tops, *(edge for node in learning for edge in node.bottoms)))
-    values, diffs = _backward(program(net, asked), params, state, arrays, checked_key(key), tops, {})
-    shares = jax.tree.map(lambda array: jnp.zeros((batch, *jnp.shape(array)), jnp.float32), params)
-    for node in learning:
-        for owner, grads in _layer_shares(net, node, params, state, values, diffs, axes).items():
-            shares[owner] |= {name: shares[owner][name] + grad for name, grad in grads.items()}
-    return shares
+    def shares_of(params: Tree, state: Tree, inputs: list[BlobValue], key: Array | None) -> Tree:
+        values, diffs = _backward(compiled, params, state, inputs, key, tops, {})
+        shares = jax.tree.map(lambda array: jnp.zeros((batch, *jnp.shape(array)), jnp.float32), params)
+        for step in learning:
+            for owner, grads in _step_shares(net, step, params, state, values, diffs, axes).items():
+                shares[owner] |= {name: shares[owner][name] + grad for name, grad in grads.items()}
+        return shares
+
+    return jax.jit(shares_of)
+
+
+def _learned(step: Step) -> list[Slot]:
+    return [slot for node in step.nodes for slot in node.slots.values() if slot.role is Role.LEARNED]
 
 
 def _backward(
@@ -139,31 +154,31 @@ def _sample_axes(net: Net, plan: Plan) -> tuple[int, dict[Edge, int]]:
     return batch, axes
 
 
-def _layer_shares(
+def _step_shares(
     net: Net,
-    node: Node,
+    step: Step,
     params: Tree,
     state: Tree,
     values: Blobs,
     diffs: Mapping[Edge, Array],
     axes: Mapping[Edge, int],
 ) -> Tree:
-    """The gradient of one layer's own blobs, for each sample."""
+    """The gradient of one step's own blobs, for each sample."""
     own: Tree = {}
-    for slot in node.slots.values():
-        if slot.role is Role.LEARNED:
-            own.setdefault(slot.owner, {})[slot.name] = jnp.asarray(find(slot, params, state), jnp.float32)
+    for slot in _learned(step):
+        own.setdefault(slot.owner, {})[slot.name] = jnp.asarray(find(slot, params, state), jnp.float32)
 
     def of_one(sample: dict[Edge, Array], sample_diffs: dict[Edge, Array]) -> Tree:
         batch = {
-            edge: jnp.expand_dims(sample[edge], axes[edge]) if edge in axes else values[edge] for edge in node.bottoms
+            edge: jnp.expand_dims(sample[edge], axes[edge]) if edge in axes else values[edge]
+            for edge in step.node.bottoms
         }
 
         def objective(own: Tree) -> Array:
-            tops, _ = net.apply(own, state, batch, outputs=node.tops)
-            return jnp.stack([jnp.sum(tops[top].squeeze(axes[top]) * sample_diffs[top]) for top in node.tops]).sum()
+            tops, _ = net.apply(own, state, batch, outputs=step.tops)
+            return jnp.stack([jnp.sum(tops[top].squeeze(axes[top]) * sample_diffs[top]) for top in step.tops]).sum()
 
         return jax.grad(objective)(varying_as(own, sample))
 
-    samples = {edge: jnp.moveaxis(values[edge], axes[edge], 0) for edge in node.bottoms if edge in axes}
-    return jax.vmap(of_one)(samples, {top: jnp.moveaxis(diffs[top], axes[top], 0) for top in node.tops})
+    samples = {edge: jnp.moveaxis(values[edge], axes[edge], 0) for edge in step.node.bottoms if edge in axes}
+    return jax.vmap(of_one)(samples, {top: jnp.moveaxis(diffs[top], axes[top], 0) for top in step.tops})
