@@ -112,8 +112,8 @@ class Case:
 def steady_case(seed: int, caffe: Caffe, folder: Path) -> tuple[Case, Expected, int]:
     """The first case of this seed whose results rounding cannot change, Caffe's results, and the cases passed over.
 
-    Caffe alone decides: it runs with `NOISE` added after each layer, and must still agree with itself. That passes over
-    points that are near a kink or a tie, and sums that cancel.
+    Caffe alone decides: it runs with `NOISE` added after each layer, and must agree with itself to half the tolerance.
+    That passes over points that are near a kink or a tie, and sums that cancel.
     """
     random, passed = np.random.default_rng(seed), itertools.count()
     for attempt in range(_NETS):
@@ -125,7 +125,7 @@ def steady_case(seed: int, caffe: Caffe, folder: Path) -> tuple[Case, Expected, 
             case.save()
             expected, names = caffe(case), case.compared()
             shaken = (expected.errors(caffe(case, *shake).results, names) for shake in _SHAKES)
-            if all(max(errors.values()) <= TOLERANCE for errors in shaken):
+            if all(max(errors.values()) <= TOLERANCE / 2 for errors in shaken):
                 return case, expected, count
     raise RuntimeError(f"Caffe disagrees with itself on each of {_NETS} nets.")
 

@@ -53,10 +53,12 @@ def sliding(draft: Draft, x: Blob, kind: str, axis: int, outputs: int, group: in
 
 def _filters(draft: Draft, channels: int) -> tuple[int, int]:
     """A num_output and a group."""
-    group = draft.pick(1, 1, 1, 1, channels, *(count for count in (2, 3) if channels % count == 0))
+    group = draft.pick(1, 1, 1, 1, channels, *(count for count in (2, 3, 5, 6, 8) if channels % count == 0))
     if group == channels > 1:
         return channels * draft.pick(1, 1, 1, 2), group
-    return group * (draft.between(16, 72 // group) if channels >= _WIDE else draft.between(1, 6)), group
+    return group * (
+        draft.between(16 if group < 4 else 2, 72 // group) if channels >= _WIDE else draft.between(1, 6)
+    ), group
 
 
 def convolution(draft: Draft, x: Blob, kind: str = "Convolution") -> Blob | None:
@@ -79,11 +81,21 @@ def im2col(draft: Draft, x: Blob) -> Blob | None:
     return convolution(draft, x, "Im2col") if x.size < 1000 else None
 
 
-def square(draft: Draft, x: Blob, outputs: int, kernel: int, stride: int = 1, group: int = 1) -> Blob | None:
-    """A convolution of the usual kind, padded by half its kernel."""
-    sizes = {"kernel_size": kernel, "stride": stride, "pad": kernel // 2, "dilation": 1}
+def square(
+    draft: Draft,
+    x: Blob,
+    outputs: int,
+    kernel: int,
+    stride: int = 1,
+    group: int = 1,
+    dilation: int = 1,
+    kind: str = "Convolution",
+) -> Blob | None:
+    """A convolution of the usual kind, which is mostly padded by half its kernel."""
+    pad = dilation * (kernel // 2 if kernel % 2 else draft.between(0, kernel // 2))
+    sizes = {"kernel_size": kernel, "stride": stride, "pad": pad, "dilation": dilation}
     window = {name: [size] * (len(x.shape) - 2) for name, size in sizes.items()}
-    return sliding(draft, x, "Convolution", 1, outputs, group, **window)
+    return sliding(draft, x, kind, 1, outputs, group, **window)
 
 
 def finished(draft: Draft, x: Blob | None) -> Blob | None:
@@ -108,6 +120,16 @@ def residual(draft: Draft, x: Blob) -> Blob | None:
         return None
     total = draft.layer("Eltwise", draft.random.sample([shortcut, y], 2), eltwise_param=eltwise_param(draft, "SUM", 2))
     return activation(draft, total) or total
+
+
+def thinning(draft: Draft, x: Blob) -> Blob | None:
+    """Layers of whose result only some rows and columns are read, as where a ResNet's next stage starts."""
+    if len(x.shape) != 4 or not (y := draft.pick(residual, residual, block)(draft, x)):
+        return None
+    stride, outputs = draft.pick(2, 2, 3), draft.between(1, x.shape[1])
+    for _ in range(draft.between(1, 2)):
+        top = square(draft, y, outputs, 1, stride if draft.chance(0.9) else 2)
+    return top or y
 
 
 def inception(draft: Draft, x: Blob) -> Blob | None:
@@ -185,4 +207,5 @@ MOVES: dict[Move, float] = {
     pooling: 7,
     pyramid: 1.5,
     residual: 3,
+    thinning: 3,
 }
