@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: test lint demo notebooks fashion benchmark schema
+.PHONY: test lint demo notebooks fashion benchmark layers schema
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n auto
@@ -32,6 +32,9 @@ build/lenet/%_lmdb: | $(VENV)/installed
 
 benchmark: $(VENV)/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+layers: $(VENV)/installed
+	$(BIN)/python -m jcaffe.view.catalogue docs/layers.md
 
 schema: $(VENV)/installed
 	cd jcaffe/formats && $(abspath $(BIN))/python -m grpc_tools.protoc -I . \

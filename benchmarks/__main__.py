@@ -3,71 +3,81 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 
 import jcaffe
-from benchmarks import command, loading, octrees, peers, pyramid, turns
+from benchmarks import calls, command, converters, feeding, loading, models, octrees, peers, pyramid, startup, turns
 from benchmarks.engines import THREADS
 from benchmarks.nets import NETS
 from benchmarks.processes import ROOT, Failure
 
-PEERS = {
-    "cpu": {
-        "inference": ("caffe", "opencv", "torch", "onnxruntime"),
-        "training": ("caffe", "torch"),
-        "loading": (),
-        "command": ("caffe",),
-        "pyramid": ("opencv",),
-        "octrees": ("ocnn",),
-    },
-    "gpu": {"inference": ("torch",), "training": ("torch",), "octrees": ()},
+
+class Suite(NamedTuple):
+    run: Callable[..., str]  # of each engine's Python if there are peers, the options and a scratch folder
+    cpu: tuple[str, ...] = ()  # its peers
+    gpu: tuple[str, ...] = ()  # with none, it does not run there
+
+
+TORCHES = ("torch", "torch_compiled")
+SUITES = {
+    "inference": Suite(partial(turns.run, "inference"), ("caffe", "opencv", "torch", "onnxruntime"), TORCHES),
+    "models": Suite(models.run, ("caffe", "opencv")),
+    "training": Suite(partial(turns.run, "training"), ("caffe", "torch"), TORCHES),
+    "octrees": Suite(octrees.run, ("ocnn",), ("ocnn",)),
+    "startup": Suite(startup.run),
+    "loading": Suite(loading.run),
+    "pyramid": Suite(pyramid.run, ("opencv",)),
+    "calls": Suite(calls.run),
+    "converters": Suite(converters.run, ("caffe",)),
+    "feeding": Suite(feeding.run, ("caffe",)),
+    "command": Suite(command.run, ("caffe",)),
 }
 
 
 def main() -> None:
     options = parse_arguments()
     jax.config.update("jax_platforms", "cpu")  # this process only writes files
-    for suite in options.suites:
-        print(f"## {suite.title()}, on {'a GPU' if options.device == 'gpu' else f'{THREADS} CPU cores'}\n", flush=True)
-        engines = ["jcaffe", *(name for name in PEERS[options.device][suite] if name in options.engines)]
-        if options.device == "gpu":
-            pythons = dict.fromkeys(engines, Path(sys.executable))
-        else:
-            pythons = peers.interpreters(engines, options.peers.absolute(), options.python)
+    for name in options.suites:
+        print(f"## {name.title()}, on {'a GPU' if options.device == 'gpu' else f'{THREADS} CPU cores'}\n", flush=True)
+        suite = SUITES[name]
+        engines = [interpreters(suite, options)] if suite.cpu else []
         with tempfile.TemporaryDirectory() as folder:
-            print(run(suite, pythons, options, Path(folder)), end="\n\n", flush=True)
+            print(suite.run(*engines, options, Path(folder)), end="\n\n", flush=True)
 
 
-def run(suite: str, pythons: dict[str, Path], options: argparse.Namespace, folder: Path) -> str:
-    if suite == "loading":
-        return loading.run(options, folder)
-    if suite == "octrees":
-        return octrees.run(pythons, options, folder)
-    if suite == "pyramid":
-        return pyramid.run(pythons, options, folder)
-    if suite == "command":
-        return command.run(pythons, options, folder)
-    return turns.run(suite, pythons, options, folder)
+def interpreters(suite: Suite, options: argparse.Namespace) -> dict[str, Path]:
+    chosen = [name for name in options.engines or getattr(suite, options.device) if name in suite.cpu + suite.gpu]
+    if options.device == "gpu":
+        return dict.fromkeys(["jcaffe", *chosen], Path(sys.executable))
+    return peers.interpreters(["jcaffe", *chosen], options.peers.absolute(), options.python)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     flag = parser.add_argument
-    flag("--suites", nargs="+", choices=PEERS["cpu"], default=["inference"], help="inference unless given")
+    flag("--suites", nargs="+", choices=SUITES, help="all that run on the device, unless given")
     flag("--nets", nargs="+", metavar="NET", help=f"any of {', '.join(NETS)}, or the path of a deploy prototxt")
+    flag("--models", nargs="+", type=Path, default=[], metavar="PATH", help="the models suite's prototxts and folders")
     flag("--batches", nargs="+", type=positive, metavar="N", help="batch sizes, in place of the suite's")
-    flag("--engines", nargs="+", choices=peers.TITLES, default=peers.TITLES, help="jcaffe always runs")
+    flag("--engines", nargs="+", choices=peers.TITLES, help="the peers, in place of the suite's")
     flag("--rounds", type=positive, metavar="N", help="each engine's turns on a row: 3, or 1 for the command suite")
     flag("--iterations", type=positive, default=10_000, metavar="N", help="of the command suite: %(default)s")
     flag("--octree-parts", nargs="+", choices=octrees.PARTS, default=octrees.PARTS, help="all unless given")
-    flag("--device", choices=PEERS, default="cpu", help="gpu installs nothing, and uses this Python's own torch")
+    flag(
+        "--device", choices=("cpu", "gpu"), default="cpu", help="gpu installs nothing, and uses this Python's own torch"
+    )
     flag("--precision", choices=turns.TOLERANCES, default="float32", help="of jcaffe's and PyTorch's products")
     flag("--peers", type=Path, default=ROOT / "build/peers", metavar="FOLDER", help="where to install: build/peers")
     flag("--python", default=sys.executable, help="the Python from which the peers' environments are made")
     options = parser.parse_args()
-    for suite in set(options.suites) - PEERS[options.device].keys():
+    possible = [name for name, suite in SUITES.items() if suite.gpu or options.device == "cpu"]
+    options.suites = options.suites or possible
+    for suite in set(options.suites) - set(possible):
         parser.error(f"the {suite} suite runs only on the CPU")
     return options
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 TITLES = {"jcaffe": "jcaffe", "caffe": "Caffe", "opencv": "OpenCV", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
-TITLES["ocnn"] = "ocnn-pytorch"
+TITLES |= {"ocnn": "ocnn-pytorch", "torch_compiled": "torch.compile"}
 
 _CAFFE = "caffe=1.0=py36h3167481_210"
 _WHEELS = {
@@ -28,6 +28,8 @@ def interpreters(engines: Iterable[str], folder: Path, python: str) -> dict[str,
 
 
 def _installed(engine: str, home: Path, python: str) -> Path:
+    if engine == "torch_compiled":
+        return _installed("torch", home.with_name("torch"), python)
     interpreter, finished = home / "bin" / "python", home / "installed"
     if engine == "ocnn":  # it shares PyTorch's environment
         interpreter = _installed("torch", home.with_name("torch"), python)

@@ -54,6 +54,11 @@ class Worker:
         self.close()
         raise Failure(_reason(self._log.read_text(errors="replace")))
 
+    def peak_memory(self) -> int:
+        """The most bytes that its process has had resident."""
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
     def close(self) -> None:
         if self._process is not None:
             self._process.kill()
@@ -64,4 +69,4 @@ class Worker:
 def _reason(log: str) -> str:
     """The last line that says anything. Caffe's stack trace is indented or starred."""
     lines = [line for line in log.splitlines() if line.strip() and not line.startswith((" ", "*"))]
-    return lines[-1][:300] if lines else "it stopped with no message"
+    return lines[-1][:200] if lines else "it stopped with no message"

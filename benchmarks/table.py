@@ -14,12 +14,14 @@ def markdown(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def side_by_side(heading: str, times: Mapping[str, Mapping[str, float]], engines: Sequence[str]) -> str:
+def side_by_side(
+    heading: str, times: Mapping[str, Mapping[str, float]], engines: Sequence[str], ratio: str = "Speed of jcaffe"
+) -> str:
     """Each row's time in each engine and, beside a peer's, its ratio to jcaffe's."""
     rows = [[heading, *(TITLES[engine] for engine in engines)]]
     rows += [[label, *(_cell(row, engine) for engine in engines)] for label, row in times.items()]
     means = [_mean(times, engine) for engine in engines]
-    return markdown([*rows, ["**Speed of jcaffe, geometric mean**", *means]])
+    return markdown([*rows, [f"**{ratio}, geometric mean**", *means]])
 
 
 def _cell(row: Mapping[str, float], engine: str) -> str:

@@ -19,7 +19,8 @@ NETS = {
     "inference": ("alexnet", "googlenet", "resnet50", "squeezenet", "mobilenet", "vgg16"),
     "training": ("lenet", "alexnet", "googlenet", "squeezenet", "resnet50", "mobilenet"),
 }
-BATCHES = {"inference": (1, 16), "training": (16,)}  # LeNet's is 64
+GPU_NETS = ("resnet50", "googlenet", "mobilenet")
+BATCHES = {"cpu": {"inference": (1, 16), "training": (16,)}, "gpu": {"inference": (1, 256), "training": (256,)}}
 TURN = 0.3  # seconds, or one call if that takes longer
 PAUSE = 0.2  # seconds in which the last engine's threads stop spinning
 TOLERANCES = {"float32": 2e-3, "tf32": 3e-2, "bfloat16": 1e-1}  # of an answer's norm
@@ -27,18 +28,21 @@ TOLERANCES = {"float32": 2e-3, "tf32": 3e-2, "bfloat16": 1e-1}  # of an answer's
 
 def run(suite: str, pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
     contest = Contest({name: Worker(name, path, options.device, folder) for name, path in pythons.items()}, folder)
-    times = {}
+    times, peaks, on_cpu = {}, {}, options.device == "cpu"
     with contextlib.closing(contest):
-        for net in options.nets or NETS[suite]:
-            batches = options.batches or ((64,) if net == "lenet" else BATCHES[suite])
+        for net in options.nets or (NETS[suite] if on_cpu else GPU_NETS):
+            batches = options.batches or ((64,) if net == "lenet" else BATCHES[options.device][suite])
             for case in cases.write(net, batches, folder, training=suite == "training"):
                 case |= {"device": options.device, "precision": options.precision}
                 label = f"{case['title']}, {case['batch']}"
-                times[label] = row = contest.row(label, case, options.rounds or 3)
-                print(label, *(f"{name} {best:.2f}" for name, best in row.items()), sep="  ", file=sys.stderr)
-    versions = ", ".join(f"{TITLES[name]} {version}" for name, version in contest.versions.items())
-    table = side_by_side("Net, batch", times, list(pythons))
-    return "\n\n".join([f"Milliseconds, {options.precision}: {versions}.", table, *contest.notes])
+                times[label] = contest.row(label, case, options.rounds or 3)
+                if suite == "training":
+                    peaks[label] = {name: contest.workers[name].peak_memory() / 1e6 for name in times[label]}
+                    contest.close()  # the next row's peaks are its own
+    tables = [side_by_side("Net, batch", times, list(pythons))]
+    if peaks and on_cpu:
+        tables.append(side_by_side("Peak resident MB", peaks, list(pythons), "Peer over jcaffe"))
+    return contest.report(options.precision, *tables)
 
 
 class Contest:
@@ -63,7 +67,12 @@ class Contest:
                 with self._dropping(name, label, best):
                     self.workers[name].send(seconds=TURN)
                     best[name] = min(best[name], 1000 * self.workers[name].receive())
+        print(label, *(f"{name} {least:.2f}" for name, least in best.items()), sep="  ", file=sys.stderr)
         return best
+
+    def report(self, precision: str, *tables: str) -> str:
+        versions = ", ".join(f"{TITLES[name]} {version}" for name, version in self.versions.items())
+        return "\n\n".join([f"Milliseconds, {precision}: {versions}.", *tables, *self.notes])
 
     def close(self) -> None:
         for worker in self.workers.values():

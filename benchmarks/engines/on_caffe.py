@@ -10,9 +10,11 @@ class Inference:
     def __init__(self, case: dict, inputs: dict) -> None:
         self.net = caffe.Net(case["definition"], caffe.TEST, weights=case["weights"])
         self.inputs, self.outputs = inputs, case["outputs"]
+        for name, array in inputs.items():
+            self.net.blobs[name].reshape(*array.shape)
 
     def __call__(self) -> list:
-        blobs = self.net.forward(**self.inputs)
+        blobs = self.net.forward(self.outputs, **self.inputs)
         return [blobs[name] for name in self.outputs]
 
 

@@ -10,8 +10,8 @@ VERSION = f"on JAX {jax.__version__} ({jax.devices()[0].device_kind})"
 
 class Inference:
     def __init__(self, case: dict, inputs: dict) -> None:
-        self.model = jcaffe.load(case["definition"], case["weights"], precision=case["precision"])
         self.inputs, self.outputs = inputs, case["outputs"]
+        self.model = jcaffe.load(case["definition"], case["weights"], precision=case["precision"], outputs=self.outputs)
 
     def __call__(self) -> list:
         blobs = self.model(self.inputs)

@@ -135,7 +135,7 @@ class Winograd(Direct):
 def best_tile(
     size: Shape, positions: Shape, target: Target, batch: int, inputs: int, outputs: int, largest: int, work: int
 ) -> int | None:
-    """The outputs of the best tile of up to `largest` inputs, if any costs less than `work` multiply-adds done directly."""
+    """The outputs of the best tile of up to `largest` inputs, if any costs less than the direct `work`."""
     fewest = 16 if largest == FOR_VALUES else 12  # with fewer channels the transforms cost more than they save
     if len(size) != 2 or min(size) < 2 or inputs < fewest or work < 5e6 or target.precision == "bfloat16":
         return None
