@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jcaffe import allocator
-from jcaffe.compiler import cache, chunks, rewrites
+from jcaffe.compiler import cache, chunks, octree_rewrites, rewrites
 from jcaffe.compiler.octrees import OCTREE
 from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Plan, Tree, is_input, make_plan, reachable_outputs, trace_back
@@ -127,7 +127,11 @@ class Program:
         forms = dict(zip(self.fed, request.forms, strict=True))
         self._sizes = Sizes(net.options.workspace, net.options.room * request.room, _batch_sizes(forms))
         self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self.target, self._sizes)
-        self.plan = plan if self.target.plain else rewrites.fold_affine(plan)
+        self.plan = (
+            plan if self.target.plain else octree_rewrites.around_poolings(rewrites.fold_affine(plan), self.target)
+        )
+        if request.inference and net.options.phase == "test" and not (self.target.plain or request.is_extended):
+            self.plan = rewrites.hoist_strides(self.plan, self.target)
         if self.target.platform == "cpu" and not is_symbolic:
             _keep_memory_for(plan)
         self.layer_count, self.used = len(plan.steps), 0.0
