@@ -38,7 +38,9 @@ Inputs = Any
 Blobs = dict[BlobRef, Any]
 """Arrays, or `Padded` ones, under the names or edges that they were asked for by."""
 
-_ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_ON_ONE_CORE: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+if jax.__version_info__ < (0, 11):  # whose older code generator is as good, and takes a third less time
+    _ON_ONE_CORE["xla_cpu_use_fusion_emitters"] = False
 
 
 class Request(NamedTuple):
@@ -127,16 +129,16 @@ class Program:
         forms = dict(zip(self.fed, request.forms, strict=True))
         self._sizes = Sizes(net.options.workspace, net.options.room * request.room, _batch_sizes(forms))
         self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self.target, self._sizes)
-        self.plan = (
-            plan if self.target.plain else octree_rewrites.around_poolings(rewrites.fold_affine(plan), self.target)
-        )
+        if not self.target.plain:
+            plan = octree_rewrites.around_poolings(rewrites.fold_affine(plan), self.target)
+        self.plan = plan
         if request.inference and net.options.phase == "test" and not (self.target.plain or request.is_extended):
             self.plan = rewrites.hoist_strides(self.plan, self.target)
         if self.target.platform == "cpu" and not is_symbolic:
             _keep_memory_for(plan)
         self.layer_count, self.used = len(plan.steps), 0.0
-        options = _ON_ONE_CORE if request.has_one_core and self.target.tuned else {}
-        self.run = cache.jit(self._run, self._identity, compiler_options=options)
+        self._options = _ON_ONE_CORE if request.has_one_core and self.target.tuned else {}
+        self.run = cache.jit(self._run, self._identity, compiler_options=self._options)
         self.apply = jax.jit(self._apply)
         self.preparer = functools.lru_cache(8)(self._preparer)
 
@@ -186,7 +188,7 @@ class Program:
         def prepare(gathered: list[Any]) -> list[Prepared]:
             return [step.prepare(blobs) for step, blobs in zip(steps, gathered, strict=True)]
 
-        return cache.jit(prepare, lambda: (self._identity(), places))
+        return cache.jit(prepare, lambda: (self._identity(), places), compiler_options=self._options)
 
     def _run(
         self, packed: Packed, inputs: Sequence[BlobValue], key: Array | None, planes: Array | None = None

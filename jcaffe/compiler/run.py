@@ -48,6 +48,8 @@ class Pass:
                 self.values[edge] if propagates else self.values[edge].map(lax.stop_gradient)
                 for edge, propagates in zip(node.bottoms, node.propagate_down, strict=True)
             ]
+            if step.every:
+                bottoms = list(map(Value.sampled, bottoms, step.every))
             if self.planes:
                 bottoms = self._within_planes(step, bottoms)
             newer = {
