@@ -15,7 +15,7 @@ from jcaffe.octree.keys import DEEPEST, cells_of, morton
 from jcaffe.octree.meshes import RESOLUTION, Mesh, scan
 from jcaffe.octree.points import Points
 from jcaffe.octree.pruning import pruned
-from jcaffe.octree.sphere import smallest_sphere
+from jcaffe.octree.sphere import smallest_sphere, times
 from jcaffe.octree.tree import Header, Octree, Values, blank
 
 AXES = ("x", "y", "z")
@@ -138,7 +138,7 @@ def _placed(points: Points, options: Options, count: int) -> Iterator[tuple[np.n
     for pose in range(count):
         if pose:
             turn = _rotation(options.axis, count)
-            positions, normals = turn @ positions, None if normals is None else turn @ normals
+            positions, normals = times(turn, positions), None if normals is None else times(turn, normals)
         in_cells = positions + np.float32(radius)
         in_cells *= np.float32(2**options.depth / (2 * radius))
         yield in_cells, normals, box

@@ -7,6 +7,15 @@ import operator
 import numpy as np
 
 _SLACK = 1e-12
+_COLUMNS = 2**14
+
+
+def times(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`matrix @ columns`, in pieces too small for BLAS to start threads, which on busy cores cost many times more."""
+    result = np.empty((*matrix.shape[:-1], columns.shape[1]), np.float32)
+    for start in range(0, columns.shape[1], _COLUMNS):
+        np.matmul(matrix, columns[:, start : start + _COLUMNS], out=result[..., start : start + _COLUMNS])
+    return result
 
 
 def smallest_sphere(points: np.ndarray) -> tuple[np.ndarray, float]:
@@ -21,7 +30,7 @@ def smallest_sphere(points: np.ndarray) -> tuple[np.ndarray, float]:
     start = origin[:, 0].astype(np.float64)
     while True:
         x, y, z = (-2 * centre).tolist()
-        index = (np.array([x, y, z, 1], np.float32) @ lifted).argmax()  # only this search is in single precision
+        index = times(np.array([x, y, z, 1], np.float32), lifted).argmax()  # only this search is in single precision
         farthest = (points[:, index] - start) / scale
         reach = math.dist(farthest.tolist(), centre.tolist())
         if reach <= held * (1 + _SLACK) or held <= last:
