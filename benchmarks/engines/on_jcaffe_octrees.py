@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import jax
-import numpy as np
 
 import jcaffe
 from benchmarks.engines.on_jcaffe import VERSION  # noqa: F401
@@ -18,7 +17,6 @@ from jcaffe.layers.call import Sizes
 def convolution(case: dict, inputs: dict) -> Callable:
     """On a row for each node, as values pass between a net's layers. It finds the neighbours anew at each call."""
     batch, depth = octree.batch(case["octrees"]), case["level"]
-    batch = octree.batch(batch, room=batch.counts)  # so that the answer is cut by only one group of padding
     target, stencil = Target(jax.default_backend(), case["precision"]), Stencil.of((3, 3, 3), 1)
 
     @jax.jit
@@ -32,7 +30,7 @@ def convolution(case: dict, inputs: dict) -> Callable:
 
     def run() -> list:
         y, x_diff, weight_diff = jax.block_until_ready(both_ways(*arguments))
-        return [*(np.asarray(each)[:-8] if target.platform == "cpu" else each for each in (y, x_diff)), weight_diff]
+        return [*(jcaffe.Padded(each, len(inputs["x"])) for each in (y, x_diff)), weight_diff]
 
     return run
 

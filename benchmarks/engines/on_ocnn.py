@@ -1,4 +1,4 @@
-"""ocnn-pytorch, with whichever of its two CPU methods is the quicker on each case."""
+"""ocnn-pytorch, with whichever of its methods is the quickest on each case."""
 
 import sys
 import timeit
@@ -18,14 +18,32 @@ VERSION = f"{ocnn.__version__} on PyTorch {torch.__version__}"
 torch.set_num_threads(THREADS)
 
 
+class _Answer:
+    """Stays on its device until it is checked."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor.detach()
+
+    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
+        return self.tensor.float().cpu().numpy()
+
+
+def _device(case: dict) -> str:
+    return "cuda" if case["device"] == "gpu" else "cpu"
+
+
+def _autocast(case: dict) -> torch.autocast:
+    return torch.autocast(_device(case), torch.bfloat16, enabled=case["precision"] == "bfloat16")
+
+
 def _octree(points: torch.Tensor, normals: torch.Tensor) -> ocnn.octree.Octree:
-    octree = ocnn.octree.Octree(depth=5, full_depth=2)
+    octree = ocnn.octree.Octree(depth=5, full_depth=2, device=points.device)
     octree.build_octree(ocnn.octree.Points(points, normals))
     return octree
 
 
 def _octrees(case: dict) -> list:
-    return [_octree(*torch.tensor(cloud)) for cloud in np.load(case["clouds"]).values()]
+    return [_octree(*torch.tensor(cloud, device=_device(case))) for cloud in np.load(case["clouds"]).values()]
 
 
 def _merged(octrees: list) -> ocnn.octree.Octree:
@@ -34,10 +52,15 @@ def _merged(octrees: list) -> ocnn.octree.Octree:
     return batch
 
 
-def _quicker(make: Callable) -> Callable:
-    """`make(method)` afresh, for the method whose second call was the shorter."""
-    methods = ("explicit_gemm", "block_gemm")
-    return make(min(methods, key=lambda method: min(timeit.repeat(make(method), number=1, repeat=2))))
+def _quickest(make: Callable, case: dict) -> Callable:
+    """`make(method)` afresh, for the method with the shortest call of three."""
+
+    def waiting(run: Callable) -> Callable:
+        return (lambda: (run(), torch.cuda.synchronize())[0]) if case["device"] == "gpu" else run
+
+    methods = ["explicit_gemm", "block_gemm"] + ["triton"] * (case["device"] == "gpu")
+    best = min(methods, key=lambda method: min(timeit.repeat(waiting(make(method)), number=1, repeat=3)))
+    return waiting(make(best))
 
 
 def convolution(case: dict, inputs: dict) -> Callable:
@@ -48,19 +71,20 @@ def convolution(case: dict, inputs: dict) -> Callable:
         layer.weights.data = inputs["weight"]
 
         def run() -> list:
-            y = layer(x, batch, case["level"])
-            return [y.detach(), *torch.autograd.grad(y, (x, layer.weights), diff)]
+            with _autocast(case):
+                y = layer(x, batch, case["level"])
+            return list(map(_Answer, (y, *torch.autograd.grad(y, (x, layer.weights), diff))))
 
         return run
 
-    return _quicker(make)
+    return _quickest(make, case)
 
 
 def step(case: dict, inputs: dict) -> Callable:
     octrees = _octrees(case)
 
     def make(method: str) -> Callable:
-        net = ocnn.models.LeNet(3, 40, 3)
+        net = ocnn.models.LeNet(3, 40, 3).to(_device(case))
         for block, level in zip(net.convs, (5, 4, 3), strict=True):
             block.conv.method = method
             block.conv.weights.data.copy_(inputs[f"conv{level}"][..., 0].permute(2, 1, 0))
@@ -73,7 +97,8 @@ def step(case: dict, inputs: dict) -> Callable:
 
         def run() -> list:
             batch = _merged(octrees)
-            loss = torch.nn.functional.cross_entropy(net(batch.get_input_feature("N"), batch, 5), inputs["label"])
+            with _autocast(case):
+                loss = torch.nn.functional.cross_entropy(net(batch.get_input_feature("N"), batch, 5), inputs["label"])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -81,14 +106,18 @@ def step(case: dict, inputs: dict) -> Callable:
 
         return run
 
-    return _quicker(make)
+    return _quickest(make, case)
 
 
 def build(case: dict, inputs: dict) -> Callable:
     """The points already lie in the unit sphere, which jcaffe finds for itself."""
-    return lambda: [_octree(inputs["points"], inputs["normals"]).nnum]
+    return lambda: [_octree(inputs["points"], inputs["normals"]).nnum.tolist()]
 
 
 def Inference(case: dict, inputs: dict) -> Callable:
-    tensors = {name: torch.tensor(array) for name, array in inputs.items()}
+    if case["device"] == "gpu":
+        from ocnn.nn.kernels import config  # it needs Triton
+
+        config.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = case["precision"] != "float32"
+    tensors = {name: torch.tensor(array, device=_device(case)) for name, array in inputs.items()}
     return {"convolution": convolution, "step": step, "build": build}[case["part"]](case, tensors)
