@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import build
 from jcaffe.errors import DataError, Error
 from jcaffe.export.freedom import planned
 from jcaffe.export.translate import Translation
@@ -49,13 +48,11 @@ def check(model: Model, translation: Translation) -> float:
 
 
 def _as_exported(model: Model) -> Model:
-    """In float32, and at the start of a sequence."""
+    """In float32, and at the start of a sequence. Plain kernels compile fastest, and each program runs once."""
     net, state = model.net, {owner: dict(blobs) for owner, blobs in model.state.items()}
     for slot in (slot for node in net.graph for slot in node.slots.values() if slot.role is Role.CARRY):
         state[slot.owner][slot.name] = jnp.zeros(slot.shape)
-    if net.options.precision != "float32":
-        net = build(net.definition, replace(net.options, precision="float32"))
-    return Model(net, model.params, state)
+    return Model(replace(net, options=replace(net.options, precision="float32", kernels="plain")), model.params, state)
 
 
 def _chooses(node: Node) -> bool:
