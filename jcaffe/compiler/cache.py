@@ -80,7 +80,7 @@ def jit(function: Callable[..., T], identity: Callable[[], Any], **options: Any)
 
     def call(*arguments: Any) -> T:
         leaves, structure = jax.tree.flatten(arguments)
-        if is_tracing() or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return jitted(*arguments)
         kinds = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
         with lock:
@@ -91,11 +91,6 @@ def jit(function: Callable[..., T], identity: Callable[[], Any], **options: Any)
         return executable(*arguments)
 
     return call
-
-
-def is_tracing() -> bool:
-    """Inside `jit`, even a function of constants gives a tracer."""
-    return isinstance(jax.device_put(0.0), jax.core.Tracer)
 
 
 def _recall(made_from: Any, make: Callable[[], T], dump: Callable[[T], bytes], load: Callable[[bytes], T]) -> T:

@@ -5,13 +5,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
 from jcaffe import limits
 from jcaffe.compiler import chunks, threads
 from jcaffe.compiler.buckets import Buckets, Cutting, Piece
-from jcaffe.compiler.cache import is_tracing
 from jcaffe.compiler.net import Net, Outputs
 from jcaffe.compiler.prepared import Weights
 from jcaffe.compiler.program import Inputs, Program, Request, Result, program, request
@@ -30,17 +30,15 @@ class Eager(NamedTuple):
     def run(self, asked: Request, arrays: list[Any], key: Array | None) -> tuple[Program, Result, bool]:
         """Also whether the program ran just once on these very arrays, as it then will on any that are like them."""
         is_plain = key is None and not asked.keeps_state and all(isinstance(x, np.ndarray | Array) for x in arrays)
-        if is_plain and is_tracing():
-            compiled = program(self.net, asked)
-            return compiled, self._whole(compiled, arrays), False
         is_on_host = all(isinstance(x, np.ndarray) for x in arrays)
-        if is_plain and (cutting := self._buckets(asked).cut(asked.forms, is_on_host)):
+        cutting = self._buckets(asked).cut(asked.forms, is_on_host) if is_plain else None
+        if cutting and not _is_tracing():
             with contextlib.suppress(DataError):  # at its own size it may fit, or else it gets its own error
                 return *self._in_pieces(asked, arrays, cutting), False
         compiled = program(self.net, asked)
-        if is_plain and compiled.stages:
+        if is_plain and compiled.stages and not _is_tracing():
             return *self._in_stages(compiled, arrays), False
-        return compiled, self._whole(compiled, arrays, key), True
+        return compiled, self._whole(compiled, arrays, key), not (is_plain and (cutting or compiled.stages))
 
     def _buckets(self, asked: Request) -> Buckets:
         if (buckets := self.buckets.get(kind := (self.net, asked.names, asked.outputs))) is None:
@@ -88,6 +86,15 @@ class Eager(NamedTuple):
     def _program(self, inputs: Inputs, outputs: Outputs) -> tuple[Program, list[Any]]:
         asked, arrays = request(inputs, outputs, keeps_state=False, inference=True)
         return program(self.net, asked), arrays
+
+
+def _is_tracing() -> bool:
+    """Inside `jit`, even a function of constants gives a tracer."""
+    from jax.extend.core import find_top_trace  # which takes a twentieth of a second, and most calls do without
+
+    current = find_top_trace(())
+    with jax.core.eval_context():
+        return find_top_trace(()) is not current
 
 
 def _extended(x: np.ndarray, shape: Shape) -> np.ndarray:
