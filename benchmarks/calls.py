@@ -1,5 +1,6 @@
 """The calls suite: what each interface adds to a small net's compiled program, from a NumPy array to NumPy arrays."""
 
+import functools
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -39,7 +40,10 @@ def _calls(definition: str, weights: str, inputs: dict[str, np.ndarray]) -> dict
     asked, arrays = request(inputs, None, keeps_state=False, inference=True)
     compiled = program(model.net, asked)
     leaves, structure = jax.tree.flatten(PreparedWeights().of(model.params, model.state).for_program(compiled))
-    bare = jax.jit(lambda leaves, arrays: compiled.run(structure.unflatten(leaves), arrays, None).outputs)
+
+    @functools.partial(jax.jit, compiler_options=compiled.compiler_options)
+    def bare(leaves: list[jax.Array], arrays: list[np.ndarray]) -> Any:
+        return compiled.run(structure.unflatten(leaves), arrays, None).outputs
 
     def as_opencv() -> Any:
         for name, array in inputs.items():

@@ -70,18 +70,25 @@ def remembered(function: Callable[..., T]) -> Callable[..., T]:
     return recall
 
 
-def jit(function: Callable[..., T], identity: Callable[[], Any], **options: Any) -> Any:
-    """`jax.jit(function, **options)`. `identity()` must give all that the function depends on, but its arguments."""
-    jitted = jax.jit(function, **options)
+def jit(function: Callable[..., T], identity: Callable[[], Any], options: dict[str, Any]) -> Callable[..., T]:
+    """`jax.jit` with XLA's `options`. `identity()` must give all that the function depends on, but its arguments."""
+    jitted = jax.jit(function, compiler_options=options)
+
+    def run(*arguments: Any) -> T:
+        try:
+            return jitted(*arguments)
+        except ValueError:  # inside another `jit` it can have no options. Any other error comes again
+            return function(*arguments)
+
     if _store is None:
-        return jitted
+        return run if options else jitted
     executables: dict[Any, Any] = {}
     lock = threading.Lock()
 
     def call(*arguments: Any) -> T:
         leaves, structure = jax.tree.flatten(arguments)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return jitted(*arguments)
+            return run(*arguments)
         kinds = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
         with lock:
             if (executable := executables.get((structure, kinds))) is None:

@@ -14,15 +14,15 @@ import numpy as np
 from jax import Array
 
 from jcaffe import allocator
-from jcaffe.compiler import cache, chunks, octree_rewrites, rewrites
-from jcaffe.compiler.octrees import OCTREE
+from jcaffe.compiler import cache, chunks, rewrites, threads
+from jcaffe.compiler.ends import ends
 from jcaffe.compiler.options import listed
-from jcaffe.compiler.plan import Plan, Tree, is_input, make_plan, reachable_outputs, trace_back
+from jcaffe.compiler.plan import Tree, make_plan
 from jcaffe.compiler.recent import Recent
 from jcaffe.compiler.run import Pass, Prepared
 from jcaffe.compiler.values import BlobValue, Form, Value, as_array, settled
-from jcaffe.errors import DataError, located, quoted
-from jcaffe.graph import BlobRef, Edge, Role, Shape
+from jcaffe.errors import DataError
+from jcaffe.graph import BlobRef, Edge, Shape
 from jcaffe.layers.call import Fault, Sizes
 from jcaffe.layers.data import FileSource
 from jcaffe.octree.batches import Batch
@@ -38,9 +38,10 @@ Inputs = Any
 Blobs = dict[BlobRef, Any]
 """Arrays, or `Padded` ones, under the names or edges that they were asked for by."""
 
-_ON_ONE_CORE: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_SHARED_VALUES = 2**21  # in a blob, from which it pays XLA to share a loop among the cores
+_WHOLE_LOOPS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 if jax.__version_info__ < (0, 11):  # whose older code generator is as good, and takes a third less time
-    _ON_ONE_CORE["xla_cpu_use_fusion_emitters"] = False
+    _WHOLE_LOOPS["xla_cpu_use_fusion_emitters"] = False
 
 
 class Request(NamedTuple):
@@ -107,38 +108,24 @@ class Program:
     """Weights are always arguments, never constants: baked in, they make compilation many times slower."""
 
     def __init__(self, net: Net, request: Request) -> None:
-        graph = self._graph = net.graph
-        self._net = net
-        self._request, self.target = request, net.options.target(request.inference)
+        self._net, self._graph, self._request = net, net.graph, request
+        self.target = net.options.target(request.inference)
         if is_symbolic := any(jax.export.is_symbolic_dim(size) for form in request.forms for size in form.shape):
             self.target = replace(self.target, plain=True)  # the CPU's kernels are chosen by size
-        outputs = {blob: graph.edge(blob) for blob in (net.outputs if request.outputs is None else request.outputs)}
-        if request.names is None and request.forms[0].octrees and OCTREE in net.inputs:
-            request = request._replace(names=(OCTREE,))
-            if request.outputs is None and not request.with_loss and net.options.outputs is None:
-                outputs = {edge.name: edge for edge in reachable_outputs(graph, [graph.edge(OCTREE, first=True)])}
-        if request.outputs is None and request.with_loss:
-            hidden = [*graph.losses, *_unread_stateful_tops(net)]
-        else:
-            hidden = [*graph.losses] if request.with_loss else []
-        # An input that nothing reads is an output too, but only if it is fed.
-        optional = {edge for edge in outputs.values() if is_input(edge) and request.outputs is None}
-        computed = set(outputs.values()) - optional
-        self.fed = _fed_edges(net, request.names, [*(computed or optional), *hidden])
-        self.outputs = {blob: edge for blob, edge in outputs.items() if edge not in optional or edge in self.fed}
+        self.fed, self.outputs, hidden = ends(net, request)
         forms = dict(zip(self.fed, request.forms, strict=True))
         self._sizes = Sizes(net.options.workspace, net.options.room * request.room, _batch_sizes(forms))
-        self.unfolded = plan = make_plan(graph, forms, [*self.outputs.values(), *hidden], self.target, self._sizes)
-        if not self.target.plain:
-            plan = octree_rewrites.around_poolings(rewrites.fold_affine(plan), self.target)
-        self.plan = plan
-        if request.inference and net.options.phase == "test" and not (self.target.plain or request.is_extended):
-            self.plan = rewrites.hoist_strides(self.plan, self.target)
-        if self.target.platform == "cpu" and not is_symbolic:
-            _keep_memory_for(plan)
-        self.layer_count, self.used = len(plan.steps), 0.0
-        self._options = _ON_ONE_CORE if request.has_one_core and self.target.tuned else {}
-        self.run = cache.jit(self._run, self._identity, compiler_options=self._options)
+        self.unfolded = make_plan(net.graph, forms, [*self.outputs.values(), *hidden], self.target, self._sizes)
+        may_resize = request.inference and net.options.phase == "test" and not request.is_extended
+        self.plan = rewrites.tuned(self.unfolded, self.target, may_resize)
+        self.layer_count, self.used = len(self.plan.steps), 0.0
+
+        values = [math.prod(form.shape) for form in self.plan.forms.values() if not is_symbolic]
+        if self.target.platform == "cpu" and 4 * sum(values) > allocator.LARGEST_KEPT // 2:
+            allocator.keep_freed_memory()
+        is_small = request.has_one_core or max(values, default=0) * threads.CORES <= _SHARED_VALUES
+        self.compiler_options = _WHOLE_LOOPS if request.inference and self.target.tuned and is_small else {}
+        self.run = cache.jit(self._run, self._identity, self.compiler_options)
         self.apply = jax.jit(self._apply)
         self.preparer = functools.lru_cache(8)(self._preparer)
 
@@ -188,7 +175,9 @@ class Program:
         def prepare(gathered: list[Any]) -> list[Prepared]:
             return [step.prepare(blobs) for step, blobs in zip(steps, gathered, strict=True)]
 
-        return cache.jit(prepare, lambda: (self._identity(), places), compiler_options=self._options)
+        return cache.jit(
+            prepare, lambda: (self._identity(), places), self.compiler_options if self._request.has_one_core else {}
+        )
 
     def _run(
         self, packed: Packed, inputs: Sequence[BlobValue], key: Array | None, planes: Array | None = None
@@ -237,11 +226,6 @@ class Program:
 program = Recent(Program)
 
 
-def _keep_memory_for(plan: Plan) -> None:
-    if sum(4 * math.prod(form.shape) for form in plan.forms.values()) > allocator.LARGEST_KEPT // 2:
-        allocator.keep_freed_memory()
-
-
 def _batch_sizes(fed: Mapping[Edge, Form]) -> tuple[tuple[int, int], ...]:
     sources = ((edge.producer.node.layer, form.shape) for edge, form in fed.items() if edge.producer and form.shape)
     return tuple((layer.batch_size, shape[0]) for layer, shape in sources if isinstance(layer, FileSource))
@@ -263,22 +247,3 @@ def checked_key(key: Any) -> Array | None:
 
 def _is_one_key(key: Array) -> bool:
     return key.ndim == 0 if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else (key.dtype, key.ndim) == ("uint32", 1)
-
-
-def _fed_edges(net: Net, names: Sequence[BlobRef] | None, wanted: Sequence[Edge]) -> list[Edge]:
-    """The name of an input means the value that enters the net. Any other name means its last value."""
-    if names is None:
-        needed = trace_back(net.graph, wanted)[1] or [net.graph.edge(name, first=True) for name in net.inputs]
-        if len(needed) != 1:
-            inputs = quoted(edge.name for edge in needed) or "no input"
-            raise DataError(f"One array was given, but the net needs {inputs}. Pass a dict of arrays by name.")
-        return needed
-    with located(f"The inputs are {quoted(net.inputs) or 'none'}", DataError):
-        return [net.graph.edge(name, first=name in net.inputs) for name in names]
-
-
-def _unread_stateful_tops(net: Net) -> list[Edge]:
-    """Caffe runs every layer, so a BatchNorm keeps its sums up to date even if its branch is silenced."""
-    running = set(trace_back(net.graph, [*map(net.graph.edge, net.outputs), *net.graph.losses])[0])
-    stateful = (node for node in net.graph if any(slot.role is not Role.LEARNED for slot in node.slots.values()))
-    return [top for node in stateful if node not in running for top in node.tops]

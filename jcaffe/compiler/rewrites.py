@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+from jcaffe.compiler.octree_rewrites import around_poolings
 from jcaffe.compiler.plan import Plan, Step
 from jcaffe.compiler.values import Form
 from jcaffe.graph import Edge, Node, Role, Shape
@@ -10,6 +11,14 @@ from jcaffe.kernels.target import Target
 from jcaffe.layers import Flow, Layer, Layout
 
 _ALL: Shape = (1, 1)
+
+
+def tuned(plan: Plan, target: Target, may_resize: bool) -> Plan:
+    """All that suit the target. Only if it `may_resize` can a blob that is not wanted come out at another size."""
+    if target.plain:
+        return plan
+    plan = around_poolings(fold_affine(plan), target)
+    return hoist_strides(plan, target) if may_resize else plan
 
 
 def fold_affine(plan: Plan) -> Plan:

@@ -41,7 +41,7 @@ def can_extend(plan: Plan) -> bool:
 
 def _is_planar(step: Step, plan: Plan) -> bool:
     shapes = plan.shapes(step.node)
-    if {len(plan.forms[edge].shape) for edge in (*step.node.bottoms, *step.tops)} != {4}:
+    if not shapes or {len(plan.forms[edge].shape) for edge in (*step.node.bottoms, *step.tops)} != {4}:
         return False
     keeps_planes = all(step.layer.flow((axis,) * len(shapes), *shapes) == Flow(axis) for axis in (2, 3))
     return step.layer.reach(*shapes) is not None or (keeps_planes and step.layer.layout(*shapes) is not Layout.CAFFE)

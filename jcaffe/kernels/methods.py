@@ -32,6 +32,22 @@ class Patches(Direct):
         return linear(self.window.rows(x), weight, self.target)
 
 
+class Paired(Direct):
+    """`Patches` for too few outputs to fill a vector: it makes two neighbouring positions as one. For a stride of 1."""
+
+    def lay_out(self, weight: Array) -> Array:
+        others = [(0, 0)] * (weight.ndim - 1)
+        both = jnp.concatenate([jnp.pad(weight, [*others, ends]) for ends in ((0, 1), (1, 0))])
+        return lax.collapse(jnp.moveaxis(both, 1, -1), 1)
+
+    def __call__(self, x: Array, weight: Array) -> Array:
+        window, spatial = self.window, x.shape[1:-1]
+        *others, count = window.positions(spatial)
+        wide = replace(window, size=(*window.size[:-1], window.size[-1] + 1), stride=(*window.stride[:-1], 2))
+        y = linear(wide.fitted(spatial, (*others, -(-count // 2))).rows(x), weight, self.target)
+        return y.reshape(len(x), *others, count + count % 2, len(weight) // 2)[..., :count, :]
+
+
 class Depthwise(Direct):
     """One input channel to a group: a sum of shifted copies of `x`, each times a row of weights."""
 
@@ -183,6 +199,9 @@ def fastest(
         planes = (batch * positions[0], *spatial[1:], window.size[0] * inputs)
         return Planes(window, 1, target, fastest(inner, 1, target, planes, outputs, largest_tile))
     count, length = batch * math.prod(positions), window.tap_count * inputs
+    overlaps = window.size[-1] > 2 and window.stride[-1] == window.dilation[-1] == 1
+    if target.inference and overlaps and outputs <= 16 and length <= 96 and 1000 <= count <= _MOST_ROW_VALUES // length:
+        return Paired(window, 1, target)
     short_rows = length <= 32 and (count * length <= _MOST_ROW_VALUES or not target.inference)
     short_rows |= inputs == 8 and outputs <= 16  # a tap is then one vector, and XLA's own method is at its worst
     few_rows = count <= 200 and inputs >= 64

@@ -101,7 +101,7 @@ def test_weights_are_arguments_and_never_constants():
     compiled = program.program(model.net, asked)
 
     prepared = PreparedWeights().of(model.params, model.state).for_program(compiled)
-    text = compiled.run.lower(prepared, arrays, None).as_text()
+    text = jax.jit(compiled.run).lower(prepared, arrays, None).as_text()
 
     assert "tensor<300x300xf32>" in text.split("@main")[1].splitlines()[0]
     assert len(text) < 10_000

@@ -65,3 +65,10 @@ def test_a_net_too_heavy_for_tiles_takes_pictures_at_a_few_sizes():
 
     assert program.made - before == 3 + 1
     assert_close(results[-1], model.net.apply(model.params, model.state, pictures[-1])[0])
+
+
+def test_a_picture_that_meets_a_blob_of_fixed_size_is_not_cut():
+    fixed = layer("p", "Parameter", "", "parameter_param { shape { dim: [1, 1, 3, 5] } }")
+    model = model_of(inputs(x=(1, 1, 3, 3)), fixed, layer("y", "Concat", "x p", "concat_param { axis: 3 }"))
+
+    assert [model(normal(1, 1, 3, width))["y"].shape[3] for width in (2, 4)] == [7, 9]

@@ -85,6 +85,21 @@ def test_a_method_agrees_with_xla(name, window, groups, shape, outputs):
     assert_close(found[1:], (dx, dw), 2e-5)  # the gradients may take larger tiles
 
 
+@pytest.mark.parametrize(
+    ("window", "shape"),
+    [(window((3, 3)), (1, 36, 36, 3)), (window((3, 3), 1, 1), (2, 20, 27, 10)), (window((5,), 1, 3), (3, 401, 4))],
+    ids=["even", "odd and padded", "one axis"],
+)
+def test_few_outputs_are_made_in_pairs(window, shape):
+    x, weight = normal(*shape), normal(10, shape[-1], *window.size, seed=1)
+    method = convolution.choose(window, 1, INFERENCE, shape, 10)
+
+    found = jax.jit(lambda x, weight: method(x, method.lay_out(weight)))(x, weight)
+
+    assert isinstance(method, methods.Paired)
+    assert_close(found, reference(x, weight, window, 1), 5e-6)
+
+
 def test_a_large_picture_is_transformed_in_strips(monkeypatch):
     monkeypatch.setattr(winograd, "_STRIP_VALUES", 25_000)
     x, weight, padded = normal(2, 27, 18, 32), normal(48, 32, 3, 3, seed=1), window((3, 3), 1, 1)
