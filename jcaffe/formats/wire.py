@@ -57,7 +57,7 @@ def delimited(number: int, contents: Iterable[Piece]) -> list[Piece]:
     return [varint(number << 3 | _DELIMITED) + varint(sum(map(len, pieces))), *pieces]
 
 
-def read_varint(data: memoryview, position: int) -> tuple[int, int]:
+def read_varint(data: Piece, position: int) -> tuple[int, int]:
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * index
