@@ -25,6 +25,7 @@ def run(options: Namespace, folder: Path) -> str:
     for net in options.nets or ("resnet50",):
         for case in cases.write(net, [1], folder, training=False):
             command = "-m", "jcaffe", "run", "-model", case["definition"], "-weights", case["weights"], "picture.jpg"
+            _first_line(("-m", "jcaffe", "run", "--help"), folder)  # for Python's bytecode, which an installer makes
             shutil.rmtree(folder / "cache", ignore_errors=True)
             first, answer = _first_line(command, folder)
             imports, seconds = [], []
@@ -42,6 +43,7 @@ def run(options: Namespace, folder: Path) -> str:
 def _first_line(arguments: tuple[str, ...], folder: Path) -> tuple[float, bytes]:
     """The seconds until Python prints a line, and all that it prints."""
     settings = environment() | {"JAX_ENABLE_COMPILATION_CACHE": "true", "XDG_CACHE_HOME": str(folder / "cache")}
+    settings |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     start = time.perf_counter()
     with subprocess.Popen(
         [sys.executable, "-u", *arguments], cwd=folder, env=settings, stdout=subprocess.PIPE

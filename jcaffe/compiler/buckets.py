@@ -48,7 +48,7 @@ class Cutting(NamedTuple):
     def whole(self, index: int, shape: Shape) -> Shape:
         """The shape of an output, given that of each piece's."""
         _, place = self.pieces[-1].kept[index]
-        return tuple(end.stop or size for end, size in itertools.zip_longest(place, shape, fillvalue=slice(None)))
+        return (*(end.stop or size for end, size in zip(place, shape, strict=False)), *shape[len(place) :])
 
 
 class Buckets:

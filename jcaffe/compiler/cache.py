@@ -153,6 +153,6 @@ def _dump(executable: Any) -> bytes:
 
 
 def _load(kept: bytes) -> Any:
-    back_end, numbers, parts = pickle.loads(kept)
-    devices = {device.id: device for device in jax.devices(back_end)}
-    return serialize_executable.deserialize_and_load(*parts, back_end, [devices[number] for number in numbers])
+    back_end, numbers, (code, in_tree, out_tree) = pickle.loads(kept)
+    devices = [device for number in numbers for device in jax.devices(back_end) if device.id == number]
+    return serialize_executable.deserialize_and_load(code, in_tree, out_tree, back_end, devices)

@@ -60,7 +60,7 @@ class Eager(NamedTuple):
             self.net, asked._replace(forms=forms, is_extended=last.planes is not None, has_one_core=cutting.is_light)
         )
         prepared, shapes = self.weights.for_program(compiled), compiled.output_shapes
-        outputs = [np.empty(cutting.whole(index, shape), np.float32) for index, shape in enumerate(shapes)]
+        outputs: list[Any] = [np.empty(cutting.whole(index, shape), np.float32) for index, shape in enumerate(shapes)]
 
         def run(piece: Piece) -> None:
             inputs = [_extended(x[piece.taken], shape) for x, shape in zip(arrays, cutting.shapes, strict=True)]

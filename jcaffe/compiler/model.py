@@ -31,7 +31,7 @@ from jcaffe.octree.growth import Growth
 
 def load(definition: Source, weights: StrPath | None = None, **compile_options: Any) -> "Model":
     """Compiles a definition and loads its weights. A `.caffemodel` that describes its net can serve as both."""
-    read = functools.cache(read_weights)
+    read: Any = functools.cache(read_weights)
     if isinstance(weights, str | os.PathLike):
         if str(weights).endswith(".prototxt"):
             raise WeightsError(f"{weights}: this is a prototxt. Give the definition first, and then the weights.")
@@ -98,16 +98,18 @@ class Model:
     def _forward(self, inputs: Inputs, outputs: Outputs, key: Array | None, keeps_state: bool) -> tuple[Blobs, Result]:
         memory, key = self._memory, checked_key(key)
         weights = memory.weights.of(self.params, self.state)
-        kind, arrays = signature(inputs, outputs, (self.net, keeps_state, key is None))
+        kind, arrays, are_safe = signature(inputs, outputs, (self.net, keeps_state, key is None))
         try:
             if not weights.is_traced and (compiled := memory.shortcuts.get(kind)):
                 result = compiled.run(weights.for_program(compiled), arrays, key)
             else:
+                are_safe = False
                 asked, arrays = request(memory.room.fitted(inputs), outputs, keeps_state=keeps_state)
                 compiled, result, is_direct = self._run(weights, asked, arrays, key)
                 if is_direct:
                     memory.shortcuts.add(kind, compiled)
-            settled(result.outputs or result, arrays, weights.borrowed)
+            if weights.borrowed or not are_safe:
+                settled(result.outputs or result, arrays, weights.borrowed)
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
             if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
                 raise

@@ -134,6 +134,7 @@ class Net:
         asked, arrays = request(inputs, outputs, with_loss=True)
         compiled = program(self, asked)
         result = compiled.call(params, state, arrays, checked_key(key))
+        assert result.loss is not None
         return result.loss, (compiled.blobs(result), result.new_state(state))
 
     def batches(

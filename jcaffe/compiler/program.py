@@ -159,7 +159,7 @@ class Program:
         """`apply`, after which the caller may refill its NumPy arrays."""
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((params, state, inputs))):
             # There is nothing to wait for here, and a backward pass will read them later still.
-            inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]  # type: ignore[misc]
+            inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
         return settled(self.apply(params, state, inputs, key), params, state, inputs)
 
     def _identity(self) -> tuple[Any, ...]:

@@ -84,7 +84,7 @@ class Axis:
             return 0
         unit = math.lcm(*(span.scale.denominator for span in spans.values()))
         right = min((spans[edge].end - spans[edge].first) / spans[edge].scale for edge in self._wanted)
-        return max(min(right, tile) // unit * unit, 0)
+        return max(min(math.floor(right), tile) // unit * unit, 0)
 
     def _follow_cuts(self, tile: int) -> dict[Edge, _Span]:
         if (lengths := self._lengths(tile)) is None:

@@ -65,7 +65,8 @@ class Net:
             weights, phase, level = phase, schema.TEST if level is None else level, 0
         if phase not in (schema.TRAIN, schema.TEST):
             raise DefinitionError(f"The phase must be caffe.TRAIN or caffe.TEST, not {phase!r}.")
-        definition, read = read_definition(network_file), functools.cache(read_weights)
+        definition = read_definition(network_file)
+        read: Any = functools.cache(read_weights)
         if isinstance(weights, str | os.PathLike):
             definition = told_apart(definition, weights, read)
         options["layers"] = Finder.for_layers([definition]) | options.get("layers", {})
