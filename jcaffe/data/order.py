@@ -36,10 +36,12 @@ class Order:
         self._epoch = functools.lru_cache(2)(functools.partial(_shuffled, self.starts, chance)) if shuffle else None
 
     def indices(self, position: int, count: int) -> np.ndarray:
-        epochs, places = np.divmod(np.arange(count) + (position + self._skip), self._length)
-        if self._epoch is None:
-            return places
-        return np.concatenate([self._epoch(each)[places[epochs == each]] for each in range(epochs[0], epochs[-1] + 1)])
+        (epoch, place), parts = divmod(position + self._skip, self._length), []
+        while count > 0:
+            end = min(place + count, self._length)
+            parts.append(self._epoch(epoch)[place:end] if self._epoch else np.arange(place, end))
+            epoch, place, count = epoch + 1, 0, count - (end - place)
+        return np.concatenate(parts)
 
     def index(self, position: int) -> int:
         return int(self.indices(position, 1)[0])

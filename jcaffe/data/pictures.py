@@ -25,6 +25,8 @@ _PIXELS_FOR_A_BYTE, _PIXELS_FOR_NOTHING = 2**13, 2**24  # a blank PNG of one bit
 _GREY = {"PNG": (3737, 19234, 9797)} | dict.fromkeys(("GIF", "WEBP", "JPEG2000", "AVIF"), (3735, 19235, 9798))
 _OTHER_GREY = (3736, 19234, 9798)
 
+_ENCODING: dict[str, dict] = {"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}, "WEBP": {"lossless": True}}
+
 _ORIENTATION, _EXTRA_SAMPLES = 274, 338  # tags of EXIF and TIFF
 
 # By EXIF's orientation: whether rows become columns, and then the steps down and across.
@@ -118,14 +120,13 @@ def _turn(picture: Any) -> tuple[int, int, int]:
 
 
 def encode_picture(picture: np.ndarray, extension: str) -> bytes:
-    """The contents of a file with this extension, such as "png". A JPEG has OpenCV's quality of 95."""
+    """The contents of a file with this extension, such as "png". The settings are OpenCV's."""
     pillow, file = require("PIL.Image", "pictures"), io.BytesIO()
     if not (kind := extensions().get(f".{extension.lower()}")):
         raise DataError(f'a picture cannot be encoded as "{extension}". Give -encode_type png or jpg.')
     bands = [pillow.fromarray(plane) for plane in picture.transpose(2, 0, 1)[::-1]]
-    options = {"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}, "WEBP": {"lossless": True}}.get(kind, {})
     try:
-        pillow.merge("RGB" if len(bands) == 3 else "L", bands).save(file, kind, **options)
+        pillow.merge("RGB" if len(bands) == 3 else "L", bands).save(file, kind, **_ENCODING.get(kind, {}))
     except (OSError, ValueError) as error:
         raise DataError(f"the picture cannot be encoded as {kind}: {error}.") from None
     return file.getvalue()
@@ -150,24 +151,18 @@ def resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     if picture.shape[0] > rows.size:  # some rows are never read
         old, rows = old[:, rows.ravel()], np.arange(rows.size).reshape(rows.shape)
 
-    # One plane at a time stays in the cache, and one piece of memory for all of them is fetched only once.
-    new, memory = np.empty((len(old), height, width), np.uint8), np.empty((2, old.shape[1] + height, width), np.int32)
-    (left, right), (upper, lower) = memory[:, :-height], memory[:, -height:]
-    for plane, source in zip(new, old, strict=True):
-        for part, chosen, weights in zip((left, right), columns, column_weights, strict=True):
-            part[...] = source.take(chosen, 1)
-            part *= weights[None]
-        left += right
-        left >>= 4
-        for part, chosen, weights in zip((upper, lower), rows, row_weights, strict=True):
-            left.take(chosen, 0, part, "clip")
-            part *= weights[:, None]
-            part >>= 16
-        upper += lower
-        upper += 2
-        upper >>= 2
-        plane[...] = upper
-    return new.transpose(1, 2, 0)
+    # Few and long operations, between which threads seldom wait for the interpreter.
+    pairs = old.take(columns, 2).astype(np.int32)
+    pairs *= column_weights[None, None]
+    across = pairs[:, :, 0] + pairs[:, :, 1]
+    across >>= 4
+    pairs = across.take(rows, 1)
+    pairs *= row_weights[None, :, :, None]
+    pairs >>= 16
+    down = pairs[:, 0] + pairs[:, 1]
+    down += 2
+    down >>= 2
+    return down.astype(np.uint8).transpose(1, 2, 0)
 
 
 @functools.lru_cache(1024)

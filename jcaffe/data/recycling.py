@@ -16,6 +16,8 @@ class Recycler:
 
     def __init__(self) -> None:
         self._spare: deque[np.ndarray] = deque(maxlen=4)
+        # Once glibc has seen so large a block freed, it keeps smaller ones, such as those of a resize, for next time.
+        np.empty(2**24, np.uint8)
 
     def empty(self, shape: Shape) -> np.ndarray:
         """float32. Its memory comes back only when it and every view of it are gone."""

@@ -86,6 +86,14 @@ def test_a_small_file_that_declares_a_huge_picture_is_refused(side):
         decode_picture(data)
 
 
+def test_resizing_has_opencvs_values():
+    picture = np.uint8([[0, 255, 7, 90], [200, 13, 250, 31], [99, 1, 180, 77], [5, 66, 3, 254], [128, 127, 9, 40]])
+    shrunk, grown = resize(picture[:, :, None], 2, 3), resize(picture[:2, :2, None], 4, 3)
+
+    assert shrunk[:, :, 0].tolist() == [[137, 131, 70], [43, 43, 168]]
+    assert grown[:, :, 0].tolist() == [[0, 127, 255], [50, 122, 195], [150, 112, 74], [200, 106, 13]]
+
+
 def test_a_huge_new_size_is_refused():
     with pytest.raises(jcaffe.DataError, match="limit"):
         resize(decode_picture(png(noise(2, 2))), 10**5, 10**5)
