@@ -56,7 +56,7 @@ def one_of_each_row(draft: Draft, x: Blob) -> Blob | None:
 
 
 def cross_entropy(draft: Draft, x: Blob) -> Blob | None:
-    if not x.is_small:  # Caffe adds the terms one by one in float32, which loses too much of a long sum
+    if x.size > 2000:  # Caffe adds the terms one by one in float32, which loses too much of a long sum
         return None
     targets = draft.indices(x.shape, 2) if draft.chance(0.5) else draft.given(x.shape, np.random.Generator.random)
     return _loss(draft, "SigmoidCrossEntropyLoss", [x, targets], loss_param=_loss_param(draft, 2))

@@ -49,6 +49,7 @@ def shake(values: np.ndarray, noise: float, random: np.random.Generator, is_sum:
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        pickle.dump(run(**json.loads(line)), sys.stdout.buffer)
-        sys.stdout.flush()
+    with open(sys.stdout.fileno(), "wb") as answers:  # under PYTHONUNBUFFERED, stdout may write only a part
+        for line in sys.stdin:
+            pickle.dump(run(**json.loads(line)), answers)
+            answers.flush()
