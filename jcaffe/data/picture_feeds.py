@@ -51,10 +51,11 @@ class PictureFeed(Feed):
             rows = slice(len(labels), len(labels) + len(pixels))
             if pixels.shape[1:] != stored:
                 stored = pixels.shape[1:]
-                shape, places = self._shape_of(stored, position + rows.start), self._transform.place(stored, draws)
+                shape = self._shape_of(stored, position + rows.start)
+                transform, places = self._transform.fitted(stored), self._transform.place(stored, draws)
             if not labels:
                 data = self._memory.empty((self.batch_size, *shape))
-            self._transform.fill(data[rows], pixels, places[rows])
+            transform.fill(data[rows], pixels, places[rows])
             labels += more_labels
         return [data, np.array(labels, np.float32)][: len(self.tops)]
 

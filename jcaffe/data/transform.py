@@ -1,8 +1,9 @@
 """From pixels to a net's input: crop, subtract the mean, scale, mirror."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -21,20 +22,27 @@ class Transform:
     mirror: bool = False  # half of the time
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """One picture that is already cropped. It takes the centre of a larger mean image."""
-        channels, height, width = pixels.shape
-        self._check_channels(channels)
-        mean = centre_crop(self.mean, height, width, "mean image") if self.mean.ndim == 3 else self.mean
+        """One picture that is already cropped."""
+        self.shape(pixels.shape)
+        mean = self.fitted(pixels.shape).mean
         return ((pixels[None].astype(np.float32, order="C") - _planes(mean)) * _planes(self.scale))[0]
+
+    def fitted(self, picture: Shape) -> Self:
+        """For pictures of this shape, which take the centre of a larger mean image."""
+        if self.mean.ndim < 3 or self.mean.shape[1:] == picture[1:]:
+            return self
+        return replace(self, mean=centre_crop(self.mean, picture[1], picture[2], "mean image"))
 
     def shape(self, picture: Shape) -> Shape:
         """What `fill` makes of a picture of this shape, if it can take it."""
         channels, height, width = picture
-        self._check_channels(channels)
-        if self.mean.ndim == 3 and self.mean.shape != picture:
+        for name, values in (("mean", self.mean), ("scale", self.scale)):
+            if len(values) != channels and values.shape != (1,):
+                raise DataError(f"the {name} is for {len(values)} channels, but the picture has {channels}.")
+        if self.mean.ndim == 3 and (self.mean.shape[1] < height or self.mean.shape[2] < width):
             raise DataError(
-                f"the picture has the shape {picture}, but the mean image has {self.mean.shape}. Compute the mean of "
-                "pictures of this size, or use mean_value."
+                f"the picture has the shape {picture}, but the mean image has only {self.mean.shape}. Compute the "
+                "mean of pictures of this size, or use mean_value."
             )
         if min(height, width) < self.crop_size:
             raise DataError(f"the picture is {height} by {width}, smaller than the crop_size of {self.crop_size}.")
@@ -57,7 +65,7 @@ class Transform:
         return places
 
     def fill(self, out: np.ndarray, pictures: np.ndarray, places: np.ndarray) -> None:
-        """Transforms (N, C, H, W) `pictures` into `out`. The mean image is cropped and mirrored with each of them."""
+        """Transforms (N, C, H, W) `pictures` into `out`. The `fitted` mean is cropped and mirrored with each."""
         mean, (count, _, height, width) = self._mean, out.shape
         if self.crop_size or self.mirror:
             if count == 1:
@@ -85,11 +93,6 @@ class Transform:
     @cached_property
     def _scale(self) -> np.ndarray | None:
         return _planes(self.scale) if (self.scale != 1).any() else None
-
-    def _check_channels(self, channels: int) -> None:
-        for name, values in (("mean", self.mean), ("scale", self.scale)):
-            if len(values) not in (1, channels):
-                raise DataError(f"the {name} is for {len(values)} channels, but the picture has {channels}.")
 
 
 def _planes(values: np.ndarray) -> np.ndarray:

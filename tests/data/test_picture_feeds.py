@@ -59,6 +59,15 @@ def test_the_test_phase_crops_the_centre_of_the_picture_and_of_the_mean():
     np.testing.assert_array_equal(take(net.batches(), 1, "data")[0], (pixels - mean[None])[:, :, 1:5, 2:6] / 2)
 
 
+def test_pictures_take_the_centre_of_a_larger_mean():
+    pixels, mean = noise(2, 3, 4, 5), noise(3, 7, 8, seed=1).astype(np.float32)
+    write_database("db", pixels)
+    write_blob("mean.binaryproto", mean[None])
+    net = compiled(database_layer(2, 'mean_file: "mean.binaryproto"'))
+
+    np.testing.assert_array_equal(take(net.batches(), 1, "data")[0], pixels - mean[None, :, 1:5, 1:6])
+
+
 @pytest.mark.parametrize("store", [np.asarray, float_record], ids=["in groups", "one by one"])
 def test_training_draws_every_crop_and_mirror_and_the_mean_moves_with_them(store):
     pixels, mean = noise(2, 3, 4), noise(2, 3, 4, seed=1).astype(np.float32)
@@ -150,14 +159,14 @@ def test_sizes_may_differ_under_a_crop_or_in_a_batch_of_one():
     [
         ("crop_size: 5", "smaller than the crop_size"),
         ("mean_value: [1, 2]", "mean is for 2 channels"),
-        ('mean_file: "mean.binaryproto"', r"mean image has \(3, 5, 5\)"),
+        ('mean_file: "mean.binaryproto"', r"mean image has only \(3, 5, 3\)"),
         ('mean_file: "mean.binaryproto" mean_value: 1', "both"),
     ],
     ids=["crop", "mean values", "mean image", "two means"],
 )
 def test_a_transform_that_does_not_fit_is_refused_at_compile_time(transform, message):
     write_database("db", noise(1, 3, 4, 4))
-    write_blob("mean.binaryproto", np.zeros((1, 3, 5, 5)))
+    write_blob("mean.binaryproto", np.zeros((1, 3, 5, 3)))
 
     with pytest.raises(jcaffe.Error, match=f'layer "source".*{message}'):
         compiled(database_layer(1, transform))
