@@ -1,6 +1,7 @@
 """What the command may do because the process is its own."""
 
 import gc
+import io
 import os
 import sys
 import time
@@ -14,6 +15,8 @@ from jcaffe import allocator
 def starting() -> Iterator[None]:
     """For the import of a verb."""
     began = time.time()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may have letters that the terminal lacks
     allocator.keep_freed_memory()
     # On some Intel processors XLA logs an error for each program that it reloads. Real errors are raised as well.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

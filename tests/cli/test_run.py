@@ -4,7 +4,7 @@ from PIL import Image
 
 from jcaffe.cli import main
 from jcaffe.formats.blobs import write_blob
-from tests.nets import CLASSIFIER, assert_close, model_of
+from tests.nets import CLASSIFIER, assert_close, inputs, layer, model_of
 from tests.recorded import SHARED
 
 RGB = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
@@ -68,6 +68,15 @@ def test_the_top_classes_are_printed_with_their_names(model, tmp_path, capsys):
 def test_a_mistake_is_one_message_and_status_1(model, capsys, words, message):
     assert run(*words) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_net_that_draws_random_numbers_is_given_a_key(model, tmp_path):
+    drawn = layer("y", "Pooling", "x", "phase: TRAIN pooling_param { pool: STOCHASTIC kernel_size: 1 }")
+    (tmp_path / "drawn.prototxt").write_text(inputs(x=(1, 3, 8, 8)) + drawn)
+
+    assert main(["run", "-model", "drawn.prototxt", "a.png", "-output", "out.npz"]) == 0
+    with np.load("out.npz") as blobs:
+        assert_close(blobs["y"], BGR[None])
 
 
 def test_summary_counts_parameters_and_multiply_adds(model, capsys):

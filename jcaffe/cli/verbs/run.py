@@ -12,14 +12,15 @@ from jcaffe.cli import flags, shape_runs
 from jcaffe.cli.findings import Findings, Frame, regions_of
 from jcaffe.cli.flags import flag, listing
 from jcaffe.compiler.model import Model, load
+from jcaffe.compiler.net import Outputs
 from jcaffe.compiler.plan import trace_back
+from jcaffe.compiler.program import Blobs, Inputs
 from jcaffe.data.pictures import encode_picture, read_picture, resize
 from jcaffe.data.transform import Transform, centre_crop
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats import files
 from jcaffe.formats.blobs import read_mean
 from jcaffe.graph import Edge
-from jcaffe.layers.activation import Dropout
 from jcaffe.layers.regions import Proposal
 from jcaffe.view.results import label_picture, with_boxes
 
@@ -65,7 +66,6 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     # Blank lines are skipped, as they are between and after names.
     names = [name for _, name in files.read_lines(arguments.labels, DataError)] if arguments.labels else []
     regions = None if arguments.blobs else regions_of(graph)
-    key = jax.random.key(0) if any(isinstance(node.layer, Dropout) and node.layer.ratio for node in graph) else None
 
     results = []
     for path, drawing in zip(arguments.pictures, drawings, strict=True):
@@ -75,7 +75,7 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
             inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
             info = np.array([[*frame.fed[::-1], min(frame.fed / frame.extent)]], np.float32)
             inputs |= {edge.name: info for edge in infos}
-            found = model(inputs, [*outputs, regions] if regions else outputs, key)
+            found = _forward(model, inputs, [*outputs, regions] if regions else outputs)
         blobs = {name: np.asarray(found[name]) for name in outputs}
         findings = Findings(graph, frame, names, arguments.top, arguments.threshold, drawing is not None)
         with located(arguments.labels):
@@ -86,6 +86,14 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
         if arguments.output:
             results.append(blobs)
     return results
+
+
+def _forward(model: Model, inputs: Inputs, outputs: Outputs) -> Blobs:
+    """With a key only if a layer draws random numbers: a model that has one runs each size through its own program."""
+    try:
+        return model.blobs(inputs, outputs)
+    except DataError:  # any other fault is met again
+        return model.blobs(inputs, outputs, jax.random.key(0))
 
 
 def _picture_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
