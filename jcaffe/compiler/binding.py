@@ -86,7 +86,7 @@ class _Binder:
                 return shapes  # `Net.batches` raises the error, if anyone does ask for the files
             top, _ = given[shapes.index(None)]
             raise DataError(
-                f'{layer}: {error} Mend that, or, in Python, feed arrays instead with shapes={{"{top}": (...)}}.'
+                f"{layer}: {error} To do without the files, give the shape: {_shape_option(top)}."
             ) from None
         return [own or (batch, *record) for own, record in zip(source.shapes, records, strict=True)]
 
@@ -143,10 +143,13 @@ def _check_sized(source: Source, tops: Sequence[str]) -> None:
         if shape is None or min(shape, default=1) < 1:
             found = "no shape" if shape is None else f"the shape {shape}"
             raise DefinitionError(
-                f'its top "{top}" has {found}. Write its sizes in the definition, as in shape {{ dim: 1 dim: 3 }}, or, '
-                f'in Python, give shapes={{"{top}": (...)}}.'
+                f'its top "{top}" has {found}. Write its sizes in the definition, or give them: {_shape_option(top)}.'
             )
         dimensions(shape)
+
+
+def _shape_option(top: str) -> str:
+    return f'shapes={{"{top}": (...)}} in Python, or -shape {top}:N,C,H,W to a command that takes it'
 
 
 def _check_count(side: str, found: int, allowed: int | range) -> None:
@@ -160,7 +163,9 @@ def _check_given_shapes(given: Mapping[str, Shape], layers: Sequence[LayerDefini
     inputs = dict.fromkeys(top for each in layers if not each.spec.bottom for top in each.spec.top if top != AUTOMATIC)
     for name in given:
         if name not in inputs:
-            raise DefinitionError(f'shapes names "{name}", but the inputs and data-layer tops are {quoted(inputs)}.')
+            raise DefinitionError(
+                f'a shape is given for "{name}", but the inputs and data-layer tops are {quoted(inputs)}.'
+            )
 
 
 def _check_types(layers: Sequence[LayerDefinition], classes: Mapping[str, type[Layer]]) -> None:
