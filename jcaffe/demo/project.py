@@ -62,7 +62,8 @@ def _write(folder: StrPath, contents: Mapping[str, bytes]) -> None:
                 raise Error(f"{path} is not as the demo would write it. Move it away, or name another folder.")
         for path, content in paths.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            (draft := path.with_name(f".{path.name}.part")).write_bytes(content)
+            draft.replace(path)  # whole or not at all. `files.replacing` would wait for the disk thousands of times
     except OSError as error:
         raise Error(f"{error.filename or folder}: cannot be written: {error.strerror}.") from None
 
