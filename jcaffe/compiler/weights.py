@@ -92,7 +92,7 @@ def load(
             log.log(level, "Starting from their fillers, not from %s: %s", files, quoted(names, len(layers)))
     if skipped:
         log.info("Skipped, as the net has no such layer: %s", quoted(skipped, len(skipped)))
-    log.info("Loaded from %s: %s", files, quoted(filter(loaded.get, layers), len(layers)))
+    log.info("Loaded from %s: %s", files, quoted((name for name in layers if loaded[name]), len(layers)))
     return fill(graph, key, found)
 
 
