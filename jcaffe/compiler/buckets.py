@@ -26,7 +26,7 @@ _FIRST, _IN_A_ROW, _OFTEN, _MOST_EXACT = 3, 3, 200, 32
 _TILES, _SMALLEST_SIDE, _LARGEST_CHUNK = (96, 128, 192, 256), 64, 256
 # Work is counted in multiply-adds.
 _LIGHT = 2e9  # up to this a call costs so much less than compiling that most of it may be wasted
-_CALL, _WEIGHT, _VALUE = 5e6, 8, 20  # what it costs to make a call, to read a weight, and to copy a value
+_CUTTING, _CALL, _WEIGHT, _VALUE = 1e7, 5e6, 8, 20  # to cut inputs up, make a call, read a weight and copy a value
 
 Forms = tuple[Form, ...]
 Window = tuple[slice, ...]
@@ -153,7 +153,7 @@ class Buckets:
         """As a program for this very batch. Where a sample fills a call, that program's own stages are better."""
         copied = sum(math.prod(self._plan.forms[edge].shape[1:]) for edge in (*self._plan.fed, *self._wanted))
         in_chunks = -(-batch // self._chunk) * (self._overhead + self._chunk * (self._work + _VALUE * copied))
-        return min(self._chunk, batch) > 1 and in_chunks <= 1.5 * (self._overhead + batch * self._work)
+        return 1 < self._chunk < batch and _CUTTING + in_chunks <= 1.5 * (self._overhead + batch * self._work)
 
     @functools.cached_property
     def _overhead(self) -> float:

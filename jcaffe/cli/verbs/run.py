@@ -1,6 +1,7 @@
 """Run a model on pictures or 3-D shapes: print the classes, boxes or parts that it finds, and write any blobs."""
 
 import argparse
+import contextlib
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -67,7 +68,7 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     names = [name for _, name in files.read_lines(arguments.labels, DataError)] if arguments.labels else []
     regions = None if arguments.blobs else regions_of(graph)
 
-    results = []
+    results, key = [], None
     for path, drawing in zip(arguments.pictures, drawings, strict=True):
         picture = read_picture(path, colour=source.shape[1] == 3)
         with located(path):
@@ -75,7 +76,7 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
             inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
             info = np.array([[*frame.fed[::-1], min(frame.fed / frame.extent)]], np.float32)
             inputs |= {edge.name: info for edge in infos}
-            found = _forward(model, inputs, [*outputs, regions] if regions else outputs)
+            found, key = _forward(model, inputs, [*outputs, regions] if regions else outputs, key)
         blobs = {name: np.asarray(found[name]) for name in outputs}
         findings = Findings(graph, frame, names, arguments.top, arguments.threshold, drawing is not None)
         with located(arguments.labels):
@@ -88,12 +89,13 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     return results
 
 
-def _forward(model: Model, inputs: Inputs, outputs: Outputs) -> Blobs:
-    """With a key only if a layer draws random numbers: a model that has one runs each size through its own program."""
-    try:
-        return model.blobs(inputs, outputs)
-    except DataError:  # any other fault is met again
-        return model.blobs(inputs, outputs, jax.random.key(0))
+def _forward(model: Model, inputs: Inputs, outputs: Outputs, key: jax.Array | None) -> tuple[Blobs, jax.Array | None]:
+    """Takes a key only once a layer draws random numbers: given one, a model compiles a program for each size."""
+    if key is None:
+        with contextlib.suppress(DataError):  # any other fault is met again below
+            return model.blobs(inputs, outputs), None
+        key = jax.random.key(0)
+    return model.blobs(inputs, outputs, key), key
 
 
 def _picture_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
