@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if verb := next((word for word in words if word in names), None):  # Caffe takes flags before the verb too
         words.insert(0, words.pop(words.index(verb)))
-    with process.starting() if argv is None else nullcontext():
+    with process.starting(words) if argv is None else nullcontext():
         modules = {name: importlib.import_module(f"{verbs.__name__}.{name}") for name in ([verb] if verb else names)}
 
     parser = argparse.ArgumentParser(prog="jcaffe", description="Caffe, reborn in JAX.")

@@ -4,20 +4,27 @@ import gc
 import io
 import os
 import sys
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
 
 from jcaffe import allocator
 
+_MOST_WARMED = 2**29  # bytes
+
 
 @contextmanager
-def starting() -> Iterator[None]:
+def starting(words: Sequence[str]) -> Iterator[None]:
     """For the import of a verb."""
     began = time.time()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may have letters that the terminal lacks
     allocator.keep_freed_memory()
+    if paths := [word.rpartition("=")[2] for word in words if word.endswith((".caffemodel", ".h5"))]:
+        threading.Thread(target=_warm_memory, args=(paths[-1],)).start()
     # On some Intel processors XLA logs an error for each program that it reloads. Real errors are raised as well.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     gc.disable()
@@ -28,3 +35,9 @@ def starting() -> Iterator[None]:
         gc.enable()
     if cache := sys.modules.get("jcaffe.compiler.cache"):  # a verb that runs no net imports no JAX
         cache.enable(began)
+
+
+def _warm_memory(weights: str) -> None:
+    """Has the system supply the pages for the file and its arrays while JAX is imported. The heap then keeps them."""
+    with suppress(OSError, MemoryError):
+        np.ones(min(2 * os.path.getsize(weights), _MOST_WARMED), np.uint8)
