@@ -41,15 +41,13 @@ def _pool_early(plan: Plan) -> Plan:
 
 def _skip_empty_nodes(plan: Plan) -> Plan:
     """A pooling gives empty nodes zeros and takes no gradient from them, which halves the next backward convolution."""
-    poolings = {step.tops[0]: step for step in plan.steps if type(step.layer) is OctreePooling}
+    poolings = {s.tops[0]: (s, s.layer.depth - 1) for s in plan.steps if type(s.layer) is OctreePooling}
 
     def marked(step: Step) -> Step:
         if type(step.layer) is not OctreeConv or (edge := step.node.bottoms[0]) in plan.wanted | plan.fed:
             return step
-        pooling = poolings.get(edge)
-        if pooling and isinstance(pooling.layer, OctreePooling) and _convolves(step, pooling, pooling.layer.depth - 1):
-            return replace(step, layer=replace(step.layer, is_pooled=True))
-        return step
+        is_pooled = edge in poolings and _convolves(step, *poolings[edge])
+        return replace(step, layer=replace(step.layer, is_pooled=is_pooled))
 
     return replace(plan, steps=tuple(map(marked, plan.steps)))
 

@@ -72,13 +72,8 @@ def _backward(eps: float, kept: tuple[Array, ...], cotangents: tuple[Array, ...]
     (x, count, gain, mean, inverse, chosen, winners), dy = kept, stored(cotangents[0])
     d_shift, d_scale = dy.sum(0), stored(dy * chosen).sum(0)
     offset, slope = stored(d_shift[None] / count), stored(d_scale[None] * inverse / count)
-    direct = jnp.where(_has_won(winners), dy[:, None], 0)
-    return (
-        (direct - offset[None] - (x - lax.optimization_barrier(mean)) * slope[None]) * gain[None],
-        None,
-        d_scale,
-        d_shift,
-    )
+    direct, centred = jnp.where(_has_won(winners), dy[:, None], 0), x - lax.optimization_barrier(mean)
+    return (direct - offset[None] - centred * slope[None]) * gain[None], None, d_scale, d_shift
 
 
 _pooled.defvjp(_forward, _backward)

@@ -136,11 +136,14 @@ class Winograd:
         return _along_x_and_y(lambda a, b, c, d: (a - c, b + c, c - b, b - d), columns, 4)
 
     def outputs(self, products: Sequence[Array]) -> Array:
-        channels = products[0].shape[1]
-        pairs = [product.reshape(-1, 2 * channels) for product in products]
-        return jnp.concatenate(_along_x_and_y(lambda a, b, c, d: (a + b + c, b - c - d), pairs, 4), 1).reshape(
-            -1, channels
-        )
+        """Choosing between the two rows of the transform keeps all four columns of siblings in one threaded loop."""
+
+        def along(axis: int, a: Array, b: Array, c: Array, d: Array) -> Array:
+            return b + jnp.where(np.expand_dims([True, False], (0, 3 - axis, 3)), a + c, -c - d)
+
+        pairs = [product.reshape(-1, 1, 1, 2 * product.shape[1]) for product in products]
+        whole = along(1, *(along(2, *pairs[start : start + 4]) for start in range(0, 16, 4)))
+        return stored(whole).reshape(-1, products[0].shape[1])
 
     def spread(self, diff: Array) -> list[Array]:
         """It is transposed before it grows fourfold. The faster routine for products takes no transposed left side."""

@@ -14,7 +14,7 @@ from jcaffe.layers.base import MANY
 from jcaffe.layers.call import Call, Fault
 from jcaffe.layers.checks import positive
 from jcaffe.layers.octree_base import NodeLayer, Nodes, at_level, checked_octree, current_depth, mask_label
-from jcaffe.layers.octree_masks import or_the_first
+from jcaffe.layers.octree_masks import having, or_the_first
 from jcaffe.layers.registry import layer
 from jcaffe.octree.batches import Batch, Level
 from jcaffe.octree.keys import DEEPEST
@@ -106,7 +106,7 @@ class OctreeUpdateLabel(NodeLayer):
     def forward(self, call: Call, *bottoms: Any) -> Batch:
         octree = _cut_to(call, bottoms[0], self.depth)
         labels = Nodes(at_level(call, Nodes.of_values(bottoms[1]), octree, self.depth), octree.levels[-1].count)
-        is_split = or_the_first((jnp.trunc(labels.rows[:, 0]) == self.label) & labels.real)
+        is_split = or_the_first(having(call, labels, self.label))
         return octree.with_level(self.depth, children=chosen_rows(is_split, 1)[1])
 
 

@@ -10,6 +10,7 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.kernels.octree_pooling import sibling_maximum
 from jcaffe.kernels.octree_rows import chosen_rows, moved, resized
+from jcaffe.kernels.target import stored
 from jcaffe.layers.call import Call
 from jcaffe.layers.octree_base import (
     Nodes,
@@ -130,6 +131,7 @@ class Octree2FullVoxel(OctreeLayer):
         octree, depth = checked_octree(call, bottoms[-1], "last"), self.depth
         nodes = Nodes(at_level(call, Nodes.of(bottoms[0]), octree, depth), octree.levels[depth].count)
         trouble = f"level {depth} is not full. Build the octrees with a full_depth of at least {depth}."
-        bits = nodes.fitted(call, octree.size * 8**depth, None, trouble).reshape(octree.size, *(2,) * 3 * depth, -1)
+        rows = nodes.fitted(call, octree.size * 8**depth, None, trouble)
+        bits = (stored(rows) if call.target.tuned else rows).reshape(octree.size, *(2,) * 3 * depth, -1)
         by_axis = [1 + 3 * bit + axis for axis in range(3) for bit in range(depth)]
         return bits.transpose(0, *by_axis, bits.ndim - 1).reshape(octree.size, *(2**depth,) * 3, -1)

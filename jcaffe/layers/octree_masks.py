@@ -12,6 +12,7 @@ from jcaffe.kernels.octree_rows import chosen_rows, moved, take
 from jcaffe.layers.base import MANY, Tops
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import top_for_each_bottom
+from jcaffe.layers.functions import refuse_nan
 from jcaffe.layers.octree_base import NodeLayer, Nodes, mask_label
 from jcaffe.layers.registry import layer
 
@@ -19,6 +20,12 @@ from jcaffe.layers.registry import layer
 def or_the_first(is_chosen: Array) -> Array:
     """O-CNN never leaves a blob or a level without a node."""
     return is_chosen | ((jnp.arange(len(is_chosen)) == 0) & ~is_chosen.any())
+
+
+def having(call: Call, labels: Nodes, label: int) -> Array:
+    """Which nodes have the label."""
+    refuse_nan(call, "its labels", labels.rows[None])
+    return (jnp.trunc(labels.rows[:, 0]) == label) & labels.real
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Masking(NodeLayer):
             )
             for index, x in enumerate(bottoms[:-1])
         ]
-        matches = (jnp.trunc(labels.rows[:, 0]) == self.label) & labels.real
+        matches = having(call, labels, self.label)
         return [top.blob() for top in self.masked(call, sources, matches, labels.count)]
 
     def masked(self, call: Call, sources: Sequence[Array], matches: Array, count: Array | None) -> list[Nodes]:

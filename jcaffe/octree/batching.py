@@ -11,8 +11,12 @@ import numpy as np
 from jcaffe.errors import DataError
 from jcaffe.octree import files
 from jcaffe.octree.batches import Batch, Level
+from jcaffe.octree.keys import DEEPEST
 from jcaffe.octree.rooms import Room, Rooms, default_room, rows_for
 from jcaffe.octree.tree import Octree, blank, ranks, selected, total_counts
+
+_TRAITS = ["depth", "full_depth", "adaptive", "key2xyz", "node_dis", "adp_depth"]
+_TRAITS += [f"at level {level} the channels" for level in range(DEEPEST + 1)]
 
 
 def batch(octrees: Any, room: Sequence[int] | None = None) -> Batch:
@@ -63,21 +67,17 @@ def _listed(octrees: Any) -> list[Octree]:
 
 def difference(octree: Octree, first: Octree) -> str:
     """The end of a sentence that says why the two cannot share a batch. Empty if they can."""
-    for (name, own), (_, other) in zip(_traits(octree), _traits(first), strict=False):
+    for name, own, other in zip(_TRAITS, _traits(octree), _traits(first), strict=False):
         if own != other:
             return f"has {name} {own}, but the first has {other}. Build all of them with the same options."
     return ""
 
 
-def _traits(octree: Octree) -> list[tuple[str, Any]]:
+def _traits(octree: Octree) -> list[Any]:
     header = octree.header
-    channels = [{name: len(array) for name, array in values.items()} for values in octree.values]
-    return [
-        ("depth", octree.depth),
-        *((name, getattr(header, name)) for name in ("full_depth", "adaptive", "key2xyz", "node_dis")),
-        ("adp_depth", header.adp_depth if header.adaptive else None),
-        *((f"at level {level} the channels", each) for level, each in enumerate(channels)),
-    ]
+    channels = [values and {name: len(array) for name, array in values.items()} for values in octree.values]
+    adp_depth = header.adp_depth if header.adaptive else None
+    return [octree.depth, header.full_depth, header.adaptive, header.key2xyz, header.node_dis, adp_depth, *channels]
 
 
 def unbatch(octrees: Batch | Octree | Sequence[Batch]) -> list[Octree]:
@@ -121,9 +121,8 @@ def with_room(whole: Batch, room: Room) -> Batch:
         return joined([with_room(part, room) for part in _parts(whole)])
 
     def padded(array: Any, size: int, fill: int) -> np.ndarray:
-        result = np.full((*array.shape[:-1], size), fill, array.dtype)
-        result[..., : array.shape[-1]] = np.asarray(array)[..., :size]
-        return result
+        kept = np.asarray(array)[..., :size]
+        return np.concatenate([kept, np.full((*kept.shape[:-1], size - kept.shape[-1]), fill, kept.dtype)], axis=-1)
 
     levels = list(whole.levels)
     for depth, (level, rows) in enumerate(zip(levels, room, strict=True)):

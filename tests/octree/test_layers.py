@@ -98,6 +98,14 @@ def test_an_intersection_keeps_the_order_of_the_first(b_keys, expected):
     assert tuple(np.asarray(blobs[name]).ravel().tolist() for name in "xy") == expected
 
 
+@pytest.mark.parametrize("kind", ["OctreeMask", "OctreeZeroize"])
+def test_a_nan_among_the_labels_is_not_taken_for_another_label(kind):
+    model = model_of(fed("x", 1, 2), fed("labels", 1, 2), layer("y", kind, "x labels", octree_settings="mask: 1"))
+
+    with pytest.raises(jcaffe.DataError, match="NaN in its labels"):
+        model({"x": np.ones((1, 1, 2, 1)), "labels": np.reshape([1, np.nan], (1, 1, 2, 1))})
+
+
 def decoder():
     """Splits as many nodes of a full level 5 as it is told to, and sums a convolution over their children."""
     return (
