@@ -6,7 +6,7 @@ hold for the whole process, so none is made if its owner has set `GLIBC_TUNABLES
 """
 
 import ctypes
-import functools
+import math
 import mmap
 import os
 import platform
@@ -16,6 +16,8 @@ LARGEST_KEPT = 2**25  # bytes in a block that glibc keeps by itself
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # malloc.h
 _HUGE_HEAP = 2**30  # bytes, of which only those in use take memory
 
+_kept = 0.0
+
 
 def share_one_heap() -> None:
     """For threads that start from now on. XLA's would get heaps of their own, too small for a program."""
@@ -23,13 +25,16 @@ def share_one_heap() -> None:
         libc.mallopt(_ARENA_MAX, 1)
 
 
-@functools.cache
-def keep_freed_memory() -> None:
-    """What the process frees then serves it again, and no longer goes back to the system."""
-    if libc := _glibc():
+def keep_freed_memory(size: float = math.inf) -> None:
+    """What the process frees then serves it again. Only more than `size` bytes at the heap's end go back at once."""
+    global _kept
+    size = size if size < _HUGE_HEAP else math.inf
+    if size > _kept and (libc := _glibc()):
+        _kept = size
         libc.mallopt(_MMAP_MAX, 0)
-        libc.mallopt(_TRIM_THRESHOLD, -1)
-        _ask_for_huge_pages(libc)
+        libc.mallopt(_TRIM_THRESHOLD, -1 if size == math.inf else int(size))
+        if size == math.inf:
+            _ask_for_huge_pages(libc)
 
 
 def _glibc() -> ctypes.CDLL | None:

@@ -16,6 +16,8 @@ AXES, VALUES = 32, 2**31 - 1  # of one blob, as in Caffe
 PROTOBUF_BYTES = 2**31 - 1  # Caffe's reader stops here
 HDF5_BYTES, HDF5_EXPANSION = 2**26, 2048  # a file unpacks to the larger of these bytes and this multiple of its size
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1  # ours to use
+
 
 def dimensions(sizes: Iterable[int], kind: type[Error] = DefinitionError) -> Shape:
     """A declared shape. An axis of length 0 does not excuse the others."""

@@ -27,6 +27,7 @@ import numpy as np
 from jax.experimental import serialize_executable
 
 from jcaffe.compiler.store import Store
+from jcaffe.limits import CORES
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +138,7 @@ def _key(made_from: Any) -> bytes:
 def _machine() -> str:
     description = Path("/proc/cpuinfo")
     processor = sorted(set(_PROCESSOR.findall(description.read_text()))) if description.exists() else platform.node()
-    cores = os.cpu_count(), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    cores = os.cpu_count(), CORES
     flags = sorted(pair for pair in os.environ.items() if pair[0].startswith(("XLA_", "LIBTPU_")))
     versions = sys.version, jax.__version__, jaxlib.__version__, np.__version__
     return repr((platform.machine(), processor, cores, flags, versions))

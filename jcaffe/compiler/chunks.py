@@ -19,6 +19,7 @@ from jcaffe.compiler.values import Form
 from jcaffe.errors import Error
 from jcaffe.graph import Edge
 from jcaffe.layers import Flow
+from jcaffe.limits import CORES
 
 _SMALL_BATCH = 500_000  # values in a batch's largest blob, below which threads cost more than they save
 _CHUNK = 1_000_000  # values in a chunk's largest blob
@@ -57,7 +58,7 @@ def _chunk_size(values: int, batch: int) -> int:
     if values * batch <= _SMALL_BATCH:
         return batch
     fitting = 4 ** max(int(math.log(_CHUNK / values, 4)), 0)
-    return min(fitting, 2 ** int(math.log2(max(batch // threads.CORES, 1))))
+    return min(fitting, 2 ** int(math.log2(max(batch // CORES, 1))))
 
 
 def per_sample_steps(plan: Plan, batch: int) -> Iterator[Step]:

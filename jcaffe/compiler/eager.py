@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -31,7 +32,8 @@ class Eager(NamedTuple):
         """Also whether the program ran just once on these very arrays, as it then will on any that are like them."""
         is_plain = key is None and not asked.keeps_state and all(isinstance(x, np.ndarray | Array) for x in arrays)
         is_on_host = all(isinstance(x, np.ndarray) for x in arrays)
-        cutting = self._buckets(asked).cut(asked.forms, is_on_host) if is_plain else None
+        may_cut = is_plain and all(x.size for x in arrays)
+        cutting = self._buckets(asked).cut(asked.forms, is_on_host) if may_cut else None
         if cutting and not _is_tracing():
             with contextlib.suppress(DataError):  # at its own size it may fit, or else it gets its own error
                 return *self._in_pieces(asked, arrays, cutting), False
@@ -48,9 +50,13 @@ class Eager(NamedTuple):
         return buckets
 
     def _whole(self, compiled: Program, arrays: list[Any], key: Array | None = None) -> Result:
-        if compiled.target.platform == "cpu":
-            limits.check_memory(compiled.blob_bytes, f"{self.net.definition.origin}: the blobs", DataError)
+        self._check_memory(compiled)
         return compiled.run(self.weights.for_program(compiled), arrays, key)
+
+    def _check_memory(self, compiled: Program, joined: Iterable[Shape] = ()) -> None:
+        """`joined` are the shapes of what the host puts together from several calls."""
+        size = compiled.blob_bytes * (compiled.target.platform == "cpu") + 4 * sum(map(math.prod, joined))
+        limits.check_memory(size, f"{self.net.definition.origin}: the blobs", DataError)
 
     def _in_pieces(self, asked: Request, arrays: list[Any], cutting: Cutting) -> tuple[Program, Result]:
         """They are cut and joined on the host, as JAX would compile a slice for each size."""
@@ -59,8 +65,10 @@ class Eager(NamedTuple):
         compiled = program(
             self.net, asked._replace(forms=forms, is_extended=last.planes is not None, has_one_core=cutting.is_light)
         )
-        prepared, shapes = self.weights.for_program(compiled), compiled.output_shapes
-        outputs: list[Any] = [np.empty(cutting.whole(index, shape), np.float32) for index, shape in enumerate(shapes)]
+        shapes = [cutting.whole(index, shape) for index, shape in enumerate(compiled.output_shapes)]
+        self._check_memory(compiled, shapes)
+        prepared = self.weights.for_program(compiled)
+        outputs: list[Any] = [np.empty(shape, np.float32) for shape in shapes]
 
         def run(piece: Piece) -> None:
             inputs = [_extended(x[piece.taken], shape) for x, shape in zip(arrays, cutting.shapes, strict=True)]
@@ -75,12 +83,14 @@ class Eager(NamedTuple):
     def _in_stages(self, compiled: Program, arrays: list[Any]) -> tuple[Program, Result]:
         values = dict(zip(compiled.fed, arrays, strict=True))
         for stage in compiled.stages:
-            values |= chunks.run(stage, values, self._bind)
+            joined = [compiled.plan.forms[edge].shape for edge in stage.wanted]
+            values |= chunks.run(stage, values, functools.partial(self._bind, joined))
         compiled, arrays = self._program(values, tuple(compiled.outputs))
         return compiled, self._whole(compiled, arrays)
 
-    def _bind(self, inputs: Inputs, outputs: Outputs) -> Callable[..., Result]:
+    def _bind(self, joined: list[Shape], inputs: Inputs, outputs: Outputs) -> Callable[..., Result]:
         compiled, _ = self._program(inputs, outputs)
+        self._check_memory(compiled, joined)
         return functools.partial(compiled.run, self.weights.for_program(compiled))
 
     def _program(self, inputs: Inputs, outputs: Outputs) -> tuple[Program, list[Any]]:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jcaffe import allocator
-from jcaffe.compiler import cache, chunks, rewrites, threads
+from jcaffe.compiler import cache, chunks, rewrites
 from jcaffe.compiler.ends import ends
 from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Tree, make_plan
@@ -25,6 +25,7 @@ from jcaffe.errors import DataError
 from jcaffe.graph import BlobRef, Edge, Shape
 from jcaffe.layers.call import Fault, Sizes
 from jcaffe.layers.data import FileSource
+from jcaffe.limits import CORES
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.growth import Growth
 from jcaffe.padded import Padded
@@ -122,8 +123,10 @@ class Program:
 
         values = [math.prod(form.shape) for form in self.plan.forms.values() if not is_symbolic]
         if self.target.platform == "cpu" and 4 * sum(values) > allocator.LARGEST_KEPT // 2:
-            allocator.keep_freed_memory()
-        is_small = request.has_one_core or max(values, default=0) * threads.CORES <= _SHARED_VALUES
+            slots = (slot for step in self.plan.steps for node in step.nodes for slot in node.slots.values())
+            weights = sum(math.prod(slot.shape) for slot in slots)
+            allocator.keep_freed_memory(4 * (2 * sum(values) + 16 * max(values) + 4 * weights))  # more than it can need
+        is_small = request.has_one_core or max(values, default=0) * CORES <= _SHARED_VALUES
         self.compiler_options = _WHOLE_LOOPS if request.inference and self.target.tuned and is_small else {}
         self.run = cache.jit(self._run, self._identity, self.compiler_options)
         self.apply = jax.jit(self._apply)

@@ -1,14 +1,14 @@
 """Runs the pieces of one call side by side, with a thread for each core."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import TypeVar
 
-T = TypeVar("T")
+from jcaffe.limits import CORES
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+T = TypeVar("T")
 
 _helpers = ThreadPoolExecutor(CORES, "jcaffe")  # its threads start when they are first needed
 
@@ -25,7 +25,10 @@ def for_each(function: Callable[[T], object], items: Sequence[T]) -> None:
                 return
             function(item)
 
-    jobs = [_helpers.submit(work) for _ in range(min(CORES, len(items)) - 1)]
+    jobs = []
+    with suppress(RuntimeError):  # once the main thread has ended, no pool takes work
+        for _ in range(min(CORES, len(items)) - 1):
+            jobs.append(_helpers.submit(work))
     try:
         work()
     finally:

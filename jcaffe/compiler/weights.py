@@ -159,7 +159,7 @@ def gives(giver: Graph, node: Node) -> bool:
 
 def save(graph: Graph, phase: schema.Phase, path: StrPath, params: Tree, state: Tree) -> None:
     """The file describes the net too, as Caffe's do."""
-    net = schema.NetParameter(name=graph.name)
+    net = schema.NetParameter(name=graph.name, force_backward=graph.force_backward or None)
     blobs: list[Sequence[Array]] = []
     owned: list[list[bool]] = []
     if graph.inputs:

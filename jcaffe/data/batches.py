@@ -1,11 +1,13 @@
 """The iterator of batches, and the worker threads that read ahead of it."""
 
 import math
+import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -69,7 +71,7 @@ class Batches(Iterator[Batch]):
                 f"replicas={replicas} and share={share}."
             )
         self._open_feeds, self._next, self._replicas = open_feeds, start, replicas
-        self._feeds = open_feeds()
+        self._feeds, self._process = open_feeds(), os.getpid()
         self._workers = [feed.workers for feed in self._feeds]
         workers = max([1, *self._workers])
         self._depth = workers // len(self._share) + 2
@@ -81,6 +83,8 @@ class Batches(Iterator[Batch]):
     def __next__(self) -> Batch:
         if not self._stop.alive:
             raise StopIteration
+        if os.getpid() != self._process:
+            raise DataError("A fork leaves behind the threads that read these batches. Make them after it.")
         item, pending = self._next, self._ahead.popleft()
         self._next += 1
         self._read_ahead()
@@ -122,7 +126,10 @@ class Batches(Iterator[Batch]):
 
     def _begin(self, feed: Feed, item: int, in_thread: bool) -> list[_Reading]:
         positions = self._positions(feed, item)
-        return [self._pool.submit(feed.read, at).result if in_thread else partial(feed.read, at) for at in positions]
+        if in_thread:
+            with suppress(RuntimeError):  # once the main thread has ended, no pool takes work
+                return [self._pool.submit(feed.read, at).result for at in positions]
+        return [partial(feed.read, at) for at in positions]
 
     def _joined(self, feed: Feed, item: int, parts: Sequence[Any]) -> Any:
         if not isinstance(parts[0], np.ndarray):

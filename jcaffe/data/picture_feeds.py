@@ -21,15 +21,18 @@ from jcaffe.formats.database import Record, open_database
 from jcaffe.formats.datum import parse_datum
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Shape
-from jcaffe.layers.data import Data, ImageData, PictureSource
+from jcaffe.layers.data import Data, ImageData, PictureSource, Transformation
+
+
+def mean_of(settings: Transformation) -> np.ndarray:
+    return read_mean(settings.mean_file) if settings.mean_file else np.array(settings.mean_values or [0], "f4")
 
 
 class PictureFeed(Feed):
     def __init__(self, layer: PictureSource, tops: Sequence[str], batch_size: int, chance: Chance) -> None:
         super().__init__(tops, batch_size)
         settings, self._chance, self._memory = layer.transformation, chance, Recycler()
-        mean = read_mean(settings.mean_file) if settings.mean_file else np.array(settings.mean_values or [0], "f4")
-        scale = np.array([settings.scale], "f4")
+        mean, scale = mean_of(settings), np.array([settings.scale], "f4")
         self._transform = Transform(mean, scale, settings.crop_size, settings.random_crop, settings.mirror)
 
     @abstractmethod

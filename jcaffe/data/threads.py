@@ -8,13 +8,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
+from jcaffe.limits import CORES
+
 T = TypeVar("T")
 U = TypeVar("U")
 
 
 def worker_count() -> int:
     """One for each core that this process may use. Beyond 16 they only wait for the interpreter."""
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 16)
+    return min(CORES, 16)
 
 
 def decoder_count(size: float) -> int:

@@ -155,7 +155,8 @@ def _read_layer(layer: memoryview, form: _Form) -> tuple[str, list[StoredBlob]]:
 
 
 def _write_caffemodel(path: files.StrPath, net: NetParameter, blobs: Sequence[Sequence[ArrayLike]]) -> None:
-    pieces: list[wire.Piece] = [NetParameter(name=net.name, written_by=WRITER).SerializeToString()]
+    header = NetParameter(name=net.name, force_backward=net.force_backward or None, written_by=WRITER)
+    pieces: list[wire.Piece] = [header.SerializeToString()]
     for spec, arrays in zip(net.layer, blobs, strict=True):
         layer: list[wire.Piece] = [spec.SerializeToString()]
         for array in arrays:

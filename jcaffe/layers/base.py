@@ -92,10 +92,21 @@ class Layer:
     grows: ClassVar[bool] = False  # it may run out of room
 
     def __init_subclass__(cls) -> None:
-        """A class that replaces another's mathematics does not inherit its claims of what may be folded or extended."""
-        if "forward" in vars(cls) and super(cls, cls).forward is not Layer.forward:  # type: ignore[misc]
-            for claim in {"reach", "strided", "is_affine", "absorbs"} - vars(cls).keys():
-                setattr(cls, claim, getattr(Layer, claim))
+        """A class that replaces another's mathematics inherits no claim of what may be folded, cut or extended.
+
+        It takes channels last only if the class that it derives from can take nothing else.
+        """
+        if "forward" not in vars(cls) or super(cls, cls).forward is Layer.forward:  # type: ignore[misc]
+            return
+        inherited = cls.layout
+
+        def layout(self: Self, *shapes: Shape) -> Layout:
+            return Layout.LAST if inherited(self, *shapes) is Layout.LAST else Layout.CAFFE
+
+        claims = {name: getattr(Layer, name) for name in ("keeps", "flow", "reach", "strided", "is_affine", "absorbs")}
+        for name, claim in (claims | {"layout": layout}).items():
+            if name not in vars(cls):
+                setattr(cls, name, claim)
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:

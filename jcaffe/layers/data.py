@@ -18,12 +18,12 @@ from jcaffe.layers.sources import Source
 class Transformation:
     """A `transform_param`."""
 
-    scale: float
-    mean_values: tuple[float, ...]
-    mean_file: str
-    crop_size: int
-    random_crop: bool
-    mirror: bool  # at random, in both phases
+    scale: float = 1.0
+    mean_values: tuple[float, ...] = ()
+    mean_file: str = ""
+    crop_size: int = 0
+    random_crop: bool = False
+    mirror: bool = False  # at random, in both phases
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:

@@ -13,6 +13,7 @@ import numpy as np
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.plan import trace_back
 from jcaffe.data.hdf5_output import HDF5Outputs
+from jcaffe.errors import DataError
 from jcaffe.graph import Edge, Node
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.interop.weights import HostWeights
@@ -44,6 +45,7 @@ class Engine:
         self._spans: dict[range, list[Stretch]] = {}
         self._ran: dict[Node, Forward] = {}  # each layer's last pass
         self._unfinished: Forward | None = None
+        self._has_written = False
         self._reached: dict[str, int] = {}  # for a diff, the earliest layer that has added to it
         for node in filter(_is_hosted, self.graph):
             self._adopt(node)
@@ -91,6 +93,12 @@ class Engine:
             self.weights.update(forward.finish())
             _refresh(self.blobs[edge.name].values for edge in forward.wanted)
             if forward.stretch.writes_files:
+                if self._has_written:  # Caffe aborts here
+                    raise DataError(
+                        "A second pass would replace what HDF5Output wrote of the first. To keep many batches, use "
+                        "jcaffe test, or read the layer's bottoms from net.blobs and remove it."
+                    )
+                self._has_written = True
                 with HDF5Outputs(self.graph) as files:
                     files.write({name: self.blobs[name].data for name in files.names})
 

@@ -257,3 +257,11 @@ def test_the_converters_start_without_jax():
     code = f"import sys, {', '.join(f'jcaffe.cli.verbs.{verb}' for verb in verbs)}; print('jax' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_mean_never_replaces_a_file_of_its_database(capsys):
+    write_database("db", noise(2, 1, 2, 2))
+
+    assert run("compute_image_mean db db/data.mdb") == 1
+    assert "database's folder" in capsys.readouterr().err
+    assert len(read_database("db")) == 2

@@ -98,3 +98,21 @@ def test_a_pretrained_lenet_reads_digits(tmp_path, capsys):
     main(["run", *files, "-scale", "0.00390625", "-top", "1", *paths])
 
     assert [int(line.split()[0]) for line in capsys.readouterr().out.splitlines()[2::3]] == list(range(10))
+
+
+def test_a_data_layers_preprocessing_applies_unless_flags_give_another(model, tmp_path):
+    (tmp_path / "list.txt").write_text("a.png 0")
+    source = 'image_data_param { source: "list.txt" batch_size: 1 new_height: 8 new_width: 8 }'
+    settings = f"{source} transform_param {{ scale: 0.5 mean_value: 100 crop_size: 4 }}"
+    (tmp_path / "fed.prototxt").write_text(layer("data", "ImageData", "", settings) + layer("y", "Power", "data"))
+
+    for words, mean in (([], 100), (["-mean", "7"], 7)):
+        assert main(["run", "-model", "fed.prototxt", "a.png", "-output", "out.npz", *words]) == 0
+        assert_close(np.load("out.npz")["y"][0], (BGR[:, 2:6, 2:6] - mean) * 0.5)
+
+
+def test_output_never_takes_a_pictures_name(model, capsys):
+    with pytest.raises(SystemExit):
+        run("-output", "a.png")
+
+    assert "does not end in .npz" in capsys.readouterr().err

@@ -81,3 +81,10 @@ def test_batches_that_fill_their_chunks_share_a_program_from_the_start():
     count = programs_for(model, [(batch, 16, 16, 16) for batch in (63, 64, 64, 64, 1, 3)])
 
     assert count == 2  # the first call's is only planned
+
+
+def test_an_empty_first_batch_does_not_end_the_rounding():
+    model = model_of(CLASSIFIER, level=2)
+    model(normal(0, 3, 8, 8))
+
+    assert programs_for(model, [(batch, 3, 8, 8) for batch in range(17, 32)]) == 3 + 1

@@ -161,3 +161,22 @@ def test_blobs_that_can_never_fit_are_refused_before_they_are_made(monkeypatch):
 
     with pytest.raises(jcaffe.DataError, match=r"8\.0 GB"):
         model(np.zeros((1, 1000)))
+
+
+def test_pieces_run_in_a_thread_that_outlives_the_main_one(monkeypatch):
+    ended, done = ThreadPoolExecutor(), []
+    ended.shutdown()
+    monkeypatch.setattr(threads, "_helpers", ended)
+    monkeypatch.setattr(threads, "CORES", 2)
+
+    threads.for_each(done.append, range(3))
+
+    assert done == [0, 1, 2]
+
+
+def test_blobs_that_are_joined_from_tiles_must_fit_too(monkeypatch):
+    model = model_of(inputs(x=(1, 1, 8, 8)), conv("y", "x", 64, "kernel_size: 1"))
+    monkeypatch.setattr("jcaffe.limits._memory", lambda: 3e8)
+
+    with pytest.raises(jcaffe.DataError, match=r"would take 0\.4 GB"):
+        model(np.zeros((1, 1, 1200, 1200), np.float32))

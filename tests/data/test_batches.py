@@ -84,3 +84,11 @@ def test_bad_arguments_are_refused(arrays, options, message):
 def test_a_net_with_nothing_to_read_its_inputs_from_says_so():
     with pytest.raises(jcaffe.DataError, match=r'no Data.* "x"'):
         compiled('input: "x" input_shape { dim: 1 }').batches()
+
+
+def test_batches_refuse_to_wait_for_threads_that_a_fork_left_behind(monkeypatch):
+    batches = array_batches({"x": np.arange(4)}, 2)
+    monkeypatch.setattr("os.getpid", lambda: -1)
+
+    with pytest.raises(jcaffe.DataError, match="fork"):
+        next(batches)

@@ -9,6 +9,7 @@ import pytest
 
 import jcaffe
 from jcaffe.layers import registry
+from jcaffe.layers.activation import ReLU
 from jcaffe.layers.convolution import Convolution
 from tests.nets import assert_close, compiled, conv, inputs, layer, model_of, normal
 
@@ -91,3 +92,17 @@ def test_slips_in_writing_a_layer_are_explained():
     }.items():
         with pytest.raises(jcaffe.DefinitionError, match=f'"g".*{method}'):
             compiled(inputs(x=(2, 3)), layer("g", "G", "x"), layers={"G": type("G", (ChannelGain,), {method: slip})})
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (2, 3)], ids=["samples", "channels", "pixels"])
+def test_a_class_that_replaces_its_parents_mathematics_gets_whole_blobs_in_caffes_order(axes):
+    class Centred(ReLU):
+        def forward(self, call, x):
+            return x - x.mean(axes, keepdims=True)
+
+    parts = inputs(x=(1, 2, 8, 8)), conv("c", "x", 3), layer("y", "ReLU", "c")
+    model = model_of(*parts, layers={"ReLU": Centred})
+
+    for shape in [(1, 2, 8, 8), (1, 2, 50, 40), *((batch, 2, 8, 8) for batch in (5, 7, 9, 11))]:
+        c, y = map(model(normal(*shape), ["c", "y"]).get, "cy")
+        assert_close(y + c.mean(axes, keepdims=True), c)

@@ -1,5 +1,6 @@
 import gc
 
+import h5py
 import jax
 import numpy as np
 import pytest
@@ -197,3 +198,15 @@ def test_a_mean_without_a_transpose_is_refused():
 
     with pytest.raises(jcaffe.DataError, match="set_transpose"):
         transformer.preprocess("data", np.ones((4, 4, 3)))
+
+
+def test_a_second_pass_does_not_replace_what_hdf5output_wrote(tmp_path):
+    settings = f'hdf5_output_param {{ file_name: "{tmp_path}/out.h5" }}'
+    net = net_of(inputs(x=(1, 1), y=(1, 1)) + layer("out", "HDF5Output", "x y", settings, tops=""))
+    net.forward(x=np.full((1, 1), 3), y=np.zeros((1, 1)))
+
+    with pytest.raises(jcaffe.DataError, match="second pass"):
+        net.forward(x=np.full((1, 1), 4), y=np.zeros((1, 1)))
+
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert file["data"][:].item() == 3

@@ -1,6 +1,7 @@
 """Compute the mean image of a database, and print the mean of each channel."""
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +23,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> None:
     database = open_database(arguments.database, arguments.backend)
+    if (output := Path(arguments.output or "")).is_file() and output.resolve().parent.samefile(arguments.database):
+        raise DataError(f"{output} is one of the files in the database's folder. Give the mean another name.")
     mean, count = mean_image(arguments.database, with_progress(database.scan(), total=None))
     print(f"Processed {count} files.")
     if arguments.output:

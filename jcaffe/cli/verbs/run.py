@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -16,12 +17,13 @@ from jcaffe.compiler.model import Model, load
 from jcaffe.compiler.net import Outputs
 from jcaffe.compiler.plan import trace_back
 from jcaffe.compiler.program import Blobs, Inputs
+from jcaffe.data.picture_feeds import mean_of
 from jcaffe.data.pictures import encode_picture, read_picture, resize
 from jcaffe.data.transform import Transform, centre_crop
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats import files
-from jcaffe.formats.blobs import read_mean
 from jcaffe.graph import Edge
+from jcaffe.layers.data import ImageData, PictureSource, Transformation
 from jcaffe.layers.regions import Proposal
 from jcaffe.view.results import label_picture, with_boxes
 
@@ -33,18 +35,16 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "size", "what the net is fed: N, H,W or 'native'; by default its input's size", type=_size_or_native)
     flag(parser, "resize", "resize to N or H,W first, and then crop the centre to -size", type=_size)
     mean = parser.add_mutually_exclusive_group()
-    flag(mean, "mean", "values to subtract, in the net's channel order", type=listing(float), default=[0.0])
+    flag(mean, "mean", "values to subtract, in the net's channel order", type=listing(float))
     flag(mean, "mean_file", "a mean image to subtract, as .binaryproto or .npy")
-    flag(
-        parser, "scale", "a factor, or one for each channel, applied after the mean", type=listing(float), default=[1.0]
-    )
+    flag(parser, "scale", "a factor, or one for each channel, applied after the mean", type=listing(float))
     flag(parser, "channels", "the net's order; bgr unless given", type=str.lower, choices=["bgr", "rgb"], default="bgr")
     flag(parser, "labels", "a text file with one class name on each line, from class 0 on")
     flag(parser, "top", "how many classes to print; 5 unless given", type=flags.positive, default=5)
     flag(parser, "threshold", "the lowest score of a box that is shown; 0.5 unless given", type=float, default=0.5)
     flag(parser, "draw", "a picture to write, with the boxes or the pixels' labels; a folder for several pictures")
     flag(parser, "blobs", "the blobs to compute, with commas between them; by default the outputs", type=listing(str))
-    flag(parser, "output", "an .npz file for the blobs, each with the pictures along axis 0")
+    flag(parser, "output", "an .npz file for the blobs, each with the pictures along axis 0", type=_npz)
     flags.declare_precision(parser)
     shape_runs.declare(parser)
 
@@ -62,8 +62,7 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     model = load(arguments.model, arguments.weights, **options)
     graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.pictures)
     source, infos, outputs = _picture_input(model)
-    mean = read_mean(arguments.mean_file) if arguments.mean_file else np.array(arguments.mean, np.float32)
-    transform = Transform(mean, np.array(arguments.scale, np.float32))
+    transform, first_size = _preprocessing(arguments, source)
     # Blank lines are skipped, as they are between and after names.
     names = [name for _, name in files.read_lines(arguments.labels, DataError)] if arguments.labels else []
     regions = None if arguments.blobs else regions_of(graph)
@@ -72,7 +71,7 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     for path, drawing in zip(arguments.pictures, drawings, strict=True):
         picture = read_picture(path, colour=source.shape[1] == 3)
         with located(path):
-            pixels, frame = _fit(picture, arguments.size or source.shape[2:], arguments.resize)
+            pixels, frame = _fit(picture, arguments.size or source.shape[2:], first_size)
             inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
             info = np.array([[*frame.fed[::-1], min(frame.fed / frame.extent)]], np.float32)
             inputs |= {edge.name: info for edge in infos}
@@ -87,6 +86,18 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
         if arguments.output:
             results.append(blobs)
     return results
+
+
+def _preprocessing(arguments: argparse.Namespace, source: Edge) -> tuple[Transform, Sequence[int] | None]:
+    """Also the size from which to crop. What the flags leave out is as in the data layer, if the picture is one's."""
+    layer = source.producer and source.producer.node.layer
+    own = layer.transformation if isinstance(layer, PictureSource) else Transformation()
+    if arguments.mean or arguments.mean_file:
+        own = replace(own, mean_values=tuple(arguments.mean or ()), mean_file=arguments.mean_file)
+    transform = Transform(mean_of(own), np.array(arguments.scale or [own.scale], np.float32))
+    if arguments.resize or arguments.size or not own.crop_size:
+        return transform, arguments.resize
+    return transform, (isinstance(layer, ImageData) and layer.size) or transform.mean.shape[1:] or None
 
 
 def _forward(model: Model, inputs: Inputs, outputs: Outputs, key: jax.Array | None) -> tuple[Blobs, jax.Array | None]:
@@ -162,6 +173,13 @@ def _write(path: str, results: Sequence[Mapping[str, np.ndarray]]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
+
+
+def _npz(text: str) -> str:
+    """With no name of its own, the flag would take a picture's."""
+    if not text.endswith(".npz"):
+        raise argparse.ArgumentTypeError(f"{text!r} does not end in .npz")
+    return text
 
 
 def _size(text: str) -> list[int]:
