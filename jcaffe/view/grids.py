@@ -30,11 +30,7 @@ def filters(
         raise DataError(f"{name}weights of shape {weights.shape} cannot be drawn. They need two axes, or four.")
     words = f"{name}{_first(most, len(weights), 'filter')} of {sizes(weights.shape[1:])}"
     if weights.ndim == 2 or weights.shape[2:] == (1, 1):
-        matrix = weights[:most].reshape(-1, weights.shape[1])
-        with new_figure(_WIDTH, 3.2, words if title is None else title) as figure:
-            axes = figure.add_subplot(xlabel="input", ylabel="filter")
-            figure.colorbar(axes.imshow(matrix, aspect="auto", **heat(matrix)), aspect=25).outline.set_visible(False)
-        return Chart(figure)
+        return _matrix(weights[:most], "input", "filter", words if title is None else title)
     if weights.shape[1] == 3:
         tiles = np.stack([pixels(each.transpose(1, 2, 0), channels) for each in weights[:most]])
         return _mosaic((tiles / limit(tiles) / 2 + 0.5).clip(0, 1), words if title is None else title)
@@ -70,7 +66,8 @@ def activations(blob: Any, *, sample: int = 0, most: int = 64, title: str | None
         raise DataError(f"sample is {sample}, but the blob has {counted(len(array), 'sample')}.")
     if math.prod(array.shape[2:]) > 1:
         words = f"{_first(most, array.shape[1], 'channel')} of {sizes(array.shape[2:])}"
-        return _mosaic(array[sample, :most], words if title is None else title)
+        shown, title = array[sample, :most], words if title is None else title
+        return _matrix(shown, "position", "channel", title) if 1 in shown.shape[1:] else _mosaic(shown, title)
     with new_figure(_WIDTH, 2.4, title) as figure:
         axes, values = figure.add_subplot(xlabel="channel", xmargin=0.04), array[sample].ravel()
         axes.vlines(np.arange(len(values)), 0, values, COLOURS[0], linewidth=np.clip(400 / len(values), 0.8, 24))
@@ -93,8 +90,9 @@ def pictures(
     """
     if isinstance(images, Mapping):
         captions, images = images.keys() if captions is None else captions, images.values()
-    given: list[Any] = [images] if _is_one_picture(images) else list(images)
-    labels = [""] * len(given) if captions is None else listed(captions)
+    labels = () if captions is None else listed(captions)
+    given: list[Any] = [images] if _is_one_picture(images, len(labels)) else list(images)
+    labels = ("",) * len(given) if captions is None else labels
     if not 0 < len(given) <= _MOST_PICTURES or len(labels) != len(given):
         found = f"{counted(len(given), 'picture')} and {counted(len(labels), 'caption')}"
         raise DataError(
@@ -118,10 +116,10 @@ def pictures(
     return Chart(figure)
 
 
-def _is_one_picture(images: Any) -> bool:
-    """Three axes are a batch of planes, unless the first or the last can be the colours."""
+def _is_one_picture(images: Any, captions: int) -> bool:
+    """Three axes are a batch of planes, unless the first or the last can be the colours, with one caption at most."""
     shape: tuple[int, ...] = getattr(images, "shape", ())
-    is_array = len(shape) == 2 or (len(shape) == 3 and 3 in (shape[0], shape[2]))
+    is_array = len(shape) == 2 or (len(shape) == 3 and 3 in (shape[0], shape[2]) and captions < 2)
     return is_array or isinstance(images, str | os.PathLike) or not isinstance(images, Iterable)
 
 
@@ -131,12 +129,20 @@ def _first(most: int, count: int, noun: str) -> str:
     return f"the first {most} of " * (most < count) + counted(count, noun)
 
 
+def _matrix(rows: np.ndarray, across: str, down: str, title: str) -> Chart:
+    matrix = rows.reshape(len(rows), -1)
+    with new_figure(_WIDTH, 3.2, title) as figure:
+        axes = figure.add_subplot(xlabel=across, ylabel=down)
+        figure.colorbar(axes.imshow(matrix, aspect="auto", **heat(matrix)), aspect=25).outline.set_visible(False)
+    return Chart(figure)
+
+
 def _mosaic(tiles: np.ndarray, title: str, columns: int | None = None) -> Chart:
     """Tiles (n, H, W) or (n, H, W, 3) as one picture, which is far quicker to draw than axes for each."""
     count, height, width = tiles.shape[:3]
     columns = columns or _columns(count, height / width)
     rows, zoom = -(-count // columns), max(1, 24 // max(height, width))
-    gap = max(2, zoom * max(height, width) // 16)
+    gap = max(2, zoom * min(height, width) // 16)
     down, across = height * zoom + gap, width * zoom + gap
     sheet = np.full((rows * down - gap, columns * across - gap, *tiles.shape[3:]), np.nan if tiles.ndim == 3 else 1.0)
     for place, tile in enumerate(tiles.repeat(zoom, 1).repeat(zoom, 2)):

@@ -23,6 +23,8 @@ def pixels(picture: Any, channels: str | None) -> np.ndarray:
         raise DataError(f'channels must be "rgb" or "bgr", not {channels!r}.')
     if isinstance(picture, str | os.PathLike):
         return read_picture(picture)[..., ::-1]
+    if getattr(picture, "mode", "L") not in ("L", "RGB", "RGBA", "I", "I;16", "F"):  # Pillow's palette, CMYK and so on
+        picture = picture.convert("RGB")
     array = as_array(picture, "A picture")
     array = array[0] if array.ndim == 4 and len(array) == 1 else array
     if array.ndim == 3 and len(array) in (1, 3) and (array.shape[2] != 3 or array.shape[1] == 3):
@@ -40,6 +42,8 @@ def in_range(array: np.ndarray) -> np.ndarray:
         return array / 255
     finite = array[np.isfinite(array)].astype(float)
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
+    if low == high > 1:  # nothing to stretch
+        return np.nan_to_num(array / 255).clip(0, 1)
     return np.nan_to_num(array if low >= 0 and high <= 1 else (array - low) / (high - low or 1)).clip(0, 1)
 
 

@@ -33,6 +33,8 @@ def boxes(
         raise DataError(f"Detections are rows of image, label, score, x1, y1, x2 and y2, not of shape {rows.shape}.")
     rows, (height, width) = rows.reshape(-1, 7), image.shape[:2]
     rows = rows[(rows[:, 0] == sample) & (rows[:, 1] >= 0) & (rows[:, 2] >= threshold) & np.isfinite(rows).all(1)]
+    if len(rows) and np.median(rows[:, 5:]) > 2:
+        raise DataError(f"The corners look like pixels. Divide them by the picture's size, {width} by {height}.")
     with _over(image) as axes:
         for row in rows[rows[:, 2].argsort()]:  # the best on top
             box = Box(int(row[1]), row[2], tuple(row[3:].clip(0, 1) * [width, height, width, height]))

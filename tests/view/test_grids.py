@@ -143,3 +143,25 @@ def test_the_near_cell_hides_the_far_one(up, near):
 def test_bad_arrays_say_what_to_give(draw, message):
     with pytest.raises(jcaffe.Error, match=message):
         draw()
+
+
+def test_a_blob_of_nodes_is_one_map_of_channels_by_positions():
+    blob = np.arange(16 * 60_000, dtype=np.float32).reshape(1, 16, -1, 1)
+
+    np.testing.assert_array_equal(shown(view.activations(blob)), blob[0, :, :, 0])
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK"])
+def test_a_pillow_image_keeps_its_colours(mode):
+    np.testing.assert_array_equal(shown(view.pictures([Image.fromarray(RED).convert(mode)])), RED / 255)
+
+
+def test_captions_tell_three_planes_from_one_picture():
+    chart = view.pictures(np.full((3, 4, 5), 51.0), ["a", "b", "c"])
+
+    np.testing.assert_array_equal(shown(chart, axes=2), np.full((4, 5), 0.2))
+
+
+def test_corners_in_pixels_are_not_taken_for_fractions():
+    with pytest.raises(jcaffe.DataError, match="6 by 4"):
+        view.boxes(RED, [[0, 1, 0.9, 1, 1, 5, 3]])
