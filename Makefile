@@ -14,7 +14,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-demo: $(VENV)/installed
+demo: $(VENV)/usable
 	$(BIN)/jcaffe demo
 
 notebooks: $(VENV)/installed
@@ -40,7 +40,14 @@ schema: $(VENV)/installed
 	cd jcaffe/formats && $(abspath $(BIN))/python -m grpc_tools.protoc -I . \
 		--descriptor_set_out=schema.binpb --pyi_out=. schema.proto && mv schema_pb2.pyi schema.pyi
 
-$(VENV)/installed: pyproject.toml
+# By default an editable install would lose to the clone's own folder, for a script that lies beside it.
+INSTALL = $(BIN)/python -m pip install --config-settings editable_mode=compat --editable
+
+$(VENV)/usable: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(INSTALL) '.[all]'
+	touch $@
+
+$(VENV)/installed: $(VENV)/usable
+	$(INSTALL) '.[dev]' --quiet
 	touch $@
