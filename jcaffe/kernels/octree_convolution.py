@@ -14,7 +14,7 @@ from jcaffe.kernels.octree_rows import put, take
 from jcaffe.kernels.octree_stencils import Method, Stencil, Tiles, Winograd
 from jcaffe.kernels.target import Target, stored, varying_as
 
-_CACHED = {Tiles: 8_000_000, Winograd: 12_000_000}  # bytes of a segment that suit the CPU's caches and threads
+_CACHED = {Tiles: 8_000_000, Winograd: 24_000_000}  # bytes of a segment that suit the CPU's caches and threads
 
 
 class Structure(NamedTuple):
