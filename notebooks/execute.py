@@ -13,6 +13,7 @@ from traitlets.config import Config
 
 FOLDER = Path(__file__).resolve().parent
 LARGEST = 2**20  # bytes
+WIDGET = "application/vnd.jupyter.widget-view+json"
 ENCRYPTED = Config({"KernelManager": {"transport_encryption": "auto"}})  # or each kernel warns that it is not
 
 
@@ -35,10 +36,14 @@ def flaws(notebook: nbformat.NotebookNode) -> Iterator[str]:
 def execute(path: Path, store: bool) -> list[str]:
     """What went wrong. Outputs are stored only if they have no flaws."""
     notebook = nbformat.read(path, as_version=4)
+    options = {"record_timing": False, "store_widget_state": False, "coalesce_streams": True, "config": ENCRYPTED}
     try:
-        nbclient.execute(notebook, cwd=str(path.parent), record_timing=False, coalesce_streams=True, config=ENCRYPTED)
+        nbclient.execute(notebook, cwd=str(path.parent), **options)
     except CellExecutionError as error:
         return [str(error)]
+    for cell in notebook.cells:
+        if cell.cell_type == "code":  # a progress bar would be stored as it was at its start
+            cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", ())]
     found = list(flaws(notebook)) if store else []
     if store and not found:
         nbformat.write(notebook, path)
