@@ -1,6 +1,5 @@
 """What `run` makes of the blobs for one picture: classes, boxes or a map of labels."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -49,16 +48,16 @@ class Findings:
     labels: np.ndarray | None = None  # of the last blob that labels each pixel
 
     def read(self, blobs: Mapping[str, np.ndarray], regions: np.ndarray | None) -> None:
-        classes = [blob.size for blob in blobs.values() if _is_scores(blob)]
+        classes = [blob.size for blob in blobs.values() if is_scores(blob)]
         if self.names and classes and regions is None and len(self.names) not in classes:
-            counts = ", ".join(f'"{name}" has {blob.size}' for name, blob in blobs.items() if _is_scores(blob))
+            counts = ", ".join(f'"{name}" has {blob.size}' for name, blob in blobs.items() if is_scores(blob))
             raise DataError(f"it has {len(self.names)} names, but needs one for each class: {counts}.")
         for name, blob in blobs.items():
             self.lines.append(f"  {name} {blob.shape}")
             producer = self.graph.edge(name).producer
             if producer and isinstance(producer.node.layer, Detector):
                 self._add_boxes([Box(int(row[1]), row[2], self.frame.placed(row[3:])) for row in blob[0, 0]])
-            elif regions is None and _is_scores(blob):
+            elif regions is None and is_scores(blob):
                 self._add_classes(blob.ravel())
             elif blob.ndim == 4 and blob.shape[1] == 1 and producer and producer.node.type == "ArgMax":
                 self._add_labels(blob[0, 0].astype(int))
@@ -71,9 +70,7 @@ class Findings:
         return bool(np.all(self.frame.fed < _GRID_STRIDE * np.array([blob.shape[3], blob.shape[2]])))
 
     def _add_classes(self, scores: np.ndarray) -> None:
-        names = self.names if len(self.names) == len(scores) else [""] * len(scores)
-        best, digits = np.argsort(-scores, kind="stable")[: self.top], math.ceil(math.log10(len(scores) + 1))
-        self.lines += [f"    {index:>{digits}}  {scores[index]:.4f}  {names[index]}".rstrip() for index in best]
+        self.lines += class_lines(scores, self.names if len(self.names) == len(scores) else (), self.top)
 
     def _add_boxes(self, boxes: list[Box]) -> None:
         found = sorted((b for b in boxes if b.label >= 0 and b.score >= self.threshold), key=lambda b: -b.score)
@@ -107,5 +104,10 @@ class Findings:
         return self.names[label] if label < len(self.names) else ""
 
 
-def _is_scores(blob: np.ndarray) -> bool:
+def is_scores(blob: np.ndarray) -> bool:
     return blob.ndim > 1 and blob.size == blob.shape[1]
+
+
+def class_lines(scores: np.ndarray, names: Sequence[str], top: int) -> list[str]:
+    best, digits = np.argsort(-scores, kind="stable")[:top], len(str(len(scores)))
+    return [f"    {index:>{digits}}  {scores[index]:.4f}  {names[index] if names else ''}".rstrip() for index in best]

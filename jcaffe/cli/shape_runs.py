@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.cli import flags, shapes
+from jcaffe.cli import flags, shape_flags, shapes
+from jcaffe.cli.findings import class_lines, is_scores
 from jcaffe.cli.flags import flag
 from jcaffe.compiler.model import Model, load
 from jcaffe.compiler.octrees import OCTREE
@@ -20,24 +21,32 @@ from jcaffe.graph import Edge
 from jcaffe.layers.loss import Loss
 from jcaffe.layers.octree_data import OctreeProperty
 from jcaffe.octree import Batch, Octree, Points, build, files, part_iou, point_labels
-from jcaffe.octree.building import as_points, upright
+from jcaffe.octree.building import as_points
 
 Blobs = dict[str, np.ndarray]
+
+_UNREAD_SHAPES = ("3ds", "3mf", "blend", "dae", "fbx", "glb", "gltf", "pcd", "step", "usdz", "wrl", "xyz")
+_FOR_PICTURES = dict.fromkeys(["size", "resize", "mean", "mean_file", "scale", "draw"]) | {
+    "channels": "bgr",
+    "threshold": 0.5,
+}
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     """The flags that only shapes need."""
-    shapes.declare_up(parser, required=False)
+    shape_flags.declare_up(parser, required=False)
     flag(parser, "save", "a folder for the labelled points, or the octrees, that the net makes", metavar="FOLDER")
-    shapes.declare_builder(parser, " or told by the net")
+    shape_flags.declare_builder(parser, " or told by the net")
 
 
 def are_shapes(paths: Sequence[str]) -> bool:
-    return any(files.kind_of(path) in files.SHAPE_TYPES for path in paths)
+    return any(files.kind_of(path) in files.SHAPE_TYPES + _UNREAD_SHAPES for path in paths)
 
 
 def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
     """Prints what the net finds in each file, and gives the blobs."""
+    if given := [f"-{name}" for name, default in _FOR_PICTURES.items() if getattr(arguments, name) != default]:
+        raise DataError(f"Only pictures take {' and '.join(given)}. For what a net makes of shapes, give -save.")
     if not arguments.up and (meshes := [path for path in paths if files.kind_of(path) in files.MESH_TYPES]):
         raise DataError(
             f"{meshes[0]}: a mesh does not tell which way is up, and the wrong way ruins the result. Give -up: z for "
@@ -48,17 +57,19 @@ def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
     options = flags.net_options(arguments) | {"outputs": arguments.blobs or None, "precision": arguments.precision}
     model = load(arguments.model, arguments.weights, **options)
     outputs = _outputs(model)
-    building = _builder_options(model, outputs) | shapes.builder_options(arguments)
+    building = _builder_options(model, outputs) | shape_flags.builder_options(arguments)
     names = [name for _, name in read_lines(arguments.labels, DataError)] if arguments.labels else []
 
     results, ious = [], []
     for path in paths:
         shape = files.read(path)
         with located(path):
-            if isinstance(shape, Octree) and (shapes.builder_options(arguments) or arguments.up not in (None, "z")):
+            if isinstance(shape, Octree) and (
+                shape_flags.builder_options(arguments) or arguments.up not in (None, "z")
+            ):
                 raise DataError("an octree is built already, so -up and the builder's flags cannot apply to it.")
             shape = as_points(shape, building["depth"])
-            octree = shape if isinstance(shape, Octree) else build(upright(shape, arguments.up or "z"), **building)
+            octree = shape if isinstance(shape, Octree) else build(shape, up=arguments.up, **building)
             blobs = {edge.name: blob for edge, blob in zip(outputs, model(octree, outputs).values(), strict=True)}
         print(path)
         for name, blob in blobs.items():
@@ -66,8 +77,9 @@ def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
             made = blob if isinstance(blob, Batch) else None
             if made is not None:  # at the shape's place and size, with z up
                 made = replace(made, boxes=octree.boxes)
-            elif (scores := np.asarray(blob)).ndim > 1 and scores.size == scores.shape[1]:
-                print(*_classes(scores.ravel(), names, arguments.top), sep="\n")
+            elif is_scores(scores := np.asarray(blob)):
+                _check_names(names, scores.size)
+                print(*class_lines(scores.ravel(), names, arguments.top), sep="\n")
             elif octree.point_nodes is not None and scores.shape[2:] == (octree.counts[-1], 1):
                 made = replace(shape, labels=point_labels(scores, octree))
                 print(*_parts(made.labels, names, scores.shape[1]), sep="\n")
@@ -75,7 +87,7 @@ def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
                     ious.append(part_iou(made.labels, shape.labels, scores.shape[1]))
                     print(f"    part IoU {ious[-1]:.4f}")
             if made is not None and arguments.save:
-                _save(Path(arguments.save, f"{Path(path).stem}.{name.replace('/', '_')}"), made)
+                _save(Path(arguments.save, f"{Path(path).stem}.{name.replace('/', '_')}"), made, arguments.up)
         results.append({name: np.asarray(blob) for name, blob in blobs.items()} if arguments.output else {})
     if len(ious) > 1:
         print(f"Mean part IoU of {len(ious)} shapes: {statistics.fmean(ious):.4f}")
@@ -104,12 +116,6 @@ def _builder_options(model: Model, outputs: Sequence[Edge]) -> dict[str, Any]:
     return options | {"adp_depth": min(levels), "split_label": any("split" in reader.names for reader in readers)}
 
 
-def _classes(scores: np.ndarray, names: Sequence[str], top: int) -> Iterator[str]:
-    _check_names(names, len(scores))
-    for index in np.argsort(-scores, kind="stable")[:top]:
-        yield f"    {index:>{len(str(len(scores)))}}  {scores[index]:.4f}  {names[index] if names else ''}".rstrip()
-
-
 def _parts(labels: np.ndarray, names: Sequence[str], count: int) -> Iterator[str]:
     _check_names(names, count)
     for part, points in enumerate(np.bincount(labels.astype(int))):
@@ -122,7 +128,9 @@ def _check_names(names: Sequence[str], count: int) -> None:
         raise DataError(f"-labels has {len(names)} names, but needs one for each of the {count} classes.")
 
 
-def _save(stem: Path, made: Batch | Points) -> None:
+def _save(stem: Path, made: Batch | Points, up: str | None) -> None:
     shapes.make_folder(stem.parent)
     files.write(path := f"{stem}.{'points' if isinstance(made, Points) else 'octree'}", made)
     print(f"    saved as {path}")
+    if isinstance(made, Batch) and up not in (None, "z"):
+        print(f"    It stands along z. `jcaffe octree2mesh -up {up}` turns it back.")

@@ -4,8 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 from jcaffe.compiler.plan import Plan, Step
+from jcaffe.graph import Node
 from jcaffe.kernels.target import Target
 from jcaffe.layers.activation import ReLU
+from jcaffe.layers.base import Layer
 from jcaffe.layers.normalization import BatchNorm
 from jcaffe.layers.octree_convolution import OctreeConv
 from jcaffe.layers.octree_levels import OctreePooling
@@ -26,7 +28,7 @@ def _pool_early(plan: Plan) -> Plan:
         edge = step.node.bottoms[0] if step and step.node.bottoms else None
         return makers.get(edge) if edge and readers[edge] == 1 and edge not in plan.wanted | plan.fed else None
 
-    layers = {}
+    layers: dict[Node, Layer] = {}
     for pooling in plan.steps:
         if not (type(pooling.layer) is OctreePooling and len(pooling.tops) == 1 and (step := before(pooling))):
             continue

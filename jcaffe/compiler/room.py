@@ -10,7 +10,7 @@ import numpy as np
 from jcaffe.compiler.program import Inputs
 from jcaffe.compiler.values import as_array, holds_octrees
 from jcaffe.layers.call import Fault
-from jcaffe.octree.batching import dealt
+from jcaffe.octree.dealing import dealt
 from jcaffe.octree.growth import Growth, Survey
 from jcaffe.octree.rooms import Rooms
 

@@ -15,7 +15,9 @@ from jcaffe.kernels.octree_rows import resized
 from jcaffe.layers.call import axis_order
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import batch
-from jcaffe.octree.files import kind_of
+from jcaffe.octree.files import SHAPE_TYPES, kind_of
+from jcaffe.octree.meshes import Mesh
+from jcaffe.octree.points import Points
 from jcaffe.octree.tree import Octree
 from jcaffe.padded import Padded
 
@@ -114,9 +116,11 @@ class Value:
 
 
 def holds_octrees(blob: Any) -> bool:
-    """Whether it is an octree, a batch or the path of a `.octree` file, or a list of such."""
+    """Whether it is a shape, the path of one, or a list of such. `batch` refuses those that are not built."""
     first = blob[0] if isinstance(blob, list | tuple) and blob else blob
-    return kind_of(first) == "octree" if isinstance(first, str | os.PathLike) else isinstance(first, Octree | Batch)
+    if isinstance(first, str | os.PathLike):
+        return kind_of(first) in SHAPE_TYPES
+    return isinstance(first, Octree | Batch | Points | Mesh)
 
 
 def as_array(blob: Any, what: object) -> Any:
@@ -132,7 +136,7 @@ def as_array(blob: Any, what: object) -> Any:
             f'{what} is not an array of one shape. Give several inputs as a dict, as in {{"data": x, "label": y}}.'
         ) from None
     if not (np.can_cast(array.dtype, np.float32, "same_kind")):
-        raise DataError(f"{what} must be an array of numbers, not a {type(blob).__name__} of {array.dtype}.")
+        raise DataError(f"{what} must be an array of numbers, not this {type(blob).__name__} of {array.dtype}.")
     return array.astype(np.float32, copy=False)
 
 

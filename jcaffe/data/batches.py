@@ -17,7 +17,7 @@ import numpy as np
 from jcaffe.data.threads import worker_count
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
-from jcaffe.octree.batching import joined
+from jcaffe.octree.dealing import joined
 
 Batch = dict[str, Any]
 """float32 arrays, or batches of octrees, by top name."""

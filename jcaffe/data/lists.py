@@ -15,6 +15,8 @@ from jcaffe.formats import files
 log = logging.getLogger(__name__)
 
 CLASS_NAMES = "labels.txt"  # in the folder of a database
+SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation"], "val")
+"""The names of folders that hold a part of a data set, and the part."""
 
 _PICTURE = re.compile(r"(.*\S)\s+([-+]?\d+)(\.0*)?")
 
@@ -71,23 +73,34 @@ def folder_names(root: str) -> list[str]:
     return sorted(path.name for path in Path(root).glob("[!.]*") if path.is_dir() and path.name != "__MACOSX")
 
 
+def has_splits(root: str) -> bool:
+    """Whether it holds train/, test/ and the like, each with class folders."""
+    folders = folder_names(root)
+    return bool(folders) and all(name.lower() in SPLITS and folder_names(f"{root}/{name}") for name in folders)
+
+
 def read_class_folders(root: str, classes: Sequence[str] = ()) -> tuple[list[str], list[tuple[str, int]]]:
     """The classes, which unless given are the sorted folders, and the pictures at any depth in each, with labels."""
+    if has_splits(root):
+        raise DataError(f"{root}: {quoted(folder_names(root))} are parts of a data set, not classes. Name one of them.")
     return class_folders(root, pictures.extensions(), "pictures", classes)
 
 
 def class_folders(
     root: str, extensions: Container[str], what: str, classes: Sequence[str] = ()
 ) -> tuple[list[str], list[tuple[str, int]]]:
-    """The same for any kind of file. A class that has none keeps its number."""
+    """The same for any kind of file, also within splits. A class that has none keeps its number."""
     if not (folders := folder_names(root)):
         raise DataError(f"{root}: expected a folder with a folder for each class. For other layouts, give a list too.")
-    classes = list(classes or folders)
-    if unclear := [name for name in folders if classes.count(name) != 1]:
+    if has_splits(root):
+        folders = [f"{split}/{name}" for split in folders for name in folder_names(f"{root}/{split}")]
+    named = sorted(set(map(os.path.basename, folders)))
+    classes = list(classes or named)
+    if unclear := [name for name in named if classes.count(name) != 1]:
         raise DataError(f"{root}: -labels must name each class folder once, but does not so name {quoted(unclear)}.")
     found, others = [], [path.name for path in Path(root).glob("[!.]*") if path.is_file()]
     for folder in folders:
-        label = classes.index(folder)
+        label = classes.index(os.path.basename(folder))
         for name in sorted(glob.glob(f"{glob.escape(folder)}/**/*", root_dir=root, recursive=True)):  # none hidden
             if os.path.splitext(name)[1].lower() in extensions:
                 found.append((name, label))

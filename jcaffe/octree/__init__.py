@@ -4,9 +4,10 @@ from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import batch, unbatch
 from jcaffe.octree.building import build
 from jcaffe.octree.files import read, write
-from jcaffe.octree.meshes import Mesh, scan
+from jcaffe.octree.meshes import Mesh
 from jcaffe.octree.parts import part_iou, point_labels
 from jcaffe.octree.points import Points
+from jcaffe.octree.scanner import scan
 from jcaffe.octree.surface import to_mesh, to_points
 from jcaffe.octree.tree import Octree
 

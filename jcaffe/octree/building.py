@@ -12,11 +12,12 @@ from jcaffe.errors import DataError, located, suggest
 from jcaffe.octree import files
 from jcaffe.octree.averages import Samples, grouped, run_lengths, run_starts
 from jcaffe.octree.keys import DEEPEST, cells_of, morton
-from jcaffe.octree.meshes import RESOLUTION, Mesh, scan
+from jcaffe.octree.meshes import Mesh
 from jcaffe.octree.points import Points
 from jcaffe.octree.pruning import pruned
+from jcaffe.octree.scanner import RESOLUTION, scan
 from jcaffe.octree.sphere import smallest_sphere, times
-from jcaffe.octree.tree import Header, Octree, Values, blank
+from jcaffe.octree.tree import Header, Octree, Values, blank, ranks_of
 
 AXES = ("x", "y", "z")
 DISPLACEMENT_SCALE = 2 / math.sqrt(3)
@@ -71,33 +72,45 @@ def build(
     labels: Any = None,
     *,
     rot_num: int | None = None,
+    up: str | None = None,
     **options: Any,
 ) -> Any:
     """The `Octree` of `Points`, of arrays, of a `Mesh`, or of a file that holds points or a mesh.
 
     With `rot_num`, a list of that many, turned evenly about `axis`. The `options` are those of O-CNN's builder.
+    `up` names the shape's upright axis. It is then turned to stand along z, and its poses turn about that.
     """
     known = [option.name for option in fields(Options)]
     for name in options.keys() - known:
         raise DataError(f'build has no option "{name}".{suggest(name, known)}')
+    if hasattr(points, "vertices") and hasattr(points, "faces"):  # such as trimesh's
+        points = Mesh(points.vertices, points.faces)
     if not isinstance(points, Points | Mesh | Octree | str | os.PathLike):
         points = Points(points, normals, features, labels)
     elif not (normals is None and features is None and labels is None):
         raise DataError("normals, features and labels go with an array of points. Give options by their names.")
-    octrees = poses(points, Options(**options), 1 if rot_num is None else rot_num)
+    octrees = poses(points, options_for(up, **options), 1 if rot_num is None else rot_num, up)
     return octrees[0] if rot_num is None else octrees
 
 
-def poses(source: Any, options: Options, count: int) -> list[Octree]:
+def options_for(up: str | None, **options: Any) -> Options:
+    if up not in (None, *AXES):
+        raise DataError(f'up must be "x", "y" or "z", not {up!r}.')
+    if up and options.setdefault("axis", "z") != "z":
+        raise DataError("give up or axis, not both: a shape that has been stood upright turns about z.")
+    return Options(**options)
+
+
+def poses(source: Any, options: Options, count: int, up: str | None = None) -> list[Octree]:
     if not isinstance(count, int | np.integer) or count < 1:
         raise DataError(f"rot_num must be a whole number above 0, not {count!r}.")
     if isinstance(source, str | os.PathLike):
         contents = files.read(source)
         with located(source):
-            return poses(contents, options, count)
+            return poses(contents, options, count, up)
     if isinstance(source, Octree):
         raise DataError("this is an octree already, not points or a mesh.")
-    points = as_points(source, options.depth)
+    points = as_points(upright(source, up), options.depth)
     if options.adaptive and points.normals is None:
         raise DataError("an adaptive octree is pruned by normals, but the points have none.")
     return [_octree(points, options, *pose) for pose in _placed(points, options, count)]
@@ -108,11 +121,12 @@ def as_points(shape: Any, depth: int) -> Any:
     return scan(shape, max(RESOLUTION, 3 * 2**depth // 2)) if isinstance(shape, Mesh) else shape
 
 
-def upright(shape: Any, up: str) -> Any:
-    """Points or a mesh after the quarter turn that brings the axis `up` onto z, which is up in ModelNet."""
-    if up == "z" or isinstance(shape, Octree):
+def upright(shape: Any, up: str | None, back: bool = False) -> Any:
+    """Points or a mesh after the quarter turn that brings the axis `up` onto z, which is up in ModelNet, or `back`."""
+    if up in (None, "z"):
         return shape
     turn = _rotation("x", 4).round().T if up == "y" else _rotation("y", 4).round()
+    turn = turn.T if back else turn
     if isinstance(shape, Mesh):
         return replace(shape, vertices=shape.vertices @ turn)
     return replace(shape, points=shape.points @ turn, normals=None if shape.normals is None else shape.normals @ turn)
@@ -169,8 +183,7 @@ def _octree(points: Points, options: Options, positions: np.ndarray, normals: An
     children, values = [], []
     for level, (count, places) in enumerate(_places(finest.keys, depth, header.full_depth)):
         occupied = np.arange(count) if level < header.full_depth else places
-        children.append(np.full(count, -1, np.int32))
-        children[level][occupied] = np.arange(len(occupied), dtype=np.int32)
+        children.append(ranks_of(occupied, count))
         nodes = finest if level == depth else coarser[level][0] if everywhere else None
         values.append({} if nodes is None else _values(nodes, options, 2 ** (depth - level), places, count))
         if options.split_label:

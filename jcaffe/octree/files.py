@@ -8,7 +8,7 @@ from jcaffe.formats.files import StrPath, read_bytes, replacing
 from jcaffe.octree import points
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.encoding import octree_bytes, parse_octree
-from jcaffe.octree.meshes import MESH_TYPES, Mesh, mesh_bytes, parse_mesh
+from jcaffe.octree.meshes import MESH_TYPES, Mesh, mesh_bytes, parse_mesh, ply_bytes
 from jcaffe.octree.tree import Octree
 
 SHAPE_TYPES = ("octree", "points", *MESH_TYPES)
@@ -19,13 +19,15 @@ def kind_of(path: StrPath) -> str:
 
 
 def read(path: StrPath) -> Any:
-    """The `Octree` in a `.octree` file, the `Points` in a `.points` file, or a `Mesh`. Older forms are read too."""
+    """The `Octree` in a `.octree` file, the `Points` in a `.points` or `.ply` file, or a `Mesh`."""
     data, kind = read_bytes(path, DataError), kind_of(path)
     with located(path):
         if kind in MESH_TYPES:
             return parse_mesh(data, kind)
         if data.startswith(points.MAGIC) or (kind == "points" and not data.startswith(b"_OCTREE")):
             return points.parse_points(data)
+        if kind != "octree" and not data.startswith(b"_OCTREE"):
+            raise DataError(f"a shape's file must end in .{', .'.join(SHAPE_TYPES)}. Convert it to one of these.")
         return parse_octree(data)
 
 
@@ -34,14 +36,17 @@ def write(path: StrPath, shape: Octree | Batch | points.Points | Mesh) -> None:
     kind = kind_of(path)
     if isinstance(shape, Mesh) and kind in MESH_TYPES:
         data = mesh_bytes(shape, kind)
+    elif isinstance(shape, points.Points) and kind == "ply":
+        with located(path):
+            data = ply_bytes(shape)
     elif isinstance(shape, points.Points) and kind not in ("octree", *MESH_TYPES):
         data = points.points_bytes(shape)
     elif isinstance(shape, Octree | Batch) and kind not in ("points", *MESH_TYPES):
         data = octree_bytes(shape.merged() if isinstance(shape, Batch) else shape)
     else:
         raise DataError(
-            f"{path}: a {type(shape).__name__} cannot be written to such a file. An octree goes to .octree, points to "
-            f".points, and a mesh to .{', .'.join(MESH_TYPES)}. See to_points and to_mesh."
+            f"{path}: this {type(shape).__name__} does not fit such a file. An octree goes to .octree, points to "
+            f".points or .ply, and a mesh to .{', .'.join(MESH_TYPES)}. See to_points and to_mesh."
         )
     with replacing(path, DataError) as draft:
         draft.write_bytes(data)

@@ -1,7 +1,6 @@
-"""Meshes, and their points as a scanner sees them."""
+"""Meshes, and their files. A PLY file may hold points instead."""
 
 import io
-import itertools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +13,8 @@ from jcaffe.formats.files import decode
 from jcaffe.octree.points import Points
 
 MESH_TYPES = ("off", "obj", "ply", "stl")
-RESOLUTION = 200
-_RESOLUTIONS = range(8, 2049)  # the finest gives some 40 million points
-_VIEWS = [view for view in itertools.product((-1, 0, 1), repeat=3) if np.count_nonzero(view) in (1, 3)]
-_PIXELS_AT_ONCE = 2**21
+_OFF = re.compile(rb"OFF\s*(\d+)\s+(\d+).*")  # ModelNet leaves out the line's end after OFF
+_PLY_COLUMNS = {"points": ("x", "y", "z"), "normals": ("nx", "ny", "nz"), "labels": ("label",)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +39,7 @@ class Mesh:
         object.__setattr__(self, "faces", faces.astype(np.int64))
 
 
-def parse_mesh(data: bytes, kind: str) -> Mesh:
-    trimesh = require("trimesh", "meshes")
+def parse_mesh(data: bytes, kind: str) -> Mesh | Points:
     if kind == "stl" and b"\0" in data[:84]:  # the count of faces ends with a zero byte
         data = _binary_stl(data)
     elif kind == "ply" and b"binary_" in (header := data.partition(b"end_header")[0]):
@@ -51,13 +47,42 @@ def parse_mesh(data: bytes, kind: str) -> Mesh:
     else:
         data = "".join(" ".join(words) + "\n" for words in map(str.split, decode(data).split("\n")) if words).encode()
         _check_whole(data, kind)
+    trimesh = require("trimesh", "meshes")
     try:
+        data = _off_triangles(data) if kind == "off" else data
+        if kind == "ply" and not re.search(rb"element\s+face\s+0*[1-9]", data.partition(b"end_header")[0]):
+            return _ply_points(trimesh.exchange.ply.load_ply(io.BytesIO(data))["metadata"]["_ply_raw"]["vertex"])
         mesh = trimesh.load_mesh(io.BytesIO(data), kind, process=False, skip_materials=True)
+    except DataError:
+        raise
     except Exception as error:  # its parsers raise whatever they run into
         raise DataError(f"it cannot be read as a mesh in the {kind.upper()} format: {error}") from None
     if not len(mesh.faces):
-        raise DataError("it has no faces. For a cloud of points, give the points and their normals to octree.build.")
+        raise DataError("it has no faces. Save a cloud of points as PLY, or give its arrays to octree.build.")
     return Mesh(mesh.vertices, mesh.faces)
+
+
+def _ply_points(vertices: dict[str, Any]) -> Points:
+    def columns(names: tuple[str, ...]) -> np.ndarray | None:
+        has_all = set(names) <= set(vertices["properties"])
+        return np.column_stack([vertices["data"][name] for name in names]) if has_all else None
+
+    return Points(**{field: columns(names) for field, names in _PLY_COLUMNS.items()})
+
+
+def _off_triangles(data: bytes) -> bytes:
+    """The same file with its polygons cut into fans. trimesh fails on a mixture of them, and drops a short face."""
+    if not (header := _OFF.search(data := re.sub(rb"#.*", b"", data))):
+        raise DataError('it does not start with "OFF" and the numbers of its vertices and faces.')
+    lines, count = [line for line in data[header.end() :].splitlines() if line.strip()], int(header[1])
+    if len(lines) < (declared := count + int(header[2])):
+        raise DataError(f"it is truncated: it declares {declared} vertices and faces, but holds {len(lines)}.")
+    triangles = []
+    for size, *corners in map(bytes.split, lines[count:declared]):
+        if len(corners) < int(size):
+            raise DataError(f"it is truncated or damaged: a face of {int(size)} vertices names {len(corners)}.")
+        triangles += [b" ".join([b"3", corners[0], *corners[k : k + 2]]) for k in range(1, int(size) - 1)]
+    return b"\n".join([b"OFF\n%d %d 0" % (count, len(triangles)), *lines[:count], *triangles])
 
 
 def _binary_stl(data: bytes) -> bytes:
@@ -72,85 +97,27 @@ def _check_whole(data: bytes, kind: str) -> None:
     """trimesh reads a text file that stops early as a mesh with fewer faces."""
     if kind == "stl" and not data.rstrip().rpartition(b"\n")[2].lower().startswith(b"endsolid"):
         raise DataError('it is truncated, or no STL file: as text, its last line must start with "endsolid".')
-    if kind == "off" and (header := re.search(rb"OFF\s*(\d+)\s+(\d+).*", data := re.sub(rb"#.*", b"", data))):
-        declared = int(header[1]) + int(header[2])
-    elif kind == "ply" and (header := re.match(rb"(?s)ply\s+format ascii.*?end_header", data)):
-        declared = sum(map(int, re.findall(rb"(?m)^element\s+\w+\s+(\d+)", header[0])))
-    else:
-        return
-    if (found := sum(1 for line in data[header.end() :].splitlines() if line.strip())) < declared:
-        raise DataError(f"it is truncated: it declares {declared} vertices and faces, but holds {found}.")
+    if kind == "obj" and (face := re.search(rb"(?m)^f( [^ \n\\]+){0,2}$", data)):
+        raise DataError(f'it is truncated or damaged: the face "{decode(face[0])}" has fewer than three vertices.')
+    if kind == "ply" and (header := re.match(rb"(?s)ply\s+format ascii.*?end_header\n", data)):
+        declared = sum(map(int, re.findall(rb"(?m)^element \w+ (\d+)", header[0])))
+        if (found := data.count(b"\n", header.end())) < declared:
+            raise DataError(f"it is truncated: it declares {declared} vertices and faces, but holds {found}.")
+        size, *corners = data.splitlines()[-1].split()
+        ends_with_faces = re.search(rb"element face [1-9].*\nproperty list.*\nend_header", header[0])
+        if ends_with_faces and size.isdigit() and len(corners) < float(size):
+            raise DataError(f"it is truncated: its last face of {decode(size)} vertices names {len(corners)}.")
+
+
+def ply_bytes(points: Points) -> bytes:
+    if points.features is not None:
+        raise DataError("a PLY file would lose the points' features. Write a .points file.")
+    held = {field: names for field, names in _PLY_COLUMNS.items() if getattr(points, field) is not None}
+    properties = "".join(f"property float {name}\n" for names in held.values() for name in names)
+    header = f"ply\nformat binary_little_endian 1.0\nelement vertex {len(points)}\n{properties}end_header\n"
+    return header.encode() + np.column_stack([getattr(points, field) for field in held]).astype("<f4").tobytes()
 
 
 def mesh_bytes(mesh: Mesh, kind: str) -> bytes:
     exported = require("trimesh", "meshes").Trimesh(mesh.vertices, mesh.faces, process=False).export(file_type=kind)
     return exported.encode() if isinstance(exported, str) else exported
-
-
-def scan(mesh: Mesh, resolution: int = RESOLUTION) -> Points:
-    """The points that parallel rays hit first, from 14 directions, with normals that face the rays.
-
-    So hidden surfaces are left out, and the winding of faces does not matter. `resolution` rays span the shape.
-    """
-    if not isinstance(mesh, Mesh):
-        raise DataError(
-            f"scan takes a Mesh, not a {type(mesh).__name__}. Use octree.read(path) or octree.Mesh(vertices, faces)."
-        )
-    if not isinstance(resolution, int | np.integer) or resolution not in _RESOLUTIONS:
-        raise DataError(
-            f"resolution must be a whole number from {_RESOLUTIONS[0]} to {_RESOLUTIONS[-1]}, not {resolution!r}."
-        )
-    triangles = mesh.vertices[mesh.faces]
-    centre = (triangles.min((0, 1)) + triangles.max((0, 1))) / 2
-    pixel = 2 * np.linalg.norm(triangles - centre, axis=2).max() / resolution or 1.0
-    triangles = (triangles - centre) / pixel
-    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300
-    points, facing = [], []
-    for view in _VIEWS:
-        frame = _frame(np.array(view))
-        seen = np.flatnonzero(np.abs(normals @ frame[2]) > 1e-3)
-        hits, faces = _cast(triangles[seen] @ frame.T + resolution / 2, normals[seen] @ frame.T, resolution + 1)
-        points.append((hits - resolution / 2) @ frame * pixel + centre)
-        facing.append(normals[seen[faces]] * -np.sign(normals[seen[faces]] @ frame[2])[:, None])
-    if not sum(map(len, points)):
-        raise DataError("the mesh has no extent that a ray hits: its faces have no area, or are too thin.")
-    return Points(np.concatenate(points), np.concatenate(facing))
-
-
-def _frame(view: np.ndarray) -> np.ndarray:
-    """Three orthogonal rows that end with the view. The others are askew, so rays line up with no axis of a model."""
-    across = np.cross(view, [0.31, 0.57, 0.76])
-    frame = np.array([across, np.cross(view, across), view])
-    return frame / np.linalg.norm(frame, axis=1, keepdims=True)
-
-
-def _cast(triangles: np.ndarray, normals: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rays run along +z through each whole (x, y) below `side`. Gives their first hits, and the triangles hit."""
-    corners = np.take_along_axis(triangles, triangles[:, :, 1].argsort(1)[:, :, None], 1)
-    faces, y = _whole_numbers(corners[:, 0, 1], corners[:, 2, 1])
-    low, middle, high = corners[faces].transpose(1, 2, 0)
-    is_below = y < middle[1]
-    sides = (low, high), (np.where(is_below, low, middle), np.where(is_below, middle, high))
-    left, right = np.sort([a[0] + (y - a[1]) * (b[0] - a[0]) / (b[1] - a[1]) for a, b in sides], axis=0)
-    slope_x, slope_y = (-normals[faces, axis] / normals[faces, 2] for axis in (0, 1))
-    at_zero = low[2] + (y - low[1]) * slope_y - low[0] * slope_x
-
-    nearest, winners = np.full(side * side, np.inf), np.full(side * side, -1)
-    for rows in np.array_split(np.arange(len(y)), int((right - left).sum()) // _PIXELS_AT_ONCE + 1):
-        spans, x = _whole_numbers(left[rows], right[rows])
-        spans = rows[spans]
-        rays, z = y[spans] * side + x, at_zero[spans] + x * slope_x[spans]
-        np.minimum.at(nearest, rays, z)
-        is_first = z == nearest[rays]
-        winners[rays[is_first]] = faces[spans[is_first]]
-    rays = np.flatnonzero(winners >= 0)
-    return np.stack([rays % side, rays // side, nearest[rays]], axis=1), winners[rays]
-
-
-def _whole_numbers(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those in each half-open interval, as the interval's index and the number."""
-    firsts = np.ceil(starts).astype(np.intp)
-    counts = np.ceil(ends).astype(np.intp) - firsts
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) + (firsts - counts.cumsum() + counts)[owners]

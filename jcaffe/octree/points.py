@@ -41,7 +41,7 @@ def _checked(name: str, given: Any, channels: int | None) -> np.ndarray:
     try:
         array = np.asarray(given, np.float32)
     except (TypeError, ValueError):
-        raise DataError(f"the {name} must be an array of numbers, not a {type(given).__name__}.") from None
+        raise DataError(f"the {name} must be an array of numbers, not this {type(given).__name__}.") from None
     array = array[:, None] if array.ndim == 1 and channels != 3 else array
     if array.ndim != 2 or not array.size or channels not in (None, array.shape[1]):
         raise DataError(f"the {name} have the shape {array.shape}, but need (n, {channels or 'channels'}) with n > 0.")

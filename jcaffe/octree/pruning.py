@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jcaffe.octree.averages import Samples, plane_cuts, run_lengths
+from jcaffe.octree.averages import Samples, run_lengths
 from jcaffe.octree.keys import cells_of
+from jcaffe.octree.planes import plane_cuts
 from jcaffe.octree.tree import Header, Octree, ranks, selected
 
 

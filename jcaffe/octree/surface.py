@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jcaffe.errors import DataError
-from jcaffe.octree.averages import plane_cuts
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import unbatch
 from jcaffe.octree.building import DISPLACEMENT_SCALE
 from jcaffe.octree.keys import cells_of
 from jcaffe.octree.meshes import Mesh
+from jcaffe.octree.planes import plane_cuts
 from jcaffe.octree.points import Points
 from jcaffe.octree.tree import Octree
 

@@ -77,7 +77,12 @@ class Octree:
 
 def ranks(is_occupied: np.ndarray) -> np.ndarray:
     """A level's `children`."""
-    children, places = np.full(len(is_occupied), -1, np.int32), np.flatnonzero(is_occupied)
+    return ranks_of(np.flatnonzero(is_occupied), len(is_occupied))
+
+
+def ranks_of(places: np.ndarray, nodes: int) -> np.ndarray:
+    """The same, from the indices of the occupied nodes."""
+    children = np.full(nodes, -1, np.int32)
     children[places] = np.arange(len(places), dtype=np.int32)
     return children
 

@@ -17,7 +17,7 @@ from jcaffe.errors import DataError, DefinitionError
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.kernels.target import varying_as
 from jcaffe.octree.batches import Batch
-from jcaffe.octree.batching import with_room
+from jcaffe.octree.dealing import with_room
 
 log = logging.getLogger(__name__)
 

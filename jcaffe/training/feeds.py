@@ -16,7 +16,8 @@ from jcaffe.data.arrays import array_batches, is_octree_list
 from jcaffe.errors import DataError, Error
 from jcaffe.layers.call import Fault
 from jcaffe.octree.batches import Batch
-from jcaffe.octree.batching import joined, unbatch
+from jcaffe.octree.batching import unbatch
+from jcaffe.octree.dealing import joined
 from jcaffe.octree.rooms import Rooms
 from jcaffe.training.recipe import Recipe, Shapes
 from jcaffe.training.solver import as_arrays

@@ -29,9 +29,14 @@ def vote(model: Model, poses: int, pooling: str, batches: int | None) -> tuple[i
     for shape, results in shapes.items():
         labels = sorted({truth for truth, _ in results})
         if len(labels) > 1 or len(results) > poses or (len(results) < poses and not is_cut_short):
+            which = f'the shape "{shape[0]}"' if isinstance(shape, tuple) else f"shape number {shape}"
+            if len(labels) > 1:
+                raise DataError(
+                    f"{source.layer.source}: {which} has the labels {labels}. Give -vote its count of poses."
+                )
             raise DataError(
-                f"{source.layer.source}: shape {shape!r} has {len(results)} records with the labels {labels}, but a "
-                f"vote needs {poses} with one label. Build the octrees with -rot_num {poses}."
+                f"{source.layer.source}: {which} has {len(results)} poses, but the vote needs {poses}. Give -vote "
+                f"{len(results)}, or build the octrees with -rot_num {poses}."
             )
     if not (whole := [results for results in shapes.values() if len(results) == poses]):
         raise DataError(f"No shape has all its {poses} poses in the first {batches} batches. Leave out -iterations.")

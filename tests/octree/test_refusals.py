@@ -91,7 +91,7 @@ def test_meshes_are_read_as_programs_write_them(tmp_path, kind, data):
 TREE = octree.build(NORMALS, NORMALS, depth=3)
 SCORES = np.zeros((1, 2, TREE.counts[3], 1))
 MISTAKES = {
-    "takes a Mesh, not a str": lambda: octree.scan("ball.off"),
+    "takes a Mesh, not this str": lambda: octree.scan("ball.off"),
     "from 8 to 2048, not -3": lambda: octree.scan(octree.Mesh(BALL.vertices, BALL.faces), -3),
     "names vertex 0.5": lambda: octree.Mesh(BALL.vertices, BALL.faces + 0.5),
     "or a list of them": lambda: octree.point_labels(SCORES, octree.batch(TREE)),

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from jcaffe.cli import flags, shapes
+from jcaffe.cli import flags
 from jcaffe.cli.flags import flag, switch
+from jcaffe.cli.shape_databases import store_octrees
 from jcaffe.data.lists import read_labelled_list, under
 from jcaffe.errors import DataError
 
@@ -23,7 +24,7 @@ def main(arguments: argparse.Namespace) -> None:
     listed = [(name, label) for _, name, label in read_labelled_list(arguments.list, "an octree", "chair.octree")]
     print(f"A total of {len(listed)} octrees.")
     seed = arguments.seed if arguments.shuffle else None
-    shapes.store_octrees(arguments.root, listed, arguments.target, arguments.backend, seed)
+    store_octrees(arguments.root, listed, arguments.target, arguments.backend, seed)
     print(f"Processed {len(listed)} files.")
     for name, _ in listed if arguments.remove else ():
         try:

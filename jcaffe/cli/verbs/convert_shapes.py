@@ -6,43 +6,47 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from jcaffe.cli import flags, shapes
+from jcaffe.cli import flags, shape_flags, shapes
 from jcaffe.cli.converting import with_progress
 from jcaffe.cli.flags import flag, switch
-from jcaffe.data.lists import class_folders
+from jcaffe.cli.shape_databases import store_octrees
+from jcaffe.data.lists import SPLITS, class_folders, has_splits
 from jcaffe.data.threads import in_threads
 from jcaffe.errors import DataError, located
 from jcaffe.formats.files import replacing
 from jcaffe.octree import read
-from jcaffe.octree.building import Options, poses, upright
+from jcaffe.octree.building import Options, poses
 from jcaffe.octree.meshes import MESH_TYPES
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("root", metavar="ROOTFOLDER", help="holds CLASS/train/ and CLASS/test/, or only CLASS/")
+    parser.add_argument("root", metavar="ROOTFOLDER", help="holds CLASS/train/ and CLASS/test/, the reverse, or CLASS/")
     parser.add_argument("target", metavar="FOLDER", help="the folder to make")
-    shapes.declare_up(parser, required=True)
+    shape_flags.declare_up(parser, required=True)
     flag(parser, "rot_num", "how many poses about the up axis; 12 unless given", type=flags.positive, default=12)
-    shapes.declare_builder(parser)
+    shape_flags.declare_builder(parser)
     flags.declare_backend(parser)
     flag(parser, "seed", "of the training set's shuffle; 0 unless given", type=int, default=0)
     switch(parser, "skip_unreadable", "leave out damaged files")
 
 
 def main(arguments: argparse.Namespace) -> None:
-    options, target = Options(axis="z", **shapes.builder_options(arguments)), Path(arguments.target)
+    options, target = Options(axis="z", **shape_flags.builder_options(arguments)), Path(arguments.target)
     classes, found = class_folders(arguments.root, {f".{kind}" for kind in ("points", *MESH_TYPES)}, "shapes")
     if target.exists() and (not target.is_dir() or any(each.name != "octrees" for each in target.iterdir())):
         raise DataError(f"{target}: it already exists. Remove it, or choose another name.")
-    if len({os.path.splitext(name)[0] for name, _ in found}) < len(found):
-        raise DataError(f"{arguments.root}: some files differ only in their endings. Keep one file for each shape.")
+    stems: dict[str, str] = {}
+    for name, _ in found:
+        if (twin := stems.setdefault(os.path.splitext(name)[0], name)) != name:
+            raise DataError(f"{arguments.root}: {twin} and {name} differ only in their endings. Keep one of them.")
+    telling = slice(1) if has_splits(arguments.root) else slice(1, -1)  # the folders that may name a split
 
     def work(name: str) -> list[str] | DataError:
         stem = target / "octrees" / os.path.splitext(name)[0]
         try:
             shape = read(path := Path(arguments.root, name))
             with located(path):
-                octrees = poses(upright(shape, arguments.up), options, arguments.rot_num)
+                octrees = poses(shape, options, arguments.rot_num, arguments.up)
         except DataError as error:
             return error
         shapes.make_folder(stem.parent)
@@ -54,7 +58,7 @@ def main(arguments: argparse.Namespace) -> None:
     outcomes = with_progress(in_threads(work, [name for name, _ in found], group=1), len(found), "shape")
     for (name, label), outcome in zip(found, outcomes, strict=True):
         if not isinstance(outcome, DataError):
-            split = next((part for part in Path(name).parts[1:-1] if part in ("test", "val")), "train")
+            split = next(filter(None, (SPLITS.get(part.lower()) for part in Path(name).parts[telling])), "train")
             splits.setdefault(split, []).extend((each, label) for each in outcome)
         elif arguments.skip_unreadable:
             print(f"Skipped {outcome}", file=sys.stderr)
@@ -67,7 +71,7 @@ def main(arguments: argparse.Namespace) -> None:
     for split, listed in splits.items():
         _write_lines(target / f"{split}.txt", [f"{name} {label}" for name, label in listed])
         database, seed = target / f"{split}_{arguments.backend}", arguments.seed if split == "train" else None
-        shapes.store_octrees(str(target / "octrees"), listed, str(database), arguments.backend, seed)
+        store_octrees(str(target / "octrees"), listed, str(database), arguments.backend, seed)
         print(f"{database}: {len(listed)} octrees of {len(listed) // arguments.rot_num} shapes.")
     print(f"The names of the {len(classes)} classes are in {target / 'classes.txt'}.")
 

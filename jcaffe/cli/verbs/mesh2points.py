@@ -2,15 +2,16 @@
 
 import argparse
 
-from jcaffe.cli import flags, shapes
+from jcaffe.cli import flags, shape_flags, shapes
 from jcaffe.cli.flags import flag
 from jcaffe.errors import DataError, located
 from jcaffe.octree import Mesh, read, scan
-from jcaffe.octree.meshes import MESH_TYPES, RESOLUTION
+from jcaffe.octree.meshes import MESH_TYPES
+from jcaffe.octree.scanner import RESOLUTION
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    shapes.declare_files(parser)
+    shape_flags.declare_files(parser)
     help = f"how many rays span a shape; {RESOLUTION} unless given, which is enough for depth 7"
     flag(parser, "resolution", help, type=flags.positive, default=RESOLUTION)
 

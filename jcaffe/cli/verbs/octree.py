@@ -2,23 +2,25 @@
 
 import argparse
 
-from jcaffe.cli import flags, shapes
+from jcaffe.cli import flags, shape_flags, shapes
 from jcaffe.cli.flags import flag
-from jcaffe.octree.building import AXES, Options, poses
+from jcaffe.octree.building import AXES, options_for, poses
 from jcaffe.octree.meshes import MESH_TYPES
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    shapes.declare_files(parser)
-    flag(parser, "axis", "the upright axis, about which poses turn; y unless given", choices=AXES, default="y")
+    shape_flags.declare_files(parser)
+    flag(parser, "axis", "the upright axis, about which poses turn; y unless given", choices=AXES)
+    flag(parser, "up", "in place of -axis: also turn the shapes to stand along z", type=str.lower, choices=AXES)
     flag(parser, "rot_num", "how many poses; 12 unless given", type=flags.positive, default=12)
-    shapes.declare_builder(parser)
+    shape_flags.declare_builder(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
-    options = Options(axis=arguments.axis, **shapes.builder_options(arguments))
+    axis = {"axis": arguments.axis} if arguments.axis else {}
+    options = options_for(arguments.up, **axis, **shape_flags.builder_options(arguments))
 
     def work(path: str, stem: str) -> None:
-        shapes.write_poses(stem, poses(path, options, arguments.rot_num))
+        shapes.write_poses(stem, poses(path, options, arguments.rot_num, arguments.up))
 
     shapes.for_each_file(arguments, ("points", *MESH_TYPES), work)

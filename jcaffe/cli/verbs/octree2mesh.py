@@ -2,14 +2,14 @@
 
 import argparse
 
-from jcaffe.cli import shapes
+from jcaffe.cli import shape_flags, shapes
 from jcaffe.cli.flags import flag
 from jcaffe.octree import to_mesh
 from jcaffe.octree.meshes import MESH_TYPES
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    shapes.declare_files(parser)
+    shape_flags.declare_surfaces(parser)
     flag(parser, "suffix", "the format; obj unless given", choices=MESH_TYPES, default="obj")
 
 

@@ -2,12 +2,12 @@
 
 import argparse
 
-from jcaffe.cli import shapes
+from jcaffe.cli import shape_flags, shapes
 from jcaffe.octree import to_points
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    shapes.declare_files(parser)
+    shape_flags.declare_surfaces(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:

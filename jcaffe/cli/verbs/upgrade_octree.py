@@ -2,7 +2,7 @@
 
 import argparse
 
-from jcaffe.cli import shapes
+from jcaffe.cli import shape_flags, shapes
 from jcaffe.cli.flags import flag
 from jcaffe.errors import DataError, located
 from jcaffe.formats.files import read_bytes
@@ -18,11 +18,11 @@ _PARTS = {
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    shapes.declare_files(parser)
+    shape_flags.declare_files(parser)
     for name, what in _PARTS.items():
-        shapes.truth(parser, name, f"whether the files have {what}; unless given, their length tells")
+        shape_flags.truth(parser, name, f"whether the files have {what}; unless given, their length tells")
     flag(parser, "adp_depth", "the first level that was pruned; 4 unless given", type=int, default=4)
-    shapes.truth(parser, "key2xyz", "whether the keys are x, y and z bytes; on unless given", default=True)
+    shape_flags.truth(parser, "key2xyz", "whether the keys are x, y and z bytes; on unless given", default=True)
 
 
 def main(arguments: argparse.Namespace) -> None:

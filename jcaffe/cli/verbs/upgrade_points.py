@@ -2,13 +2,13 @@
 
 import argparse
 
-from jcaffe.cli import shapes
+from jcaffe.cli import shape_flags, shapes
 from jcaffe.octree import read, write
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    shapes.declare_files(parser)
-    shapes.truth(parser, "has_label", "accepted, but a file's length tells whether it has labels")
+    shape_flags.declare_files(parser)
+    shape_flags.truth(parser, "has_label", "accepted, but a file's length tells whether it has labels")
 
 
 def main(arguments: argparse.Namespace) -> None:
