@@ -3,6 +3,7 @@
 import functools
 import math
 import tempfile
+import zlib
 from pathlib import Path
 
 import jax
@@ -19,13 +20,14 @@ from tests.octree import nets as octree_nets
 
 quick_jit = functools.partial(jax.jit, compiler_options=CHEAP_CODE)
 
+FIXED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+# Among integers, Hypothesis also draws constants that it finds in the source, so any edit would change the nets.
+SEEDS = st.binary(min_size=13, max_size=13).map(zlib.crc32)
+
 
 def for_seeds(count):
     """A smaller seed is no simpler net, so a failure is not shrunk."""
-    fixed = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
-    return lambda test: settings(max_examples=count, phases=[Phase.generate], **fixed)(
-        given(st.integers(0, 2**32))(test)
-    )
+    return lambda test: settings(FIXED, max_examples=count, phases=[Phase.generate])(given(SEEDS)(test))
 
 
 def draw(seed, large=False, **options):
@@ -61,10 +63,11 @@ def everything(loss_of, drawn):
     """From a function like `net.loss` of params and inputs, one that gives all its values and gradients by name."""
 
     def run(params, inputs):
+        def of_own(params, own):
+            return loss_of(params, inputs | own)
+
         own = {name: inputs[name] for name in drawn.differentiable}
-        both = jax.value_and_grad(
-            lambda params, own: loss_of(params, inputs | own), (0, 1), has_aux=True, allow_int=True
-        )
+        both = jax.value_and_grad(of_own, (0, 1), has_aux=True, allow_int=True)  # a Padded has an integer count
         (loss, (blobs, state)), (grads, input_grads) = both(params, own)
         input_grads = {name: x.data if isinstance(x, jcaffe.Padded) else x for name, x in input_grads.items()}
         return {"loss": loss, "state": state, "gradients": (grads, input_grads)} | blobs
@@ -182,21 +185,18 @@ def test_each_samples_gradient_is_its_own_and_they_sum_to_the_batchs(seed):
     batch, rows = rows_of(inputs)
     assume(model.params and batch > 1)
     shares_of = quick_jit(lambda inputs: jcaffe.per_sample_grads(model.net, model.params, model.state, inputs))
-    whole = everything(lambda params, inputs: model.net.loss(params, model.state, inputs, outputs=()), drawn)
+    gradient = jax.grad(model.net.loss, has_aux=True)
+    whole = quick_jit(lambda params, inputs: {"sum": gradient(params, model.state, inputs)[0]})
 
     try:
         shares = jax.device_get(shares_of(inputs))
     except jcaffe.DefinitionError:
         reject()
 
-    expected, _ = steadily(whole, drawn, model.params, inputs)["gradients"]
-    total = jax.tree.map(lambda x: x.sum(0), shares)
-    assert distance((total, shares), (expected, shares)) <= TOLERANCE  # of the shares too, as their sum may cancel
+    assert_agree({"sum": jax.tree.map(lambda x: x.sum(0), shares)}, steadily(whole, drawn, model.params, inputs))
     others = {name: np.concatenate([x[:1], -x[1:]]) for name, x in rows.items() if name in drawn.differentiable}
-    assert (
-        distance(*(jax.tree.map(lambda x: np.asarray(x)[0], each) for each in (shares_of(inputs | others), shares)))
-        <= TOLERANCE
-    )
+    before, after = jax.tree.map(lambda x: np.asarray(x)[0], (shares, shares_of(inputs | others)))
+    assert distance(after, before) <= TOLERANCE
 
 
 @for_seeds(10)
@@ -221,6 +221,7 @@ def test_a_nan_shows_in_every_result_that_its_value_could_change(seed):
 def test_an_export_agrees_with_its_model(seed):
     drawn, model, _ = draw(seed)
     computed = [name for name in drawn.tips if not is_input(model.net.graph.edge(name))]
+    assume(computed)
     net = drawn.compiled(outputs=computed[-1:])
 
     assert jcaffe.export.to_onnx(jcaffe.Model(net, model.params, model.state)).difference <= TOLERANCE
