@@ -50,6 +50,8 @@ def to_mesh(octree: Octree | Batch) -> Mesh:
         starts = count + sizes.cumsum() - sizes
         faces += [starts[sizes > last, None] + [0, last - 1, last] for last in range(2, 6)]
         count += sizes.sum()
+    if not count:
+        raise DataError("no node's plane passes through its cell, as with an untrained decoder. Try to_points.")
     return Mesh(np.concatenate(vertices), np.concatenate(faces))
 
 
@@ -62,7 +64,7 @@ def _leaves(source: Octree | Batch) -> Iterator[_Leaves]:
     ((lowest, highest),) = octree.boxes
     for level, (keys, children, values) in enumerate(zip(octree.keys(), octree.children, octree.values, strict=True)):
         if "feature" in values:
-            lengths = np.linalg.norm(values["feature"][:3], axis=0)
+            lengths = np.linalg.norm(values["feature"][:3].astype(np.float64), axis=0)
             chosen = children >= 0 if level == octree.depth else (children < 0) & (lengths > 0)
             features, side = values["feature"][:, chosen], float((highest - lowest).max()) / 2**level
             normals = features[:3] / np.maximum(lengths[chosen], 1e-30)

@@ -97,3 +97,11 @@ def test_run_refuses_the_flags_of_pictures_for_shapes(capsys):
     assert main(["run", "-model=net.prototxt", "-mean=1", "-size=9", "a.points"]) == 1
 
     assert "Only pictures take -size and -mean" in capsys.readouterr().err
+
+
+def test_an_octree_whose_planes_miss_their_cells_has_no_mesh():
+    tree = octree.build(blob_points(0), depth=3, node_dis=True)
+    tree.values[3]["feature"][:] = 1e25
+
+    with pytest.raises(jcaffe.DataError, match="passes through its cell"):
+        octree.to_mesh(tree)
