@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import struct
 import sys
 import time
 from argparse import Namespace
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.datasets import write_idx
 from benchmarks.peers import TITLES
 from benchmarks.processes import ROOT, output_of
 from benchmarks.table import side_by_side
@@ -47,7 +47,6 @@ def run(pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
 
 def _write_database(folder: Path, part: str, count: int, seed: int) -> None:
     for name, array in zip(("pictures", "labels"), draw(DIGITS, count, seed), strict=True):
-        header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)  # the IDX format, of bytes
-        (folder / name).write_bytes(header + array.astype(np.uint8).tobytes())
+        write_idx(folder / name, array)
     (folder / "build/lenet").mkdir(parents=True, exist_ok=True)
     output_of(*JCAFFE, "convert_mnist_data", "pictures", "labels", f"build/lenet/{part}_lmdb", folder=folder)
