@@ -43,6 +43,9 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
         demo.write_pictures(tmp_path / "file", "A", 1)
 
 
-def test_a_symbol_that_the_display_lacks_is_refused():
-    with pytest.raises(jcaffe.DataError, match='cannot show "AZ"'):
-        demo.draw("AZ", 1)
+@pytest.mark.parametrize(
+    ("arguments", "message"), [(("AZ", 1), 'cannot show "AZ"'), (("A", -1), "not -1 and 0"), (("A", 1, 0.5), "and 0.5")]
+)
+def test_what_cannot_be_drawn_is_refused(arguments, message):
+    with pytest.raises(jcaffe.DataError, match=message):
+        demo.draw(*arguments)

@@ -30,6 +30,8 @@ def draw(symbols: str, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarra
     """Pictures (count, 28, 28) as bytes, and for each the position in `symbols` of the one that it shows."""
     if not symbols or set(symbols) - set(DIGITS + LETTERS):
         raise DataError(f'The display cannot show "{symbols}". Choose among {DIGITS} and {LETTERS}.')
+    if not all(isinstance(number, int | np.integer) and number >= 0 for number in (count, seed)):
+        raise DataError(f"count and seed must be whole numbers that are not negative, not {count!r} and {seed!r}.")
     random = np.random.default_rng(seed)
 
     def each(low: float, high: float) -> np.ndarray:

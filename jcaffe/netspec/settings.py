@@ -132,7 +132,7 @@ def _as_text(settings: Mapping[str, Any]) -> Iterator[str]:
             if isinstance(value, Mapping):
                 yield from (name, "{", *_as_text(value), "}")
             elif isinstance(value, str | os.PathLike):
-                yield f'{name}: "{CEscape(os.fspath(value), as_utf8=True)}"'
+                yield f'{name}: "{CEscape(os.fsencode(value), as_utf8=False)}"'
             elif isinstance(value, numbers.Real):
                 yield f"{name}: {str(value).lower()}"
             elif value is not None:
