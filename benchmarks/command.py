@@ -14,7 +14,7 @@ from benchmarks.datasets import write_idx
 from benchmarks.peers import TITLES
 from benchmarks.processes import ROOT, output_of
 from benchmarks.table import side_by_side
-from jcaffe.demo.display import DIGITS, draw
+from jcaffe.demo.segments import DIGITS, draw
 from jcaffe.formats import text
 from jcaffe.formats.schema import SolverParameter
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from jcaffe.demo.display import DIGITS, SCALE, SIZE, draw
+from jcaffe.demo.segments import DIGITS, SCALE, SIZE, draw
 from jcaffe.errors import Error
 from jcaffe.formats.files import StrPath
 from jcaffe.netspec import L, NetSpec
