@@ -84,7 +84,7 @@ def test_batches_that_fill_their_chunks_share_a_program_from_the_start():
 
 
 def test_an_empty_first_batch_does_not_end_the_rounding():
-    model = model_of(CLASSIFIER, level=2)
+    model = model_of(CLASSIFIER, level=3)
     model(normal(0, 3, 8, 8))
 
     assert programs_for(model, [(batch, 3, 8, 8) for batch in range(17, 32)]) == 3 + 1
