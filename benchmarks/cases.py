@@ -93,10 +93,10 @@ def random_weights(graph: jcaffe.Graph, random: np.random.Generator) -> tuple[Ar
         square = _gain(node) * (sum(incoming) if node.type == "Eltwise" else max(incoming, default=1.0))
         for name, slot in node.slots.items():
             values = 2 * random.random(slot.shape, np.float32) - 1
-            if len(slot.shape) > 1:
+            if len(slot.shape) > 1 and node.type != "BN":  # whose vectors have four axes
                 values *= math.sqrt(3 / (square * math.prod(slot.shape[1:])))
             else:
-                values = values / 10 + (name not in ("bias", "mean_sum"))
+                values = values / 10 + (name not in ("bias", "mean", "mean_sum"))
             if slot.owned:
                 tree = params if name in graph.multipliers.get(node.name, ()) else state
                 tree.setdefault(node.name, {})[name] = values

@@ -1,7 +1,6 @@
 """The octree suite: convolutions, a training step of O-CNN's depth-5 classifier, and building an octree."""
 
 import contextlib
-import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,7 +10,6 @@ import jax
 import numpy as np
 
 import jcaffe
-from benchmarks.peers import TITLES
 from benchmarks.processes import Worker
 from benchmarks.table import side_by_side
 from benchmarks.turns import Contest
@@ -39,12 +37,10 @@ def run(pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
             for label, case, arrays in _rows(part, clouds[0], octree.batch(octrees), generator, folder):
                 np.savez(inputs := folder / "inputs.npz", **arrays)
                 case |= common | stored | {"part": part, "inputs": str(inputs)}
-                times[label] = row = contest.row(label, case, options.rounds or 3)
-                print(label, *(f"{name} {best:.2f}" for name, best in row.items()), sep="  ", file=sys.stderr)
+                times[label] = contest.row(label, case, options.rounds or 3)
             heading = "Forward and backward: nodes, channels" if part == "convolution" else part.title()
             tables.append(side_by_side(heading, times, list(pythons)))
-    versions = ", ".join(f"{TITLES[name]} {version}" for name, version in contest.versions.items())
-    return "\n\n".join([f"Milliseconds, {options.precision}: {versions}.", *tables, *contest.notes])
+    return contest.report(options.precision, *tables)
 
 
 def _stored(octrees: list[octree.Octree], folder: Path) -> dict[str, Any]:
