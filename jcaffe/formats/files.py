@@ -53,7 +53,8 @@ def decode(data: bytes, errors: str = "replace") -> str:
 
 def read_lines(path: StrPath, kind: type[Error], errors: str = "replace") -> list[tuple[int, str]]:
     """The number and the stripped text of each line that is not blank."""
-    lines = enumerate(decode(read_bytes(path, kind), errors).split("\n"), start=1)
+    text = decode(read_bytes(path, kind), errors).replace("\ufeff", "")  # joined files each bring their own mark
+    lines = enumerate(text.split("\n"), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]
 
 

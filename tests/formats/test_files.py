@@ -113,3 +113,9 @@ def test_old_points_whose_count_looks_like_a_byte_order_mark_are_points(tmp_path
     (path := tmp_path / "a.points").write_bytes(b"\xff\xfe\0\0" + bytes(24 * 0xFEFF))
 
     assert len(octree.read(path)) == 0xFEFF
+
+
+def test_lists_that_each_had_a_byte_order_mark_can_be_joined(tmp_path):
+    (path := tmp_path / "list.txt").write_bytes("a.png 0\n".encode("utf-8-sig") + "b.png 1\n".encode("utf-8-sig"))
+
+    assert files.read_lines(path, jcaffe.DataError) == [(1, "a.png 0"), (2, "b.png 1")]
