@@ -17,7 +17,8 @@ FILE_SIZE = resource.RLIMIT_FSIZE
 
 
 def saved():
-    return sorted(int(path.name.split("_iter_")[1].split(".")[0]) for path in Path().glob("*.solverstate*"))
+    """Without the hidden draft that a kill may leave."""
+    return sorted(int(path.name.split("_iter_")[1].split(".")[0]) for path in Path().glob("[!.]*.solverstate*"))
 
 
 @pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
