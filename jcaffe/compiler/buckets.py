@@ -157,8 +157,7 @@ class Buckets:
 
     @functools.cached_property
     def _overhead(self) -> float:
-        slots = (slot for step in self._plan.steps for slot in step.node.slots.values())
-        return _CALL + _WEIGHT * sum(math.prod(slot.shape) for slot in slots)
+        return _CALL + _WEIGHT * self._plan.weight_count
 
     @functools.cached_property
     def _work(self) -> float:

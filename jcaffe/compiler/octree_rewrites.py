@@ -1,6 +1,5 @@
 """Work that can be saved around an octree's poolings. No blob that is wanted changes, nor does its gradient."""
 
-from collections import Counter
 from dataclasses import replace
 
 from jcaffe.compiler.plan import Plan, Step
@@ -21,12 +20,11 @@ def around_poolings(plan: Plan, target: Target) -> Plan:
 def _pool_early(plan: Plan) -> Plan:
     """Between a convolution and a pooling, BatchNorm and ReLU need only work on the rows that win."""
     makers = {top: step for step in plan.steps for top in step.tops}
-    readers = Counter(edge for step in plan.steps for edge in step.node.bottoms)
 
     def before(step: Step | None) -> Step | None:
         """The step whose top only this one reads."""
         edge = step.node.bottoms[0] if step and step.node.bottoms else None
-        return makers.get(edge) if edge and readers[edge] == 1 and edge not in plan.wanted | plan.fed else None
+        return makers.get(edge) if edge and plan.readers[edge] == 1 and edge not in plan.wanted | plan.fed else None
 
     layers: dict[Node, Layer] = {}
     for pooling in plan.steps:

@@ -1,6 +1,7 @@
 """The steps that lead from the blobs that are fed to the blobs that are wanted, at the sizes that are fed."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError, Error, WeightsError, located, quoted
 from jcaffe.graph import Edge, Graph, Node, Role, Shape, Slot
 from jcaffe.kernels.target import Target
-from jcaffe.layers import Layer
+from jcaffe.layers import Flow, Layer
 from jcaffe.layers.call import Sizes
 from jcaffe.layers.sources import is_fed
 
@@ -65,7 +66,22 @@ class Plan:
     @cached_property
     def read(self) -> tuple[Edge, ...]:
         """The blobs that its steps read."""
-        return tuple(dict.fromkeys(edge for step in self.steps for edge in step.node.bottoms))
+        return tuple(self.readers)
+
+    @cached_property
+    def readers(self) -> Counter[Edge]:
+        """How often each blob is read."""
+        return Counter(edge for step in self.steps for edge in step.node.bottoms)
+
+    @property
+    def weight_count(self) -> int:
+        """The values in its layers' blobs. A shared blob counts for each layer that has it."""
+        return sum(math.prod(slot.shape) for step in self.steps for node in step.nodes for slot in node.slots.values())
+
+    def keeps_planes(self, node: Node) -> bool:
+        """Whether the node takes rows and columns one by one, and leaves both in place."""
+        shapes = self.shapes(node)
+        return all(node.layer.flow((axis,) * len(shapes), *shapes) == Flow(axis) for axis in (2, 3))
 
     def shapes(self, node: Node) -> list[tuple[int, ...]]:
         """Those of the node's bottoms."""

@@ -123,8 +123,7 @@ class Program:
 
         values = [math.prod(form.shape) for form in self.plan.forms.values() if not is_symbolic]
         if self.target.platform == "cpu" and 4 * sum(values) > allocator.LARGEST_KEPT // 2:
-            slots = (slot for step in self.plan.steps for node in step.nodes for slot in node.slots.values())
-            weights = sum(math.prod(slot.shape) for slot in slots)
+            weights = self.plan.weight_count
             allocator.keep_freed_memory(4 * (2 * sum(values) + 16 * max(values) + 4 * weights))  # more than it can need
         is_small = request.has_one_core or max(values, default=0) * CORES <= _SHARED_VALUES
         self.compiler_options = _WHOLE_LOOPS if request.inference and self.target.tuned and is_small else {}

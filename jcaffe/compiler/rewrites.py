@@ -1,6 +1,6 @@
 """Functions from plan to plan that save work. None removes a blob that is wanted."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 
 from jcaffe.compiler.octree_rewrites import around_poolings
@@ -8,7 +8,7 @@ from jcaffe.compiler.plan import Plan, Step
 from jcaffe.compiler.values import Form
 from jcaffe.graph import Edge, Node, Role, Shape
 from jcaffe.kernels.target import Target
-from jcaffe.layers import Flow, Layer, Layout
+from jcaffe.layers import Layer, Layout
 
 _ALL: Shape = (1, 1)
 
@@ -23,7 +23,6 @@ def tuned(plan: Plan, target: Target, may_resize: bool) -> Plan:
 
 def fold_affine(plan: Plan) -> Plan:
     """Folds BatchNorm, Scale and their like into the weights of the layer before them."""
-    readers = Counter(edge for step in plan.steps for edge in step.node.bottoms)
     steps: list[Step] = []
     absorbing: dict[Edge, int] = {}  # for a top that can vanish, the index of its step
     for step in plan.steps:
@@ -36,7 +35,7 @@ def fold_affine(plan: Plan) -> Plan:
             steps.append(step)
             if not step.layer.absorbs(*plan.shapes(node)):
                 continue
-        if readers[top := node.tops[0]] == 1 and top not in plan.wanted:
+        if plan.readers[top := node.tops[0]] == 1 and top not in plan.wanted:
             absorbing[top] = index
     return replace(plan, steps=tuple(steps))
 
@@ -83,5 +82,4 @@ def _strided(step: Step, every: Shape, plan: Plan) -> tuple[Layer, Shape] | None
         return strided
     if every == _ALL or layer.layout(*shapes) is not Layout.EITHER or len({form.shape[2:] for form in forms}) > 1:
         return None
-    is_pointwise = all(layer.flow((axis,) * len(shapes), *shapes) == Flow(axis) for axis in (2, 3))
-    return (layer, every) if is_pointwise else None
+    return (layer, every) if plan.keeps_planes(step.node) else None

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from jcaffe.compiler.plan import Plan, Step
 from jcaffe.errors import Error
 from jcaffe.graph import Edge, Shape
-from jcaffe.layers import Flow, Layout
+from jcaffe.layers import Layout
 from jcaffe.layers.base import Reach
 
 
@@ -43,7 +43,7 @@ def _is_planar(step: Step, plan: Plan) -> bool:
     shapes = plan.shapes(step.node)
     if not shapes or {len(plan.forms[edge].shape) for edge in (*step.node.bottoms, *step.tops)} != {4}:
         return False
-    keeps_planes = all(step.layer.flow((axis,) * len(shapes), *shapes) == Flow(axis) for axis in (2, 3))
+    keeps_planes = plan.keeps_planes(step.node)
     return step.layer.reach(*shapes) is not None or (keeps_planes and step.layer.layout(*shapes) is not Layout.CAFFE)
 
 
