@@ -2,6 +2,15 @@ import os
 
 import jax
 
+from tests import strict_nan
+
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # commands that tests start leave the user's cache alone
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+strict_nan.install()
+
+
+def pytest_report_header():
+    from tests.recorded import census  # here, as it imports jcaffe, which must find JAX configured
+
+    return census()

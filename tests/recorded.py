@@ -17,10 +17,35 @@ SHARED = Path(__file__).parents[2] / "shared"
 
 
 def cases(*patterns, shared=True):
-    """One pytest parameter for each case that a pattern such as `layers/*` matches."""
+    """One pytest parameter for each case that a pattern such as `layers/*` matches.
+
+    Each pattern must match a case in `tests/cases`, so that it tests something where there is no `../shared` too.
+    """
+    if unmatched := [pattern for pattern in patterns if not any(OWN.glob(pattern))]:
+        raise LookupError(f"No case in {OWN} matches {unmatched}.")
     roots = [OWN, SHARED / "conformance"] if shared else [OWN]
     found = {f"{p.parent.name}/{p.name}": p for root in roots for pattern in patterns for p in root.glob(pattern)}
     return [pytest.param(Case(found[name]), id=name) for name in sorted(found)]
+
+
+def shared_files(pattern):
+    """The paths in `../shared` that a pattern matches. It may match none only if its first folder is not there."""
+    found = sorted(SHARED.glob(pattern))
+    if (SHARED / Path(pattern).parts[0]).exists() and not found:
+        raise LookupError(f"Nothing in {SHARED} matches {pattern}.")
+    return found
+
+
+def pretrained():
+    """One pytest parameter for each pretrained model whose outputs were recorded."""
+    return [pytest.param(Case(path.parent), id=path.parent.name) for path in shared_files("zoo/pretrained/*/case.npz")]
+
+
+def census():
+    """The line of pytest's header that says how many cases were found."""
+    own, shared = len(list(OWN.glob("*/*/case.json"))), len(shared_files("conformance/*/*/case.json"))
+    where = f"in {SHARED}" if SHARED.exists() else f"(there is no {SHARED})"
+    return f"recorded: {own} own cases; {shared} shared cases and {len(pretrained())} pretrained models {where}"
 
 
 @dataclass

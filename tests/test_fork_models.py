@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import jcaffe
-from tests.recorded import SHARED, Case, cases
+from tests.recorded import SHARED, cases, pretrained, shared_files
 
 DEFINITIONS = SHARED / "zoo/definitions"
-INDEX = json.loads((DEFINITIONS / "index.json").read_text()) if DEFINITIONS.exists() else []
-PRETRAINED = [pytest.param(Case(path.parent), id=path.parent.name) for path in SHARED.glob("zoo/pretrained/*/case.npz")]
+INDEX = [entry for path in shared_files("zoo/definitions/index.json") for entry in json.loads(path.read_text())]
+DEPLOY = [pytest.param(entry, id=entry["file"]) for entry in INDEX if entry["kind"] == "deploy"]
+NO_DEFINITIONS = pytest.param(None, marks=pytest.mark.skip(reason="needs the published definitions in ../shared"))
 
 
 def as_the_fork_gives(padded, batch):
@@ -23,7 +24,7 @@ def as_the_fork_gives(padded, batch):
     return (rows[np.lexsort((-rows[:, 2], rows[:, 1], rows[:, 0]))] if len(rows) else nothing)[None, None]
 
 
-@pytest.mark.parametrize("case", cases("forks/*") + sorted(PRETRAINED, key=lambda case: case.id))
+@pytest.mark.parametrize("case", cases("forks/*") + pretrained())
 def test_values_are_the_recorded_ones(case):
     inputs = case.arrays("in")
 
@@ -35,7 +36,7 @@ def test_values_are_the_recorded_ones(case):
         case.check(blobs[name], expected, name)
 
 
-@pytest.mark.parametrize("entry", [each for each in INDEX if each["kind"] == "deploy"], ids=lambda each: each["file"])
+@pytest.mark.parametrize("entry", DEPLOY if DEFINITIONS.exists() else [NO_DEFINITIONS])
 def test_a_real_deploy_net_compiles_to_its_shapes(entry):
     text = (DEFINITIONS / entry["file"]).read_text().replace("dim: #", "dim: 1 #")  # one leaves its batch size blank
     outputs = ["conv_reg"] if "EvalDetection" in entry["layer_types"] else None

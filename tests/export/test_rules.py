@@ -9,7 +9,7 @@ from jcaffe.export import to_onnx
 from jcaffe.export.registry import rules
 from tests.export.running import run
 from tests.nets import RANDOM, assert_close, inputs, layer, model_of, normal
-from tests.recorded import SHARED, Case, cases
+from tests.recorded import cases, pretrained
 from tests.test_fork_models import as_the_fork_gives
 
 
@@ -17,12 +17,11 @@ def _has_a_loss(case):
     return any(word in (case.folder / "net.prototxt").read_text() for word in ('Loss"', '"Accuracy"'))
 
 
-PRETRAINED = [pytest.param(Case(p.parent), id=p.parent.name) for p in sorted(SHARED.glob("zoo/pretrained/*/case.npz"))]
 LAYERS = [case for case in cases("layers/*", shared=False) if not _has_a_loss(*case.values)]
 NETS = cases("nets/odd_names", "nets/inplace_chain_test", "nets/dummydata_constant", "nets/consumed_*", shared=False)
 
 
-@pytest.mark.parametrize("case", LAYERS + NETS + cases("forks/*", shared=False) + PRETRAINED)
+@pytest.mark.parametrize("case", LAYERS + NETS + cases("forks/*", shared=False) + pretrained())
 def test_values_are_the_recorded_ones(case):
     fed = case.arrays("in")
     recorded = {name: array for name, array in case.arrays("out").items() if name not in fed}

@@ -34,7 +34,7 @@ def test_a_nan_is_kept(kind, bottoms, settings, expected, sign):
     shapes = {name: each.shape for name, each in values.items()}
     model = model_of(inputs(**shapes), layer("y", kind, bottoms, settings), phase="train")
 
-    np.testing.assert_array_equal(model(values, "y", KEY)["y"].ravel(), expected)
+    np.testing.assert_array_equal(model(values, "y", KEY)["y"].ravel(), expected, equal_nan=True)
 
 
 SELECTING = {

@@ -84,7 +84,7 @@ def test_a_mirror_keeps_its_value_until_a_view_changes_it():
     del row
 
     assert not mirror.is_held
-    np.testing.assert_array_equal(mirror.read(), [[np.nan, 1], [7, 3]])
+    np.testing.assert_array_equal(mirror.read(), [[np.nan, 1], [7, 3]], equal_nan=True)
     assert value[1, 0] == 2
 
 

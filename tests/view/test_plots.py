@@ -59,6 +59,7 @@ def test_caffes_log_gives_each_nets_curves(log, saved):
             "3 loss": [[[0, 1]], [[0, 1.5]]],
             "4 learning rate": [[[0, 0.01], [10, 1e-5]]],
         },
+        equal_nan=True,
     )
 
 
@@ -104,7 +105,9 @@ def test_only_a_huge_test_loss_before_training_runs_off_the_top(log, iteration, 
 
 
 def test_smoothing_has_no_lag_and_hides_no_nan():
-    np.testing.assert_array_equal(smoothed(np.array([0, 3, 6, np.nan, 2, 4]), 3), [0, 3, 4.5, np.nan, 3, 3])
+    np.testing.assert_array_equal(
+        smoothed(np.array([0, 3, 6, np.nan, 2, 4]), 3), [0, 3, 4.5, np.nan, 3, 3], equal_nan=True
+    )
 
 
 def test_a_long_curve_is_thinned_but_keeps_its_spike():
