@@ -1,6 +1,7 @@
 """The errors that jcaffe raises for bad input, and helpers for wording them."""
 
 import difflib
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -36,8 +37,48 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
+def advice(**by_interface: str) -> str:
+    """Returns the advice that suits the interface through which the user called, or "" if none is given for it.
+
+    The keywords are `python`, `pycaffe`, `dnn`, the name of a command such as `train`, `command` for all the other
+    commands, and `otherwise` for every interface that is not named. The call stack tells the interface, so call this
+    where the error is raised, on the caller's thread.
+    """
+    return next((by_interface[name] for name in (*_interface(), "otherwise") if name in by_interface), "")
+
+
+def _interface() -> tuple[str, ...]:
+    """Names the innermost interface on the call stack, the most specific name first."""
+    found: tuple[str, ...] = ("python",)
+    for frame, _ in traceback.walk_stack(None):
+        match frame.f_globals.get("__name__", "").split("."):
+            case ["jcaffe", "pycaffe" | "dnn" as drop_in, *_]:
+                return (drop_in,)
+            case ["jcaffe", "cli", "verbs", command]:
+                return command, "command"
+            case ["jcaffe", "cli", *_]:
+                found = ("command",)
+    return found
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence, with a space before it, that offers the known name nearest to a misspelt one. Empty if none is."""
+    """Returns ` Did you mean "..."?` if `name` looks like a typo of a known name, and otherwise ""."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower()[:200], by_lower_case, n=1)
-    return f' Did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""
+    nearest = (by_lower_case[each] for each in difflib.get_close_matches(name.lower()[:200], by_lower_case, cutoff=0.5))
+    return next((f' Did you mean "{meant}"?' for meant in nearest if _is_typo(name, meant)), "")
+
+
+def _is_typo(name: str, meant: str) -> bool:
+    """Tells whether `name` is `meant` cut short, or with a letter or two wrong.
+
+    Another capital or digit makes another word, as in CReLU, L2Loss and MarginInnerProduct. Case alone does not.
+    """
+    if len(name) >= 4 and meant.lower().startswith(name.lower()) and meant[len(name) :].islower():
+        return True
+    edits = difflib.SequenceMatcher(None, name.lower(), meant.lower()).get_opcodes()
+    changes = [(name[i:j], meant[k:m]) for kind, i, j, k, m in edits if kind != "equal"]
+    changed = "".join(typed + right for typed, right in changes)
+    has_words = not name.isupper() or name[0] != meant[:1]  # unlike the value of an enum
+    if any(letter.isdigit() or (has_words and letter.isupper()) for letter in changed):
+        return False
+    return sum(max(map(len, change)) for change in changes) <= (1 if len(meant) < 4 else 2)
