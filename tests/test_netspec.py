@@ -299,3 +299,32 @@ def test_a_copy_is_edited_apart_from_the_original(deploy, clone):
 
     assert "log" in n
     assert not hasattr(other, "log")
+
+
+def two_convolutions():
+    n = NetSpec()
+    n.data = L.Input(shape=(1, 2, 6, 6))
+    n.c1 = L.Convolution(n.data, num_output=2, kernel_size=1)
+    n.relu = L.ReLU(n.c1, in_place=True)
+    n.c2 = L.Convolution(n.relu, num_output=2, kernel_size=1)
+    return n
+
+
+@pytest.mark.parametrize("opened", [NetSpec, lambda n: n], ids=["read", "built"])
+def test_layers_in_place_go_before_the_readers_of_their_blob(opened):
+    n = opened(two_convolutions())
+
+    n.gate = L.Sigmoid(n.c1)
+    n.gated = L.Scale(n.c1, n.gate, axis=0, in_place=True)
+    n.norm = L.BatchNorm(n.gated, in_place=True)
+
+    assert list(n.layers) == ["data", "c1", "relu", "gate", "gated", "norm", "c2"]
+
+
+def test_a_layer_in_place_stays_after_a_branch_that_was_built_on_the_earlier_value():
+    n = two_convolutions()
+
+    n.drop = L.Dropout(n.relu, in_place=True)
+    n.c3 = L.Convolution(n.drop, num_output=2, kernel_size=1)
+
+    assert list(n.layers) == ["data", "c1", "relu", "c2", "drop", "c3"]

@@ -9,6 +9,7 @@ from jcaffe.formats.schema import LayerParameter, NetParameter
 from jcaffe.formats.unknown import net_text
 from jcaffe.netspec import freezing, settings
 from jcaffe.netspec.layers import LayerSpec, Top, with_ancestors, written
+from jcaffe.netspec.ordering import before_readers
 from jcaffe.netspec.settings import UnknownName
 
 
@@ -23,6 +24,7 @@ class NetSpec:
     _assigned: dict[str, Top | LayerSpec]
     _order: list[LayerSpec | str]  # layers that were read, and names that were assigned
     _inherited: dict[str, str]  # by the name of a replaced layer, that of its top
+    _replacing: set[str]  # the names that took the place of a layer that was read
 
     def __init__(self, source: Source | None = None, **fields: Any) -> None:
         header, read = NetParameter(), []
@@ -35,7 +37,7 @@ class NetSpec:
             settings.default_to_xavier(layer.settings)
         with located("NetSpec"):
             settings.assign(header, fields)
-        vars(self).update(_header=header, _assigned={}, _order=read, _inherited={})
+        vars(self).update(_header=header, _assigned={}, _order=read, _inherited={}, _replacing=set())
 
     @property
     def tops(self) -> dict[str, Top | LayerSpec | str]:
@@ -105,6 +107,7 @@ class NetSpec:
         for removed in self._assigned.keys() - set(self._order):
             del self._assigned[removed]
             self._inherited.pop(removed, None)
+            self._replacing.discard(removed)
 
     def __getattr__(self, name: str) -> Any:
         if name in NetSpec.__annotations__:  # as while it is being unpickled
@@ -136,6 +139,7 @@ class NetSpec:
             raise DefinitionError(f'"{name}" would replace layer "{first.name}", which it reads. Choose another name.')
         if first.top and name not in first.top:
             self._inherited[name] = first.top[0]
+        self._replacing.add(name)
         self._order[self._order.index(replaced[0])] = name
         self._order[:] = [entry for entry in self._order if entry not in replaced]
 
@@ -151,7 +155,8 @@ class NetSpec:
     def _written(self) -> dict[LayerSpec, LayerParameter]:
         names = {value: self._inherited.get(name, name) for name, value in self._assigned.items()}
         names |= {_layer_of(self._assigned[name]): name for name in self._inherited}
-        return written(map(self._layer, self._order), names)
+        fixed = {self._layer(each) for each in self._order if isinstance(each, LayerSpec) or each in self._replacing}
+        return before_readers(written(map(self._layer, self._order), names), fixed)
 
 
 def _layer_of(value: Top | LayerSpec) -> LayerSpec:
