@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from jcaffe import allocator
+from jcaffe import forking as forking  # it must see every fork
 
 if TYPE_CHECKING:
     from jcaffe import octree

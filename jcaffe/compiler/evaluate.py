@@ -89,19 +89,30 @@ def infer(
     layer: Layer, forms: tuple[Form, ...], top_count: int, sizes: Sizes | None = None
 ) -> tuple[Mapping[str, Blob], tuple[Form, ...]]:
     """A layer's blobs and the forms of its tops. These come from its mathematics, so no shape rule is written twice."""
-    return _infer(layer, forms, top_count, sizes)  # one spelling of the arguments, for the caches
+    return _infer(layer, forms, top_count, sizes)[:2]  # one spelling of the arguments, for the caches
+
+
+def draws(layer: Layer, forms: tuple[Form, ...], top_count: int, sizes: Sizes | None = None) -> bool:
+    """Tells whether the layer takes its random key when it runs on bottoms of these forms."""
+    return _infer(layer, forms, top_count, sizes)[2]
 
 
 @functools.lru_cache(maxsize=4096)
 @cache.remembered
 def _infer(
     layer: Layer, forms: tuple[Form, ...], top_count: int, sizes: Sizes | None
-) -> tuple[Mapping[str, Blob], tuple[Form, ...]]:
+) -> tuple[Mapping[str, Blob], tuple[Form, ...], bool]:
     shapes, target = [form.shape for form in forms], Target(plain=True)
+    has_drawn = False
 
     def run(blobs: dict[str, Array], bottoms: list[Value], key: Array) -> list[Value]:
+        def make_key() -> Array:
+            nonlocal has_drawn
+            has_drawn = True
+            return key
+
         tuned = layer.tuned(target, *shapes)
-        call = Call(tuned.prepare(blobs), target, seed=(key, 0), sizes=sizes or Sizes())
+        call = Call(tuned.prepare(blobs), target, make_key=make_key, sizes=sizes or Sizes())
         return evaluate(tuned, call, bottoms, top_count)
 
     try:
@@ -114,7 +125,7 @@ def _infer(
         if any(form.octrees for form in forms) and not layer.takes_padded:
             raise DefinitionError("it is given an octree. Read its values with an OctreeProperty layer.") from None
         raise DefinitionError(f"it fails on bottoms of shape {' and '.join(map(str, shapes))}: {error}") from error
-    return declared, tuple(top.form for top in tops)
+    return declared, tuple(top.form for top in tops), has_drawn
 
 
 @functools.cache

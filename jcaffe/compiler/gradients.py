@@ -35,17 +35,17 @@ def blob_grads(
     top_diffs: Mapping[BlobRef, Any] | None = None,
     key: Array | None = None,
 ) -> Blobs:
-    """Caffe's `diff` of `blobs`: the gradient of `loss + sum(top_diff * top)` with respect to each. Pure.
+    """Returns the gradient of `loss + sum(top_diff * top)` with respect to each of `blobs`. Pure.
 
-    In `blobs` a name means the blob's first value, whose gradient is what Caffe's backward pass leaves under that name.
-    In `top_diffs` it means the last.
+    A name means the blob's last value, as it does in `outputs`. Caffe's `diff` is the gradient of the first value,
+    which `net.graph.edge(name, first=True)` gives.
     """
     checked_net(net)
     if top_diffs is not None and not isinstance(top_diffs, Mapping):
         raise DataError(f"top_diffs must be a dict of arrays by blob name, not a {type(top_diffs).__name__}.")
     if not top_diffs and not net.graph.losses:
         raise DefinitionError("The net has no loss to differentiate. Pass top_diffs, the gradients of its outputs.")
-    edges = {blob: net.graph.edge(blob, first=True) for blob in listed(blobs)}
+    edges = {blob: net.graph.edge(blob) for blob in listed(blobs)}
     diffs = {net.graph.edge(top): as_array(diff, f'top_diffs["{top}"]') for top, diff in (top_diffs or {}).items()}
     asked, arrays = request(inputs, [*edges.values(), *diffs], with_loss=True)
     values, grads = _backward(program(net, asked), params, state, arrays, checked_key(key), edges.values(), diffs)
@@ -76,6 +76,11 @@ def _sharing(net: Net, asked: Request) -> Callable[..., Tree]:
     batch, axes = _sample_axes(net, plan)
     learning = [step for step in fold_affine(plan).steps if _learned(step)]
     for step in learning:
+        if step.draws:
+            raise DefinitionError(
+                f"{step.node}: it learns and draws random numbers for the whole batch, so its gradient has no shares. "
+                "Draw them in a layer of their own."
+            )
         if not all(top in axes for top in step.tops):
             raise DefinitionError(
                 f"{step.node}: it learns, but not from one sample at a time, so its gradient has no shares."

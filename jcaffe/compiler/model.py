@@ -22,6 +22,7 @@ from jcaffe.compiler.values import settled
 from jcaffe.compiler.weights import fill
 from jcaffe.compiler.weights import load as load_weights
 from jcaffe.errors import DataError, WeightsError, quoted
+from jcaffe.forking import check_not_forked
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.meanings import told_apart
@@ -96,6 +97,7 @@ class Model:
         return blobs, Model(self.net, self.params, result.new_state(self.state), self._memory)
 
     def _forward(self, inputs: Inputs, outputs: Outputs, key: Array | None, keeps_state: bool) -> tuple[Blobs, Result]:
+        check_not_forked()
         memory, key = self._memory, checked_key(key)
         weights = memory.weights.of(self.params, self.state)
         kind, arrays, are_safe = signature(inputs, outputs, (self.net, keeps_state, key is None))

@@ -17,6 +17,7 @@ from jcaffe.data.batches import Batches
 from jcaffe.data.feeds import open_feeds
 from jcaffe.data.hdf5_output import written_blobs
 from jcaffe.errors import DataError, DefinitionError, WeightsError
+from jcaffe.forking import check_not_forked
 from jcaffe.formats.definition import Definition, Source, read_definition
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import BlobRef, Graph
@@ -54,6 +55,7 @@ def compile(
         workspace: the bytes that an octree convolution may gather at once. Results do not depend on it.
         room: multiplies the nodes that OctreeGrow has room for. A `Model` and a solver raise it when they must.
     """
+    check_not_forked()
     options = Options.of(phase, level, stages, shapes, outputs, layers, precision, kernels, platform, workspace, room)
     return build(read_definition(source), options)
 
@@ -89,6 +91,7 @@ class Net:
 
     def init(self, key: Array) -> tuple[Tree, Tree]:
         """`params` and `state` from the definition's fillers."""
+        check_not_forked()
         if checked_key(key) is None:
             raise DataError("init needs a key, such as jax.random.key(0).")
         return weights.fill(self.graph, key, {})
@@ -101,6 +104,7 @@ class Net:
         A layer that the file lacks is an error. With `key` it takes its filler instead, and is named in a logged
         warning. `fresh` names layers that take their fillers although the file has them.
         """
+        check_not_forked()
         paths = listed(path)
         if not paths or not all(isinstance(each, str | os.PathLike) for each in paths):
             raise WeightsError(f"Weights come from the path of a file, not from a {type(path).__name__}.")
@@ -108,6 +112,7 @@ class Net:
 
     def save_weights(self, path: StrPath, params: Tree, state: Tree) -> None:
         """Writes a `.caffemodel`, or HDF5 if `path` ends in `.h5`. The file is replaced only once it is whole."""
+        check_not_forked()
         weights.save(self.graph, self.options.caffe_phase, path, params, state)
 
     def layer_blobs(self, params: Tree, state: Tree, name: str) -> list[Array]:

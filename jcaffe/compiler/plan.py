@@ -10,7 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler.evaluate import infer
+from jcaffe.compiler.evaluate import draws, infer
 from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError, Error, WeightsError, located, quoted
 from jcaffe.graph import Edge, Graph, Node, Role, Shape, Slot
@@ -31,6 +31,7 @@ class Step:
     layer: Layer
     folded: tuple[Node, ...] = ()
     every: tuple[Shape, ...] = ()  # for each bottom, its steps down and across, if it reads only some pixels
+    draws: bool = False  # it draws random numbers, which depend on the sizes of its blobs
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -99,14 +100,15 @@ def make_plan(graph: Graph, fed: Mapping[Edge, Form], wanted: Iterable[Edge], ta
     forms, steps = dict(fed), []
     for node in nodes:
         bottoms = tuple(forms[edge] for edge in node.bottoms)
+        call = node.layer, bottoms, len(node.tops), sizes if node.layer.grows else None
         try:
             _check_weights_fit(node, bottoms)
-            _, tops = infer(node.layer, bottoms, len(node.tops), sizes if node.layer.grows else None)
+            _, tops = infer(*call)
         except Error as error:
             raise DataError(f"{node}: {error}{_describe(fed)}") from error.__cause__
         for edge, form in zip(node.tops, tops, strict=True):
             forms.setdefault(edge, form)
-        steps.append(Step(node, node.layer.tuned(target, *(form.shape for form in bottoms))))
+        steps.append(Step(node, node.layer.tuned(target, *(form.shape for form in bottoms)), draws=draws(*call)))
     return Plan(tuple(steps), forms, frozenset(fed), wanted)
 
 

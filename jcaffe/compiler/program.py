@@ -22,6 +22,7 @@ from jcaffe.compiler.recent import Recent
 from jcaffe.compiler.run import Pass, Prepared
 from jcaffe.compiler.values import BlobValue, Form, Value, as_array, settled
 from jcaffe.errors import DataError
+from jcaffe.forking import check_not_forked
 from jcaffe.graph import BlobRef, Edge, Shape
 from jcaffe.layers.call import Fault, Sizes
 from jcaffe.layers.data import FileSource
@@ -92,6 +93,7 @@ def request(
     inputs: Inputs, outputs: BlobRef | Iterable[BlobRef] | None, **kind: Any
 ) -> tuple[Request, list[BlobValue]]:
     """What a call asks for, and the arrays that it feeds."""
+    check_not_forked()
     if isinstance(inputs, Mapping):
         names, arrays = tuple(inputs), [as_array(blob, f'The input "{name}"') for name, blob in inputs.items()]
     else:
@@ -195,6 +197,7 @@ class Program:
         key: Array | None,
         nudges: Mapping[Edge, Array] | None = None,
     ) -> Result:
+        state = jax.lax.stop_gradient(state)  # or an optimiser would train BatchNorm's statistics
         return self._pass([step.prepare(step.gather(params, state)) for step in self.plan.steps], inputs, key, nudges)
 
     def _pass(

@@ -76,7 +76,7 @@ def hoist_strides(plan: Plan, target: Target) -> Plan:
 def _strided(step: Step, every: Shape, plan: Plan) -> tuple[Layer, Shape] | None:
     layer, shapes = step.node.layer, plan.shapes(step.node)
     forms = [plan.forms[edge] for edge in (*step.node.bottoms, *step.tops)]
-    if not shapes or any(len(form.shape) != 4 or form != Form(form.shape) for form in forms):
+    if step.draws or not shapes or any(len(form.shape) != 4 or form != Form(form.shape) for form in forms):
         return None
     if strided := layer.strided(every, *shapes):
         return strided

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from jcaffe.errors import located
 from jcaffe.graph import Edge, Graph
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Call
-from jcaffe.layers.call import Fault, Sizes
+from jcaffe.layers.call import Fault, Sizes, layer_key
 
 Prepared = Mapping[str, Any]
 
@@ -57,8 +58,8 @@ class Pass:
                 for name, slot in node.slots.items()
                 if slot.name in self.updates.get(slot.owner, ())
             }
-            seed = self.key, places[node]
-            call = Call({**blobs, **newer}, self.target, seed=seed, keeps_state=self.keeps_state, sizes=self.sizes)
+            key = partial(layer_key, self.key, places[node])
+            call = Call({**blobs, **newer}, self.target, make_key=key, keeps_state=self.keeps_state, sizes=self.sizes)
             with located(node), jax.named_scope(node.name or node.type):
                 tops = evaluate(step.layer, call, bottoms, len(step.tops))
             for edge, value in zip(step.tops, tops, strict=True):

@@ -7,8 +7,8 @@ adds the file, the line and the layer's name.
 
 import enum
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from jax import Array
@@ -92,21 +92,15 @@ class Layer:
     grows: ClassVar[bool] = False  # it may run out of room
 
     def __init_subclass__(cls) -> None:
-        """A class that replaces another's mathematics inherits no claim of what may be folded, cut or extended.
+        """Takes from a subclass the inherited claims, of what may be folded, cut or tuned, that it may have broken.
 
-        It takes channels last only if the class that it derives from can take nothing else.
+        A claim describes the methods of the class that makes it. It is lost if a class that comes earlier in the method
+        resolution order, such as a mixin, replaces one of them.
         """
-        if "forward" not in vars(cls) or super(cls, cls).forward is Layer.forward:  # type: ignore[misc]
-            return
-        inherited = cls.layout
-
-        def layout(self: Self, *shapes: Shape) -> Layout:
-            return Layout.LAST if inherited(self, *shapes) is Layout.LAST else Layout.CAFFE
-
-        claims = {name: getattr(Layer, name) for name in ("keeps", "flow", "reach", "strided", "is_affine", "absorbs")}
-        for name, claim in (claims | {"layout": layout}).items():
-            if name not in vars(cls):
-                setattr(cls, name, claim)
+        for name, default in _unclaimed(cls).items():
+            replaced = _replaced_since(name, cls)
+            if replaced - _ON_BLOBS if name in _ON_AXES else replaced:
+                setattr(cls, name, default)
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -175,6 +169,48 @@ class Layer:
         return 0
 
 
+_ON_AXES = {"keeps", "flow", "layout"}  # claims that hold whatever the values of the blobs are
+_REWRITES = {"reach", "strided", "is_affine", "absorbs"}
+_ON_BLOBS = {"blobs", "prepare"}
+_NOT_MATHEMATICS = {*_ON_AXES, *_REWRITES, "affine", "absorb", "parse", "adopt", "check_blobs", "multiply_adds"}
+
+
+def _unclaimed(cls: type[Layer]) -> dict[str, Callable[..., Any]]:
+    """Returns, for each claim, the method that is right whatever `cls` computes."""
+    inherited_layout, inherited_tuned = cls.layout, cls.tuned
+
+    def layout(self: Layer, *shapes: Shape) -> Layout:
+        return Layout.LAST if inherited_layout(self, *shapes) is Layout.LAST else Layout.CAFFE
+
+    def tuned(self: Layer, target: Target, *shapes: Shape) -> Layer:
+        # What a tuned kernel makes of the weights depends on the sizes, and the subclass may read or change it.
+        return inherited_tuned(self, replace(target, plain=True), *shapes)
+
+    methods = {name: getattr(Layer, name) for name in _ON_AXES | _REWRITES} | {"layout": layout}
+    return methods if _is_ours(cls) else methods | {"tuned": tuned}
+
+
+def _replaced_since(claim: str, cls: type[Layer]) -> set[str]:
+    """Returns the methods that `cls` replaces of a complete layer from which it inherits `claim`.
+
+    Of jcaffe's own classes, which are tested with the claims that they inherit, only `forward` counts.
+    """
+    order, replaced = cls.__mro__, set[str]()
+    for position, each in enumerate(order):
+        if claim in vars(each):
+            return replaced if each is not Layer else set()
+        inherited = {name for later in order[position + 1 :] if later is not Layer for name in vars(later)}
+        if "forward" in inherited:
+            methods = {name for name, value in vars(each).items() if hasattr(value, "__get__") and name[:2] != "__"}
+            counted = {"forward"} if _is_ours(each) else (inherited | vars(Layer).keys()) - _NOT_MATHEMATICS
+            replaced |= methods & counted
+    return replaced
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("jcaffe.")
+
+
 class Pointwise(Layer):
     """A layer whose `forward` treats each position alone, and so takes either layout and any padding."""
 
@@ -195,5 +231,5 @@ class Elementwise(Pointwise):
         return self(x)
 
     def __init_subclass__(cls) -> None:
-        if "forward" in vars(cls):  # it would be handed channels-last values unawares
+        if cls.forward is not Elementwise.forward:  # it would be handed channels-last values unawares
             raise DefinitionError(f"{cls.__name__} has a forward method. Derive it from jcaffe.Layer instead.")

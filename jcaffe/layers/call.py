@@ -1,6 +1,6 @@
 """What a layer is handed, beside its bottoms, each time it runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,13 @@ from jcaffe.padded import Padded
 def axis_order(rank: int, channels_last: bool) -> tuple[int, ...]:
     """Caffe's number for each axis of an array in this layout. Below three axes the two layouts are one."""
     return (0, *range(2, rank), 1) if channels_last and rank > 2 else tuple(range(rank))
+
+
+def layer_key(key: Array | None, place: int) -> Array:
+    """Derives, from the caller's key, that of the layer at this place in the net."""
+    if key is None:
+        raise DataError("it draws random numbers. Pass key=jax.random.key(seed).")
+    return jax.random.fold_in(key, place)
 
 
 class Fault(NamedTuple):
@@ -49,7 +56,7 @@ class Call:
     target: Target
     channels_last: bool = False
     padding: Padded | None = None  # the first bottom, if its length depends on the data. Padding holds zeros
-    seed: tuple[Array | None, int] = (None, 0)  # the caller's key, and this layer's place in the net
+    make_key: Callable[[], Array] = lambda: layer_key(None, 0)
     keeps_state: bool = True  # false if the caller will throw `updates` away
     sizes: Sizes = field(default_factory=Sizes)
     updates: dict[str, Array] = field(default_factory=dict)  # set a blob's new value here
@@ -58,10 +65,18 @@ class Call:
     @property
     def key(self) -> Array:
         """This layer's own random key."""
-        key, place = self.seed
-        if key is None:
-            raise DataError("it draws random numbers. Pass key=jax.random.key(seed).")
-        return jax.random.fold_in(key, place)
+        return self.make_key()
+
+    def uniform(self, x: Array) -> Array:
+        """Draws a number in [0, 1) for each value of the bottom `x`, the same whatever its layout and padding are."""
+        shape, order = self.shape(x), self.order(x.ndim)
+        first = 0 if self.padding is None else order[self.padding.axis]
+        # Number i of a flat draw does not depend on how many follow, so padding must come last. Flat is also faster.
+        numbers = jax.random.uniform(self.key, (x.size,), jnp.float32)
+        if not first:
+            return self.arrange(numbers.reshape(shape))
+        numbers = numbers.reshape(shape[first], *shape[:first], *shape[first + 1 :])
+        return self.arrange(jnp.moveaxis(numbers, 0, first))
 
     def fault(self, found: Array, message: str) -> None:
         """Reports a fault in the data if any of `found` is true. The tops then become NaN, and a `Model` raises.

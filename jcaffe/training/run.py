@@ -16,6 +16,7 @@ from jcaffe.compiler.model import Model
 from jcaffe.compiler.net import Net, Source
 from jcaffe.data.feeds import check_classes_agree
 from jcaffe.errors import DataError, DefinitionError, WeightsError, located, quoted
+from jcaffe.forking import check_not_forked
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import RunState
 from jcaffe.formats.solver import SolverDefinition, read_solver
@@ -82,6 +83,7 @@ def train(
         tensorboard: a folder for events.
         hdf5_outputs: whether HDF5Output layers write their files.
     """
+    check_not_forked()
     if not (snapshot is None or isinstance(snapshot, str | os.PathLike)):
         solver_options["snapshot"], snapshot = snapshot, None
     if weights is not None and snapshot not in (None, "auto"):

@@ -19,6 +19,7 @@ from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.program import Inputs
 from jcaffe.compiler.values import as_array, settled
 from jcaffe.errors import DataError, DefinitionError, WeightsError, located, quoted
+from jcaffe.forking import check_not_forked
 from jcaffe.formats import files
 from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.graph import Edge, Graph, Role
@@ -60,6 +61,7 @@ class Solver:
         room: int | None = None,
         **fields: Any,
     ) -> None:
+        check_not_forked()
         self.definition = define(source, net, fields)
         self.settings = self.definition.settings
         with located(self.definition.origin):
@@ -106,6 +108,7 @@ class Solver:
 
         Of several files the later ones win. `fresh` names layers that take their fillers although a file has them.
         """
+        check_not_forked()
         if paths := self.weights_files(weights):
             params, state = self.net.load_weights(paths, key=key, fresh=fresh)
         elif fresh:
@@ -139,6 +142,7 @@ class Solver:
         With several devices, `batch` joins one batch for each of this host's along axis 0. With `iter_size`, it is a
         list of that many such batches, or one that is cut into as many along axis 0. Octrees are cut by shape.
         """
+        check_not_forked()
         if not isinstance(train_state, TrainState):
             raise WeightsError(f"step takes the train state from init(), not a {type(train_state).__name__}.")
         passes, devices, room = self.settings.iter_size, len(self.replicas.share), self._step.room

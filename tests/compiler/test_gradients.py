@@ -22,26 +22,35 @@ def shares(model, batch, key=None):
 def test_blob_grads_of_the_inputs_are_caffes(case):
     model, expected = case.load(), case.arrays("grad_in")
 
+    edges = [model.net.graph.edge(name, first=True) for name in expected]
+
     grads = jcaffe.blob_grads(
-        model.net, model.params, model.state, case.arrays("in"), blobs=list(expected), top_diffs=case.arrays("top_diff")
+        model.net, model.params, model.state, case.arrays("in"), blobs=edges, top_diffs=case.arrays("top_diff")
     )
 
-    assert list(grads) == list(expected)
-    for name, gradient in expected.items():
-        case.check(grads[name], gradient, name)
+    assert list(grads) == edges
+    for edge in edges:
+        case.check(grads[edge], expected[edge.name], edge.name)
 
 
-def test_a_name_means_the_blobs_first_value():
+def test_a_name_means_the_blobs_last_value_as_in_outputs():
     model = model_of(WITH_LOSS)
     first, last = model.net.graph["conv"].tops[0], model.net.graph["relu"].tops[0]
     values = model(BATCH, outputs=[first, last])
 
-    grads = jcaffe.blob_grads(model.net, model.params, model.state, BATCH, blobs=["conv", last, "loss"])
+    grads = jcaffe.blob_grads(model.net, model.params, model.state, BATCH, blobs=[first, "conv", "loss"])
 
     def from_edge(edge):
         return jax.grad(lambda x: model({edge: x, "label": BATCH["label"]})["loss"])(values[edge])
 
-    assert_close([grads["conv"], grads[last], grads["loss"]], [from_edge(first), from_edge(last), 1.0])
+    assert_close([grads[first], grads["conv"], grads["loss"]], [from_edge(first), from_edge(last), 1.0])
+
+
+def test_a_models_statistics_get_no_gradient():
+    gradient = jax.grad(lambda model: model(BATCH)["loss"])(model_of(WITH_LOSS))
+
+    assert gradient.params["scale"]["weight"].any()
+    assert [x.any() for x in gradient.state["norm"].values()] == [False] * 3
 
 
 def test_blob_grads_need_something_to_differentiate():

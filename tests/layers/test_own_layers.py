@@ -10,6 +10,7 @@ import pytest
 import jcaffe
 from jcaffe.layers import registry
 from jcaffe.layers.activation import ReLU
+from jcaffe.layers.arithmetic import Scale
 from jcaffe.layers.convolution import Convolution
 from tests.nets import assert_close, compiled, conv, inputs, layer, model_of, normal
 
@@ -79,6 +80,56 @@ def test_nothing_is_folded_into_a_class_that_replaces_its_parents_mathematics():
     model = model_of(inputs(x=(1, 3, 6, 6)), conv("c", "x", 4), scale, layers={"Convolution": Rectified})
 
     assert_close(model(normal(1, 3, 6, 6))["s"], -2 * model(normal(1, 3, 6, 6), "c")["c"])
+
+
+class SignOfWeights:
+    def prepare(self, blobs):
+        return super().prepare({**blobs, "weight": jnp.sign(blobs["weight"])})
+
+
+class SignOfPreparedWeights:
+    def prepare(self, blobs):
+        return jax.tree.map(jnp.sign, super().prepare(blobs))
+
+
+class SquashedForward:
+    def forward(self, call, *bottoms):
+        return jax.tree.map(jnp.tanh, super().forward(call, *bottoms))
+
+
+class SquashedHelper:
+    def slide(self, call, function, x):
+        return jnp.tanh(super().slide(call, function, x))
+
+
+@pytest.mark.parametrize(
+    ("mixin", "base"),
+    [
+        (SignOfWeights, Convolution),
+        (SignOfPreparedWeights, Convolution),
+        (SquashedForward, Convolution),
+        (SquashedHelper, Convolution),
+        (SignOfWeights, Scale),
+    ],
+)
+def test_a_class_that_replaces_any_method_gives_what_it_does_without_rewrites(mixin, base):
+    parts = (
+        inputs(x=(1, 32, 16, 16)),
+        conv("c", "x", 32),
+        layer("s", "Scale", "c", "scale_param { filler { value: -2 } }"),
+    )
+    own, x = {base.__name__: type("Own", (mixin, base), {})}, normal(1, 32, 16, 16)
+
+    assert_close(model_of(*parts, layers=own)(x), model_of(*parts, layers=own, kernels="plain")(x))
+
+
+def test_a_class_that_changes_only_its_weights_still_keeps_samples_apart():
+    own = {"Convolution": type("Own", (SignOfWeights, Convolution), {})}
+    net = compiled(inputs(x=(2, 1, 3, 3)), conv("c", "x", 1, more="loss_weight: 1"), layers=own)
+
+    shares = jcaffe.per_sample_grads(net, *net.init(jax.random.key(0)), normal(2, 1, 3, 3))
+
+    assert_close(shares["c"]["bias"], np.ones((2, 1)))
 
 
 def test_slips_in_writing_a_layer_are_explained():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jcaffe
-from tests.nets import KEY, compiled, conv, inputs, layer, model_of, normal
+from tests.nets import KEY, assert_close, compiled, conv, inputs, layer, model_of, normal
 
 
 def filled(filler, shape=(40, 20, 5, 5)):
@@ -68,6 +68,16 @@ def test_dropout_zeroes_its_share_and_scales_the_rest():
     assert not np.array_equal(blobs["a"], blobs["b"])
     with pytest.raises(jcaffe.DataError, match=r'"a".*key='):
         model(np.ones((100, 100)))
+
+
+def test_a_later_stride_does_not_change_what_dropout_draws():
+    drop = layer("d", "Dropout", "a", "dropout_param { sample_weights_test: true }")
+    model = model_of(inputs(x=(2, 2, 8, 8)), conv("a", "x", 3), drop, conv("b", "d", 2, "kernel_size: 1 stride: 2"))
+    x = normal(2, 2, 8, 8)
+
+    expected = model.net.apply(model.params, model.state, x, key=KEY, outputs=["d", "b"])[0]["b"]
+
+    assert_close(model(x, key=KEY)["b"], expected)
 
 
 def test_stochastic_pooling_picks_in_proportion_and_averages_in_test():
