@@ -8,9 +8,10 @@ from jcaffe.compiler.evaluate import infer
 from jcaffe.compiler.octrees import with_octree_bottoms
 from jcaffe.compiler.options import Options
 from jcaffe.compiler.values import Form
+from jcaffe.compiler.weights import inline_weights
 from jcaffe.data.feeds import open_feed
 from jcaffe.errors import DataError, DefinitionError, Error, located, quoted, suggest
-from jcaffe.formats import schema
+from jcaffe.formats import crops, meanings, schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.graph import Edge, Graph, Shape, selection
 from jcaffe.graph.ir import AUTOMATIC
@@ -32,6 +33,8 @@ def build_graph(definition: Definition, options: Options) -> Graph:
     with located(definition.origin):
         if not layers:
             raise DefinitionError(f"no layer belongs to phase {options.phase}, level {state.level} and these stages.")
+    layers = crops.with_offsets([meanings.with_inline_meaning(layer) for layer in layers], options.dialect)
+    with located(definition.origin):
         written, layers = layers, with_octree_bottoms(layers, classes)
         _check_given_shapes(given, [*written, *layers])
         if options.outputs is not None:
@@ -39,7 +42,9 @@ def build_graph(definition: Definition, options: Options) -> Graph:
     _check_types(layers, classes)
     registry.check_settings(definition.layers, layers, classes)
 
-    return _Binder(definition, options, classes).graph(layers)
+    graph = _Binder(definition, options, classes).graph(layers)
+    inline_weights(graph)  # raises if they do not fit
+    return graph
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,8 @@ def _add(wiring: Wiring, layer: LayerDefinition, behaviour: Layer, forms: Mappin
     for blob in blobs.values():
         blob.filler.check(dimensions(blob.shape))
     if isinstance(behaviour, Source) and not behaviour.has_node:
+        if layer.spec.blobs:
+            raise DefinitionError("it has blobs, but an input holds no weights. For a constant, use a Parameter layer.")
         return dict(zip(wiring.add_inputs(layer, shapes), tops, strict=True))
     return dict(zip(wiring.add_node(layer, behaviour, blobs, shapes, behaviour.is_loss), tops, strict=True))
 

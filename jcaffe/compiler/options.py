@@ -11,6 +11,7 @@ import jax
 
 from jcaffe.errors import DefinitionError, quoted
 from jcaffe.formats import schema
+from jcaffe.formats.crops import DIALECTS
 from jcaffe.graph import Shape
 from jcaffe.kernels.target import PLATFORMS, PRECISIONS, Target
 from jcaffe.layers import Layer
@@ -29,6 +30,7 @@ class Options:
     platform: str | None
     workspace: int
     room: int
+    dialect: str | None = None
 
     @classmethod
     def of(
@@ -44,6 +46,7 @@ class Options:
         platform: str | None,
         workspace: int,
         room: int,
+        dialect: str | None = None,
     ) -> Self:
         try:
             sizes = {name: tuple(map(operator.index, shape)) for name, shape in dict(shapes or {}).items()}
@@ -65,6 +68,7 @@ class Options:
             None if platform is None else _one_of("platform", platform, PLATFORMS),
             _whole("workspace", workspace),
             _whole("room", room),
+            None if dialect is None else _one_of("dialect", str(dialect).lower(), DIALECTS),
         )
 
     @property

@@ -12,9 +12,11 @@ from jcaffe import limits
 from jcaffe.compiler.plan import Tree, find, view
 from jcaffe.errors import DefinitionError, WeightsError, located, quoted, suggest
 from jcaffe.formats import schema
+from jcaffe.formats.blobs import inline_blobs
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.weights import Reader, Weights, read_weights, write_weights
 from jcaffe.graph import Graph, Node, Role
+from jcaffe.layers.arithmetic import Scale
 from jcaffe.layers.weighted import Forked
 
 log = logging.getLogger(__name__)
@@ -24,8 +26,9 @@ Found = dict[tuple[str, str], np.ndarray]
 
 
 def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
-    """Every blob: its value in `found`, or else its filler's."""
+    """Every blob: its value in `found`, or else the one written in the definition, or else its filler's."""
     _check_room(graph)
+    found = inline_weights(graph) | found
     params: Tree = {}
     state: Tree = {}
     for place, node in enumerate(graph):
@@ -33,15 +36,62 @@ def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
         for index, (name, slot) in enumerate(node.slots.items()):
             if not slot.owned:
                 continue
-            if (slot.owner, name) in found:
+            if (slot.owner, slot.name) in found:
                 # A copy: the array is a view of the whole file.
-                array = jax.device_put(found[slot.owner, name].reshape(slot.shape), may_alias=False)
+                array = jax.device_put(found[slot.owner, slot.name].reshape(slot.shape), may_alias=False)
             elif key is not None and declared[name].filler.is_random:
                 array = declared[name].filler(slot.shape, jax.random.fold_in(jax.random.fold_in(key, place), index))
             else:
                 array = declared[name].filler(slot.shape)
-            (params if slot.role is Role.LEARNED else state).setdefault(slot.owner, {})[name] = array
+            (params if slot.role is Role.LEARNED else state).setdefault(slot.owner, {})[slot.name] = array
     return params, state
+
+
+def inline_weights(graph: Graph) -> Found:
+    """Returns the weights that are written in the definition, as `blobs { ... }` in a layer."""
+    found: Found = {}
+    for node in graph:
+        if node.spec.blobs:
+            with located(node, DefinitionError):
+                for name, array in _inline_arrays(node).items():
+                    slot = node.slots[name]
+                    earlier = found.setdefault((slot.owner, slot.name), array)
+                    if earlier.tobytes() != array.tobytes():
+                        raise DefinitionError(
+                            f'its blobs give the shared "{name}" other values than an earlier layer\'s do. Keep one.'
+                        )
+    return found
+
+
+def _inline_arrays(node: Node) -> dict[str, np.ndarray]:
+    blobs, shapes = inline_blobs(node.spec), [slot.shape for slot in node.stored]
+    # Caffe's Scale alone makes a bias that is left out (scale_layer.cpp).
+    if len(blobs) != len(shapes) and not (isinstance(node.layer, Scale) and len(blobs) < len(shapes)):
+        raise DefinitionError(
+            f"it takes {len(shapes)} blobs, but {len(blobs)} are written in it. Check settings such as bias_term."
+        )
+    if isinstance(node.layer, Forked):
+        blobs = node.layer.adopt(blobs, shapes)
+    arrays = {}
+    for index, blob in blobs.items():
+        name, shape = list(node.slots)[index], shapes[index]
+        is_flat = len(blob.shape) < 2 and not blob.legacy
+        if blob.values.size != math.prod(shape) or not (is_flat or blob.reshaped(shape).shape == shape):
+            raise DefinitionError(
+                f'its "{name}" needs {math.prod(shape)} values in the shape {shape}, but the blobs entry for it has '
+                f"{blob.values.size} in the shape {blob.shape}."
+            )
+        arrays[name] = blob.values.reshape(shape)
+    if len(arrays) == len(shapes):
+        node.layer.check_blobs(arrays)
+    return arrays
+
+
+def lacking(graph: Graph, found: Found) -> list[str]:
+    """Returns the names of the layers that have a blob which neither `found` nor the definition gives."""
+    places = found.keys() | inline_weights(graph).keys()
+    names = (node.name for node in graph if any((slot.owner, slot.name) not in places for slot in node.stored))
+    return list(dict.fromkeys(names))
 
 
 def _check_room(graph: Graph) -> None:
@@ -79,8 +129,8 @@ def load(
             found.pop((slot.owner, slot.name), None)
 
     files = " or ".join(map(str, paths))
-    loaded = {name: all((slot.owner, slot.name) in found for slot in node.stored) for name, node in layers.items()}
-    unfilled = [name for name in layers if not loaded[name]]
+    loaded = [name for name, node in layers.items() if all((slot.owner, slot.name) in found for slot in node.stored)]
+    unfilled = lacking(graph, found)
     if unfilled and key is None:
         raise WeightsError(
             f"{layers[unfilled[0]]}: {files} has no weights for {quoted(unfilled)}.{suggest(unfilled[0], skipped)} "
@@ -92,7 +142,7 @@ def load(
             log.log(level, "Starting from their fillers, not from %s: %s", files, quoted(names, len(layers)))
     if skipped:
         log.info("Skipped, as the net has no such layer: %s", quoted(skipped, len(skipped)))
-    log.info("Loaded from %s: %s", files, quoted((name for name in layers if loaded[name]), len(layers)))
+    log.info("Loaded from %s: %s", files, quoted(loaded, len(layers)))
     return fill(graph, key, found)
 
 
@@ -173,6 +223,7 @@ def save(graph: Graph, phase: schema.Phase, path: StrPath, params: Tree, state: 
         owned.append([slot.owned for slot in node.stored])
     with_blobs: Mapping[str, Node] = {node.name: node for node in graph if node.stored}
     for spec, held in zip(net.layer, blobs, strict=True):
+        spec.ClearField("blobs")  # the values that it started from
         spec.phase = spec.phase if spec.HasField("phase") else phase
         while not held and spec.name in with_blobs:  # Caffe would take it for the layer with blobs, and abort
             spec.name += "'"

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jcaffe import limits
 from jcaffe.errors import DataError, Error, WeightsError, located
 from jcaffe.formats import files, wire
-from jcaffe.formats.schema import BlobProto, BlobShape
+from jcaffe.formats.schema import BlobProto, BlobShape, LayerParameter
 from jcaffe.limits import Shape
 
 _DATA, _DIFF = BlobProto.DATA_FIELD_NUMBER, BlobProto.DIFF_FIELD_NUMBER
@@ -63,6 +63,14 @@ def decode_blob(message: memoryview) -> StoredBlob:
     if any(blob.HasField(name) for name in ("num", "channels", "height", "width")):
         return StoredBlob((blob.num, blob.channels, blob.height, blob.width), values, True, blob.HasField("raw_data"))
     return StoredBlob(tuple(blob.shape.dim), values, False, blob.HasField("raw_data"))
+
+
+def inline_blobs(spec: LayerParameter) -> dict[int, StoredBlob]:
+    """Returns the weights that are written in a layer's definition, by index."""
+    try:
+        return {index: decode_blob(memoryview(blob.SerializeToString())) for index, blob in enumerate(spec.blobs)}
+    except DecodeError:
+        raise WeightsError("the raw_data of one of its blobs is no whole number of values.") from None
 
 
 def _raw_values(blob: BlobProto) -> np.ndarray:

@@ -1,22 +1,25 @@
 """Crop as it was before Caffe 1.0, in HED and the first FCNs: it has no settings, and lines its bottoms up itself.
 
-Caffe 1.0 takes the same text to mean offset 0. So the offsets are written out on entry, where the net is plainly of
-that age: it has nothing that came later, or it pads its input by more than a kernel only to crop that away.
+Caffe 1.0 takes the same text to mean offset 0. That is the meaning here too, unless the caller names the older dialect
+or the net shows it: it pads by more than a kernel only to crop that away, and none of its Crops has settings.
 """
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jcaffe.formats.schema import LayerParameter
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.definition import LayerDefinition
+from jcaffe.formats.schema import CropParameter, LayerParameter
 
-log = logging.getLogger(__name__)
+DIALECTS = ("caffe", "hed", "fcn")
+"""The last two have the same Crop."""
 
-_LATER_TYPES = {"BatchNorm", "Bias", "ELU", "Input", "Scale"}
-_POINTWISE = {"AbsVal", "BNLL", "Concat", "Dropout", "Eltwise", "Exp", "Log", "LRN", "Power", "PReLU", "ReLU"}
-_POINTWISE |= {"Sigmoid", "Slice", "Softmax", "Split", "TanH", "Threshold", "BatchNorm", "Scale"}
+_POINTWISE = {"AbsVal", "BatchNorm", "Bias", "BN", "BNLL", "Clip", "Concat", "Dropout", "Eltwise", "ELU", "Exp", "Log"}
+_POINTWISE |= {"LRN", "MVN", "Normalize", "Power", "PReLU", "ReLU", "ReLU6", "Scale", "Sigmoid", "Slice", "Softmax"}
+_POINTWISE |= {"Split", "Swish", "TanH", "Threshold"}
 
 
 class _Grid(NamedTuple):
@@ -30,7 +33,7 @@ class _Grid(NamedTuple):
 class _Place(NamedTuple):
     """Where a blob lies in the earliest one that it can be traced to, by first bottoms."""
 
-    root: tuple[str, int]
+    root: int  # the index of the layer that makes that one
     step: np.ndarray = np.ones(2)
     start: np.ndarray = np.zeros(2)
     overpadded: int = 0  # a bit for each such layer on the way
@@ -39,44 +42,62 @@ class _Place(NamedTuple):
 _SAME = _Grid(np.ones(2), np.zeros(2))
 
 
-@np.errstate(all="ignore")  # absurd strides overflow, and then line nothing up
-def write_offsets(layers: Sequence[LayerParameter], has_old_inputs: bool) -> None:
-    """With `has_old_inputs`, the first layer stands for the net's own `input` fields."""
-    if not any(map(_is_bare_crop, layers)):
-        return
-    is_old = not any(spec.type in _LATER_TYPES or spec.HasField("crop_param") for spec in layers[has_old_inputs:])
+class _Alignment(NamedTuple):
+    """What lining up the bottoms of one Crop takes."""
+
+    offsets: list[int] | None  # None if they cannot be lined up
+    undoes_padding: bool = False
+
+
+def with_offsets(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
+    """Returns the layers with offsets written into each Crop that has no settings, so that it has only one meaning."""
+    if not any(_is_bare_crop(layer.spec) for layer in layers):
+        return list(layers)
+    with np.errstate(all="ignore"):  # absurd strides overflow, and then line nothing up
+        alignments = dict(_alignments([layer.spec for layer in layers]))
+    if dialect is None:
+        has_settings = any(layer.spec.HasField("crop_param") for layer in layers)
+        dialect = "hed" if any(each.undoes_padding for each in alignments.values()) and not has_settings else "caffe"
+    written = list(layers)
+    for index, alignment in alignments.items():
+        if (offsets := [0] if dialect == "caffe" else alignment.offsets) is None:
+            raise DefinitionError(
+                f"{layers[index]}: in a net of HED or FCN a Crop with no crop_param lines its bottoms up, but no whole "
+                "offset is known to do that for these. Give it crop_param { offset: ... }."
+            )
+        spec = LayerParameter(crop_param=CropParameter(offset=offsets))
+        spec.MergeFrom(layers[index].spec)
+        written[index] = replace(layers[index], spec=spec)
+    return written
+
+
+def _alignments(layers: Sequence[LayerParameter]) -> Iterator[tuple[int, _Alignment]]:
+    """Yields the index and the alignment of each Crop that has no settings."""
     places: dict[str, _Place] = {}
     for index, spec in enumerate(layers):
-        bottoms = [places.get(name) for name in spec.bottom]
+        bottoms, grid = [places.get(name) for name in spec.bottom], _grid(spec)
         if _is_bare_crop(spec) and bottoms[0] and bottoms[1]:
-            _line_up(spec, bottoms[0], bottoms[1], is_old)
-        if bottoms and (below := bottoms[0]) and (grid := _grid(spec)):
+            yield index, (alignment := _aligned(bottoms[0], bottoms[1]))
+            grid = _Grid(np.ones(2), np.array(alignment.offsets)) if alignment.offsets else None
+        if bottoms and (below := bottoms[0]) and grid:
             step, start = below.step * grid.step, below.step * grid.start + below.start
             place = _Place(below.root, step, start, below.overpadded | grid.overpadded << index)
             places |= dict.fromkeys(spec.top, place)
-        else:
-            places |= {name: _Place((name, index)) for name in spec.top}
+        else:  # the tops of one data layer, such as an image and its map of labels, lie on one grid
+            places |= dict.fromkeys(spec.top, _Place(index))
 
 
 def _is_bare_crop(spec: LayerParameter) -> bool:
     return spec.type == "Crop" and not spec.HasField("crop_param") and len(spec.bottom) == 2
 
 
-def _line_up(spec: LayerParameter, first: _Place, second: _Place, is_old: bool) -> None:
+def _aligned(first: _Place, second: _Place) -> _Alignment:
     exact = (second.start - first.start) / first.step
     if first.root != second.root or not np.allclose(first.step / second.step, 1):
-        return
-    if not (np.allclose(exact, exact.round()) and exact.round().min() >= 0 and 0 < exact.round().max() < 2**31):
-        return
-    offsets = exact.round().astype(int).tolist()
-    if is_old or first.overpadded & ~second.overpadded:
-        spec.crop_param.offset.extend(offsets)
-    else:
-        log.warning(
-            'Layer "%s" (Crop) has no crop_param, so it crops at 0, as in Caffe 1.0. If it was trained with the '
-            "HED fork, which lines its bottoms up, give it crop_param { offset: %s }.",
-            *(spec.name, offsets),
-        )
+        return _Alignment(None)
+    if not (np.allclose(exact, exact.round()) and 0 <= exact.round().min() <= exact.round().max() < 2**31):
+        return _Alignment(None)
+    return _Alignment(exact.round().astype(int).tolist(), bool(first.overpadded & ~second.overpadded))
 
 
 def _grid(spec: LayerParameter) -> _Grid | None:
@@ -95,7 +116,7 @@ def _grid(spec: LayerParameter) -> _Grid | None:
     reach = dilation * (kernel - 1)
     if spec.type == "Deconvolution":
         return _Grid(1 / stride, (pad - reach / 2) / stride)
-    return _Grid(stride, reach / 2 - pad, bool((pad > reach).any() and reach.all()))
+    return _Grid(stride, reach / 2 - pad, bool((pad > reach + 1).any()))
 
 
 def _pair(param: Any, name: str, default: int) -> np.ndarray:

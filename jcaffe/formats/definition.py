@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, Message
 
 from jcaffe import limits
 from jcaffe.errors import DefinitionError, located
-from jcaffe.formats import crops, escapes, files, hdf5, text, unknown, upgrade, weights
+from jcaffe.formats import escapes, files, hdf5, text, unknown, upgrade, weights
 from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting, V1LayerParameter
 
 _TEXT = "<text>"
@@ -194,8 +194,6 @@ def _upgraded(
             unknown.check(spec)
     for index, spec in layers.items():
         spec.unknown.extend((aside or {}).get(index, ()))
-    if not has_weights:
-        crops.write_offsets(list(layers.values()), has_old_inputs=bool(net.input))
     kept = {f.name: value for f, value in net.ListFields() if f.name in ("name", "force_backward", "state")}
     serialized = NetParameter(layer=layers.values(), **kept).SerializeToString(deterministic=True)
     located_layers = tuple((notes or {}).get(index, (None, ())) for index in layers)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from google.protobuf.message import Message
 
-from jcaffe.formats.blobs import StoredBlob
-from jcaffe.formats.definition import Definition
+from jcaffe.errors import DefinitionError, located
+from jcaffe.formats.blobs import StoredBlob, inline_blobs
+from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import BatchNormParameter, LayerParameter
 from jcaffe.formats.weights import Reader, read_weights
@@ -26,6 +27,16 @@ def told_apart(definition: Definition, weights: StrPath, read: Reader = read_wei
     for spec in unsure:
         _settle(spec, stored.get(spec.name, {}))
     return replace(definition, serialized=net.SerializeToString(deterministic=True))
+
+
+def with_inline_meaning(layer: LayerDefinition) -> LayerDefinition:
+    """Does for one layer what `told_apart` does, by the blobs that are written in its definition."""
+    if not (layer.spec.blobs and _is_unsure(layer.spec)):
+        return layer
+    spec = LayerParameter.FromString(layer.spec.SerializeToString())
+    with located(layer, DefinitionError):
+        _settle(spec, inline_blobs(spec))
+    return replace(layer, spec=spec)
 
 
 def given(block: Message) -> set[str]:

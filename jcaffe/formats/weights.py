@@ -65,10 +65,11 @@ def write_weights(
 ) -> None:
     """Writes `blobs[i]` for each `net.layer[i]`: as HDF5 if `path` ends in `.h5`, which holds `owned` blobs only."""
     if str(path).endswith((".h5", ".hdf5")):
-        layers = zip(net.layer, blobs, owned, strict=True)
-        _write_hdf5(
-            path, {spec.name: {i: b for i, b in enumerate(held) if own[i]} for spec, held, own in layers if held}
-        )
+        layers: dict[str, dict[int, ArrayLike]] = {}
+        for spec, held, own in zip(net.layer, blobs, owned, strict=True):
+            if held:  # of twins, which have one name, the first owns the blobs
+                layers.setdefault(spec.name, {index: blob for index, blob in enumerate(held) if own[index]})
+        _write_hdf5(path, layers)
     else:
         _write_caffemodel(path, net, blobs)
 

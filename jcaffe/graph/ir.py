@@ -158,7 +158,7 @@ class Graph:
         raise DefinitionError(f'The net has no blob "{blob}".{hint}')
 
     def __getitem__(self, name: str) -> Node:
-        """The layer with this name. Of several, the one that has blobs, or else the first."""
+        """The layer with this name. Of several, the first that has blobs, or else the first."""
         if name not in self._nodes:
             raise DefinitionError(f'The net has no layer "{name}".{suggest(str(name), self._nodes)}')
         return self._nodes[name]
@@ -177,7 +177,8 @@ class Graph:
 
     @cached_property
     def _nodes(self) -> dict[str, Node]:
-        return {node.name: node for node in reversed(self.nodes)} | {n.name: n for n in self.nodes if n.slots}
+        backwards = self.nodes[::-1]
+        return {node.name: node for node in backwards} | {node.name: node for node in backwards if node.slots}
 
     @cached_property
     def _own_edges(self) -> dict[Edge, Edge]:

@@ -30,7 +30,7 @@ class Wiring:
         self._edges: list[Edge] = []
         self._latest: dict[str, tuple[Edge, LayerDefinition]] = {}
         self._versions: Counter[str] = Counter()
-        self._with_blobs: dict[str, LayerDefinition] = {}
+        self._with_blobs: dict[str, list[Node]] = {}  # by name
         self._shared: dict[str, Slot] = {}
         self._multipliers: dict[tuple[str, str], dict[str, float]] = {}
 
@@ -62,6 +62,8 @@ class Wiring:
         if self._force_backward or not flags:
             flags = (True,) * len(bottoms)
         node = Node(layer, behaviour, bottoms, flags, self._slots(layer, blobs))
+        if node.slots:
+            self._note_name(node)
         for position, edge in enumerate(bottoms):
             edge.consumers.append(Port(node, position))
         node.tops.extend(self._add_tops(layer, node, shapes, is_loss))
@@ -102,18 +104,29 @@ class Wiring:
         stored = [name for name, blob in blobs.items() if blob.role is not Role.CARRY]
         if len(spec.param) > len(stored):
             raise DefinitionError(f"it has {len(stored)} blobs but {len(spec.param)} param entries. Remove the extra.")
-        if blobs and (other := self._with_blobs.setdefault(spec.name, layer)) is not layer:
-            raise DefinitionError(
-                f"an earlier layer with weights has the same name ({other}), so their stored weights could not be "
-                "told apart. Rename one."
-            )
-        slots = {name: Slot(spec.name, name, blob.shape, blob.role) for name, blob in blobs.items()}
+        # Twins share their weights, but each carries its own recurrent state.
+        suffix = "'" * len(self._with_blobs.get(spec.name, ()))
+        slots = {
+            name: Slot(spec.name, name if name in stored else name + suffix, blob.shape, blob.role)
+            for name, blob in blobs.items()
+        }
         for index, name in enumerate(stored):
             param = spec.param[index] if index < len(spec.param) else ParamSpec()
             slots[name] = slot = self._share(slots[name], param) if param.name else slots[name]
             if slot.role is Role.LEARNED:
                 self._note_multipliers(slot, param)
         return slots
+
+    def _note_name(self, node: Node) -> None:
+        """Layers with weights may have one name only if they are twins, which share all their weights."""
+        twins = self._with_blobs.setdefault(node.name, [])
+        twins.append(node)
+        places = [[(slot.owner, slot.name, slot.shape) for slot in each.stored] for each in (twins[0], node)]
+        if len(twins) > 1 and (places[0] != places[1] or any(slot.owned for slot in node.stored)):
+            raise DefinitionError(
+                f"an earlier layer with weights has the same name ({twins[0]}), so their stored weights could not be "
+                "told apart. Rename one, or share all their blobs with param { name: ... }."
+            )
 
     def _share(self, slot: Slot, param: ParamSpec) -> Slot:
         first = self._shared.setdefault(param.name, slot)

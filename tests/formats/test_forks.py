@@ -1,4 +1,4 @@
-"""Settings that the schema lacks, files that forks wrote, and Crop before Caffe 1.0."""
+"""Settings that the schema lacks, and files that forks wrote."""
 
 import pickle
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import pytest
 import jcaffe
 from jcaffe.formats import schema
 from jcaffe.layers import Settings
-from tests.nets import KEY, assert_close, compiled, conv, inputs, layer, model_of, normal
+from tests.nets import KEY, assert_close, compiled, inputs, layer, model_of, normal
 
 X = inputs(x=(1, 2))
 
@@ -150,32 +150,3 @@ def test_our_own_caffemodel_keeps_a_forks_settings(tmp_path):
     model.net.save_weights(tmp_path / "net.caffemodel", *model.net.init(KEY))
 
     assert_close(jcaffe.load(tmp_path / "net.caffemodel")(normal(1, 2, 5, 5)), model(normal(1, 2, 5, 5)))
-
-
-OLD_INPUT, INPUT = 'input: "x" input_dim: [1, 1, 16, 16]\n', inputs(x=(1, 1, 16, 16))
-
-
-@pytest.mark.parametrize(
-    ("source", "pad", "kernel", "offsets", "warns"),
-    [
-        (OLD_INPUT, 1, 4, (1, 1), False),
-        (INPUT, 35, 4, (35, 35), False),
-        (INPUT, 1, 4, (0,), True),
-        (OLD_INPUT, 1, 3, (0,), False),
-    ],
-    ids=["an old net", "padded to be cropped", "a net of Caffe 1.0", "half a cell apart"],
-)
-def test_a_crop_with_no_settings_lines_its_bottoms_up_in_a_net_of_heds_kind(
-    caplog, source, pad, kernel, offsets, warns
-):
-    net = compiled(
-        source,
-        conv("c", "x", 1, f"kernel_size: 3 pad: {pad}"),
-        layer("relu", "ReLU", "c", tops="c"),
-        layer("pool", "Pooling", "c", "pooling_param { kernel_size: 2 stride: 2 }"),
-        layer("up", "Deconvolution", "pool", f"convolution_param {{ num_output: 1 kernel_size: {kernel} stride: 2 }}"),
-        layer("y", "Crop", "up x"),
-    )
-
-    assert net.graph["y"].layer.offsets == offsets
-    assert ("HED" in caplog.text) == warns

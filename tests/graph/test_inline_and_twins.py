@@ -1,0 +1,108 @@
+"""Weights that are written in a definition, and layers that share a name."""
+
+import jax
+import numpy as np
+import pytest
+
+import jcaffe
+from jcaffe.formats.weights import read_weights
+from tests.nets import KEY, assert_close, compiled, inner_product, inputs, layer, model_of, normal
+
+X = inputs(x=(1, 3))
+WEIGHT, BIAS = "blobs { shape { dim: [2, 3] } data: [1, 2, 3, 4, 5, 6] }", "blobs { shape { dim: 2 } data: [7, 8] }"
+WRITTEN = {"weight": np.float32([[1, 2, 3], [4, 5, 6]]), "bias": np.float32([7, 8])}
+SHARED = 'param { name: "w" } param { name: "b" }'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        inner_product("fc", "x", 2, WEIGHT + BIAS),
+        inner_product("fc", "x", 2, "blobs { shape { dim: 6 } double_data: [1, 2, 3, 4, 5, 6] }" + BIAS),
+        'layers { name: "fc" type: INNER_PRODUCT bottom: "x" top: "fc" inner_product_param { num_output: 2 }'
+        f"{WEIGHT} blobs {{ num: 1 channels: 1 height: 1 width: 2 data: [7, 8] }} }}",
+    ],
+    ids=["plain", "flat doubles", "V1"],
+)
+def test_inline_weights_replace_the_fillers(text):
+    params, _ = compiled('input: "x" input_shape { dim: [1, 3] }', text).init(KEY)
+
+    assert_close(params["fc"], WRITTEN)
+
+
+@pytest.mark.parametrize("name", ["w.caffemodel", "w.h5"])
+def test_inline_weights_are_saved_once_and_a_file_wins_over_them(name, tmp_path):
+    net = compiled(X, inner_product("fc", "x", 2, WEIGHT + BIAS))
+    trained = jax.tree.map(np.negative, {"fc": WRITTEN})
+    net.save_weights(tmp_path / name, trained, {})
+
+    assert len(read_weights(tmp_path / name)["fc"]) == 2
+    assert_close(net.load_weights(tmp_path / name)[0], trained)
+
+
+def test_a_file_may_lack_the_layers_whose_weights_are_inline(tmp_path):
+    other = compiled(X, inner_product("other", "x", 1))
+    other.save_weights(tmp_path / "w", *other.init(KEY))
+    net = compiled(X, inner_product("other", "x", 1), inner_product("fc", "x", 2, WEIGHT + BIAS))
+
+    assert_close(net.load_weights(tmp_path / "w")[0]["fc"], WRITTEN)
+
+
+def test_inline_weights_tell_a_layers_dialect_and_scale_may_leave_out_its_bias():
+    blob = "blobs { shape { dim: 3 } data: [1, 2, 3] }"
+    scale = layer("s", "Scale", "x", "scale_param { bias_term: true bias_filler { value: 5 } }" + blob)
+
+    params, _ = compiled(X, layer("bn", "BN", "x", blob * 2), scale).init(KEY)
+
+    assert_close([params["bn"]["bias"].ravel(), params["s"]["weight"]], [np.float32([1, 2, 3])] * 2)
+    assert_close(params["s"]["bias"], np.float32([5, 5, 5]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        inner_product("bad", "x", 2, WEIGHT),
+        inner_product("bad", "x", 2, WEIGHT.replace("2, 3]", "3, 2]", 1) + BIAS),
+        inner_product("bad", "x", 2, WEIGHT + BIAS.replace(", 8", "")),
+        layer("bad", "ReLU", "x", BIAS),
+        layer("bad", "Input", "", "input_param { shape { dim: 2 } }" + BIAS),
+        inner_product("fc", "x", 2, SHARED + WEIGHT + BIAS)
+        + inner_product("bad", "x", 2, SHARED + WEIGHT + BIAS.replace("8", "9")),
+    ],
+    ids=["too few", "transposed", "short", "no weights", "an input", "shared but different"],
+)
+def test_inline_weights_that_do_not_fit_are_refused(text):
+    with pytest.raises(jcaffe.DefinitionError, match=r'layer "bad".*blobs'):
+        compiled(X, text)
+
+
+def twins(kind, bottoms, settings):
+    return "".join(layer("twin", kind, side + bottoms, settings, tops=f"{side}_out") for side in "ab")
+
+
+@pytest.mark.parametrize("name", ["w.caffemodel", "w.h5"])
+def test_twins_have_one_set_of_weights(name, tmp_path):
+    text = twins("InnerProduct", "", SHARED + "inner_product_param { num_output: 2 }")
+    net = compiled(inputs(a=(1, 3), b=(1, 3)), text)
+    net.save_weights(tmp_path / name, {"twin": WRITTEN}, {})
+
+    blobs = jcaffe.Model(net, *net.load_weights(tmp_path / name))({"a": np.eye(3)[:1], "b": np.eye(3)[2:]})
+
+    assert_close(dict(blobs), {"a_out": np.float32([[8, 12]]), "b_out": np.float32([[10, 14]])})
+
+
+@pytest.mark.parametrize("params", ["", 'param { name: "w" }'], ids=["none shared", "one shared"])
+def test_layers_with_one_name_must_share_every_blob(params):
+    with pytest.raises(jcaffe.DefinitionError, match="same name"):
+        compiled(
+            inputs(a=(1, 3), b=(1, 3)), twins("InnerProduct", "", params + "inner_product_param { num_output: 2 }")
+        )
+
+
+def test_recurrent_twins_each_carry_their_own_state():
+    settings = SHARED + 'param { name: "h" } recurrent_param { num_output: 2 weight_filler { type: "xavier" } }'
+    model = model_of(inputs(a=(1, 1, 3), b=(1, 1, 3), cont=(1, 1)), twins("LSTM", " cont", settings))
+
+    blobs, model = model.step({"a": normal(1, 1, 3), "b": normal(1, 1, 3, seed=1), "cont": np.zeros((1, 1))})
+
+    assert_close([model.state["twin"]["hidden"], model.state["twin"]["hidden'"]], [blobs["a_out"], blobs["b_out"]])
