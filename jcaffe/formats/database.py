@@ -1,45 +1,39 @@
 """LMDB and LevelDB databases: reading them by position, in the byte order of their keys, and making new ones."""
 
+import errno
 import glob
 import os
 import secrets
 import shutil
 import threading
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from jcaffe.errors import DataError, Error, located
 from jcaffe.extras import require
-from jcaffe.formats import leveldb
+from jcaffe.formats import leveldb, lmdb
 from jcaffe.formats.files import StrPath, windows_hint
-
-Record = tuple[bytes, bytes]
-"""A key and its value."""
+from jcaffe.formats.lmdb import Record
 
 Put = Callable[[Sequence[Record]], None]
 
 _STRIDE = 64
-_VERIFIED_BYTES = 2**23
+_DRAFT_SUFFIX = f".{'[0-9a-f]' * 8}.part"  # as a glob
 
 
 class Database(ABC):
-    """An endless run of records, in which the first follows the last. Threads may share it, and it writes nothing.
-
-    Neither format can seek to a position. So every 64th key is noted, as far as anyone has asked to read.
-    """
+    """An endless run of records, in which the first follows the last. Threads may share it, and it writes nothing."""
 
     title: ClassVar[str]
     telltale: ClassVar[str]  # a file that every such database has
 
+    @abstractmethod
     def __init__(self, path: Path) -> None:
-        self._lock = threading.Lock()
-        self._marks = [b""]
-        self._length: int | None = None
+        """Opens the database in this folder."""
 
     @staticmethod
     @abstractmethod
@@ -52,18 +46,94 @@ class Database(ABC):
         """Makes a database in an empty folder."""
 
     @abstractmethod
-    def scan(self, start: bytes = b"") -> Iterator[Record]:
-        """Each record once, from the key `start` on."""
+    def scan(self) -> Iterator[Record]:
+        """Yields each record once."""
 
-    def _keys(self, start: bytes) -> Iterator[bytes]:
-        return (key for key, _ in self.scan(start))
+    @abstractmethod
+    def walk(self, position: int, count: int) -> Iterator[Record]:
+        """Yields `count` records, from `position` on."""
 
     def read(self, position: int, count: int) -> list[Record]:
         return list(self.walk(position, count))
 
+
+class LMDB(Database):
+    title, telltale = "LMDB", "data.mdb"
+
+    def __init__(self, path: Path) -> None:
+        self._reader = lmdb.Reader(path / self.telltale)
+
+    @staticmethod
+    def library() -> Any:
+        return require("lmdb", "lmdb")
+
+    @classmethod
+    @contextmanager
+    def writing(cls, path: Path) -> Iterator[Put]:
+        def put(records: Sequence[Record]) -> None:
+            room = sum(2 * (len(key) + len(value)) + 64 for key, value in records) + 2**24
+            environment.set_mapsize((_mapped_size(environment) + room) >> 20 << 20)
+            with environment.begin(write=True) as transaction:
+                transaction.cursor().putmulti(records)
+
+        with cls.library().open(str(path), lock=False, sync=False, mode=0o666) as environment:
+            yield put
+            environment.sync(True)
+
+    def scan(self) -> Iterator[Record]:
+        return self._reader.records()
+
     def walk(self, position: int, count: int) -> Iterator[Record]:
-        """The same, one at a time."""
-        return islice(chain.from_iterable(map(self.scan, chain([self._key_at(position)], repeat(b"")))), count)
+        while count > 0:
+            yield from (chunk := self._reader.chunk(position, count))
+            position, count = position + len(chunk), count - len(chunk)
+
+
+def _mapped_size(environment: Any) -> int:
+    return (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
+
+
+class LevelDB(Database):
+    """It cannot seek to a position. So every 64th key is noted, as far as anyone has asked to read."""
+
+    title, telltale = "LevelDB", "CURRENT"
+
+    def __init__(self, path: Path) -> None:
+        self._reader = leveldb.Reader(path)
+        self._lock = threading.Lock()
+        self._marks = [b""]
+        self._length: int | None = None
+
+    @staticmethod
+    def library() -> Any:
+        try:
+            return require("plyvel", "leveldb")
+        except Error:
+            raise DataError(
+                'Writing a LevelDB needs the module plyvel, which the "leveldb" extra installs on x86-64 Linux up to '
+                "Python 3.12. Elsewhere, build plyvel from its source, or give -backend lmdb."
+            ) from None
+
+    @classmethod
+    @contextmanager
+    def writing(cls, path: Path) -> Iterator[Put]:
+        def put(records: Sequence[Record]) -> None:
+            with store.write_batch(sync=True) as batch:
+                for record in records:
+                    batch.put(*record)
+
+        with closing(cls.library().DB(str(path), create_if_missing=True, block_size=2**16)) as store:
+            yield put
+
+    def scan(self) -> Iterator[Record]:
+        return self._reader.records(b"")
+
+    def walk(self, position: int, count: int) -> Iterator[Record]:
+        starts = chain([self._key_at(position)], repeat(b""))
+        return islice(chain.from_iterable(map(self._reader.records, starts)), count)
+
+    def _keys(self, start: bytes) -> Iterator[bytes]:
+        return (key for key, _ in self._reader.records(start))
 
     def _key_at(self, position: int) -> bytes:
         with self._lock:
@@ -87,124 +157,16 @@ class Database(ABC):
             self._marks += passed
 
 
-class LMDB(Database):
-    title, telltale = "LMDB", "data.mdb"
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._failure = self.library().Error
-        try:
-            self._environment = self.library().open(str(path), readonly=True, lock=False)
-        except self._failure as error:
-            raise DataError(f"cannot be read as LMDB: {error}") from None
-        # The file is mapped into memory, so reading beyond its end would kill the process.
-        needed = _mapped_size(self._environment)
-        if (size := (path / self.telltale).stat().st_size) < needed:
-            self._environment.close()
-            raise DataError(f"{self.telltale} is truncated: it has {size} bytes of {needed}. Copy or convert it again.")
-        # So could a damaged page. Checking them takes as long as reading all the keys in Python.
-        if needed <= _VERIFIED_BYTES and (fault := _first_fault(path)):
-            self._environment.close()
-            raise DataError(f"{self.telltale} is damaged: {fault}. Copy or convert it again.")
-
-    @staticmethod
-    def library() -> Any:
-        return require("lmdb", "lmdb")
-
-    @classmethod
-    @contextmanager
-    def writing(cls, path: Path) -> Iterator[Put]:
-        def put(records: Sequence[Record]) -> None:
-            room = sum(2 * (len(key) + len(value)) + 64 for key, value in records) + 2**24
-            environment.set_mapsize((_mapped_size(environment) + room) >> 20 << 20)
-            with environment.begin(write=True) as transaction:
-                transaction.cursor().putmulti(records)
-
-        with cls.library().open(str(path), lock=False, sync=False, mode=0o666) as environment:
-            yield put
-            environment.sync(True)
-
-    def scan(self, start: bytes = b"") -> Iterator[Record]:
-        return self._from(start, values=True)
-
-    def _keys(self, start: bytes) -> Iterator[bytes]:
-        return self._from(start, values=False)
-
-    def _from(self, start: bytes, values: bool) -> Iterator[Any]:
-        try:
-            with self._environment.begin() as transaction:
-                if (cursor := transaction.cursor()).set_range(start):
-                    yield from cursor.iternext(values=values)
-        except self._failure as error:
-            raise DataError(f"cannot be read as LMDB: {error}") from None
-
-
-def _first_fault(path: Path) -> object:
-    verifier = require("lmdb.verify", "lmdb")
-    try:
-        return next(iter(verifier.verify(str(path))), None)
-    except verifier.VerifyError as error:
-        return error
-
-
-def _mapped_size(environment: Any) -> int:
-    return (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
-
-
-class LevelDB(Database):
-    title, telltale = "LevelDB", "CURRENT"
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._reader = leveldb.Reader(path)
-
-    @staticmethod
-    def library() -> Any:
-        try:
-            return require("plyvel", "leveldb")
-        except Error:
-            raise DataError(
-                'Writing a LevelDB needs the module plyvel, which the "leveldb" extra installs on x86-64 Linux up to '
-                "Python 3.12. Elsewhere, build plyvel from its source, or give -backend lmdb."
-            ) from None
-
-    @classmethod
-    @contextmanager
-    def writing(cls, path: Path) -> Iterator[Put]:
-        def put(records: Sequence[Record]) -> None:
-            with store.write_batch(sync=True) as batch:
-                for record in records:
-                    batch.put(*record)
-
-        with closing(cls.library().DB(str(path), create_if_missing=True, block_size=2**16)) as store:
-            yield put
-
-    def scan(self, start: bytes = b"") -> Iterator[Record]:
-        return self._reader.records(start)
-
-
 BACKENDS: dict[str, type[Database]] = {"lmdb": LMDB, "leveldb": LevelDB}
-
-# A process may not open one LMDB twice, as a train net and a test net would. They also share its marks.
-_opened: weakref.WeakValueDictionary[tuple[int, ...], Database] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
 
 
 def open_database(path: StrPath, backend: str) -> Database:
-    """The database in the folder `path`. It closes when its last user drops it."""
+    """The database in the folder `path`. It closes when it is dropped."""
     kind, folder = BACKENDS[backend], Path(path).resolve()
-    with located(path), _opening:
+    with located(path):
         if not os.path.exists(folder / kind.telltale):
             raise DataError(_why_not(kind, folder) + windows_hint(path))
-        identity = _identity(folder / kind.telltale)
-        database = _opened[identity] = _opened.get(identity) or kind(folder)
-    return database
-
-
-def _identity(file: Path) -> tuple[int, ...]:
-    """Unlike its path, this tells a database from one that has since been made in its place."""
-    status = file.stat()
-    return status.st_dev, status.st_ino, status.st_mtime_ns
+        return kind(folder)
 
 
 class Draft(NamedTuple):
@@ -218,21 +180,46 @@ class Draft(NamedTuple):
 def new_database(path: StrPath, backend: str) -> Iterator[Draft]:
     """The database takes its name only once it is whole, and never that of anything but an empty folder."""
     kind, target = BACKENDS[backend], Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+    # A folder that exists may be a mount point or the working directory, and Windows renames nothing onto one.
+    home = target if target.is_dir() else target.parent
+    draft = home / f".{target.name}.{secrets.token_hex(4)}.part"
     failure = kind.library().Error
     try:
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
-            raise DataError(f"{path}: it already exists. Remove it, or choose another name.")
-        draft.mkdir()
-        with kind.writing(draft) as put:
-            yield Draft(draft, put)
-        draft.rename(target)
-        for other in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.part"):  # left by a kill
-            shutil.rmtree(other, ignore_errors=True)
+        with ExitStack() as unfinished:
+            if not _is_free(target):
+                raise DataError(f"{path}: it already exists. Remove it, or choose another name.")
+            draft.mkdir()
+            unfinished.callback(shutil.rmtree, draft, ignore_errors=True)
+            with kind.writing(draft) as put:
+                yield Draft(draft, put)
+            unfinished.pop_all()
     except (OSError, failure) as error:
         raise DataError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    try:
+        _publish(draft, target, kind.telltale)
+    except OSError as error:
+        raise DataError(f"{path}: cannot be written: {error.strerror}. The finished database is in {draft}.") from None
+    for other in (*_drafts(target, target.parent), *_drafts(target, target)):  # left by a kill
+        shutil.rmtree(other, ignore_errors=True)
+
+
+def _drafts(target: Path, folder: Path) -> list[Path]:
+    return list(folder.glob(f".{glob.escape(target.name)}{_DRAFT_SUFFIX}"))
+
+
+def _is_free(target: Path) -> bool:
+    return not target.exists() or (target.is_dir() and set(target.iterdir()) <= set(_drafts(target, target)))
+
+
+def _publish(draft: Path, target: Path, telltale: str) -> None:
+    """Gives a finished database its name. Into a folder that exists, the file that makes it a database moves last."""
+    if not _is_free(target):
+        raise FileExistsError(errno.EEXIST, "something else has taken its name meanwhile")
+    if not target.exists():
+        draft.rename(target)
+        return
+    for file in sorted(draft.iterdir(), key=lambda file: file.name == telltale):
+        file.rename(target / file.name)
 
 
 def _why_not(kind: type[Database], folder: Path) -> str:

@@ -7,6 +7,7 @@ key, the latest counts. The formats are those of LevelDB's doc/log_format.md and
 import bisect
 import functools
 import heapq
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ Entry = tuple[bytes, int, bytes | None]
 """A key, minus its sequence number, and its value, which is None if the key was deleted. The latest sorts first."""
 
 _PAGE, _LOG_HEADER = 2**15, struct.Struct("<IHB")
+_WHOLE, _FIRST, _LAST = 1, 2, 4  # kinds of piece in a log
+_LOG_NAME, _TABLE_ENDINGS = re.compile(r"([0-9]+)\.log"), (".ldb", ".sst")
 _FOOTER, _MAGIC = 48, bytes.fromhex("57fb808b247547db")
 _SNAPPY_RATIO = 22  # the most that it can reach
 
@@ -93,13 +96,16 @@ def _read_manifest(path: Path) -> tuple[list[_Table], list[Path]]:
                     settings[kind] = fields[0]
         if settings[_COMPARATOR] != b"leveldb.BytewiseComparator":
             raise DataError("its keys are in an order of their own, so it was not written for Caffe.")
-        numbered = {int(each.stem): each for each in path.parent.iterdir() if each.stem.isdecimal()}
-        logs = {number for number, each in numbered.items() if each.suffix == ".log" and number > settings[_LOG]}
-        logs |= {settings[_LOG], settings.get(_PREVIOUS_LOG, 0)} - {0}
-    if missing := (logs | {number for _, number in tables}) - numbered.keys():
-        raise DataError(f"its file number {min(missing):06d} is missing. Copy or convert it again.")
-    found = [_Table(*keys, numbered[number]) for (_, number), keys in tables.items()]
-    return found, [numbered[number] for number in sorted(logs)]
+        first_log, names = settings[_LOG], {each.name for each in path.parent.iterdir()}
+    # As in LevelDB, the logs are those that are there: an empty one is often left out of a copy.
+    logs = sorted((int(match[1]), name) for name in names if (match := _LOG_NAME.fullmatch(name)))
+    live = [name for number, name in logs if number >= first_log or number == settings.get(_PREVIOUS_LOG)]
+    found = []
+    for (_, number), keys in tables.items():
+        if not (present := [name for ending in _TABLE_ENDINGS if (name := f"{number:06d}{ending}") in names]):
+            raise DataError(f"its table {number:06d}.ldb is missing. Copy or convert it again.")
+        found.append(_Table(*keys, path.parent / present[0]))
+    return found, [path.parent / name for name in live]
 
 
 def _read_log(path: Path) -> Iterator[Entry]:
@@ -113,21 +119,39 @@ def _read_log(path: Path) -> Iterator[Entry]:
 
 
 def _log_records(file: BinaryIO) -> Iterator[bytes]:
-    """A record lies in pieces, none of which crosses a page. Kind 1 is a whole one, and kind 4 a last piece."""
+    """Yields the whole records of a log or a manifest. Each lies in pieces, none of which crosses a page.
+
+    As in LevelDB, a last record that its writer never finished does not count. Any other damage is an error, where
+    LevelDB would skip the records that it spoils.
+    """
     pieces = []
     while page := file.read(_PAGE):
         at = 0
-        while at + _LOG_HEADER.size <= _PAGE and any(header := page[at : at + _LOG_HEADER.size]):
-            checksum, size, kind = _LOG_HEADER.unpack(header)
-            at += _LOG_HEADER.size + size
-            pieces.append(_checked(page[at - size - 1 : at], checksum)[1:])
-            if kind in (1, 4):
+        while at + _LOG_HEADER.size <= len(page):
+            if (piece := _piece(page, at)) is None:
+                if not _is_torn(page, at, file.read()):
+                    raise ValueError
+                return
+            kind, at = piece[0], at + _LOG_HEADER.size + len(piece) - 1
+            pieces = [piece[1:]] if kind in (_WHOLE, _FIRST) else [*pieces, piece[1:]]
+            if kind in (_WHOLE, _LAST):
                 yield b"".join(pieces)
-                pieces = []
-        if any(page[at:]):
-            raise ValueError
-    if pieces:
-        raise ValueError
+
+
+def _piece(page: bytes, at: int) -> bytes | None:
+    """Returns the kind, as one byte, and the contents of the piece at this offset, or None if it is not intact."""
+    checksum, size, kind = _LOG_HEADER.unpack_from(page, at)
+    if not _WHOLE <= kind <= _LAST or (end := at + _LOG_HEADER.size + size) > len(page):
+        return None
+    return piece if _checksum(piece := page[end - size - 1 : end]) == checksum else None
+
+
+def _is_torn(page: bytes, at: int, later: bytes) -> bool:
+    """Whether a broken piece is where writing stopped: it ends early or in zeros, and nothing intact comes after it."""
+    end = at + _LOG_HEADER.size + _LOG_HEADER.unpack_from(page, at)[1]
+    if any(page[end - 1 :]) or any(later):
+        return False
+    return not any(_piece(page, start) for start in range(at + 1, len(page) - _LOG_HEADER.size))
 
 
 def _read_index(path: Path) -> list[tuple[bytes, bytes]]:
@@ -147,7 +171,8 @@ def _read_block(file: BinaryIO, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
     if offset + size > file.seek(0, 2):
         raise ValueError
     file.seek(offset)
-    stored = _checked(file.read(size + 1), int.from_bytes(file.read(4), "little"))
+    if _checksum(stored := file.read(size + 1)) != int.from_bytes(file.read(4), "little"):
+        raise ValueError
     block = _unpacked(stored[:-1]) if stored[-1] else stored[:-1]
     key, at, end = b"", 0, len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
     while at < end:
@@ -168,12 +193,10 @@ def _unpacked(block: bytes) -> bytes:
         raise ValueError from None
 
 
-def _checked(data: bytes, stored: int) -> bytes:
-    """A checksum is stored rotated and offset."""
+def _checksum(data: bytes) -> int:
+    """Returns the checksum as it is stored: rotated and offset."""
     checksum = require("google_crc32c", "leveldb").value(data)
-    if ((checksum >> 15 | checksum << 17) + 0xA282EAD8) % 2**32 != stored:
-        raise ValueError
-    return data
+    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) % 2**32
 
 
 def _read_string(data: bytes, at: int) -> tuple[bytes, int]:

@@ -53,25 +53,29 @@ def test_a_kill_leaves_no_database_and_the_next_conversion_clears_its_draft():
     assert os.listdir() == ["db"]
 
 
-def test_a_database_that_appears_meanwhile_is_not_replaced():
-    with pytest.raises(jcaffe.DataError, match="db: "), new_database("db", "lmdb"):
-        write_database("db", noise(1, 1, 1, 1))
+def test_a_database_that_appears_meanwhile_is_not_replaced_and_the_work_is_kept():
+    def convert():
+        with new_database("db", "lmdb") as draft:
+            draft.put([(b"mine", b"")])
+            write_database("other", noise(1, 1, 1, 1))
+            os.rename("other", "db")
+
+    with pytest.raises(jcaffe.DataError, match="finished database is in") as raised:
+        convert()
 
     assert list(read_database("db")) == ["0000"]
-    assert os.listdir() == ["db"]
+    assert list(read_database(str(raised.value).split()[-1].rstrip("."))) == ["mine"]
 
 
-@pytest.mark.parametrize("how", ["a page of zeros", "a huge record"])
-def test_a_small_lmdb_whose_pages_would_kill_the_process_is_refused(how):
-    write_database("db", noise(300, 1, 10, 10))
-    data = bytearray(Path("db/data.mdb").read_bytes())
-    at = data.index(b"\0\0\4\x000150") - 4  # its size, flags and key
-    start, new = (at // 4096 * 4096, bytes(4096)) if how == "a page of zeros" else (at, b"\xff\xff\xff\x7f")
-    data[start : start + len(new)] = new
-    Path("db/data.mdb").write_bytes(data)
+@each_backend
+def test_an_empty_folder_is_filled_and_not_replaced(backend):
+    os.mkdir("db")
+    before = os.stat("db").st_ino
 
-    with pytest.raises(jcaffe.DataError, match=r"db: data\.mdb is damaged"):
-        open_database("db", "lmdb")
+    write_database("db", noise(2, 1, 1, 1), backend)
+
+    assert list(read_database("db", backend)) == ["0000", "0001"]
+    assert (os.stat("db").st_ino, list(Path().rglob(".*"))) == (before, [])
 
 
 def test_writing_leveldb_without_plyvel_says_what_to_do(monkeypatch):

@@ -1,6 +1,4 @@
-import os
 import random
-from pathlib import Path
 
 import pytest
 
@@ -36,15 +34,67 @@ def test_the_latest_value_of_each_key_is_read_from_any_start(tmp_path, options):
         assert list(reader.records(start)) == [record for record in expected if record[0] >= start]
 
 
-@pytest.mark.parametrize("pattern", ["*.ldb", "*.log", "MANIFEST-*"])
-@pytest.mark.parametrize("how", ["changed", "cut", "missing"])
-def test_a_damaged_file_is_named(tmp_path, pattern, how):
+def spoil(folder, pattern, change):
+    """Changes the bytes of the last file that matches, or removes it if `change` is None."""
+    path = max(folder.glob(pattern))
+    path.write_bytes(change(path.read_bytes())) if change else path.unlink()
+    return path
+
+
+def flip(at):
+    return lambda data: data[:at] + bytes([data[at] ^ 0x40]) + data[at:][1:]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "change"),
+    [
+        *((pattern, flip(20)) for pattern in ("*.ldb", "*.log", "MANIFEST-*")),
+        ("*.log", flip(5)),  # the length of the first record, which then runs past the end as a torn one does
+        ("*.log", flip(-1)),
+        ("*.ldb", lambda data: data[:-3]),
+        ("*.ldb", None),
+        ("MANIFEST-*", None),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, pattern, change):
     much_changed(tmp_path, 20)
-    path = max(tmp_path.glob(pattern))
-    data = path.read_bytes()
-    os.remove(path)
-    if how != "missing":
-        Path(path).write_bytes(data[:-3] if how == "cut" else data[:20] + bytes([data[20] ^ 1]) + data[21:])
+    path = spoil(tmp_path, pattern, change)
 
     with pytest.raises(jcaffe.DataError, match=path.stem):
         list(Reader(tmp_path).records(b""))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "change"),
+    [
+        ("*.log", lambda data: data[:-3]),
+        ("*.log", lambda data: data[: 2**15]),
+        ("*.log", lambda data: data[:-9] + bytes(2**16)),
+        ("*.log", lambda data: data + b"\1\2\3"),
+        ("*.log", None),
+        ("MANIFEST-*", lambda data: data + data[:12]),
+        ("MANIFEST-*", lambda data: data + data[:3]),
+    ],
+    ids=["cut", "cut between pieces", "zeroed", "half a header", "no log", "torn manifest", "its half a header"],
+)
+def test_a_torn_tail_or_a_missing_log_reads_as_in_leveldb(tmp_path, pattern, change):
+    much_changed(tmp_path, 20)
+    with plyvel.DB(str(tmp_path)) as store:
+        store.put(b"short", b"a")
+        store.put(b"long", b"b" * 40000)
+    spoil(tmp_path, pattern, change)
+
+    found = list(Reader(tmp_path).records(b""))
+
+    with plyvel.DB(str(tmp_path)) as store:
+        assert found == list(store) != []
+
+
+def test_only_tables_are_read_as_tables_under_either_ending(tmp_path):
+    expected = much_changed(tmp_path, 20)
+    (old := min(tmp_path.glob("*.ldb"))).rename(old.with_suffix(".sst"))
+    for path in list(tmp_path.glob("0*")):
+        for ending in (".aaa", ".xmd5"):
+            path.with_suffix(ending).write_bytes(b"stray")
+
+    assert list(Reader(tmp_path).records(b"")) == expected
