@@ -19,9 +19,9 @@ from jcaffe.compiler.program import Blobs, Inputs, Program, Request, Result, che
 from jcaffe.compiler.room import Room
 from jcaffe.compiler.shortcuts import Shortcuts, signature
 from jcaffe.compiler.values import settled
-from jcaffe.compiler.weights import fill
+from jcaffe.compiler.weights import fill, lacking
 from jcaffe.compiler.weights import load as load_weights
-from jcaffe.errors import DataError, WeightsError, quoted
+from jcaffe.errors import DataError, WeightsError, advice, quoted
 from jcaffe.forking import check_not_forked
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.formats.files import StrPath
@@ -42,14 +42,16 @@ def load(definition: Source, weights: StrPath | None = None, **compile_options: 
         return Model(net, *load_weights(net.graph, [weights], None, (), read))
     if weights is not None:
         return Model(net, *net.load_weights(weights))
-    if not (needing := [node.name for node in net.graph if node.stored]):
+    if not (needing := lacking(net.graph, {})):
         return Model(net, *fill(net.graph, None, {}))
     if net.definition.has_weights:
         return Model(net, *net.load_weights(net.definition.origin))
-    raise WeightsError(
-        f"{net.definition.origin}: the layers {quoted(needing)} need weights. Give a caffemodel too (to a command, "
-        "-weights). To start from the fillers in Python, use jcaffe.Model(net, *net.init(key)) on a compiled net."
+    remedy = advice(
+        python="Give a caffemodel too, or start from the fillers with jcaffe.Model(net, *net.init(key)).",
+        command="Give a caffemodel too, with -weights.",
+        otherwise="Give a caffemodel too.",
     )
+    raise WeightsError(f"{net.definition.origin}: the layers {quoted(needing)} need weights. {remedy}")
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ def compile(
     platform: str | None = None,
     workspace: int = Sizes().workspace,
     room: int = 1,
+    dialect: str | None = None,
 ) -> "Net":
     """Builds the net that a prototxt, a caffemodel, a `NetParameter` or a `NetSpec` defines.
 
@@ -54,9 +55,12 @@ def compile(
         platform: "cpu", "gpu" or "tpu", if the kernels are not for JAX's default back end, as in an export.
         workspace: the bytes that an octree convolution may gather at once. Results do not depend on it.
         room: multiplies the nodes that OctreeGrow has room for. A `Model` and a solver raise it when they must.
+        dialect: "caffe", "hed" or "fcn", for a Crop with no settings. By default the net's padding tells.
     """
     check_not_forked()
-    options = Options.of(phase, level, stages, shapes, outputs, layers, precision, kernels, platform, workspace, room)
+    options = Options.of(
+        phase, level, stages, shapes, outputs, layers, precision, kernels, platform, workspace, room, dialect
+    )
     return build(read_definition(source), options)
 
 

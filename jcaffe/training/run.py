@@ -32,7 +32,7 @@ from jcaffe.training.step import TrainState
 
 log = logging.getLogger(__name__)
 
-_COMPILE_OPTIONS = ("devices", "precision", "shapes", "layers", "kernels", "workspace", "room")
+_COMPILE_OPTIONS = ("devices", "precision", "shapes", "layers", "kernels", "workspace", "room", "dialect")
 
 
 @dataclass(frozen=True, eq=False)

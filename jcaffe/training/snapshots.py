@@ -106,6 +106,12 @@ def with_carries(run_state: RunState, label: str, graph: Graph, state: Tree) -> 
     return merged(state, kept)
 
 
+def prefix_of(solver: Solver) -> str:
+    """Returns the solver's `snapshot_prefix`, whose folder may lie beside the solver file."""
+    folder, name = os.path.split(solver.settings.snapshot_prefix)
+    return os.path.join(files.find(folder, solver.definition.folder), name)
+
+
 def _slots(graph: Graph) -> list[Slot]:
     """Caffe keeps a history for each distinct blob, BatchNorm's too."""
     return [slot for node in graph for slot in node.stored if slot.owned]

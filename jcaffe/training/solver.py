@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -43,9 +43,11 @@ class Solver:
         source: a solver's prototxt or a `SolverParameter`.
         net: what `compile` takes, or a `Net`, in place of the net that `source` names. It is built for training.
         devices: "all", how many, their numbers, or JAX's devices. Each takes a batch of its own.
-        precision, shapes, layers, kernels, workspace, room: as for `compile`.
+        precision, shapes, layers, kernels, workspace, room, dialect: as for `compile`.
         fields: those of a solver file, such as `base_lr=0.01`. They override the file's, or stand in for it.
     """
+
+    needs_loss: ClassVar[bool] = True  # pycaffe's scripts may supply the gradients of the outputs themselves
 
     def __init__(
         self,
@@ -59,6 +61,7 @@ class Solver:
         kernels: str | None = None,
         workspace: int | None = None,
         room: int | None = None,
+        dialect: str | None = None,
         **fields: Any,
     ) -> None:
         check_not_forked()
@@ -71,7 +74,9 @@ class Solver:
         self.test_recipes = [Recipe(*named) for named in self.definition.test_nets()]
         self.replicas = Replicas(choose(devices, self.settings))
 
+        options: dict[str, Any]
         options = {"precision": precision, "layers": layers, "kernels": kernels, "workspace": workspace, "room": room}
+        options["dialect"] = dialect
         self._options: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self._options["platform"] = self.replicas.device.platform
         self._shapes = dict(shapes or {})
@@ -80,7 +85,7 @@ class Solver:
             self._options["layers"] = dict(self._options["layers"])
             self._shapes = dict(net.options.shapes) | self._shapes
         self.net = self.recipe.build(shapes=self._shapes, **self._options)
-        if not self.net.graph.losses:
+        if self.needs_loss and not self.net.graph.losses:
             raise DefinitionError(
                 f"{self.net.definition.origin}: the training net has no loss, so nothing would be learned. Add a loss "
                 "layer, or give a top a loss_weight."
