@@ -1,13 +1,19 @@
 """pycaffe over jcaffe: `import jcaffe.pycaffe as caffe`, or `python -m jcaffe.pycaffe SCRIPT` with no edit at all."""
 
 from jcaffe.formats.schema import TEST, TRAIN
-from jcaffe.pycaffe import io, proto
-from jcaffe.pycaffe.classifier import Classifier
-from jcaffe.pycaffe.net import Net
-from jcaffe.pycaffe.net_spec import NetSpec, layers, params, to_proto
-from jcaffe.pycaffe.python_layer import Layer
-from jcaffe.pycaffe.runtime import (
+from jcaffe.pycaffe import _caffe, io, proto, pycaffe
+from jcaffe.pycaffe._caffe import (
+    NCCL,
+    AdaDeltaSolver,
+    AdaGradSolver,
+    AdamSolver,
+    Layer,
+    NesterovSolver,
+    Net,
+    RMSPropSolver,
+    SGDSolver,
     Timer,
+    get_solver,
     has_nccl,
     init_log,
     layer_type_list,
@@ -15,27 +21,28 @@ from jcaffe.pycaffe.runtime import (
     set_device,
     set_mode_cpu,
     set_mode_gpu,
+    set_multiprocess,
     set_random_seed,
+    set_solver_count,
+    set_solver_rank,
+    solver_count,
+    solver_rank,
 )
-from jcaffe.pycaffe.solver import (
-    AdaDeltaSolver,
-    AdaGradSolver,
-    AdamSolver,
-    NesterovSolver,
-    RMSPropSolver,
-    SGDSolver,
-    get_solver,
-)
+from jcaffe.pycaffe.classifier import Classifier
+from jcaffe.pycaffe.detector import Detector
+from jcaffe.pycaffe.net_spec import NetSpec, layers, params, to_proto
 
-__version__ = "1.0.0"  # of the Caffe whose interface this is
+__version__ = _caffe.__version__
 
 __all__ = [
+    "NCCL",
     "TEST",
     "TRAIN",
     "AdaDeltaSolver",
     "AdaGradSolver",
     "AdamSolver",
     "Classifier",
+    "Detector",
     "Layer",
     "NesterovSolver",
     "Net",
@@ -52,9 +59,15 @@ __all__ = [
     "log",
     "params",
     "proto",
+    "pycaffe",
     "set_device",
     "set_mode_cpu",
     "set_mode_gpu",
+    "set_multiprocess",
     "set_random_seed",
+    "set_solver_count",
+    "set_solver_rank",
+    "solver_count",
+    "solver_rank",
     "to_proto",
 ]

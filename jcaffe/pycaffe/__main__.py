@@ -11,7 +11,7 @@ from jcaffe.pycaffe.python_layer import Finder
 
 def main() -> None:
     """An entry in `sys.modules` comes before any search, so nothing that the script does to `sys.path` matters."""
-    sys.modules["caffe"] = sys.modules["caffe.pycaffe"] = sys.modules["caffe._caffe"] = pycaffe
+    sys.modules["caffe"] = pycaffe
     for _, name, _ in pkgutil.walk_packages(pycaffe.__path__, f"{pycaffe.__name__}."):
         if not name.endswith(".__main__"):
             sys.modules[name.replace(pycaffe.__name__, "caffe")] = importlib.import_module(name)

@@ -12,6 +12,19 @@ from jcaffe.pycaffe import io
 from jcaffe.pycaffe.net import Net
 
 
+def transformer_of(
+    net: Net, mean: Any, input_scale: float | None, raw_scale: float | None, channel_swap: Sequence[int] | None
+) -> io.Transformer:
+    """Returns a transformer for the net's first input, with the steps that are not None."""
+    name = net.inputs[0]
+    transformer = io.Transformer({name: net.blobs[name].shape})
+    steps = {"mean": mean, "input_scale": input_scale, "raw_scale": raw_scale, "channel_swap": channel_swap}
+    for step, value in {"transpose": (2, 0, 1), **steps}.items():
+        if value is not None:
+            getattr(transformer, f"set_{step}")(name, value)
+    return transformer
+
+
 class Classifier(Net):
     """A net that takes pictures as `io.load_image` gives them. They are resized to `image_dims`, and then cropped."""
 
@@ -27,11 +40,7 @@ class Classifier(Net):
     ) -> None:
         super().__init__(model_file, schema.TEST, weights=pretrained_file)
         name = self.inputs[0]
-        self.transformer = io.Transformer({name: self.blobs[name].shape})
-        steps = {"mean": mean, "input_scale": input_scale, "raw_scale": raw_scale, "channel_swap": channel_swap}
-        for step, value in {"transpose": (2, 0, 1), **steps}.items():
-            if value is not None:
-                getattr(self.transformer, f"set_{step}")(name, value)
+        self.transformer = transformer_of(self, mean, input_scale, raw_scale, channel_swap)
         self.crop_dims = np.array(self.blobs[name].shape[2:])
         self.image_dims = self.crop_dims if image_dims is None else image_dims
 

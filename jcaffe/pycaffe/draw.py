@@ -1,15 +1,39 @@
 """`caffe.draw`, on `jcaffe.view`'s graphs."""
 
-from jcaffe.formats import files, schema
+from typing import NoReturn
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats import files
 from jcaffe.formats.definition import Source, read_definition
+from jcaffe.pycaffe.proto import caffe_pb2
 from jcaffe.view import Drawing, sketch
+
+# The parts from which Caffe builds its pydot graphs. Ours are built otherwise, so a change to these could not show.
+_OF_PYDOT = (
+    *("get_pydot_graph", "get_layer_label", "get_edge_label", "choose_color_by_layertype"),
+    *("LAYER_STYLE_DEFAULT", "NEURON_LAYER_STYLE", "BLOB_STYLE"),
+)
+
+
+def __getattr__(name: str) -> NoReturn:
+    if name in _OF_PYDOT:
+        raise DefinitionError(
+            f'Not supported: caffe.draw.{name}. draw_net(net, ext="dot") gives Graphviz text, which you can edit or '
+            "give to pydot.graph_from_dot_data."
+        )
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def get_pooling_types_dict() -> dict[int, str]:
+    """Returns the names of the pooling methods, by their numbers."""
+    return {number: name for name, number in caffe_pb2.PoolingParameter.PoolMethod.items()}
 
 
 def draw_net(
     caffe_net: Source,
     rankdir: str = "LR",
     ext: str = "png",
-    phase: schema.Phase | None = None,
+    phase: caffe_pb2.Phase | None = None,
     display_lrm: bool = False,
 ) -> bytes:
     """The contents of a file of the format `ext`. "dot" gives Graphviz's own text, and needs no extra."""
@@ -20,21 +44,21 @@ def draw_net_to_file(
     caffe_net: Source,
     filename: files.StrPath,
     rankdir: str = "LR",
-    phase: schema.Phase | None = None,
+    phase: caffe_pb2.Phase | None = None,
     display_lrm: bool = False,
 ) -> None:
     """The ending of `filename` chooses the format."""
     _drawing(caffe_net, rankdir, phase, display_lrm).save(filename)
 
 
-def _drawing(source: Source, rankdir: str, phase: schema.Phase | None, display_lrm: bool) -> Drawing:
+def _drawing(source: Source, rankdir: str, phase: caffe_pb2.Phase | None, display_lrm: bool) -> Drawing:
     """With no phase, the layers of all phases are drawn together, and so without shapes if there are any rules."""
     definition = read_definition(source)
     specs = [layer.spec for layer in definition.layers]
     if phase is None and any(spec.include or spec.exclude for spec in specs):
         boxes = sketch.of_layers(specs, fold=True)
     else:
-        boxes = sketch.of_definition(definition, fold=True, phase="train" if phase == schema.TRAIN else "test")
+        boxes = sketch.of_definition(definition, fold=True, phase="train" if phase == caffe_pb2.TRAIN else "test")
     for box in boxes if display_lrm else ():
         if params := box.layers[0].param:
             box.notes.append("lr_mult " + ", ".join(f"{param.lr_mult:g}" for param in params))

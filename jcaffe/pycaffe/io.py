@@ -3,11 +3,11 @@
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from jcaffe.errors import DataError, quoted
+from jcaffe.errors import DataError, DefinitionError, quoted
 from jcaffe.extras import require
 from jcaffe.formats import files
 from jcaffe.formats.datum import raw_pixels
@@ -16,6 +16,13 @@ from jcaffe.pycaffe.resizing import resize_image
 
 _LEGACY_AXES = "num", "channels", "height", "width"
 _LUMINANCE = np.array([0.2125, 0.7154, 0.0721])  # scikit-image's, which are not OpenCV's
+_OF_LIBRARIES = {"skimage": "skimage", "resize": "skimage.transform.resize", "zoom": "scipy.ndimage.zoom"}
+
+
+def __getattr__(name: str) -> NoReturn:
+    if name in _OF_LIBRARIES:
+        raise DefinitionError(f"Not supported: caffe.io.{name}. It is {_OF_LIBRARIES[name]}: import that instead.")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 class ShapeError(DataError, ValueError):

@@ -8,7 +8,6 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,11 +24,12 @@ from jcaffe.formats.definition import read_definition
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.meanings import told_apart
 from jcaffe.formats.weights import read_weights
-from jcaffe.graph import Node
+from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.pycaffe import runtime
-from jcaffe.pycaffe.blob import BlobVec, Reshaped
-from jcaffe.pycaffe.engine import Engine
+from jcaffe.pycaffe.blob import BlobVec
+from jcaffe.pycaffe.engine import Engine, Hook
 from jcaffe.pycaffe.python_layer import Finder, Hosted
+from jcaffe.pycaffe.splits import Entry
 from jcaffe.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,12 @@ class BuiltIn:
 
     type: str
     blobs: BlobVec
+
+    def setup(self, bottom: Any, top: Any) -> None:
+        raise DefinitionError(f"Not supported: setup of a built-in layer ({self.type}). Build another caffe.Net.")
+
+    def reshape(self, bottom: Any, top: Any) -> None:
+        raise DefinitionError(f"Not supported: reshape of a built-in layer ({self.type}). Call net.reshape().")
 
 
 class Net:
@@ -69,13 +75,15 @@ class Net:
         read: Any = functools.cache(read_weights)
         if isinstance(weights, str | os.PathLike):
             definition = told_apart(definition, weights, read)
-        options["layers"] = Finder.for_layers([definition]) | options.get("layers", {})
+        options["layers"] = Finder.for_layers([definition], options.get("layers"))
         recipe = Recipe(definition, schema.NetState(phase=phase))
-        net, key = recipe.build(level=level or 0, stages=stages or (), **options), jax.random.key(runtime.new_seed())
-        if isinstance(weights, str | os.PathLike):
-            self._hold(Model(net, *stored_weights.load(net.graph, [weights], key, (), read)))
-        else:
-            self._hold(Model(net, *(net.init(key) if weights is None else net.load_weights(weights, key=key))))
+        with runtime.on_device(runtime.chosen_device()):
+            net = recipe.build(level=level or 0, stages=stages or (), **options)
+            key = jax.random.key(runtime.new_seed())
+            if isinstance(weights, str | os.PathLike):
+                self._hold(Model(net, *stored_weights.load(net.graph, [weights], key, (), read)))
+            else:
+                self._hold(Model(net, *(net.init(key) if weights is None else net.load_weights(weights, key=key))))
 
     @classmethod
     def from_model(cls, model: Model) -> Self:
@@ -85,43 +93,43 @@ class Net:
 
     def to_model(self) -> Model:
         """The net as a `jcaffe.Model`, with the weights that it has now."""
-        model = self._engine.weights.model()
+        with self._engine.on_device():
+            model = self._engine.parameters.model()
         params, state = jax.tree.map(lambda array: array, (model.params, model.state))  # dicts of the caller's own
         return replace(model, params=params, state=state)
 
     def _hold(self, model: Model) -> None:
         self._engine = engine = Engine(model)
-        definition, options = model.net.definition, model.net.options
-        stages = [*definition.net.state.stage, *options.stages]
-        written = Recipe(definition, schema.NetState(phase=options.caffe_phase, level=options.level, stage=stages))
-        specs = [layer.spec for layer in written.layers]
-        self._starts = _starts(specs, engine.graph.nodes)
-        nodes = [engine.graph.nodes[start] if start < end else None for start, end in pairwise(self._starts)]
-
-        self.name = engine.graph.name
-        self.layers = [self._layer(spec.type, node) for spec, node in zip(specs, nodes, strict=True)]
-        self._layer_names = [spec.name for spec in specs]
+        entries, graph = engine.entries, engine.graph
+        self.name = graph.name
+        self.layers = [self._layer(entry) for entry in entries]
+        self._layer_names = [entry.name for entry in entries]
         self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
         self.params = OrderedDict(
-            (s.name, each.blobs) for s, each in zip(specs, self.layers, strict=True) if each.blobs
+            (name, layer.blobs) for name, layer in zip(self._layer_names, self.layers, strict=True) if layer.blobs
         )
-        self.top_names = OrderedDict((spec.name, list(spec.top)) for spec in specs)
-        self.bottom_names = OrderedDict((spec.name, list(spec.bottom)) for spec in specs)
-        self.inputs = [top for spec in specs if spec.type == "Input" for top in spec.top] + engine.sources.unfed
-        names = [top for spec in specs for top in spec.top] + engine.sources.unfed
+        self.top_names = OrderedDict((entry.name, list(entry.tops)) for entry in entries)
+        self.bottom_names = OrderedDict((entry.name, list(entry.bottoms)) for entry in entries)
+
+        names = [top for entry in entries for top in entry.tops] + engine.sources.unfed
         self.blobs = OrderedDict((name, engine.blobs[name]) for name in names)
         self._blob_names, self._blobs = list(self.blobs), list(self.blobs.values())
-        self.blob_loss_weights = OrderedDict((name, engine.graph.edge(name).loss_weight) for name in self.blobs)
-        self.outputs = [edge.name for edge in engine.graph.outputs if edge.name in self.blobs]
+        self.inputs = [top for entry in entries if entry.type == "Input" for top in entry.tops] + engine.sources.unfed
+        # A Split's first top takes over the loss weight of a blob that a layer reads too, and is an output.
+        moved = {each.tops[0]: each.split for each in entries if each.split and None in each.readers.values()}
+        weights = {edge.name: edge.loss_weight * (edge not in moved.values()) for edge in graph.edges}
+        weights |= {name: edge.loss_weight for name, edge in moved.items()}
+        self.blob_loss_weights = OrderedDict((name, weights.get(name, 0.0)) for name in self.blobs)
+        self._blob_loss_weights = list(self.blob_loss_weights.values())
+        self.outputs = sorted([*(edge.name for edge in graph.outputs if edge.name in self.blobs), *moved])
+        self._inputs, self._outputs = self._blob_ids(self.inputs), self._blob_ids(self.outputs)
 
-    def _layer(self, type_name: str, node: Node | None) -> Any:
-        if node is not None and isinstance(node.layer, Hosted):
-            return node.layer.instance
-        shown = BlobVec()
-        for slot in node.stored if node else ():
-            blob = self._engine.params[slot.owner, slot.name]
-            shown.append(blob if blob.shape == slot.shape else Reshaped(blob, slot.shape))
-        return BuiltIn(type_name, shown)
+    def _layer(self, entry: Entry) -> Any:
+        if not entry.nodes:
+            return BuiltIn(entry.type, BlobVec())
+        if isinstance(layer := entry.nodes[0].layer, Hosted):
+            return layer.instance
+        return BuiltIn(entry.type, self._engine.parameters.of_layers[entry.nodes[0]])
 
     def forward(self, blobs: Names = None, start: str | None = None, end: str | None = None, **inputs: Any) -> Arrays:
         """Runs the layers from `start` to `end`. Gives the outputs, or the tops of `end`, and any further `blobs`."""
@@ -160,37 +168,44 @@ class Net:
         self._engine.reshape()
 
     def clear_param_diffs(self) -> None:
-        for blob in self._engine.params.values():
+        for blob in self._engine.parameters.blobs.values():
             blob.clear_diff()
 
     def set_input_arrays(self, data: Any, labels: Any) -> None:
         """The samples of the MemoryData layer. Each forward pass takes the next batch of them."""
         self._engine.sources.set_arrays(data, labels)
 
+    _set_input_arrays = set_input_arrays
+
+    def before_forward(self, hook: Hook) -> None:
+        """Calls `hook` with each layer's number before the layer runs. A net with hooks runs one layer at a time."""
+        self._add_hook("before_forward", hook)
+
+    def after_forward(self, hook: Hook) -> None:
+        self._add_hook("after_forward", hook)
+
+    def before_backward(self, hook: Hook) -> None:
+        self._add_hook("before_backward", hook)
+
+    def after_backward(self, hook: Hook) -> None:
+        self._add_hook("after_backward", hook)
+
     def copy_from(self, path: StrPath) -> None:
         """Takes the weights of the layers that the file and the net both have. The others stay as they are."""
-        graph, stored = self._engine.graph, read_weights(path)
-        if not (found := stored_weights.matched(graph, stored, path)):
-            log.warning("Nothing is copied from %s: the net has none of its layers %s.", path, quoted(stored))
-        for place, array in found.items():
-            blob = self._engine.params[place]
-            blob.values.write(jax.device_put(array.reshape(blob.shape), may_alias=False))
+        stored = read_weights(path)
+        with self._engine.on_device():
+            if not self._engine.parameters.copy_from(stored, path):
+                log.warning("Nothing is copied from %s: the net has none of its layers %s.", path, quoted(stored))
 
     load_hdf5 = copy_from
 
     def share_with(self, other: "Net") -> None:
         """From now on, each layer that `other` has too uses that net's very weights."""
-        mine, theirs = self._engine, other._engine
-        model, given = self.to_model(), other.to_model()
-        stored_weights.shared(theirs.graph, (given.params, given.state), mine.graph, (model.params, model.state))
-        for node in mine.graph:
-            if stored_weights.gives(theirs.graph, node):
-                for slot, source in zip(node.stored, theirs.graph[node.name].stored, strict=True):
-                    mine.share((slot.owner, slot.name), theirs.params[source.owner, source.name].values)
+        self._engine.parameters.share_with(other._engine.parameters)
 
     def save(self, path: StrPath) -> None:
-        model = self.to_model()
-        model.net.save_weights(path, model.params, model.state)
+        """Writes each layer's blobs as they are now, even if they have been reshaped for another definition."""
+        self._engine.parameters.save(path)
 
     def save_hdf5(self, path: StrPath) -> None:
         """HDF5, whatever the file is called."""
@@ -199,13 +214,32 @@ class Net:
             shutil.copyfile(Path(folder, "weights.h5"), draft)
 
     def _forward(self, start: int, end: int) -> float:
-        """By the layers' numbers, as some scripts call it. Gives the loss, if all the layers ran."""
-        span = range(self._starts[start], self._starts[end + 1])
-        self._engine.forward(span, self.outputs)
-        return self._engine.loss() if end - start + 1 == len(self.layers) else 0.0
+        """Runs the layers with these numbers and those between, and returns their loss."""
+        span = self._numbered(start, end)
+        self._engine.forward(span, [*self.outputs, AUTOMATIC])
+        return self._engine.loss(span)
 
     def _backward(self, start: int, end: int) -> None:
-        self._engine.backward(range(self._starts[end], self._starts[start + 1]), ())
+        self._engine.backward(self._numbered(end, start), ())
+
+    def _top_ids(self, layer: int) -> list[int]:
+        return self._blob_ids(self._engine.entries[layer].tops)
+
+    def _bottom_ids(self, layer: int) -> list[int]:
+        return self._blob_ids(self._engine.entries[layer].bottoms)
+
+    def _blob_ids(self, names: Iterable[str]) -> list[int]:
+        return [self._blob_names.index(name) for name in names]
+
+    def _add_hook(self, when: str, hook: Hook) -> None:
+        if not callable(hook):
+            raise DefinitionError(f"{when} takes a function of a layer's number, not a {type(hook).__name__}.")
+        self._engine.hooks.setdefault(when, []).append(hook)
+
+    def _numbered(self, first: int, last: int) -> range:
+        if first < 0 or last >= len(self.layers):
+            raise DataError(f"The layers' numbers go from 0 to {len(self.layers) - 1}, not from {first} to {last}.")
+        return range(first, last + 1)
 
     def _span(self, first: str | None, last: str | None) -> range:
         for name in (first, last):
@@ -215,7 +249,7 @@ class Net:
         end = len(self.layers) - 1 if last is None else self._layer_names.index(last)
         if start > end:
             raise DataError(f'The layer "{first}" comes after "{last}". Exchange start and end.')
-        return range(self._starts[start], self._starts[end + 1])
+        return range(start, end + 1)
 
     def _known(self, names: Sequence[str]) -> Sequence[str]:
         for name in names:
@@ -250,15 +284,6 @@ class Net:
         for start in range(0, lengths.pop(), size):
             parts = {name: np.asarray(array[start : start + size]) for name, array in arrays.items()}
             yield {name: np.pad(x, [(0, size - len(x)), *[(0, 0)] * (x.ndim - 1)]) for name, x in parts.items()}
-
-
-def _starts(specs: Sequence[schema.LayerParameter], nodes: Sequence[Node]) -> list[int]:
-    """Where each layer's nodes start, and where the last end. An Input has none, and an octree data layer several."""
-    starts, keys = [len(nodes)], [(node.name, node.type) for node in nodes]
-    for spec in reversed(specs):
-        key = spec.name, spec.type
-        starts.append(next((place for place in reversed(range(starts[-1])) if keys[place] == key), starts[-1]))
-    return starts[::-1]
 
 
 def _listed(names: Names) -> list[str]:

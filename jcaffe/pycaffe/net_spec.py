@@ -1,32 +1,103 @@
 """pycaffe's `NetSpec`, `layers` and `params`. Unlike jcaffe's own, they leave Caffe's default fillers of zero."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from google.protobuf.message import Message
+
 from jcaffe.errors import DefinitionError, suggest
-from jcaffe.formats.schema import NetParameter
-from jcaffe.netspec import P as params  # noqa: F401
-from jcaffe.netspec.layers import Layers, LayerSpec, Top, written
-from jcaffe.netspec.settings import UnknownName
+from jcaffe.formats.schema import LayerParameter, NetParameter
+from jcaffe.netspec import P
+from jcaffe.netspec import layers as ours
+from jcaffe.netspec.layers import LayerSpec, written
+from jcaffe.netspec.settings import UnknownName, assign
+from jcaffe.pycaffe.proto import caffe_pb2
+
+_unfilled = ours.Layers(lambda _: None)
 
 
 class NotATop(DefinitionError, TypeError):
     """pycaffe raises a `TypeError` here."""
 
 
-class _Layers(Layers):
-    def _call(self, type_name: str, /, *bottoms: Any, **settings: Any) -> Any:
-        for position, bottom in enumerate(bottoms):
-            if not isinstance(bottom, Top | str):
+class Top(ours.Top):
+    """Result number `n` of the layer `fn`."""
+
+    def __init__(self, fn: "Function", n: int) -> None:
+        super().__init__(fn, n)
+
+    fn = property(lambda self: self.layer)
+    n = property(lambda self: self.position)
+
+
+class Function(LayerSpec):
+    """A call of `L.Type(*inputs, **params)`. As in Caffe, edits to its attributes count until the net is written."""
+
+    def __init__(self, type_name: str, inputs: Sequence[Any], params: dict[str, Any]) -> None:
+        for position, bottom in enumerate(inputs):
+            if not isinstance(bottom, ours.Top | str):
                 raise NotATop(f"{type_name} input {position} is not a Top (type is {type(bottom)})")
-        return super()._call(type_name, *bottoms, **settings)
+        getattr(_unfilled, type_name)(*inputs, **params)  # which raises at the line that has the mistake
+        self.type_name, self.inputs, self.params = type_name, inputs, params
+        self.ntop, self.in_place = params.pop("ntop", 1), params.pop("in_place", False)
+
+    @property
+    def settings(self) -> LayerParameter:  # type: ignore[override]
+        return getattr(_unfilled, self.type_name)(ntop=0, **self.params).settings
+
+    @property
+    def tops(self) -> tuple[Top, ...]:
+        return tuple(Top(self, position) for position in range(self.ntop))
+
+    bottoms = property(lambda self: tuple(self.inputs))
+    top_count = property(lambda self: self.ntop)
 
 
-layers = _Layers(lambda _: None)
+class Layers:
+    """`L.Type(*bottoms, ntop=1, in_place=False, **settings)` gives a top, or a tuple of `ntop` of them."""
+
+    def __getattr__(self, type_name: str) -> Callable[..., Any]:
+        getattr(_unfilled, type_name)
+
+        def call(*inputs: Any, **settings: Any) -> Any:
+            layer = Function(type_name, inputs, settings)
+            return layer if layer.ntop == 0 else layer.tops[0] if layer.ntop == 1 else layer.tops
+
+        return call
 
 
-def to_proto(*tops: Top | LayerSpec) -> NetParameter:
+class Parameters:
+    """The values of the schema's enums, as in `P.Pooling.MAX`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(P, name)
+
+
+layers, params = Layers(), Parameters()
+
+
+def param_name_dict() -> dict[str, str]:
+    """Maps the name of each settings message to that of its field, both without their endings."""
+    blocks = ((field.message_type, field.name) for field in caffe_pb2.LayerParameter.DESCRIPTOR.fields)
+    return {
+        message.name.removesuffix("Parameter"): name.removesuffix("_param")
+        for message, name in blocks
+        if message and name.endswith("_param")
+    }
+
+
+_param_names = param_name_dict()
+
+
+def assign_proto(proto: Message, name: str, val: Any) -> None:
+    """Sets a field from a value, a dict or a list. As in Caffe, a repeated field keeps what it has and grows."""
+    addition = type(proto)()
+    assign(addition, {name: val})
+    proto.MergeFrom(addition)
+
+
+def to_proto(*tops: ours.Top | LayerSpec) -> NetParameter:
     """The net of the layers that these tops need, with names made from their types."""
     return _net(tops, {})
 
@@ -34,18 +105,18 @@ def to_proto(*tops: Top | LayerSpec) -> NetParameter:
 class NetSpec:
     """`n.conv1 = L.Convolution(n.data, ...)` names a layer and its top. `n.tops` holds all the names."""
 
-    tops: OrderedDict[str, Top | LayerSpec]
+    tops: OrderedDict[str, ours.Top | LayerSpec]
 
     def __init__(self) -> None:
         vars(self)["tops"] = OrderedDict()
 
-    def __getitem__(self, name: str) -> Top | LayerSpec:
+    def __getitem__(self, name: str) -> ours.Top | LayerSpec:
         tops = vars(self).get("tops", {})
         if name not in tops:
             raise UnknownName(f'The net has no top "{name}".{suggest(str(name), tops)}')
         return tops[name]
 
-    def __setitem__(self, name: str, value: Top | LayerSpec) -> None:
+    def __setitem__(self, name: str, value: ours.Top | LayerSpec) -> None:
         self.tops[name] = value
 
     def __delitem__(self, name: str) -> None:
@@ -61,10 +132,12 @@ class NetSpec:
 
     def to_proto(self) -> NetParameter:
         for name, top in self.tops.items():
-            if not isinstance(top, Top | LayerSpec):
+            if not isinstance(top, ours.Top | LayerSpec):
                 raise NotATop(f'"{name}" must name the result of an L.Type(...), not a {type(top).__name__}.')
         return _net(tuple(self.tops.values()), {top: name for name, top in self.tops.items()})
 
 
-def _net(tops: tuple[Top | LayerSpec, ...], names: dict[Top | LayerSpec, str]) -> NetParameter:
-    return NetParameter(layer=written((top.layer if isinstance(top, Top) else top for top in tops), names).values())
+def _net(tops: tuple[ours.Top | LayerSpec, ...], names: dict[ours.Top | LayerSpec, str]) -> NetParameter:
+    return NetParameter(
+        layer=written((top.layer if isinstance(top, ours.Top) else top for top in tops), names).values()
+    )

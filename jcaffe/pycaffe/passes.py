@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,17 +11,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jcaffe.compiler.model import Model
-from jcaffe.compiler.plan import Tree, trace_back
+from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.program import Program, Result, program, request
 from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError
-from jcaffe.graph import Edge, Graph, Node, Role, Shape
-from jcaffe.graph.ir import AUTOMATIC
-from jcaffe.layers.data import HDF5Output
+from jcaffe.graph import Edge, Shape
 from jcaffe.octree.growth import Growth
 from jcaffe.padded import Padded
-from jcaffe.pycaffe.blob import constant, shape_of
-from jcaffe.training.step import Flat, Place, flatten, merged
+from jcaffe.pycaffe.runtime import on_device
+from jcaffe.pycaffe.storage import Deferred, constant, shape_of
+from jcaffe.pycaffe.stretch import Stretch
+from jcaffe.training.step import Flat, Place, merged
 
 Values = dict[Edge, Any]
 Seeds = Sequence[tuple[Edge, Any]]
@@ -30,71 +30,24 @@ Seeds = Sequence[tuple[Edge, Any]]
 _SINGLE_READS = 2  # each compiles a program, so a script that reads more blobs than this is given all at once
 
 
-@dataclass(eq=False)
-class Stretch:
-    """Layers that run as one program."""
-
-    graph: Graph
-    nodes: tuple[Node, ...]
-    draws: bool = False  # whether it has been found to need a random key
-
-    @cached_property
-    def made(self) -> tuple[Edge, ...]:
-        return tuple(top for node in self.nodes for top in node.tops)
-
-    @cached_property
-    def fed(self) -> tuple[Edge, ...]:
-        made = set(self.made)
-        return tuple(dict.fromkeys(edge for node in self.nodes for edge in node.bottoms if edge not in made))
-
-    @cached_property
-    def last(self) -> dict[str, Edge]:
-        """What a forward pass leaves under each name."""
-        return {edge.name: edge for edge in self.made if edge.name != AUTOMATIC}
-
-    @cached_property
-    def first(self) -> dict[str, Edge]:
-        """The value whose gradient a backward pass leaves under each name."""
-        return {edge.name: edge for edge in reversed((*self.fed, *self.made)) if edge.name != AUTOMATIC}
-
-    @cached_property
-    def read(self) -> frozenset[Edge]:
-        return frozenset(edge for node in self.nodes for edge in node.bottoms)
-
-    @cached_property
-    def writes_files(self) -> bool:
-        return any(isinstance(node.layer, HDF5Output) for node in self.nodes)
-
-    @cached_property
-    def stateful(self) -> list[Node]:
-        """The layers that change their own blobs as they run."""
-        keeping = (node for node in self.nodes if any(slot.role is not Role.LEARNED for slot in node.slots.values()))
-        return [node for node in keeping if not node.layer.is_affine(*(edge.shape for edge in node.bottoms))]
-
-    @cached_property
-    def learning(self) -> tuple[Place, ...]:
-        """The blobs that Caffe gives a diff: not those with `lr_mult: 0`, unless the net has `force_backward`."""
-        graph, used = self.graph, {(slot.owner, slot.name) for node in self.nodes for slot in node.stored}
-        rates = flatten(graph.multipliers)
-        return tuple(place for place in rates if place in used and (graph.force_backward or rates[place].lr_mult))
-
-    def with_stateful(self, wanted: Sequence[Edge]) -> list[Edge]:
-        """Caffe runs every layer, so those with a state must run even if nothing that is wanted needs them."""
-        running = set(trace_back(self.graph, wanted, self.fed)[0]) if self.stateful else set()
-        return [*wanted, *(node.tops[0] for node in self.stateful if node not in running)]
-
-
 class Results:
     """Arrays by edge, of which those that are missing are computed on demand."""
 
-    def __init__(self, known: Values, every: Iterable[Edge]) -> None:
-        self._known, self._every, self._misses = known, every, 0
+    def __init__(self, known: Values, every: Iterable[Edge], device: Any) -> None:
+        self._known, self._every, self._misses, self.device = known, every, 0, device
+
+    def deferred(self, edge: Edge) -> Deferred:
+        return Deferred(functools.partial(self.value, edge), functools.partial(self.shape, edge))
+
+    def shape(self, edge: Edge) -> Shape:
+        raise NotImplementedError
 
     def value(self, edge: Edge) -> Any:
         if edge not in self._known:
             self._misses += 1
             edges = [edge] if self._misses <= _SINGLE_READS else list(dict.fromkeys([*self._every, edge]))
-            self._known = self._compute(edges) | self._known
+            with on_device(self.device):
+                self._known = self._compute(edges) | self._known
         return self._known[edge]
 
     def _compute(self, edges: Sequence[Edge]) -> Values:
@@ -104,16 +57,21 @@ class Results:
 class Forward(Results):
     """Nothing runs until a value is read or `finish` is called. Then all of `wanted` is computed together."""
 
-    def __init__(self, stretch: Stretch, model: Model, fed: Values, key: Any, wanted: Sequence[Edge] = ()) -> None:
+    def __init__(
+        self, stretch: Stretch, model: Model, fed: Values, key: Any, device: Any, wanted: Sequence[Edge] = ()
+    ) -> None:
         self.room = model.room  # the backward pass must pad as the model does, or dropout masks would differ
-        self.stretch, self.model, self.fed, self.key = stretch, model, self.room.fitted(fed), key
-        super().__init__(dict(self.fed), stretch.last.values())
+        super().__init__(dict(self.room.fitted(fed)), stretch.last.values(), device)
+        self.stretch, self.model, self.key = stretch, model, key
+        self.fed = {edge: value for edge, value in self._known.items() if edge in stretch.read}
+        self.stamps: dict[str, object] = {}  # of the blobs that it reads and makes, as it leaves them
         self.wanted = stretch.with_stateful(wanted)
         self.state: Tree | None = None  # that it leaves
 
     def finish(self) -> Tree:
         if self.state is None:
-            self.take(*self._run(self.wanted))
+            with on_device(self.device):
+                self.take(*self._run(self.wanted))
         return self.state or {}
 
     def take(self, values: Values, state: Tree) -> None:
@@ -159,12 +117,14 @@ class Forward(Results):
 class Backward(Results):
     """The gradients of `stretch`, which is all or part of what `forward` ran, at that pass's values."""
 
-    def __init__(self, stretch: Stretch, forward: Forward, seeds: Seeds, wanted: Sequence[Edge]) -> None:
-        super().__init__({}, stretch.first.values())
-        self._forward, self._seeds = forward, seeds
-        self._fed = {edge: forward.value(edge) for edge in stretch.fed}
+    def __init__(
+        self, stretch: Stretch, forward: Forward, seeds: Seeds, wanted: Sequence[Edge], learns: bool = True
+    ) -> None:
+        super().__init__({}, stretch.diffs.values(), forward.device)
+        self._stretch, self._forward, self._seeds = stretch, forward, seeds
+        self._fed = {own: forward.value(edge) for own, edge in stretch.backward_inputs.items()}
         self.learned: Flat = {}
-        if seeds:
+        if seeds and learns:
             # A forward pass that has not run yet comes free with this one.
             shares = forward.state is None and stretch is forward.stretch
             self.learned, self._known, result = self._run(wanted, stretch.learning, forward.wanted if shares else ())
@@ -172,7 +132,7 @@ class Backward(Results):
                 forward.take(dict(zip(forward.wanted, result.outputs, strict=True)), result.updates)
 
     def shape(self, edge: Edge) -> Shape:
-        return self._forward.shape(edge)
+        return self._forward.shape(self._stretch.backward_inputs.get(edge, edge))
 
     def _compute(self, edges: Sequence[Edge]) -> Values:
         found = self._run(edges, (), ())[1] if self._seeds else {}
@@ -183,9 +143,8 @@ class Backward(Results):
         asked, arrays = request(self._fed, dict.fromkeys([*kept, *seeded, *edges]))
 
         def run(room: Growth) -> tuple[Flat, Values, Result]:
-            function = _gradients(
-                program(model.net, asked._replace(room=room)), tuple(edges), places, seeded, len(kept)
-            )
+            compiled = program(self._stretch.backward_net, asked._replace(room=room))
+            function = _gradients(compiled, tuple(edges), places, seeded, len(kept))
             return function(model.params, model.state, arrays, self._forward.key, [seed for _, seed in self._seeds])
 
         learned, diffs, result = self._forward.room.enough(run, lambda ran: ran[2].faults)

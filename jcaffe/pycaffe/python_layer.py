@@ -1,7 +1,11 @@
 """Layers written in NumPy against pycaffe's `Layer`, and how a `type: "Python"` layer finds its class."""
 
 import importlib
-from collections.abc import Iterable, Sequence
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -16,7 +20,11 @@ from jcaffe.formats.definition import Definition
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
 from jcaffe.layers import MANY, Call, Filler, registry
-from jcaffe.pycaffe.blob import Blob, BlobVec, constant
+from jcaffe.padded import Padded
+from jcaffe.pycaffe.blob import Blob, BlobVec
+from jcaffe.pycaffe.storage import constant
+
+Classes = Mapping[str, type[layers.Layer]]
 
 
 class Layer(layers.Layer):
@@ -32,6 +40,7 @@ class Layer(layers.Layer):
     def __init__(self, param: LayerParameter | None = None) -> None:
         param = param or LayerParameter()
         self.param_str, self.phase = param.python_param.param_str, param.phase
+        self.param_str_ = self.param_str  # its name in py-faster-rcnn's Caffe
         self.blobs = BlobVec()  # type: ignore[method-assign, assignment]
 
     def __init_subclass__(cls) -> None:
@@ -40,7 +49,7 @@ class Layer(layers.Layer):
     @classmethod
     def parse_for_compiler(cls, spec: LayerParameter) -> Any:
         """A subclass may have a `parse` of its own, which means something else."""
-        return Hosted(cls(spec), tuple(spec.bottom), tuple(spec.top))
+        return Hosted(cls, spec)
 
     parse = parse_for_compiler
 
@@ -65,45 +74,90 @@ class Finder(layers.Layer):
     imports: ClassVar[bool] = False  # only a script that is run as Caffe would run it may import what a file names
 
     @classmethod
-    def for_layers(cls, definitions: Iterable[Definition]) -> dict[str, type[layers.Layer]]:
+    def for_layers(cls, definitions: Iterable[Definition], given: Classes | None = None) -> Classes:
         """The `layers` option for these nets. A Python layer called "Crop" is not the built-in type of that name."""
         specs = (layer.spec for definition in definitions for layer in definition.layers)
-        names = {spec.python_param.layer for spec in specs if spec.type == "Python"}
-        return {name: cls for name in names if not _is_provided(name)}
+        params = [spec.python_param for spec in specs if spec.type == "Python"]
+        found = {param.layer: cls for param in params if not _is_provided(param.module, param.layer)}
+        return found | {name: _for_caffe_net(each) for name, each in (given or {}).items()}
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Any:
-        if spec.type != "Python":
-            return registry.registered[spec.type].parse(spec)
         module, name = spec.python_param.module, spec.python_param.layer
-        if cls.imports:
+        if spec.type != "Python" or _is_provided(module, name):
+            found = registry.registered[registry.type_name(spec)]
+        else:
+            found = cls._users_class(module, name)
+        return _for_caffe_net(found).parse(spec)
+
+    @classmethod
+    def _users_class(cls, module: str, name: str) -> type[layers.Layer]:
+        """Returns the class in the module that the definition names or, if there is no such module, the script's."""
+        exists = _exists(module)
+        if exists and cls.imports:
             try:
-                return _parsed(registry.checked(getattr(importlib.import_module(module), name)), spec)
-            except (ModuleNotFoundError, AttributeError, ValueError) as error:
-                if ("__main__", name) not in cls.defined:
-                    raise DefinitionError(f'cannot get "{name}" from the module "{module}": {error}') from error
-        if not (named := _defined(name)):
-            raise DefinitionError(
-                f'the program has defined no caffe.Layer called "{name}", and a definition never imports code. Import '
-                f'"{module}" first, or run the script with: python -m jcaffe.pycaffe SCRIPT'
-            )
-        return _parsed(cls.defined.get((module, name), named[-1]), spec)
+                importlib.import_module(module)
+            except ImportError as error:
+                raise DefinitionError(f'the module "{module}" of its class cannot be imported: {error}') from error
+        if found := getattr(sys.modules.get(module), name, None) or cls.defined.get((module, name)):
+            return registry.checked(found)
+        if (named := _defined(name)) and (not exists or module in sys.modules):
+            return named[-1]
+        if module in sys.modules:
+            raise DefinitionError(f'the module "{module}" has no class "{name}".')
+        if cls.imports:
+            raise DefinitionError(f'there is no module "{module}" with its class. Add that folder to PYTHONPATH.')
+        raise DefinitionError(
+            f'its class "{name}" has not been imported, and a definition never imports code. Import "{module}" first, '
+            "or run the script with: python -m jcaffe.pycaffe SCRIPT"
+        )
 
 
-def _is_provided(name: str) -> bool:
-    """Whether the registered class should run. One that is built in gives way to the script's own."""
+def _for_caffe_net(cls: type[layers.Layer]) -> type[layers.Layer]:
+    """Returns a class to compile in place of a `caffe.Layer`, which may follow padded tops. Others stay as they are."""
+    own = registry.checked(cls)
+    if not issubclass(own, Layer):
+        return own
+
+    class Given(Finder):
+        @classmethod
+        def parse(_, spec: LayerParameter) -> Any:
+            return _BetweenPrograms(own, spec)
+
+    return Given
+
+
+def _is_provided(module: str, name: str) -> bool:
+    """Whether the registered class should run. One that is built in gives way to the user's own, imported or not."""
     found = registry.registered.get(name)
-    if found is None or (registry.is_built_in(found) and _defined(name)):
+    if found is None or issubclass(found, Layer):
+        return False
+    if registry.is_built_in(found) and (_defined(name) or _exists(module)):
         return False
     return registry.suits_python(name, found)
 
 
 def _defined(name: str) -> list[type[Layer]]:
-    return [found for (_, each), found in Finder.defined.items() if each == name]
+    named = [found for (_, each), found in Finder.defined.items() if each == name]
+    registered = registry.registered.get(name, Finder)
+    return [*named, registered] if issubclass(registered, Layer) else named
 
 
-def _parsed(cls: type[layers.Layer], spec: LayerParameter) -> layers.Layer:
-    return cls.parse_for_compiler(spec) if issubclass(cls, Layer) else cls.parse(spec)
+def _exists(module: str) -> bool:
+    """Whether Python could import the module. Unlike `find_spec` on the whole name, this runs no package's code."""
+    package, _, last = module.rpartition(".")
+    if module in sys.modules or not last:
+        return bool(last)
+    if not package:
+        return importlib.util.find_spec(module) is not None
+    first, *others = module.split(".")
+    if first in sys.modules:
+        folders = list(getattr(sys.modules[first], "__path__", ()))
+    else:
+        spec = importlib.util.find_spec(first) if first else None
+        folders = list((spec and spec.submodule_search_locations) or ())
+    inner = [os.path.join(folder, *others[:-1]) for folder in folders]
+    return importlib.machinery.PathFinder.find_spec(last, inner) is not None
 
 
 @dataclass(frozen=True)
@@ -119,9 +173,10 @@ class _Initial(Filler):
 class Hosted(layers.Layer):
     """A NumPy layer as the compiler sees it. Inside a compiled program it is a host callback."""
 
-    def __init__(self, instance: Any, bottoms: Sequence[str], tops: Sequence[str]) -> None:
-        blobs = {name: Blob(constant(())) for name in (*bottoms, *tops)}
-        self.instance, self.bottoms, self.tops = instance, [blobs[b] for b in bottoms], [blobs[t] for t in tops]
+    def __init__(self, cls: type[Layer], spec: LayerParameter) -> None:
+        self.instance: Any = cls(spec)
+        blobs = {name: Blob(constant(())) for name in (*spec.bottom, *spec.top)}
+        self.bottoms, self.tops = [blobs[name] for name in spec.bottom], [blobs[name] for name in spec.top]
         self._declared: dict[str, layers.Blob] | None = None
         self._last: Any = None  # the arguments of the last forward callback
 
@@ -134,8 +189,9 @@ class Hosted(layers.Layer):
         return self._declared
 
     def forward(self, call: Call, *bottoms: Array) -> list[Array]:
-        self._size([bottom.shape for bottom in bottoms])
-        self.instance.reshape(self.bottoms, self.tops)
+        with jax.ensure_compile_time_eval():  # the blobs outlive the trace
+            self._size([bottom.shape for bottom in bottoms])
+            self.instance.reshape(self.bottoms, self.tops)
         forms = [jax.ShapeDtypeStruct(top.shape, jnp.float32) for top in self.tops]
 
         @jax.custom_vjp
@@ -179,3 +235,17 @@ class Hosted(layers.Layer):
             top.diff = np.asarray(diff)
         self.instance.backward(self.tops, np.asarray(flags).tolist()[: len(self.bottoms)], self.bottoms)
         return [blob.diff.copy() for blob in blobs]
+
+
+class _BetweenPrograms(Hosted):
+    """A Python layer of a `caffe.Net`. That runs it on the real entries of its bottoms, so they may be padded."""
+
+    takes_padded = True
+
+    def forward(self, call: Call, *bottoms: Any) -> list[Array]:
+        """Only gives the tops' shapes, unless the net has been turned into a `Model`."""
+        for bottom in bottoms:
+            if isinstance(bottom, Padded):
+                message = "the length of a bottom depends on the data, so this Python layer runs only in a caffe.Net."
+                call.expect(bottom.count, bottom.data.shape[bottom.axis], message)
+        return super().forward(call, *(bottom.data if isinstance(bottom, Padded) else bottom for bottom in bottoms))

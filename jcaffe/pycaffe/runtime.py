@@ -4,18 +4,23 @@ import functools
 import logging
 import os
 import random
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any, NoReturn
 
 import jax
+import numpy as np
 
+from jcaffe.errors import DefinitionError
+from jcaffe.forking import check_not_forked
 from jcaffe.layers import registry
-from jcaffe.training.devices import choose
 from jcaffe.training.logs import caffe_log
 
 _log = logging.getLogger(__name__)
 _seeds = random.Random()
 _for_good = ExitStack()
+_devices: dict[int | None, Any] = {}  # by the thread that chose each. The latest choice is under None too
 _LEVELS = logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL
 
 
@@ -30,9 +35,30 @@ def set_mode_gpu() -> None:
 
 
 def set_device(number: int) -> None:
-    """Chooses among several GPUs."""
-    if jax.default_backend() != "cpu":
-        jax.config.update("jax_default_device", choose([number])[0])
+    """Chooses the GPU for the nets and solvers that have none yet. Without a GPU, any number is accepted."""
+    devices = jax.local_devices()
+    if 0 <= number < len(devices):
+        _devices[None] = _devices[threading.get_ident()] = devices[number]
+    elif jax.default_backend() != "cpu":
+        raise DefinitionError(f"set_device({number}): the devices that JAX finds are 0 to {len(devices) - 1}.")
+
+
+def chosen_device() -> Any:
+    """Returns the device that this thread has chosen, or else the one that any has, or None."""
+    return _devices.get(threading.get_ident(), _devices.get(None))
+
+
+def on_device(device: Any) -> AbstractContextManager[Any]:
+    check_not_forked()
+    return nullcontext() if device is None else jax.default_device(device)
+
+
+def moved(tree: Any) -> Any:
+    """Copies arrays to the default device.
+
+    They are not committed to it. JAX compiles a program again when an argument's commitment changes.
+    """
+    return jax.device_put(jax.tree.map(np.array, tree))
 
 
 def set_random_seed(seed: int) -> None:
@@ -63,6 +89,46 @@ def layer_type_list() -> list[str]:
 def has_nccl() -> bool:
     """For several devices, use `jcaffe.train(..., devices="all")`."""
     return False
+
+
+class NCCL:
+    """Caffe's link between the solvers of several processes, each with one GPU."""
+
+    def __init__(self, *_: Any) -> None:
+        _refuse_processes("NCCL")
+
+    @staticmethod
+    def new_uid() -> NoReturn:
+        _refuse_processes("NCCL.new_uid")
+
+
+def solver_count() -> int:
+    return 1
+
+
+def solver_rank() -> int:
+    return 0
+
+
+def set_solver_count(count: int) -> None:
+    if count != solver_count():
+        _refuse_processes(f"set_solver_count({count})")
+
+
+def set_solver_rank(rank: int) -> None:
+    if rank != solver_rank():
+        _refuse_processes(f"set_solver_rank({rank})")
+
+
+def set_multiprocess(enabled: bool) -> None:
+    """Does nothing: in Caffe only NCCL reads this setting."""
+
+
+def _refuse_processes(what: str) -> NoReturn:
+    raise DefinitionError(
+        f"Not supported: caffe.{what}. One process trains on all its devices with "
+        'jcaffe.train("solver.prototxt", devices="all").'
+    )
 
 
 class Timer:

@@ -12,19 +12,26 @@ import numpy as np
 from jcaffe.compiler.model import Model
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.files import StrPath
-from jcaffe.formats.schema import RunState
+from jcaffe.formats.schema import RunState, SolverParameter
 from jcaffe.formats.solver import read_solver
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.pycaffe import runtime
-from jcaffe.pycaffe.blob import constant
 from jcaffe.pycaffe.net import Net
 from jcaffe.pycaffe.python_layer import Finder
+from jcaffe.pycaffe.storage import constant
 from jcaffe.training import rates, snapshots
 from jcaffe.training import solver as pure
 from jcaffe.training.report import Report
+from jcaffe.training.rules import rule_of
 from jcaffe.training.step import Flat, Metrics, Passed, Step, TrainState, flatten
 
 log = logging.getLogger(__name__)
+
+_ON_HOST = "display", "snapshot", "snapshot_prefix", "test_interval", "test_iter"  # settings that no program holds
+
+
+class _Rules(pure.Solver):
+    needs_loss = False  # a script may write the diffs of the outputs itself
 
 
 class _Update(Step):
@@ -32,13 +39,19 @@ class _Update(Step):
 
     def __init__(self, solver: pure.Solver) -> None:
         super().__init__(solver.net, solver.settings, solver.replicas, donate=False)
-        self.base_lr = solver.settings.base_lr  # which is compiled in
+        self.compiled_for = _compiled_in(solver.settings)
         self.apply = jax.jit(self._apply)
 
     def _apply(self, before: TrainState, sums: Flat) -> tuple[TrainState, Flat, Metrics]:
         after, metrics = self.update(before, sums, [Passed(jnp.zeros(()), {}, {})] * self._settings.iter_size)
         old, new = flatten(before.params), flatten(after.params)
         return after, {place: old[place] - new[place] for place in self.learning}, metrics
+
+
+def _compiled_in(settings: SolverParameter) -> list[Any]:
+    """Returns the settings whose change needs a new program."""
+    fields = ((field, value) for field, value in settings.ListFields() if field.message_type is None)
+    return [(field.name, str(value)) for field, value in fields if field.name not in _ON_HOST]
 
 
 class Solver:
@@ -53,23 +66,30 @@ class Solver:
         if definition.settings.random_seed >= 0:
             runtime.set_random_seed(definition.settings.random_seed)
         nets = [net for net, _ in (definition.train_net(), *definition.test_nets())]
-        self._solver = solver = pure.Solver(definition, layers=Finder.for_layers(nets))
-        self.param, self._seed = solver.settings, runtime.new_seed()
-        key = jax.random.key(self._seed)
-        self.net = Net.from_model(Model(solver.net, *solver.net.init(key)))
-        self.test_nets = [Net.from_model(Model(net, *net.init(key))) for net in solver.test_nets]
-        for net in self.test_nets:
-            net.share_with(self.net)
-        for path in solver.weights_files(None):
-            self.net.copy_from(path)
+        with runtime.on_device(runtime.chosen_device()):
+            # As in Caffe, a script's solver heeds set_device, and not its own solver_mode and device_id.
+            devices = list(runtime.moved(0).devices())
+            self._solver = solver = _Rules(definition, layers=Finder.for_layers(nets), devices=devices)
+            self.param, self._seed = solver.settings, runtime.new_seed()
+            key = jax.random.key(self._seed)
+            self.net = Net.from_model(Model(solver.net, *solver.net.init(key)))
+            self.test_nets = [Net.from_model(Model(net, *net.init(key))) for net in solver.test_nets]
+            for net in self.test_nets:
+                net.share_with(self.net)
+            for path in solver.weights_files(None):
+                self.net.copy_from(path)
 
-        zeros = jax.tree.map(jnp.zeros_like, self.net.to_model().params)
-        self._progress = solver.train_state(
-            {}, self.net.to_model().state, [zeros] * solver.rule.histories, pure.random_words(key)
-        )
-        self.iter, self._update = 0, _Update(solver)
+            model = self.net.to_model()
+            zeros = jax.tree.map(jnp.zeros_like, model.params)
+            start = solver.train_state({}, model.state, [zeros] * solver.rule.histories, pure.random_words(key))
+            self._progress = runtime.moved(start)
+        self._iter, self._update = 0, _Update(solver)
         self._report = Report(solver, 0, deque(maxlen=self.param.average_loss), False, None)
         self._callbacks: list[tuple[Callable[[], Any], Callable[[], Any]]] = []
+
+    @property
+    def iter(self) -> int:
+        return self._iter
 
     @property
     def lr(self) -> float:
@@ -94,10 +114,10 @@ class Solver:
             for _pass in range(settings.iter_size):
                 engine.forward(engine.whole, wanted, finishes=False)
                 engine.backward(engine.whole, ())
-                losses.append(engine.loss())
+                losses.append(engine.loss(engine.whole))
             for _start, on_gradients_ready in self._callbacks:
                 on_gradients_ready()
-            outputs = {name: engine.blobs[name].values.read() for name in self.net.outputs}
+            outputs = {name: engine.blobs[name].values.read() for name in _reported(self.net)}
             metrics = self._apply_update()
             self._report.stepped(self.iter - 1, metrics | {"loss": np.mean(losses), "outputs": outputs})
             if self._is_due(settings.snapshot):
@@ -133,42 +153,55 @@ class Solver:
 
     def restore(self, path: StrPath) -> None:
         """As in Caffe, the data layers go on from where they are."""
-        self._progress, _ = snapshots.restore(self._solver, path, self._progress.key)
-        self.net._engine.weights.update(self._progress.params, self._progress.state)
-        self.iter = int(self._progress.iteration)
+        with self.net._engine.on_device():
+            self._progress = runtime.moved(snapshots.restore(self._solver, path, self._progress.key)[0])
+        self.net._engine.parameters.weights.update(self._progress.params, self._progress.state)
+        self._iter = int(self._progress.iteration)
 
     def share_weights(self, net: Net) -> None:
         net.share_with(self.net)
 
     def _apply_update(self) -> Metrics:
-        if self._update.base_lr != self.param.base_lr:
+        if self._update.compiled_for != _compiled_in(self.param):
+            self._check_edited_settings()
             self._update = _Update(self._solver)
-        engine, params = self.net._engine, self.net.to_model().params
-        found = {place: engine.params[place].gradient() for place in flatten(params)}
-        sums = {
-            place: constant(engine.params[place].shape) if found[place] is None else found[place]
-            for place in self._update.differentiated
-        }
-        self._progress, moves, metrics = self._update.apply(self._progress._replace(params=params, state={}), sums)
+        blobs = self.net._engine.parameters.blobs
+        with self.net._engine.on_device():
+            before = self._progress._replace(params=self.net.to_model().params, state={})
+            found = {place: blobs[place].gradient() for place in self._update.differentiated}
+            sums = {place: constant(blobs[place].shape) if x is None else x for place, x in found.items()}
+            self._progress, moves, metrics = self._update.apply(before, sums)
         for (owner, name), move in moves.items():
-            engine.params[owner, name].values.write(self._progress.params[owner][name])
-            engine.params[owner, name].gradients.write(move)
-        self.iter += 1
+            blobs[owner, name].values.write(self._progress.params[owner][name])
+            blobs[owner, name].gradients.write(move)
+        self._iter += 1
         return metrics
+
+    def _check_edited_settings(self) -> None:
+        rates.check(self.param)
+        if (name := rule_of(self.param).name) != self._solver.rule.name:
+            raise DefinitionError(f"A {self._solver.rule.name} solver cannot change to {name}. Build another solver.")
 
     def _test(self) -> None:
         for index, (net, count) in enumerate(zip(self.test_nets, self.param.test_iter, strict=True)):
             log.info("Iteration %d, Testing net (#%d)", self.iter, index)
+            if not count:
+                continue
             losses, outputs = [], []
             for _ in range(count):
                 losses.append(net._forward(0, len(net.layers) - 1))
-                outputs.append({name: net.blobs[name].data.copy() for name in net.outputs})
-            steady = [name for name in net.outputs if len({each[name].shape for each in outputs}) == 1]
+                outputs.append({name: net.blobs[name].data.copy() for name in _reported(net)})
+            steady = [name for name in outputs[0] if len({each[name].shape for each in outputs}) == 1]
             means = {name: np.mean([each[name] for each in outputs], 0) for name in steady}
             self._report.tested(self.iter, index, net._engine.net, float(np.mean(losses)), means)
 
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and self.iter % interval == 0
+
+
+def _reported(net: Net) -> list[str]:
+    """Returns the outputs that the log shows, which leaves out the tops of inserted Split layers."""
+    return [edge.name for edge in net._engine.graph.outputs if edge.name in net.blobs]
 
 
 class SGDSolver(Solver):

@@ -1,7 +1,7 @@
 """Fills the tops of a net's data layers before each forward pass."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -18,6 +18,15 @@ from jcaffe.layers.sources import DummyData, MemoryData
 from jcaffe.pycaffe.blob import Blob
 
 
+@dataclass
+class _Cursor:
+    """A place in the batches of all the data layers, which those that are at the same place share."""
+
+    batches: Batches
+    number: int  # of `batch`
+    batch: Mapping[str, Any] = field(default_factory=dict)
+
+
 class Sources:
     def __init__(self, net: Net, blobs: Mapping[str, Blob], seed: int) -> None:
         self._net, self._blobs, self._seed = net, blobs, seed
@@ -27,6 +36,7 @@ class Sources:
         self.unfed = [node.tops[-1].name for node in implied]  # octrees that no data layer reads, so the user must
         self._arrays: list[np.ndarray] = []
         self._row = 0
+        self._cursors: dict[Node, tuple[_Cursor, int]] = {}  # with the number of the batch that the layer gave last
         for node in self._nodes:
             if isinstance(node.layer, DummyData):
                 self._fill(node, None)
@@ -47,19 +57,26 @@ class Sources:
 
     def load(self, running: Sequence[Node], key: Any) -> None:
         nodes = [node for node in self._nodes if node in running]
-        if any(isinstance(node.layer, FileSource) for node in nodes):
-            for name, value in next(self._batches).items():
-                if name in self._blobs:
-                    self._blobs[name].values.write(value)
-        for place, node in enumerate(nodes):
+        for node in nodes:
             if isinstance(node.layer, DummyData):
-                self._fill(node, jax.random.fold_in(key, place))
+                self._fill(node, jax.random.fold_in(key, self._nodes.index(node)))
             elif isinstance(node.layer, MemoryData):
                 self._take_rows(node)
+            else:
+                batch = self._next_batch(node)
+                for edge in node.tops:
+                    if edge.name in batch:
+                        self._blobs[edge.name].values.write(batch[edge.name])
 
-    @cached_property
-    def _batches(self) -> Batches:
-        return self._net.batches(seed=self._seed)
+    def _next_batch(self, node: Node) -> Mapping[str, Any]:
+        """A range of layers may leave out some data layers, so each counts its own batches."""
+        number = self._cursors[node][1] + 1 if node in self._cursors else 0
+        near = [cursor for cursor, _ in self._cursors.values() if cursor.number in (number - 1, number)]
+        cursor = near[0] if near else _Cursor(self._net.batches(seed=self._seed, start=number), number - 1)
+        if cursor.number < number:
+            cursor.batch, cursor.number = next(cursor.batches), number
+        self._cursors[node] = cursor, number
+        return cursor.batch
 
     def _fill(self, node: Node, key: Any) -> None:
         """Constant tops are filled once, with no key, and keep what the user writes. Random ones at each pass."""

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import jcaffe
 import jcaffe.pycaffe as caffe
 from jcaffe.pycaffe import coord_map
 from jcaffe.pycaffe import layers as L
-from tests.nets import assert_close, layer, normal
+from tests.nets import assert_close, inputs, layer, normal
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float64])
@@ -48,3 +49,33 @@ def test_an_update_by_hand_uses_the_diffs_and_rate_as_they_are_now():
     solver.apply_update()
 
     assert (blob.data.tolist(), solver.iter, solver.lr) == ([-1.5, -2.5], 2, 0.25)
+
+
+def test_edits_to_a_layers_call_count_until_the_net_is_written():
+    top = L.Convolution(L.Input(shape={"dim": [1, 1, 8, 8]}), num_output=1, kernel_size=3)
+
+    top.fn.params["pad"] = 1
+
+    assert (top.n, top.fn.type_name, top.fn.inputs[0].fn.type_name) == (0, "Convolution", "Input")
+    assert top.to_proto().layer[1].convolution_param.pad == [1]
+    assert coord_map.coord_map(top.fn) == (1, 1, 0)
+
+
+def test_assign_proto_adds_to_a_repeated_field():
+    message = caffe.proto.caffe_pb2.LayerParameter(top=["a"])
+
+    caffe.net_spec.assign_proto(message, "top", "b")
+
+    assert message.top == ["a", "b"]
+
+
+def test_a_detector_gives_each_window_its_margin_and_fills_beyond_the_image_with_the_mean(tmp_path):
+    definition = jcaffe.parse_net(inputs(data=(1, 3, 4, 4)) + layer("out", "Power", "data"))
+    caffe.Net(definition, caffe.TEST).save(tmp_path / "weights")
+    Image.new("RGB", (9, 9), "white").save(tmp_path / "white.png")
+    detector = caffe.Detector(definition, tmp_path / "weights", mean=np.full(3, 55), raw_scale=255, context_pad=1)
+
+    corner, middle = detector.detect_windows([(tmp_path / "white.png", np.array([[0, 0, 3, 3], [3, 3, 4, 4]]))])
+
+    assert_close(corner["prediction"][0], np.pad(np.full((3, 3), 200), [(1, 0), (1, 0)]))
+    assert_close(middle["prediction"], np.full((3, 4, 4), 200))

@@ -210,3 +210,66 @@ def test_a_second_pass_does_not_replace_what_hdf5output_wrote(tmp_path):
 
     with h5py.File(tmp_path / "out.h5") as file:
         assert file["data"][:].item() == 3
+
+
+def test_reshaped_and_added_weights_are_saved_for_an_edited_definition(tmp_path):
+    def net_with(settings):
+        return net_of(inputs(x=(1, 3)), layer("y", "InnerProduct", "x", f"inner_product_param {{ {settings} }}"))
+
+    net, pruned, kept, x = (
+        net_with("num_output: 4 bias_term: false"),
+        net_with("num_output: 2"),
+        normal(2, 3),
+        normal(1, 3),
+    )
+    net.params["y"][0].reshape(2, 3)
+    net.params["y"].add_blob(2)
+    net.params["y"][0].data[...], net.params["y"][1].data[...] = kept, 5
+
+    net.save(tmp_path / "pruned")
+    pruned.copy_from(tmp_path / "pruned")
+
+    assert_close(pruned.forward(x=x)["y"], x @ kept.T + 5)
+    with pytest.raises(jcaffe.WeightsError, match=r"now has the shape \(2, 3\).*net.save"):
+        net.forward()
+
+
+def test_an_edit_that_caffe_would_mix_with_old_values_is_refused():
+    net = net_of(inputs(x=(1, 2, 1, 1)), layer("y", "LRN", "x"))
+    net.forward()
+    net.blobs["x"].data[...] = 1
+
+    with pytest.raises(jcaffe.DataError, match='"x" has changed'):
+        net.backward()
+
+
+def test_a_layer_in_place_in_a_later_pass_is_no_edit():
+    net = net_of(
+        inputs(x=(1, 1, 1, 2)), layer("y", "LRN", "x", "lrn_param { alpha: 0 }"), layer("r", "ReLU", "y", tops="y")
+    )
+    net.forward(x=np.float32([[[[1, -1]]]]), end="y")
+    net.forward(start="r")
+
+    assert net.backward(y=np.ones((1, 1, 1, 2)))["x"].ravel().tolist() == [1, 0]
+
+
+def test_a_layer_in_place_on_a_reshaped_blob_does_not_change_what_another_reads():
+    view = layer("flat", "Flatten", "x"), layer("relu", "ReLU", "flat", tops="flat")
+    net = net_of(inputs(x=(1, 2)), *view, layer("y", "Power", "x"))
+
+    net.forward(x=np.float32([[1, -1]]), end="relu")
+
+    assert net.forward(start="y")["y"].tolist() == [[1, -1]]
+
+
+def test_each_data_layer_counts_its_own_batches(tmp_path):
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file["a"] = file["b"] = np.arange(9.0)
+    (tmp_path / "list.txt").write_text(str(tmp_path / "rows.h5"))
+    settings = f'hdf5_data_param {{ source: "{tmp_path}/list.txt" batch_size: 1 }}'
+    net = net_of(layer("a", "HDF5Data", "", settings), layer("b", "HDF5Data", "", settings))
+
+    for _ in range(3):
+        net.forward(end="a")
+
+    assert [np.concatenate(list(net.forward().values())).tolist() for _ in range(2)] == [[3, 0], [4, 1]]

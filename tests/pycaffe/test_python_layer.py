@@ -114,3 +114,50 @@ def test_a_class_with_its_own_parse_can_be_given_to_compile():
     net = jcaffe.compile(definition("Parsing"), layers={"Parsing": Parsing})
 
     assert net.apply(*net.init(jax.random.key(0)), [1, 2, 3, 4])[0]["y"].tolist() == [3, 12, 27, 48]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder on the path with a `ProposalLayer` of its own, which has not been imported."""
+    (tmp_path / "own_rpn").mkdir()
+    (tmp_path / "own_rpn/__init__.py").write_text("")
+    (tmp_path / "own_rpn/proposals.py").write_text(
+        "import jcaffe.pycaffe as caffe\n"
+        "class ProposalLayer(caffe.Layer):\n"
+        "    def forward(self, bottom, top): top[0].data[...] = float(self.param_str_)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(Finder, "defined", {})
+    yield definition("ProposalLayer", module="own_rpn.proposals")
+    for name in "own_rpn", "own_rpn.proposals":
+        sys.modules.pop(name, None)
+
+
+def test_a_projects_module_wins_over_a_built_in_layer(project, monkeypatch):
+    with pytest.raises(jcaffe.DefinitionError, match=r'Import "own_rpn\.proposals" first'):
+        caffe.Net(project, caffe.TEST)
+    assert "own_rpn" not in sys.modules
+
+    monkeypatch.setattr(Finder, "imports", True)
+
+    assert caffe.Net(project, caffe.TEST).forward()["y"] == 3
+
+
+def test_a_projects_module_that_fails_to_import_is_not_passed_over(project, monkeypatch, tmp_path):
+    (tmp_path / "own_rpn/proposals.py").write_text("import uncompiled_nms")
+    monkeypatch.setattr(Finder, "imports", True)
+
+    with pytest.raises(jcaffe.DefinitionError, match="uncompiled_nms"):
+        caffe.Net(project, caffe.TEST)
+
+
+@pytest.mark.parametrize("options", [{}, {"layers": {"Square": Square}}], ids=["defined", "given"])
+def test_it_gets_only_the_real_rows_of_a_padded_blob(options):
+    own = layer("y", "Python", "kept", 'python_param { layer: "Square" param_str: "1" }')
+    text = "force_backward: true " + inputs(x=(3,), keep=(3,)) + layer("kept", "Filter", "x keep") + own
+    net, given = caffe.Net(jcaffe.parse_net(text), caffe.TEST, **options), {"x": [1, 2, 3], "keep": [1, 0, 1]}
+
+    assert net.forward(**given)["y"].tolist() == [1, 9]
+    assert net.backward(y=np.ones(2))["x"].tolist() == [2, 0, 6]
+    with pytest.raises(jcaffe.DataError, match=r"only in a caffe\.Net"):
+        net.to_model()(given)

@@ -17,7 +17,7 @@ def run(folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", ["classification", "surgery", "deepdream", "stepping"])
+@pytest.mark.parametrize("name", ["classification", "surgery", "deepdream", "stepping", "edits"])
 def test_an_unedited_script_prints_what_it_does_under_caffe(name, tmp_path):
     done, expected = run(tmp_path, SCRIPTS / f"{name}.py"), (SCRIPTS / f"{name}.txt").read_text()
 

@@ -1,0 +1,121 @@
+"""The blobs that a net's layers own, kept in step with the `Model` that computes with them."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+
+from jcaffe.compiler import weights as stored_weights
+from jcaffe.compiler.model import Model
+from jcaffe.errors import DefinitionError, WeightsError
+from jcaffe.formats.files import StrPath
+from jcaffe.formats.weights import Weights
+from jcaffe.graph import Graph, Node, Role, Slot
+from jcaffe.interop.weights import HostWeights
+from jcaffe.pycaffe.blob import Blob, BlobVec
+from jcaffe.pycaffe.python_layer import Hosted
+from jcaffe.training.step import Flat, Place, merged
+
+
+class Parameters:
+    """`blobs` holds each blob once, by its owner and name. `of_layers` holds them as each layer sees them."""
+
+    def __init__(self, model: Model) -> None:
+        self._net, self.weights = model.net, HostWeights(model)
+        self.blobs = {place: Blob(mirror.read()) for place, mirror in self.weights.mirrors.items()}
+        self.of_layers: dict[Node, BlobVec] = {}
+        for node in model.net.graph:
+            is_hosted = isinstance(node.layer, Hosted)
+            own = node.layer.instance.blobs if is_hosted else BlobVec(self.blobs[_place(s)] for s in node.stored)
+            for blob, slot in zip(own, node.stored, strict=True):
+                if is_hosted and slot.owned:  # the layer may have kept the blob that its `setup` made
+                    blob.values.write(self.blobs[_place(slot)].values.read())
+                    self.blobs[_place(slot)] = blob
+            own.on_assign = functools.partial(self._assign, node)
+            self.of_layers[node] = own
+        self._use(self.blobs)
+
+    def model(self) -> Model:
+        """Returns the model as the weights are now."""
+        return self.weights.model()
+
+    def check_shapes(self) -> None:
+        """Explains a pass that has failed because a script reshaped some weights."""
+        for node in self.of_layers:
+            for index, slot in enumerate(node.stored):
+                if slot.owned and (shape := self.blobs[_place(slot)].shape) != slot.shape:
+                    raise WeightsError(
+                        f"{node}: its blob {index} now has the shape {shape}, but the definition needs {slot.shape}. "
+                        "To run it, call net.save, and load that file with a definition that is edited to match."
+                    ) from None
+
+    def add_to_diffs(self, gradients: Flat) -> None:
+        """Adds on the device. Two places may have one blob, so each is added in turn."""
+        for place, gradient in gradients.items():
+            held = self.blobs[place].gradient()
+            self.blobs[place].gradients.write(gradient if held is None else jnp.add(held, gradient))
+
+    def copy_from(self, stored: Weights, path: StrPath) -> bool:
+        """Takes a file's arrays for the layers that it has too. Returns whether there were any."""
+        graph, blobs = self._as_edited()
+        found = stored_weights.matched(graph, stored, path)
+        for place, array in found.items():
+            blobs[place].values.write(jax.device_put(array.reshape(blobs[place].shape), may_alias=False))
+        return bool(found)
+
+    def save(self, path: StrPath) -> None:
+        graph, blobs = self._as_edited()
+        arrays = merged({}, {place: blob.values.read() for place, blob in blobs.items()})
+        replace(self._net, graph=graph).save_weights(path, arrays, arrays)
+
+    def share_with(self, other: "Parameters") -> None:
+        """Gives each layer that `other` has too the data of that one's blobs. The diffs stay apart."""
+        given = other._net.graph
+        shared: dict[Place, Blob] = {}
+        for node in self.of_layers:
+            if stored_weights.gives(given, node):
+                own, theirs = self.of_layers[node], other.of_layers[given[node.name]]
+                wanted, held = ([blob.shape for blob in blobs] for blobs in (own, theirs))
+                if wanted != held:
+                    raise DefinitionError(
+                        f"{node}: its blobs have the shapes {wanted}, but those of the other net's layer of that name "
+                        f"have {held}. Make the two layers, and the shapes of their bottoms, agree."
+                    )
+                shared |= {_place(slot): blob for slot, blob in zip(node.stored, theirs, strict=False)}
+        for place, blob in shared.items():
+            self.blobs[place].values = blob.values.storage
+        self._use({place: self.blobs[place] for place in shared})
+
+    def _assign(self, node: Node, index: int, blob: Blob) -> None:
+        if index < len(node.stored):
+            self._use({_place(node.stored[index]): blob})
+
+    def _use(self, blobs: Mapping[Place, Blob]) -> None:
+        """Gives these blobs to the model, and to each layer that has them."""
+        self.blobs |= blobs
+        for place, blob in blobs.items():
+            self.weights.attach(place, blob.values.storage)
+        for node, own in self.of_layers.items():
+            for index, slot in enumerate(node.stored):
+                if given := blobs.get(_place(slot)):
+                    own.put(index, given if slot.owned or given.shape == slot.shape else given.reshaped(slot.shape))
+
+    def _as_edited(self) -> tuple[Graph, dict[Place, Blob]]:
+        """Returns the blobs as a script has reshaped, added or removed them, and a graph whose slots fit them."""
+        nodes, blobs = [], dict(self.blobs)
+        for node, own in self.of_layers.items():
+            stored = [(name, slot) for name, slot in node.slots.items() if slot.role is not Role.CARRY]
+            added = (Slot(node.name, str(index), (), Role.LEARNED) for index in range(len(stored), len(own)))
+            slots = {}
+            for (name, slot), blob in zip([*stored, *((slot.name, slot) for slot in added)], own, strict=False):
+                slots[name] = replace(slot, shape=blob.shape)
+                if slot.owned:
+                    blobs[_place(slot)] = blob
+            nodes.append(replace(node, slots=slots))
+        return replace(self._net.graph, nodes=tuple(nodes)), blobs
+
+
+def _place(slot: Slot) -> Place:
+    return slot.owner, slot.name

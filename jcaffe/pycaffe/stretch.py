@@ -1,0 +1,125 @@
+"""A run of consecutive layers that is compiled as one program, and how its edges map to Caffe's blobs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from jcaffe.compiler.net import Net
+from jcaffe.compiler.plan import trace_back
+from jcaffe.graph import Edge, Graph, Node, Role
+from jcaffe.graph.ir import AUTOMATIC, Port
+from jcaffe.layers.data import HDF5Output
+from jcaffe.layers.sources import Source
+from jcaffe.pycaffe.sharing import shares_data
+from jcaffe.pycaffe.splits import Entry
+from jcaffe.training.step import Place, flatten
+
+
+@dataclass(eq=False)
+class Stretch:
+    """Layers that run as one program."""
+
+    net: Net
+    entries: tuple[Entry, ...]
+    split_tops: Mapping[Port, str]  # of the whole net: the top of an inserted Split that each of these ports reads
+    draws: bool = False  # whether it has been found to need a random key
+
+    @property
+    def graph(self) -> Graph:
+        return self.net.graph
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(node for entry in self.entries for node in entry.nodes if not isinstance(node.layer, Source))
+
+    @cached_property
+    def members(self) -> frozenset[Entry]:
+        return frozenset(self.entries)
+
+    @cached_property
+    def splits(self) -> dict[Edge, Entry]:
+        """Its inserted Split layers, by the value that each hands out."""
+        return {entry.split: entry for entry in self.entries if entry.split}
+
+    @cached_property
+    def made(self) -> tuple[Edge, ...]:
+        return tuple(top for node in self.nodes for top in node.tops)
+
+    @cached_property
+    def fed(self) -> tuple[Edge, ...]:
+        made, bottoms = set(self.made), (edge for node in self.nodes for edge in node.bottoms)
+        return tuple(dict.fromkeys(edge for edge in (*bottoms, *self.splits) if edge not in made))
+
+    @cached_property
+    def last(self) -> dict[str, Edge]:
+        """What a forward pass leaves under each name."""
+        return {edge.name: edge for edge in self.made if edge.name != AUTOMATIC}
+
+    @cached_property
+    def views(self) -> frozenset[Edge]:
+        """The tops that are only the memory of a blob that it is fed, in another shape."""
+        found = set(self.fed)
+        for node in self.nodes:
+            if node.bottoms and node.bottoms[0] in found and shares_data(node):
+                found.update(node.tops)
+        return frozenset(found.difference(self.fed))
+
+    @cached_property
+    def own_inputs(self) -> dict[Port, Edge]:
+        """A new edge for each port that reads the top of an earlier Split, as that top has a diff of its own."""
+        ports = ((Port(node, place), edge) for node in self.nodes for place, edge in enumerate(node.bottoms))
+        return {
+            port: Edge(self.split_tops[port], 0, edge.shape)
+            for port, edge in ports
+            if port in self.split_tops and edge not in self.splits
+        }
+
+    @cached_property
+    def backward_inputs(self) -> dict[Edge, Edge]:
+        """The edges that its backward pass is fed, each with the edge of the forward pass that has its value."""
+        inputs = {own: node.bottoms[place] for (node, place), own in self.own_inputs.items()}
+        return {edge: edge for edge in self.fed if edge not in inputs.values()} | inputs
+
+    @cached_property
+    def backward_net(self) -> Net:
+        """The net in which those ports read `own_inputs`. Each node keeps its place, and so its random numbers."""
+        if not self.own_inputs:
+            return self.net
+        nodes = (
+            replace(node, bottoms=tuple(self.own_inputs.get(Port(node, i), e) for i, e in enumerate(node.bottoms)))
+            for node in self.graph
+        )
+        edges = (*self.graph.edges, *self.own_inputs.values())
+        return replace(self.net, graph=replace(self.graph, nodes=tuple(nodes), edges=edges))
+
+    @cached_property
+    def diffs(self) -> dict[str, Edge]:
+        """The value whose gradient a backward pass leaves under each name that it writes. The earliest come last."""
+        written = (*self.backward_inputs, *(edge for edge in self.made if edge in self.read or edge in self.splits))
+        return {edge.name: edge for edge in reversed(written)}
+
+    @cached_property
+    def read(self) -> frozenset[Edge]:
+        return frozenset(edge for node in self.nodes for edge in node.bottoms)
+
+    @cached_property
+    def writes_files(self) -> bool:
+        return any(isinstance(node.layer, HDF5Output) for node in self.nodes)
+
+    @cached_property
+    def stateful(self) -> list[Node]:
+        """The layers that change their own blobs as they run."""
+        keeping = (node for node in self.nodes if any(slot.role is not Role.LEARNED for slot in node.slots.values()))
+        return [node for node in keeping if not node.layer.is_affine(*(edge.shape for edge in node.bottoms))]
+
+    @cached_property
+    def learning(self) -> tuple[Place, ...]:
+        """The blobs that Caffe gives a diff: not those with `lr_mult: 0`, unless the net has `force_backward`."""
+        graph, used = self.graph, {(slot.owner, slot.name) for node in self.nodes for slot in node.stored}
+        rates = flatten(graph.multipliers)
+        return tuple(place for place in rates if place in used and (graph.force_backward or rates[place].lr_mult))
+
+    def with_stateful(self, wanted: Sequence[Edge]) -> list[Edge]:
+        """Caffe runs every layer, so those with a state must run even if nothing that is wanted needs them."""
+        running = set(trace_back(self.graph, wanted, self.fed)[0]) if self.stateful else set()
+        return [*wanted, *(node.tops[0] for node in self.stateful if node not in running)]
