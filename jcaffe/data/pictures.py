@@ -5,12 +5,11 @@ In memory each channel lies whole, as it does in a record and in a blob.
 
 import functools
 import io
-import struct
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from jcaffe.data.metadata import orientation, split_metadata
 from jcaffe.errors import DataError, located
 from jcaffe.extras import require
 from jcaffe.formats import files
@@ -27,10 +26,10 @@ _OTHER_GREY = (3736, 19234, 9798)
 
 _ENCODING: dict[str, dict] = {"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}, "WEBP": {"lossless": True}}
 
-_ORIENTATION, _EXTRA_SAMPLES = 274, 338  # tags of EXIF and TIFF
+_EXTRA_SAMPLES = 338  # a tag of TIFF
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 # By EXIF's orientation: whether rows become columns, and then the steps down and across.
-
 _TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
 
@@ -43,13 +42,9 @@ def read_picture(path: files.StrPath, colour: bool | None = True) -> np.ndarray:
 def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
     """Three channels if `colour`, and one if not. If None, the picture as stored: with any alpha, and not turned."""
     pillow = require("PIL.Image", "pictures")
+    bare, exif = split_metadata(data)
     try:
-        picture = pillow.open(io.BytesIO(data), formats=FORMATS)
-        if picture.height * picture.width > _PIXELS_FOR_NOTHING + _PIXELS_FOR_A_BYTE * len(data):
-            raise ValueError(f"it declares {picture.height} by {picture.width} pixels in {len(data)} bytes")
-        if colour is False:
-            picture.draft("L", picture.size)  # a JPEG's own grey plane, as OpenCV takes
-        planes = _planes(picture)
+        picture, planes = _decode(bare, colour)
     except (OSError, SyntaxError, ValueError, EOFError, pillow.DecompressionBombError) as error:
         reason = "its format is not known" if isinstance(error, pillow.UnidentifiedImageError) else error
         raise DataError(f"cannot be read as a picture: {str(reason).rstrip('.')}.") from None
@@ -58,9 +53,33 @@ def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
             planes = planes[:3] if len(planes) > 1 else planes.repeat(3, 0)
         elif len(planes) > 1:
             planes = _grey(planes[:3], picture)
-        swaps, down, across = _turn(picture)
+        # Pillow's own turning also heeds XMP, which OpenCV does not. It has already turned a TIFF.
+        swaps, down, across = _TURNS.get(orientation(exif or picture.info.get("exif") or b""), (0, 1, 1))
         planes = (planes.swapaxes(1, 2) if swaps else planes)[:, ::down, ::across]
     return planes.transpose(1, 2, 0)
+
+
+def _decode(data: bytes, colour: bool | None) -> tuple[Any, np.ndarray]:
+    """Returns Pillow's image and its planes."""
+
+    def decode(data: bytes) -> tuple[Any, np.ndarray]:
+        picture = require("PIL.Image", "pictures").open(io.BytesIO(data), formats=FORMATS)
+        if picture.height * picture.width > _PIXELS_FOR_NOTHING + _PIXELS_FOR_A_BYTE * len(data):
+            raise ValueError(f"it declares {picture.height} by {picture.width} pixels in {len(data)} bytes")
+        if colour is False:
+            picture.draft("L", picture.size)  # a JPEG's own grey plane, as OpenCV takes
+        return picture, _planes(picture)
+
+    try:
+        return decode(data)
+    except OSError as error:
+        if not data.startswith(_JPEG_START) or "truncated" not in str(error):
+            raise
+        # A JPEG that lacks only its end marker is whole: what is put in the marker's place changes no pixel.
+        first, second = (decode(data + filling * 64 + _JPEG_END) for filling in (b"\0", b"\xa5"))
+        if not np.array_equal(first[1], second[1]):
+            raise
+        return first
 
 
 def _planes(picture: Any) -> np.ndarray:
@@ -107,16 +126,6 @@ def _grey(planes: np.ndarray, picture: Any) -> np.ndarray:
     # libpng mixes the colours in linear light, if the file says how to get there.
     to_linear, back = (np.rint(255 * np.linspace(0, 1, 256) ** power).astype(np.uint8) for power in (1 / gamma, gamma))
     return np.where((planes == planes[:1]).all(0), planes[:1], back[mixed(to_linear[planes], 2**14)])
-
-
-def _turn(picture: Any) -> tuple[int, int, int]:
-    """Pillow's own turning also heeds XMP, which OpenCV does not. It has already turned a TIFF."""
-    orientation = 1
-    if stored := picture.info.get("exif"):
-        with suppress(SyntaxError, ValueError, struct.error):  # damage there does not spoil the pixels
-            (exif := require("PIL.Image", "pictures").Exif()).load(stored)
-            orientation = exif.get(_ORIENTATION)
-    return _TURNS.get(orientation, (0, 1, 1))
 
 
 def encode_picture(picture: np.ndarray, extension: str) -> bytes:
