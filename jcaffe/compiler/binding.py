@@ -10,7 +10,7 @@ from jcaffe.compiler.options import Options
 from jcaffe.compiler.values import Form
 from jcaffe.compiler.weights import inline_weights
 from jcaffe.data.feeds import open_feed
-from jcaffe.errors import DataError, DefinitionError, Error, located, quoted, suggest
+from jcaffe.errors import DataError, DefinitionError, Error, advice, located, quoted, suggest
 from jcaffe.formats import crops, meanings, schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.graph import Edge, Graph, Shape, selection
@@ -37,12 +37,14 @@ def build_graph(definition: Definition, options: Options) -> Graph:
     with located(definition.origin):
         written, layers = layers, with_octree_bottoms(layers, classes)
         _check_given_shapes(given, [*written, *layers])
+        with_nodes = (layer for layer in layers if layer.spec.type != "Input")
+        places = {id(layer): place for place, layer in enumerate(with_nodes)}
         if options.outputs is not None:
             layers = selection.needed_for(layers, options.outputs)
     _check_types(layers, classes)
     registry.check_settings(definition.layers, layers, classes)
 
-    graph = _Binder(definition, options, classes).graph(layers)
+    graph = _Binder(definition, options, classes, places).graph(layers)
     inline_weights(graph)  # raises if they do not fit
     return graph
 
@@ -52,6 +54,7 @@ class _Binder:
     definition: Definition
     options: Options
     classes: Mapping[str, type[Layer]]
+    places: Mapping[int, int]  # each node's `place`, by the id of its layer
 
     def graph(self, layers: Sequence[LayerDefinition]) -> Graph:
         net, given = self.definition.net, dict(self.options.shapes)
@@ -66,7 +69,7 @@ class _Binder:
             with located(layer):
                 if isinstance(behaviour, Source):
                     _check_sized(behaviour, layer.spec.top)
-                forms.update(_add(wiring, layer, behaviour, forms))
+                forms.update(_add(wiring, layer, behaviour, forms, self.places.get(id(layer), 0)))
         return wiring.finish(net.name)
 
     def _behaviour(self, layer: LayerDefinition) -> Layer:
@@ -90,9 +93,7 @@ class _Binder:
             if None not in shapes:
                 return shapes  # `Net.batches` raises the error, if anyone does ask for the files
             top, _ = given[shapes.index(None)]
-            raise DataError(
-                f"{layer}: {error} To do without the files, give the shape: {_shape_option(top)}."
-            ) from None
+            raise DataError(f"{layer}: {error}{_shape_advice('To do without the files, give', top)}") from None
         return [own or (batch, *record) for own, record in zip(source.shapes, records, strict=True)]
 
     def _target_shape(self, top: str, batch: int, layers: Sequence[LayerDefinition]) -> Shape | None:
@@ -113,7 +114,9 @@ class _Binder:
         return None
 
 
-def _add(wiring: Wiring, layer: LayerDefinition, behaviour: Layer, forms: Mapping[Edge, Form]) -> dict[Edge, Form]:
+def _add(
+    wiring: Wiring, layer: LayerDefinition, behaviour: Layer, forms: Mapping[Edge, Form], place: int
+) -> dict[Edge, Form]:
     blobs: Mapping[str, Blob] = {}
     if isinstance(behaviour, Source) and behaviour.is_fed:
         tops = tuple(Form(shape or ()) for shape in behaviour.shapes)
@@ -129,7 +132,7 @@ def _add(wiring: Wiring, layer: LayerDefinition, behaviour: Layer, forms: Mappin
         if layer.spec.blobs:
             raise DefinitionError("it has blobs, but an input holds no weights. For a constant, use a Parameter layer.")
         return dict(zip(wiring.add_inputs(layer, shapes), tops, strict=True))
-    return dict(zip(wiring.add_node(layer, behaviour, blobs, shapes, behaviour.is_loss), tops, strict=True))
+    return dict(zip(wiring.add_node(layer, behaviour, blobs, shapes, behaviour.is_loss, place), tops, strict=True))
 
 
 def _parse(cls: type[Layer], spec: schema.LayerParameter) -> Layer:
@@ -150,13 +153,16 @@ def _check_sized(source: Source, tops: Sequence[str]) -> None:
         if shape is None or min(shape, default=1) < 1:
             found = "no shape" if shape is None else f"the shape {shape}"
             raise DefinitionError(
-                f'its top "{top}" has {found}. Write its sizes in the definition, or give them: {_shape_option(top)}.'
+                f'its top "{top}" has {found}. Write its sizes in the definition.{_shape_advice("Or give", top)}'
             )
         dimensions(shape)
 
 
-def _shape_option(top: str) -> str:
-    return f'shapes={{"{top}": (...)}} in Python, or -shape {top}:N,C,H,W to a command that takes it'
+def _shape_advice(start: str, top: str) -> str:
+    """Returns a sentence, with a space before it, if the caller's interface can give a shape."""
+    flag = f" {start} the shape: -shape {top}:N,C,H,W."
+    commands = dict.fromkeys(("draw", "export", "run", "summary", "test", "time"), flag)
+    return advice(python=f' {start} the shape: shapes={{"{top}": (...)}}.', **commands)
 
 
 def _check_count(side: str, found: int, allowed: int | range) -> None:
@@ -181,13 +187,28 @@ def _check_types(layers: Sequence[LayerDefinition], classes: Mapping[str, type[L
     for layer in layers:
         if (name := registry.type_name(layer.spec)) not in classes:
             unknown.setdefault(name, layer)
-    if unknown:
-        lines = [
-            f'{layer}: Not supported: layer type "{name}".{suggest(name, classes)}' for name, layer in unknown.items()
-        ]
-        first = next(iter(unknown))
-        raise DefinitionError(
-            "\n".join(lines) + "\nTo stop before it, name the blobs that you need: outputs=[...], or -blobs to jcaffe "
-            f'run and export. To add the type, write a jcaffe.Layer class in Python, under @jcaffe.layer("{first}") '
-            f'or passed as layers={{"{first}": YourClass}}.'
+    if not unknown:
+        return
+    lines = [_unsupported(layer, name, classes) for name, layer in unknown.items()]
+    stop = "\nTo stop before it, name the blobs that you need: "
+    remedies = advice(python=f"{stop}outputs=[...].", run=f"{stop}-blobs.", export=f"{stop}-blobs.")
+    if first := next((name for name, layer in unknown.items() if layer.spec.type != "Python"), None):
+        add = "\nTo add the type, "
+        remedies += advice(
+            python=f'{add}write a jcaffe.Layer class under @jcaffe.layer("{first}"), or pass it as '
+            f'layers={{"{first}": YourClass}}.',
+            pycaffe=f'{add}write it as a layer of type: "Python".',
+            dnn=f'{add}call dnn_registerLayer("{first}", YourClass).',
+            otherwise=f"{add}use jcaffe from Python, and write a jcaffe.Layer class.",
         )
+    raise DefinitionError("\n".join(lines) + remedies)
+
+
+def _unsupported(layer: LayerDefinition, name: str, classes: Mapping[str, type[Layer]]) -> str:
+    if layer.spec.type != "Python":
+        return f'{layer}: Not supported: layer type "{name}".{suggest(name, classes)}'
+    return (
+        f'{layer}: Not supported here: the Python layer "{name}" of module "{layer.spec.python_param.module}". Run the '
+        "net through pycaffe, which calls Python layers: python -m jcaffe.pycaffe SCRIPT, where SCRIPT uses caffe.Net "
+        "or caffe.get_solver and can import that module."
+    ) + advice(python=f' Or write it as a jcaffe.Layer class, and pass layers={{"{name}": YourClass}}.')

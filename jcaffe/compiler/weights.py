@@ -10,7 +10,7 @@ from jax import Array
 
 from jcaffe import limits
 from jcaffe.compiler.plan import Tree, find, view
-from jcaffe.errors import DefinitionError, WeightsError, located, quoted, suggest
+from jcaffe.errors import DefinitionError, WeightsError, advice, located, quoted, suggest
 from jcaffe.formats import schema
 from jcaffe.formats.blobs import inline_blobs
 from jcaffe.formats.files import StrPath
@@ -31,7 +31,7 @@ def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
     found = inline_weights(graph) | found
     params: Tree = {}
     state: Tree = {}
-    for place, node in enumerate(graph):
+    for node in graph:
         declared = node.layer.blobs(*(edge.shape for edge in node.bottoms))
         for index, (name, slot) in enumerate(node.slots.items()):
             if not slot.owned:
@@ -40,7 +40,9 @@ def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
                 # A copy: the array is a view of the whole file.
                 array = jax.device_put(found[slot.owner, slot.name].reshape(slot.shape), may_alias=False)
             elif key is not None and declared[name].filler.is_random:
-                array = declared[name].filler(slot.shape, jax.random.fold_in(jax.random.fold_in(key, place), index))
+                array = declared[name].filler(
+                    slot.shape, jax.random.fold_in(jax.random.fold_in(key, node.place), index)
+                )
             else:
                 array = declared[name].filler(slot.shape)
             (params if slot.role is Role.LEARNED else state).setdefault(slot.owner, {})[slot.name] = array
@@ -134,8 +136,11 @@ def load(
     if unfilled and key is None:
         raise WeightsError(
             f"{layers[unfilled[0]]}: {files} has no weights for {quoted(unfilled)}.{suggest(unfilled[0], skipped)} "
-            "Give the weights that were trained with this definition. To fine-tune from the fillers, pass key= to "
-            "load_weights, or use jcaffe train -weights."
+            "Give the weights that were trained with this definition."
+            + advice(
+                python=" To fine-tune from the fillers, pass key= to load_weights.",
+                command=" To fine-tune from the fillers, use jcaffe train -weights.",
+            )
         )
     for level, names in (logging.WARNING, [name for name in unfilled if name not in fresh]), (logging.INFO, fresh):
         if names:
@@ -169,8 +174,10 @@ def _match(node: Node, stored: Weights, path: StrPath) -> Found:
             if not blob.fits(shape):
                 raise WeightsError(
                     f'its "{name}" needs the shape {shape}, but {path} holds {blob.shape}. To reuse the weights, make '
-                    f'the definition match; to train the layer from scratch, rename it or pass fresh=["{node.name}"] '
-                    f"(to jcaffe train, -fresh {node.name})."
+                    f"the definition match; to train the layer from scratch, rename it"
+                    + advice(
+                        python=f' or pass fresh=["{node.name}"].', train=f" or give -fresh {node.name}.", otherwise="."
+                    )
                 )
             with located(path):
                 arrays[name] = blob.array()

@@ -24,7 +24,8 @@ def open_feeds(graph: Graph, seed: int, folder: StrPath | None) -> list[Feed]:
     for node in graph:
         if isinstance(node.layer, FileSource):
             with located(node):
-                feeds.append(open_feed(node.layer, node.spec.top, node.tops[0].shape[0], seed, folder))
+                is_read = any(reader.node.type != "Silence" for top in node.tops[1:] for reader in top.consumers)
+                feeds.append(open_feed(node.layer, node.spec.top, node.tops[0].shape[0], seed, folder, is_read))
     inputs = [*graph.inputs, *(top for node in graph if is_fed(node.layer) for top in node.tops)]
     if inputs and not feeds:
         raise DataError(
@@ -34,7 +35,14 @@ def open_feeds(graph: Graph, seed: int, folder: StrPath | None) -> list[Feed]:
     return feeds
 
 
-def open_feed(layer: FileSource, tops: Sequence[str], batch_size: int, seed: int, folder: StrPath | None) -> Feed:
+def open_feed(
+    layer: FileSource,
+    tops: Sequence[str],
+    batch_size: int,
+    seed: int,
+    folder: StrPath | None,
+    needs_labels: bool = False,
+) -> Feed:
     if not layer.source:
         raise DataError("it has no source.")
     tops, chance = tuple(tops), Chance(seed, tops[0])
@@ -43,7 +51,7 @@ def open_feed(layer: FileSource, tops: Sequence[str], batch_size: int, seed: int
     if isinstance(layer, Data):
         return DatabaseFeed(layer, tops, batch_size, chance)
     if isinstance(layer, ImageData):
-        return ListFeed(layer, tops, batch_size, chance, folder)
+        return ListFeed(layer, tops, batch_size, chance, folder, needs_labels)
     if isinstance(layer, HDF5Data):
         return HDF5Feed(layer, tops, batch_size, chance, folder)
     raise DataError(f"Not supported: reading the files of a {type(layer).__name__} layer.")

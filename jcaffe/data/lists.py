@@ -19,6 +19,7 @@ SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "va
 """The names of folders that hold a part of a data set, and the part."""
 
 _PICTURE = re.compile(r"(.*\S)\s+([-+]?\d+)(\.0*)?")
+_NUMBER_AT_END = re.compile(r"\s[-+]?[\d.]+$")
 
 
 class Listed(NamedTuple):
@@ -36,7 +37,12 @@ def read_list(path: files.StrPath) -> list[tuple[int, str]]:
     return lines
 
 
-def read_picture_list(path: files.StrPath) -> list[Listed]:
+def read_picture_list(path: files.StrPath, needs_labels: bool = True) -> list[Listed]:
+    """Unless labels are needed, a list may have none at all. They are then 0, as in Caffe."""
+    if not needs_labels:
+        lines = read_list(path)
+        if not any(_NUMBER_AT_END.search(line) for _, line in lines):
+            return [Listed(number, line, 0) for number, line in lines]
     return read_labelled_list(path, "a picture", "cat.jpg")
 
 
@@ -64,8 +70,9 @@ def find_listed(name: str, folders: Iterable[files.StrPath | None]) -> str:
 
 
 def read_class_names(path: files.StrPath) -> list[str]:
-    """One on each line, from class 0 on."""
-    return [name for _, name in read_list(path)]
+    """Returns the name on each line, from class 0 on. A blank line before the last name keeps its place, as ""."""
+    by_line = dict(read_list(path))
+    return [by_line.get(line, "") for line in range(1, max(by_line) + 1)]
 
 
 def folder_names(root: str) -> list[str]:

@@ -101,14 +101,20 @@ class DatabaseFeed(PictureFeed):
 
 class ListFeed(PictureFeed):
     def __init__(
-        self, layer: ImageData, tops: Sequence[str], batch_size: int, chance: Chance, folder: StrPath | None
+        self,
+        layer: ImageData,
+        tops: Sequence[str],
+        batch_size: int,
+        chance: Chance,
+        folder: StrPath | None,
+        needs_labels: bool,
     ) -> None:
         self._layer, self._folders = layer, (folder, os.path.dirname(layer.source))
         if has_folders := os.path.isdir(layer.source):  # always mixed, as a net cannot learn one class after another
             self._root = layer.source
             self._listed = [Listed(0, *found) for found in read_class_folders(layer.source)[1]]
         else:
-            self._root, self._listed = layer.root_folder, read_picture_list(layer.source)
+            self._root, self._listed = layer.root_folder, read_picture_list(layer.source, needs_labels)
         self._order = Order([len(self._listed)], chance, layer.shuffle or has_folders, layer.rand_skip)
         super().__init__(layer, tops, batch_size, chance)
 

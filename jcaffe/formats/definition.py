@@ -12,7 +12,7 @@ from typing import Protocol
 from google.protobuf.message import DecodeError, Message
 
 from jcaffe import limits
-from jcaffe.errors import DefinitionError, located
+from jcaffe.errors import DefinitionError, advice, located
 from jcaffe.formats import escapes, files, hdf5, text, unknown, upgrade, weights
 from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting, V1LayerParameter
 
@@ -117,7 +117,8 @@ def read_definition(source: Source, folder: Path | None = None) -> Definition:
     if isinstance(source, Message) and source.DESCRIPTOR.name == "NetParameter":
         definition = _from_message(source, folder)
     elif isinstance(source, str) and ("\n" in source or re.search(r"layers?\s*{", source)):
-        raise DefinitionError("This is the text of a definition, not a path. Pass jcaffe.parse_net(text).")
+        remedy = advice(python="Pass jcaffe.parse_net(text).", otherwise="Write it to a file, and give its path.")
+        raise DefinitionError(f"This is the text of a definition, not a path. {remedy}")
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
         definition = _from_file(Path(source))
     else:
@@ -139,7 +140,7 @@ def _from_file(path: Path) -> Definition:
     if hdf5.is_hdf5(path, DefinitionError):
         raise DefinitionError(f"{path}: an HDF5 file holds weights but no net. Give the prototxt too.")
     data, folder = files.read_bytes(path, DefinitionError), path.absolute().parent
-    if not re.search(r"[\x00-\x08\x0e-\x19]", files.decode(data[:4096])):
+    if not re.search(r"(?m)^[^#\n]*[\x00-\x08\x0e-\x19]", files.decode(data[:4096])):  # a comment may hold anything
         return _from_text(files.decode(data), str(path), folder)
     if not path.name.endswith((".prototxt", ".pbtxt", ".txt")):
         try:

@@ -1,4 +1,8 @@
-"""Backslashes in a prototxt's strings: C's escapes, or the separators of a path typed on Windows."""
+"""Where a prototxt needs changing before Python's protobuf reads it as it was meant.
+
+A backslash in a string is one of C's escapes, or else separates the folders of a path typed on Windows. And Caffe's
+parser allows a space after a minus sign.
+"""
 
 import re
 
@@ -9,7 +13,7 @@ STRING = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?"""
 
 _PATH_FIELD = r"\b(?:source|net|t(?:rain|est)_net|weights|snapshot_prefix|file_name|meanfile|root_folder|[a-z_]+_file)"
 _PATH = rf"""{_PATH_FIELD}\s*+:\s*+(?P<mark>["'])(?:\\(?P=mark)(?=[\w"'])|(?!(?P=mark)).)*+(?P=mark)"""
-_TOKEN = re.compile(rf"\#[^\n]*|(?P<path>{_PATH})|(?P<string>{STRING})")
+_TOKEN = re.compile(rf"\#[^\n]*|(?P<path>{_PATH})|(?P<string>{STRING})|(?P<minus>-[ \t]++(?=[\d.]))")
 _AS_PROTOBUF_WRITES = re.compile(r"""(?:[^\\]|\\[\\"'](?!$)|\\[23][0-7]{2})*+""")
 _ESCAPES = re.compile(r"""(?:[^\\]|(?!\\{256})\\(?:[abfnrtv\\'"xuU0-3]|[4-7](?![0-7]{2})))*+""")
 
@@ -18,6 +22,8 @@ def settled(text: str, origin: str) -> str:
     r"""The text with `/` in each path such as "data\train", whose `\t` nobody means for a tab. Nothing else moves."""
 
     def settle(token: re.Match[str]) -> str:
+        if token["minus"]:
+            return token[0][::-1]
         if token["path"] and not _AS_PROTOBUF_WRITES.fullmatch(token[0]):
             return token[0].replace("\\", "/")
         if not token[0].startswith("#") and not _ESCAPES.fullmatch(token[0]):
@@ -28,4 +34,4 @@ def settled(text: str, origin: str) -> str:
             )
         return token[0]
 
-    return _TOKEN.sub(settle, text) if "\\" in text else text
+    return _TOKEN.sub(settle, text) if any(mark in text for mark in ("\\", "- ", "-\t")) else text

@@ -546,7 +546,7 @@ class SolverState(_message.Message):
     def __init__(self, iter: _Optional[int] = ..., learned_net: _Optional[str] = ..., history: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., current_step: _Optional[int] = ..., run_state: _Optional[_Union[RunState, _Mapping]] = ...) -> None: ...
 
 class RunState(_message.Message):
-    __slots__ = ("seed", "key", "batches_read", "tests_done", "recent_losses", "carries", "solver_type", "batch_sizes", "fingerprint", "run_id")
+    __slots__ = ("seed", "key", "batches_read", "tests_done", "recent_losses", "carries", "solver_type", "batch_sizes", "fingerprint")
     class CarriesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -563,7 +563,6 @@ class RunState(_message.Message):
     SOLVER_TYPE_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZES_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
-    RUN_ID_FIELD_NUMBER: _ClassVar[int]
     seed: int
     key: _containers.RepeatedScalarFieldContainer[int]
     batches_read: int
@@ -573,8 +572,7 @@ class RunState(_message.Message):
     solver_type: str
     batch_sizes: _containers.RepeatedScalarFieldContainer[int]
     fingerprint: str
-    run_id: str
-    def __init__(self, seed: _Optional[int] = ..., key: _Optional[_Iterable[int]] = ..., batches_read: _Optional[int] = ..., tests_done: _Optional[int] = ..., recent_losses: _Optional[_Iterable[float]] = ..., carries: _Optional[_Mapping[str, BlobProto]] = ..., solver_type: _Optional[str] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., fingerprint: _Optional[str] = ..., run_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, seed: _Optional[int] = ..., key: _Optional[_Iterable[int]] = ..., batches_read: _Optional[int] = ..., tests_done: _Optional[int] = ..., recent_losses: _Optional[_Iterable[float]] = ..., carries: _Optional[_Mapping[str, BlobProto]] = ..., solver_type: _Optional[str] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class TransformationParameter(_message.Message):
     __slots__ = ("scale", "mirror", "crop_size", "mean_file", "mean_value", "force_color", "force_gray", "use_gpu_transform")

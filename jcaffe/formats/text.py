@@ -123,8 +123,6 @@ def _hint(reason: str, source: str) -> str:
         return " It has a word processor's curly quotes. Type straight ones."
     if "//" in source or "/*" in source:
         return " A comment starts with #."
-    if re.search(r"-\s+[\d.]", source):
-        return " No space may follow a minus sign."
     if re.match(r'Expected "[}>]"', reason):
         return " The text ends inside a block."
     return ""

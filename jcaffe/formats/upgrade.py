@@ -34,32 +34,34 @@ _V0_FIELDS = {
     "meanfile": "mean_file",
     "shuffle_images": "shuffle",
 }
-_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
+TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 
 
 def current_layers(net: NetParameter) -> dict[int, LayerParameter]:
     """The net's layers in the current form, by their index in its list. Net-level inputs become layer -1."""
     if net.layer and net.layers:
         raise DefinitionError('the net has both "layer" and the older "layers". Write every layer in one form.')
-    layers = {-1: _input_layer(net)} if net.input or net.input_dim or net.input_shape else {}
+    layers = {-1: inputs} if (inputs := _input_layer(net)).top else {}
     layers |= dict(enumerate(net.layer))
     return layers | {index: _from_v1(old) for index, old in _fold_padding(net).items()}
 
 
 def _input_layer(net: NetParameter) -> LayerParameter:
-    layer, count = LayerParameter(name="input", type="Input", top=net.input), len(net.input)
-    if net.input_dim and net.input_shape:
-        raise DefinitionError("the net has both input_dim and input_shape. Keep one of them.")
-    if net.input_dim and len(net.input_dim) != 4 * count:
+    """As in Caffe, `input_shape` comes before `input_dim`, and shapes that are left over belong to no input."""
+    count, dims, shapes = len(net.input), net.input_dim, list(net.input_shape)
+    if not (shapes or dims):  # a name with no shape gives way to a data layer that has it
+        made = {top for layer in (*net.layer, *net.layers) if not layer.bottom for top in layer.top}
+        names = [name for name in net.input if name not in made]
+        return LayerParameter(name="input", type="Input", top=names, input_param={})
+    if shapes and len(shapes) < count:
+        raise DefinitionError(f"{count} inputs need one input_shape each, but there are {len(shapes)}.")
+    if count and not shapes and (len(dims) < 4 * count or len(dims) % 4):
         raise DefinitionError(
-            f"{count} inputs need {4 * count} input_dim values, but there are {len(net.input_dim)}. "
+            f"{count} inputs need {4 * count} input_dim values, but there are {len(dims)}. "
             "For other than four axes, use input_shape."
         )
-    if net.input_shape and len(net.input_shape) != count:
-        raise DefinitionError(f"{count} inputs need one input_shape each, but there are {len(net.input_shape)}.")
-    layer.input_param.shape.extend(net.input_shape)
-    layer.input_param.shape.extend(BlobShape(dim=net.input_dim[i : i + 4]) for i in range(0, len(net.input_dim), 4))
-    return layer
+    shapes = shapes or [BlobShape(dim=dims[i : i + 4]) for i in range(0, len(dims), 4)]
+    return LayerParameter(name="input", type="Input", top=net.input, input_param={"shape": shapes[:count]})
 
 
 def _fold_padding(net: NetParameter) -> dict[int, V1LayerParameter]:
@@ -98,7 +100,7 @@ def _from_v1(old: V1LayerParameter) -> LayerParameter:
         layer.param.add(name=shared_as, share_mode=mode, lr_mult=lr_mult, decay_mult=decay_mult)
     for block in (layer.data_param, layer.image_data_param, layer.window_data_param):
         for field, value in block.ListFields():
-            if field.name in _TRANSFORM_FIELDS:
+            if field.name in TRANSFORM_FIELDS:
                 setattr(layer.transform_param, field.name, value)
                 block.ClearField(field.name)
     return layer
@@ -116,7 +118,7 @@ def _lift_v0(old: V0LayerParameter, layer: V1LayerParameter) -> None:
         name = _V0_FIELDS.get(field.name, field.name.removeprefix("det_"))
         if name in ("name", "blobs", "blobs_lr", "weight_decay", "hdf5_output_param"):
             _assign(layer, name, value)
-        elif name in _TRANSFORM_FIELDS:
+        elif name in TRANSFORM_FIELDS:
             _assign(layer.transform_param, name, value)
         elif block is not None and name in block.DESCRIPTOR.fields_by_name:  # Caffe ignores the others too
             _assign(block, name, value)

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike
 
 from jcaffe import limits
-from jcaffe.errors import DefinitionError, WeightsError, quoted
+from jcaffe.errors import DefinitionError, WeightsError, advice, quoted
 from jcaffe.formats import files, hdf5, wire
 from jcaffe.formats.blobs import StoredBlob, as_float32, decode_blob, encode_blob
 from jcaffe.formats.numbers import is_caffes
@@ -54,9 +54,13 @@ def _refuse_solver_state(path: files.StrPath) -> None:
         state, _ = read_solver_state(path)
     except WeightsError:
         return
+    resume = advice(
+        python=" To resume it, pass it to train as snapshot=.",
+        command=" To resume it, give it to jcaffe train as -snapshot.",
+        pycaffe=" To resume it, pass it to solver.restore.",
+    )
     raise WeightsError(
-        f"{path}: this is a solver state, not weights. To resume it, give it as -snapshot (snapshot=). Its weights are "
-        f"in {state.learned_net}."
+        f"{path}: this is a solver state, not weights. Its weights are in {state.learned_net}.{resume}"
     ) from None
 
 

@@ -78,6 +78,7 @@ class Node:
     bottoms: tuple[Edge, ...]
     propagate_down: tuple[bool, ...]
     slots: dict[str, Slot]  # by the layer's own name for each blob, in Caffe's order
+    place: int  # among the nodes of the whole net, before `outputs=` prunes any. Its random numbers depend on this
     tops: list[Edge] = field(default_factory=list)
 
     @property

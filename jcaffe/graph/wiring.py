@@ -54,6 +54,7 @@ class Wiring:
         blobs: Mapping[str, Declared],
         shapes: Sequence[Shape],
         is_loss: bool,
+        place: int,
     ) -> list[Edge]:
         """Adds a node whose tops have `shapes`. Those that the definition does not name are automatic."""
         bottoms, flags = self.bottoms(layer), tuple(layer.spec.propagate_down)
@@ -61,7 +62,7 @@ class Wiring:
             raise DefinitionError(f"it has {len(bottoms)} bottoms but {len(flags)} propagate_down. Give one for each.")
         if self._force_backward or not flags:
             flags = (True,) * len(bottoms)
-        node = Node(layer, behaviour, bottoms, flags, self._slots(layer, blobs))
+        node = Node(layer, behaviour, bottoms, flags, self._slots(layer, blobs), place)
         if node.slots:
             self._note_name(node)
         for position, edge in enumerate(bottoms):

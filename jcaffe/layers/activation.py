@@ -223,8 +223,8 @@ class Exponential(Elementwise):
 
     @classmethod
     def of(cls, param: schema.ExpParameter | schema.LogParameter) -> Self:
-        if param.base != -1 and (param.base <= 0 or param.base == 1):
-            raise DefinitionError(f"its base is {param.base:g}, but must be positive and not 1, or -1 for e.")
+        if param.base != -1 and not param.base > 0:
+            raise DefinitionError(f"its base is {param.base:g}, but must be positive, or -1 for e.")
         return cls(1.0 if param.base == -1 else math.log(param.base), param.scale, param.shift)
 
 
@@ -246,6 +246,8 @@ class Log(Exponential):
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
+        if spec.log_param.base == 1:
+            raise DefinitionError("its base is 1, which has no logarithm.")
         return cls.of(spec.log_param)
 
     def __call__(self, x: Array) -> Array:
@@ -277,6 +279,4 @@ class Dropout(Pointwise):
     def forward(self, call: Call, x: Array) -> Array:
         if not self.ratio:
             return x if self.scale == 1 else x * self.scale
-        # Drawn in Caffe's order, so that a key gives one mask whatever the layout; and flat, which is twice as fast.
-        kept = jax.random.uniform(call.key, (x.size,), jnp.float32).reshape(call.shape(x)) >= self.ratio
-        return x * call.arrange(kept.astype(x.dtype) * self.scale)
+        return x * ((call.uniform(x) >= self.ratio).astype(x.dtype) * self.scale)

@@ -17,6 +17,7 @@ from jcaffe.layers.checks import axis_index, same_shapes
 from jcaffe.layers.fillers import Filler
 from jcaffe.layers.functions import absolute
 from jcaffe.layers.registry import layer
+from jcaffe.layers.weighted import scale_filler
 
 
 @layer("Eltwise")
@@ -116,9 +117,9 @@ class Scale(Broadcasting):
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
         param = spec.scale_param
-        filler = Filler.parse(param.filler) if param.HasField("filler") else Filler(value=1.0)
+        filler = scale_filler(param, "filler") if len(spec.bottom) == 1 else None
         bias_filler = Filler.parse(param.bias_filler) if param.bias_term else None
-        return cls(param.axis, param.num_axes, filler if len(spec.bottom) == 1 else None, bias_filler)
+        return cls(param.axis, param.num_axes, filler, bias_filler)
 
     def forward(self, call: Call, *bottoms: Array) -> Array:
         return self.transform(call, bottoms, call.blobs.get("weight", bottoms[-1]), call.blobs.get("bias"))

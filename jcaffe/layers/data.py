@@ -7,6 +7,7 @@ from typing import Self
 from jcaffe.errors import DefinitionError
 from jcaffe.formats import schema
 from jcaffe.formats.schema import DataParameter, LayerParameter
+from jcaffe.formats.upgrade import TRANSFORM_FIELDS
 from jcaffe.graph import Shape
 from jcaffe.layers.checks import positive
 from jcaffe.layers.registry import layer
@@ -26,8 +27,15 @@ class Transformation:
     mirror: bool = False  # at random, in both phases
 
     @classmethod
-    def parse(cls, spec: LayerParameter) -> Self:
+    def parse(cls, spec: LayerParameter, own: DataParameter | schema.ImageDataParameter) -> Self:
+        """`own` is the layer's own block, where the older `layers` form had these settings."""
         param = spec.transform_param
+        for name in TRANSFORM_FIELDS:
+            if own.HasField(name) and getattr(own, name) != getattr(param, name) and not param.HasField(name):  # type: ignore[arg-type]
+                raise DefinitionError(
+                    f"its {name} is outside transform_param, where Caffe 1.0 silently ignores it. Move it into "
+                    "transform_param to apply it, or remove it to get Caffe 1.0's values."
+                )
         if param.mean_file and param.mean_value:
             raise DefinitionError("it has both mean_file and mean_value. Keep one.")
         training = spec.phase == schema.TRAIN
@@ -70,7 +78,7 @@ class Data(PictureSource):
             raise DefinitionError("it has both force_color and force_gray. Keep one.")
         colour = transform.force_color if transform.force_color or transform.force_gray else None
         backend = DataParameter.DB.Name(param.backend).lower()
-        return cls(*_basics(spec, param), Transformation.parse(spec), colour, backend)
+        return cls(*_basics(spec, param), Transformation.parse(spec, param), colour, backend)
 
 
 @layer("ImageData")
@@ -91,7 +99,7 @@ class ImageData(PictureSource):
         size = (param.new_height, param.new_width) if param.new_height else None
         settings = param.is_color, param.root_folder, size, param.shuffle, param.rand_skip
         shapes, source, batch_size = _basics(spec, param)
-        return cls(shapes, source, batch_size, Transformation.parse(spec), *settings)
+        return cls(shapes, source, batch_size, Transformation.parse(spec, param), *settings)
 
 
 @layer("HDF5Data")

@@ -40,7 +40,6 @@ def test_a_file_as_people_save_it_is_the_same_net(saved, tmp_path):
         ('layers { type: "Input" }', 'Write layer { type: "Name" }'),
         ("layer { blobs_lr: 1 }", "lr_mult"),
         ("// a note", "comment starts with #"),
-        ("layer { power_param { shift: - 1 } }", "minus sign"),
         ('layer { name: "a"', "ends inside a block"),
         (r'layer { python_param { param_str: "C:\data" } }', "backslash"),
         ("layer { name: \u201ca\u201d }", "curly quotes"),

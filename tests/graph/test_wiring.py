@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 import jcaffe
-from tests.nets import CLASSIFIER, compiled, inner_product, inputs, layer
+from tests.nets import CLASSIFIER, KEY, assert_close, compiled, inner_product, inputs, layer
 
 
 def test_an_in_place_top_is_a_new_edge_with_the_old_name():
@@ -66,3 +66,9 @@ def test_an_edge_is_a_key_for_an_equal_net_too():
     copy, key = pickle.loads(pickle.dumps((net, edge)))
 
     assert copy.graph.edge(key).producer.node is copy.graph["norm"]
+
+
+def test_pruning_a_net_leaves_the_other_layers_fillers_as_they_were():
+    text = inputs(x=(1, 3)) + inner_product("a", "x", 2) + inner_product("b", "x", 2)
+
+    assert_close(compiled(text, outputs=["b"]).init(KEY)[0]["b"], compiled(text).init(KEY)[0]["b"])

@@ -52,6 +52,7 @@ def main(arguments: argparse.Namespace) -> None:
 
     classes = read_class_names(arguments.labels) if arguments.labels else []
     if has_folders := arguments.third is None:
+        classes[1:] = filter(None, classes[1:])  # a blank first line is a background that has no name
         target, (classes, found) = arguments.second, read_class_folders(arguments.root, classes)
         pictures = [Picture(name, label, "") for name, label in found]
     else:

@@ -17,6 +17,7 @@ from jcaffe.compiler.model import Model, load
 from jcaffe.compiler.net import Outputs
 from jcaffe.compiler.plan import trace_back
 from jcaffe.compiler.program import Blobs, Inputs
+from jcaffe.data.lists import read_class_names
 from jcaffe.data.picture_feeds import mean_of
 from jcaffe.data.pictures import encode_picture, read_picture, resize
 from jcaffe.data.transform import Transform, centre_crop
@@ -63,8 +64,7 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.pictures)
     source, infos, outputs = _picture_input(model)
     transform, first_size = _preprocessing(arguments, source)
-    # Blank lines are skipped, as they are between and after names.
-    names = [name for _, name in files.read_lines(arguments.labels, DataError)] if arguments.labels else []
+    names = read_class_names(arguments.labels) if arguments.labels else []
     regions = None if arguments.blobs else regions_of(graph)
 
     results, key = [], None
@@ -148,7 +148,7 @@ def _drawing_paths(target: str | None, pictures: Sequence[str]) -> Sequence[Path
 
 def _draw(path: Path, source: str, findings: Findings) -> None:
     if findings.boxes is not None:
-        drawn = with_boxes(read_picture(source), findings.boxes, findings.names)
+        drawn = with_boxes(read_picture(source), findings.boxes, findings.box_names)
     elif findings.labels is not None:
         drawn = label_picture(findings.labels, *findings.frame.extent[::-1].round().astype(int))
     else:
