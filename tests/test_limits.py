@@ -139,8 +139,6 @@ def test_a_net_far_deeper_than_pythons_stack_compiles_and_finds_its_crop():
     chain = "".join(layer(f"r{i}", "ReLU", "c", tops="c") for i in range(3 * sys.getrecursionlimit()))
     padded = layer("c", "Convolution", "x", "convolution_param { num_output: 1 kernel_size: 3 pad: 3 }")
 
-    net = jcaffe.compile(
-        jcaffe.parse_net(inputs(x=(1, 1, 4, 4)) + padded + chain + layer("y", "Crop", "c x")), dialect="hed"
-    )
+    net = jcaffe.compile(jcaffe.parse_net(inputs(x=(1, 1, 4, 4)) + padded + chain + layer("y", "Crop", "c x")))
 
     assert net.graph["y"].layer.offsets == (2, 2)

@@ -33,7 +33,9 @@ def build_graph(definition: Definition, options: Options) -> Graph:
     with located(definition.origin):
         if not layers:
             raise DefinitionError(f"no layer belongs to phase {options.phase}, level {state.level} and these stages.")
-    layers = crops.with_offsets([meanings.with_inline_meaning(layer) for layer in layers], options.dialect)
+    layers = crops.with_offsets(
+        [meanings.with_one_meaning(layer, options.dialect) for layer in layers], options.dialect
+    )
     with located(definition.origin):
         written, layers = layers, with_octree_bottoms(layers, classes)
         _check_given_shapes(given, [*written, *layers])

@@ -1,7 +1,7 @@
 """Crop as it was before Caffe 1.0, in HED and the first FCNs: it has no settings, and lines its bottoms up itself.
 
 Caffe 1.0 takes the same text to mean offset 0. That is the meaning here too, unless the caller names the older dialect
-or the net shows it: it pads by more than a kernel only to crop that away, and none of its Crops has settings.
+or the net shows it: it pads beyond the reach of a kernel only to crop that away, and none of its Crops has settings.
 """
 
 from collections.abc import Iterator, Sequence
@@ -116,7 +116,7 @@ def _grid(spec: LayerParameter) -> _Grid | None:
     reach = dilation * (kernel - 1)
     if spec.type == "Deconvolution":
         return _Grid(1 / stride, (pad - reach / 2) / stride)
-    return _Grid(stride, reach / 2 - pad, bool((pad > reach + 1).any()))
+    return _Grid(stride, reach / 2 - pad, bool((pad > reach).any() and reach.all()))
 
 
 def _pair(param: Any, name: str, default: int) -> np.ndarray:

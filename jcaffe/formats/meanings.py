@@ -1,5 +1,6 @@
-"""Layer types with more than one meaning, where only the stored blobs tell which is meant."""
+"""Layer types with more than one meaning, where only the blobs or the caller can tell which is meant."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -29,13 +30,16 @@ def told_apart(definition: Definition, weights: StrPath, read: Reader = read_wei
     return replace(definition, serialized=net.SerializeToString(deterministic=True))
 
 
-def with_inline_meaning(layer: LayerDefinition) -> LayerDefinition:
-    """Does for one layer what `told_apart` does, by the blobs that are written in its definition."""
-    if not (layer.spec.blobs and _is_unsure(layer.spec)):
-        return layer
-    spec = LayerParameter.FromString(layer.spec.SerializeToString())
-    with located(layer, DefinitionError):
-        _settle(spec, inline_blobs(spec))
+def with_one_meaning(layer: LayerDefinition, dialect: str | None) -> LayerDefinition:
+    """Returns the layer with the meaning that the blobs in its definition, or the caller's `dialect`, give it."""
+    spec = layer.spec
+    if spec.blobs and _is_unsure(spec):
+        spec = copy.deepcopy(spec)
+        with located(layer, DefinitionError):
+            _settle(spec, inline_blobs(spec))
+    elif dialect and spec.type == "EuclideanLoss":  # only O-CNN's heeds a normalization
+        spec = copy.deepcopy(spec)
+        spec.ClearField("loss_param")
     return replace(layer, spec=spec)
 
 

@@ -121,6 +121,8 @@ def _lift_v0(old: V0LayerParameter, layer: V1LayerParameter) -> None:
         elif name in TRANSFORM_FIELDS:
             _assign(layer.transform_param, name, value)
         elif block is not None and name in block.DESCRIPTOR.fields_by_name:  # Caffe ignores the others too
+            if name in ("new_height", "new_width") and value < 0:  # which only V0 lets be negative
+                raise DefinitionError(f'layer "{old.name}": its {name} is {value}, but cannot be negative.')
             _assign(block, name, value)
 
 

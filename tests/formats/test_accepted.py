@@ -57,3 +57,11 @@ def test_a_list_needs_labels_only_if_a_layer_reads_them():
         assert next(batches)["data"].shape == (1, 3, 2, 2)
     with pytest.raises(jcaffe.DataError, match=r"list\.txt:1: expected a picture and a whole number"):
         compiled(source, layer("y", "ReLU", "label")).batches()
+
+
+@pytest.mark.parametrize(("dialect", "expected"), [(None, 2), ("caffe", 1)])
+def test_caffes_euclidean_loss_ignores_the_normalization_that_is_ocnns(dialect, expected):
+    loss = layer("y", "EuclideanLoss", "a b", "loss_param { normalization: NONE }")
+    model = model_of(inputs(a=(2, 2), b=(2, 2)), loss, dialect=dialect)
+
+    assert model({"a": np.ones((2, 2)), "b": np.zeros((2, 2))})["y"] == expected

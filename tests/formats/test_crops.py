@@ -26,7 +26,7 @@ def hourglass(pad, kernel=4):
 @pytest.mark.parametrize("source", [OLD_INPUT, INPUT], ids=["net-level input", "Input layer"])
 @pytest.mark.parametrize(
     ("pad", "dialect", "offsets"),
-    [(1, None, (0,)), (3, None, (0,)), (35, None, (35, 35)), (35, "caffe", (0,)), (1, "hed", (1, 1))],
+    [(1, None, (0,)), (2, None, (0,)), (35, None, (35, 35)), (35, "caffe", (0,)), (1, "hed", (1, 1))],
 )
 def test_it_crops_at_0_unless_padding_beyond_the_kernel_or_the_caller_says_hed(source, pad, dialect, offsets):
     assert compiled(source, hourglass(pad), dialect=dialect).graph["y"].layer.offsets == offsets

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,21 +32,28 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize("name", WRITERS)
-def test_a_disk_that_fills_at_any_point_leaves_the_previous_file_whole(name, tmp_path):
-    WRITERS[name](path := tmp_path / name)
-    size, usual = path.stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
-    path.write_bytes(b"previous")
+def write_on_full_disks(folder):
+    """Runs in a process of its own, as the limit on a file's size would also hit pytest's captured output."""
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for name, write in WRITERS.items():
+        write(path := Path(folder, name))
+        size = path.stat().st_size
+        path.write_bytes(b"previous")
 
-    for room in (0, 1000, size // 2, size - 1):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
-        try:
+        for room in (0, 1000, size // 2, size - 1):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
             with pytest.raises(jcaffe.Error, match="cannot be written"):
-                WRITERS[name](path)
-        finally:
+                write(path)
             resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
-        assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"previous", [path])
+
+def test_a_disk_that_fills_at_any_point_leaves_the_previous_file_whole(tmp_path):
+    script = f"from tests.formats.test_files import write_on_full_disks; write_on_full_disks({str(tmp_path)!r})"
+
+    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == dict.fromkeys(WRITERS, b"previous")
 
 
 def test_a_kill_during_a_write_leaves_the_previous_file_whole(tmp_path):
