@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from jcaffe.formats.crops import DIALECTS
 from jcaffe.formats.database import BACKENDS
 
 T = TypeVar("T")
@@ -46,6 +47,11 @@ def declare_net(parser: argparse.ArgumentParser) -> None:
     flag(
         parser, "shape", "an input's shape, as in data:1,3,224,224; may be repeated", type=_named_shape, action="append"
     )
+    declare_dialect(parser)
+
+
+def declare_dialect(parser: argparse.ArgumentParser) -> None:
+    flag(parser, "dialect", "whose meaning a Crop with no settings has", type=str.lower, choices=DIALECTS)
 
 
 def declare_precision(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +66,8 @@ def declare_backend(parser: argparse.ArgumentParser) -> None:
 
 def net_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The options of `compile` that `declare_net` asked for."""
-    return {"level": arguments.level, "stages": arguments.stage, "shapes": dict(arguments.shape or ())}
+    shapes = dict(arguments.shape or ())
+    return {"level": arguments.level, "stages": arguments.stage, "shapes": shapes, "dialect": arguments.dialect}
 
 
 def _named_shape(text: str) -> tuple[str, list[int]]:

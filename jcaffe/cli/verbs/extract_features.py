@@ -28,6 +28,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("mode", nargs="?", type=str.upper, choices=["CPU", "GPU"], help="by default, JAX's choice")
     parser.add_argument("device", nargs="?", metavar="DEVICE_ID", type=int, default=0)
     flags.declare_precision(parser)
+    flags.declare_dialect(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -39,7 +40,7 @@ def main(arguments: argparse.Namespace) -> None:
     with jax.default_device(device), ExitStack() as stack:
         drafts = [stack.enter_context(new_database(path, arguments.backend)) for path in paths]
         options = {"outputs": dict.fromkeys(names), "precision": arguments.precision, "platform": device.platform}
-        model = load(arguments.model, arguments.weights, **options)
+        model = load(arguments.model, arguments.weights, dialect=arguments.dialect, **options)
         batches = stack.enter_context(model.net.batches())
         for number in with_progress(range(arguments.batches), arguments.batches, "batch"):
             blobs, model = model.step(next(batches), names, jax.random.key(number))
