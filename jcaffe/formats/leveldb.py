@@ -124,7 +124,7 @@ def _log_records(file: BinaryIO) -> Iterator[bytes]:
     As in LevelDB, a last record that its writer never finished does not count. Any other damage is an error, where
     LevelDB would skip the records that it spoils.
     """
-    pieces = []
+    pieces: list[bytes] = []
     while page := file.read(_PAGE):
         at = 0
         while at + _LOG_HEADER.size <= len(page):

@@ -50,7 +50,7 @@ def _input_layer(net: NetParameter) -> LayerParameter:
     """As in Caffe, `input_shape` comes before `input_dim`, and shapes that are left over belong to no input."""
     count, dims, shapes = len(net.input), net.input_dim, list(net.input_shape)
     if not (shapes or dims):  # a name with no shape gives way to a data layer that has it
-        made = {top for layer in (*net.layer, *net.layers) if not layer.bottom for top in layer.top}
+        made = {top for layer in net.layer or net.layers if not layer.bottom for top in layer.top}
         names = [name for name in net.input if name not in made]
         return LayerParameter(name="input", type="Input", top=names, input_param={})
     if shapes and len(shapes) < count:

@@ -31,7 +31,7 @@ class Transformation:
         """`own` is the layer's own block, where the older `layers` form had these settings."""
         param = spec.transform_param
         for name in TRANSFORM_FIELDS:
-            if own.HasField(name) and getattr(own, name) != getattr(param, name) and not param.HasField(name):  # type: ignore[arg-type]
+            if own.HasField(name) and getattr(own, name) != getattr(param, name) and not param.HasField(name):
                 raise DefinitionError(
                     f"its {name} is outside transform_param, where Caffe 1.0 silently ignores it. Move it into "
                     "transform_param to apply it, or remove it to get Caffe 1.0's values."
