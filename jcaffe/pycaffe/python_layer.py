@@ -115,7 +115,7 @@ class Finder(layers.Layer):
 
 def _for_caffe_net(cls: type[layers.Layer]) -> type[layers.Layer]:
     """Returns a class to compile in place of a `caffe.Layer`, which may follow padded tops. Others stay as they are."""
-    own = registry.checked(cls)
+    own: Any = registry.checked(cls)
     if not issubclass(own, Layer):
         return own
 

@@ -55,7 +55,8 @@ def test_values_and_diffs_are_caffes(case):
 
     outputs = forward(case, net)
 
-    assert outputs.keys() == case.arrays("out").keys()
+    # Caffe gives the top of the Split that carries a loss weight too, as scripts/edits.txt shows. No case records it.
+    assert {name for name in outputs if not name.endswith("_split_0")} == case.arrays("out").keys()
     for name, expected in case.arrays("out").items():
         if net.layers[-1].type in ("DetectionOutput", "Proposal"):
             expected = as_the_fork_gives(expected, max(map(len, case.arrays("in").values())))
