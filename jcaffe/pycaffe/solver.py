@@ -144,7 +144,7 @@ class Solver:
         self._apply_update()
 
     def snapshot(self) -> None:
-        if not (prefix := snapshots.Snapshots(self._solver, None, False).prefix):
+        if not (prefix := snapshots.prefix_of(self._solver)):
             raise DefinitionError(f"{self._solver.definition.origin}: a snapshot needs a snapshot_prefix.")
         run_state = RunState(seed=self._seed, batches_read=self.iter * self.param.iter_size)
         model = self.net.to_model()
