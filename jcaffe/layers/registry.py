@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
-from jcaffe.errors import DefinitionError
+from jcaffe.errors import DefinitionError, advice
 from jcaffe.formats.definition import LayerDefinition
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.layers.base import Layer
@@ -60,7 +60,8 @@ def check_settings(
         if each.spec.type == "Python" and not suits_python(name, classes[name]):
             raise DefinitionError(
                 f'{each}: Not supported: the Python layer "{name}", which need not do what the built-in type of that '
-                f'name does. Give it a name of its own, and write a jcaffe.Layer class under @jcaffe.layer("Name").'
+                "name does. Run the net through pycaffe, which calls Python layers: python -m jcaffe.pycaffe SCRIPT."
+                + advice(python=f' Or import the class and pass layers={{"{name}": cls}}.')
             )
         if is_built_in(classes[name]):
             each.check_known()
