@@ -5,6 +5,7 @@ key-value store, where a thread on each host finds it and ends the process.
 """
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -19,6 +20,7 @@ from jax.errors import JaxRuntimeError
 
 from jcaffe.errors import Error
 from jcaffe.training import snapshots
+from jcaffe.training.signals import die_of
 
 _CAUSE, _GONE, _DONE = "jcaffe/cause", "jcaffe/gone", "jcaffe/done"
 _LOOK_EVERY = 0.25  # seconds
@@ -36,6 +38,7 @@ def joined(coordinator: str, hosts: int, index: int) -> Iterator[None]:
     except RuntimeError as error:
         raise Error(f"Cannot join the cluster at {coordinator}: {error}") from None
     member = _Member(global_state.client, index)
+    signal.signal(signal.SIGTERM, member.terminate)
     try:
         yield
         member.finish()
@@ -55,6 +58,12 @@ class _Member:
         self._store.wait_at_barrier(_DONE, _FOR_EVER)
         self._finished.set()
         self._watcher.join()
+
+    def terminate(self, number: int, _: object) -> NoReturn:
+        """Dies of the signal together with the other hosts, to all of which training passes it on."""
+        self._finished.set()
+        self._wait_for_the_others()
+        die_of(number)
 
     def fail(self, error: Exception) -> NoReturn:
         """The first cause counts. Later ones, such as a broken connection, follow from it."""
@@ -79,11 +88,15 @@ class _Member:
         return None
 
     def _leave(self, cause: str) -> NoReturn:
-        """Host 0 goes last, as JAX aborts any host that outlives it. A snapshot that it has begun is finished."""
+        """Prints the cause and exits. A snapshot that this host has begun is finished."""
         with self._leaving, snapshots.saving:
             print(f"jcaffe train: {cause}", file=sys.stderr, flush=True)
-            with suppress(JaxRuntimeError):
-                self._store.wait_at_barrier(_GONE, _FAREWELL)
-            if not self._index:
-                time.sleep(2 * _LOOK_EVERY)
+            self._wait_for_the_others()
             os._exit(1)
+
+    def _wait_for_the_others(self) -> None:
+        """Host 0 goes last, as JAX aborts any host that outlives it."""
+        with suppress(JaxRuntimeError):
+            self._store.wait_at_barrier(_GONE, _FAREWELL)
+        if not self._index:
+            time.sleep(2 * _LOOK_EVERY)

@@ -9,7 +9,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from jcaffe.errors import DefinitionError, located, quoted, suggest
+from jcaffe.errors import DefinitionError, advice, located, quoted, suggest
 from jcaffe.formats import files, schema, text
 from jcaffe.formats.definition import Definition, Source, read_definition
 from jcaffe.formats.schema import NetState, SolverParameter
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _FIELDS = SolverParameter.DESCRIPTOR.fields_by_name
 _TRAIN_NETS = ("net", "net_param", "train_net", "train_net_param")
 _TEST_NETS = ("test_net_param", "test_net")
-_LEAST = {"iter_size": 1, "average_loss": 1, "max_iter": 0, "display": 0, "snapshot": 0, "test_interval": 0}
+_INTERVALS = ("display", "snapshot", "test_interval")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,13 @@ class SolverDefinition:
     origin: str
     folder: Path | None
     nets: Mapping[str, tuple[Source | Definition, ...]]  # by the field that names them
+    is_keywords: bool  # it has no file or message behind it, and so was not written for Caffe
+
+    def object_to(self, slip: str) -> None:
+        """Refuses among keywords, and otherwise warns of, a setting that Caffe runs with but few mean."""
+        if self.is_keywords:
+            raise DefinitionError(f"{self.origin}: {slip}")
+        log.warning("%s: %s", self.origin, slip)
 
     def train_net(self) -> tuple[Definition, NetState]:
         if len(named := [field for field in _TRAIN_NETS if field in self.nets]) != 1:
@@ -49,8 +56,8 @@ class SolverDefinition:
                 raise DefinitionError(f"it has {len(sources)} test nets but {len(counts)} test_iter. Give one each.")
             if states and len(states) != len(counts):
                 raise DefinitionError(f"it has {len(counts)} test nets but {len(states)} test_state. Give one each.")
-            if counts and not (self.settings.test_interval and min(counts) > 0):
-                raise DefinitionError("it has a test net, so test_interval and each test_iter must be above 0.")
+            if any(counts) and not self.settings.test_interval:
+                raise DefinitionError("it has a test net, so test_interval must be above 0.")
         return [self._read(net, schema.TEST, states[i] if states else NetState()) for i, net in enumerate(sources)]
 
     def _read(self, source: Source | Definition, phase: schema.Phase, given: NetState) -> tuple[Definition, NetState]:
@@ -95,12 +102,10 @@ def read_solver(
             if "type" not in fields:
                 settings.type = SolverParameter.SolverType.Name(settings.solver_type)
             settings.ClearField("solver_type")
-        for name, least in _LEAST.items():
-            if (found := getattr(settings, name)) < least:
-                raise DefinitionError(f"its {name} is {found}, but must be at least {least}.")
+        _normalize_counts(settings)
     if base.folder is not None and not isinstance(source, SolverDefinition):
         _name_snapshots(settings, Path(base.origin))
-    return SolverDefinition(settings, base.origin, base.folder, nets)
+    return SolverDefinition(settings, base.origin, base.folder, nets, base.is_keywords)
 
 
 def _read(source: files.StrPath | Message | None) -> SolverDefinition:
@@ -108,20 +113,32 @@ def _read(source: files.StrPath | Message | None) -> SolverDefinition:
     if isinstance(source, Message) and source.DESCRIPTOR.name == "SolverParameter":
         text.parse(str(source), settings, origin)  # another caffe_pb2 may number its fields differently
     elif isinstance(source, str) and "\n" in source:
-        raise DefinitionError("This is the text of a solver, not a path. Pass its fields as keywords.")
+        raise DefinitionError("This is the text of a solver, not a path. Save it to a file, and give that.")
     elif isinstance(source, str | os.PathLike):
         origin, folder = str(source), Path(source).absolute().parent
         text.parse(files.decode(files.read_bytes(source, DefinitionError)), settings, origin)
     elif source is not None:
-        raise DefinitionError(
-            f"A solver is a path or a SolverParameter, not a {type(source).__name__}. Pass a net as net=."
-        )
+        hint = advice(python=" Pass a net as net=.")
+        raise DefinitionError(f"A solver is a path or a SolverParameter, not a {type(source).__name__}.{hint}")
     if settings.HasField("solver_type") and settings.HasField("type"):
         raise DefinitionError(f"{origin}: it has both type and the older solver_type. Keep type.")
     named = {field.name: value for field, value in settings.ListFields() if field.name in _TRAIN_NETS + _TEST_NETS}
     nets = {name: tuple(value) if name in _TEST_NETS else (value,) for name, value in named.items()}
     settings = SolverParameter(**{f.name: value for f, value in settings.ListFields() if f.name not in named})
-    return SolverDefinition(settings, origin, folder, nets)
+    return SolverDefinition(settings, origin, folder, nets, source is None)
+
+
+def _normalize_counts(settings: SolverParameter) -> None:
+    """Gives negative numbers the meaning that they have in Caffe's loops and remainders (solver.cpp)."""
+    for name in ("iter_size", "average_loss"):
+        if (found := getattr(settings, name)) < 1:
+            raise DefinitionError(f"its {name} is {found}, but must be at least 1.")
+    for name in _INTERVALS:
+        if (found := getattr(settings, name)) < 0:
+            setattr(settings, name, min(-found, 2**31 - 1))
+    if settings.max_iter < 0:
+        settings.max_iter = 0
+    settings.test_iter[:] = [max(count, 0) for count in settings.test_iter]
 
 
 def _replace(settings: SolverParameter, name: Any, value: Any) -> None:

@@ -111,6 +111,12 @@ class Replicas:
         """What `self.device` holds of a replicated tree."""
         return jax.tree.map(lambda array: array.addressable_data(0), tree) if self.count > 1 else tree
 
+    def own_parts(self, tree: Any) -> list[np.ndarray]:
+        """Returns what this host holds of each array in a tree."""
+        leaves = jax.tree.leaves(tree)
+        parts = ([shard.data for shard in x.addressable_shards] if isinstance(x, Array) else [x] for x in leaves)
+        return [np.asarray(part) for each in parts for part in each]
+
     def jit(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         """Compiles a function whose results are replicated."""
         return jax.jit(function, **options, out_shardings=self._whole if self.count > 1 else None)

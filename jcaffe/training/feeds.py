@@ -1,8 +1,9 @@
 """Where a run's batches come from: data layers, arrays or the user's iterator, and how they reach the devices."""
 
 import itertools
+import logging
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ import numpy as np
 from jcaffe.compiler.program import Inputs
 from jcaffe.compiler.values import Form
 from jcaffe.data.arrays import array_batches, is_octree_list
-from jcaffe.errors import DataError, Error
+from jcaffe.errors import DataError
 from jcaffe.layers.call import Fault
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import unbatch
@@ -21,6 +22,8 @@ from jcaffe.octree.dealing import joined
 from jcaffe.octree.rooms import Rooms
 from jcaffe.training.recipe import Recipe, Shapes
 from jcaffe.training.solver import as_arrays
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -40,10 +43,12 @@ class Given:
     length: int | None  # how many batches hold each sample once, if that is known
 
 
-def given(data: Data, recipe: Recipe, batch_size: int | None, shuffle: bool | None, whole: bool = False) -> Given:
+def given(
+    data: Data, recipe: Recipe, batch_size: int | None, shuffle: bool | None, whole: bool = False, is_test: bool = False
+) -> Given:
     """Arrays are batched as the layer that they replace says. The last batch of a `whole` set may be short."""
     if not isinstance(data, Mapping):
-        return _from_batches(data)
+        return _from_batches(data, is_test)
     data = {name: unbatch(column) if isinstance(column, Batch) else column for name, column in data.items()}
     declared = (recipe.batching(name) for name in recipe.inputs if name in data)
     own_size, own_shuffle = next((found for found in declared if found[0]), (None, True))
@@ -60,25 +65,33 @@ def given(data: Data, recipe: Recipe, batch_size: int | None, shuffle: bool | No
     return Given(partial(array_batches, arrays, size, shuffle=shuffle), shapes, None)
 
 
-def _from_batches(data: Iterable[Mapping[str, Any]]) -> Given:
+def _from_batches(data: Iterable[Mapping[str, Any]], is_test: bool) -> Given:
     if not isinstance(data, Iterable) or isinstance(data, str):
         raise DataError(f"it must be a dict of arrays or an iterator of batches, not a {type(data).__name__}.")
     if (first := next(iter(data), None)) is None:
         raise DataError("it holds no batch.")
     shapes = {name: Form.of(blob).shape for name, blob in _checked(first).items()}
-    length = len(data) if isinstance(data, Sized) else None
     batches = itertools.chain([first], data) if isinstance(data, Iterator) else data
-    return Given(partial(_Iterated, batches, Rooms()), shapes, length)
+    return Given(partial(_Iterated, batches, Rooms(), is_test), shapes, _length(data))
 
 
 class _Iterated(Iterator[Inputs]):
     """Takes one of the user's batches for each of this host's devices. What can be iterated again is, without end."""
 
     def __init__(
-        self, data: Iterable[Any], rooms: Rooms, *, seed: int, start: int, replicas: int, share: Sequence[int]
+        self,
+        data: Iterable[Any],
+        rooms: Rooms,
+        is_test: bool,
+        *,
+        seed: int,
+        start: int,
+        replicas: int,
+        share: Sequence[int],
     ) -> None:
         self._rooms, self._replicas, self._share = rooms, replicas, share
-        self._batches = _endless(data, start * len(share))
+        # Each test opens its data anew, and would have to read through a loader to reach `start`.
+        self._batches = _endless(data, 0 if is_test and not isinstance(data, Sequence) else start * len(share))
 
     def __next__(self) -> Inputs:
         parts = [_checked(next(self._batches)) for _ in self._share]
@@ -105,25 +118,44 @@ class _Sliced(_Iterated):
     """Consecutive parts of arrays, for one device."""
 
     def __init__(self, slices: Sequence[Any], size: int, **position: Any) -> None:
-        super().__init__(slices, Rooms(), **position)
+        super().__init__(slices, Rooms(), True, **position)
         self._count, self._size = len(slices), size
 
     def record(self, k: int, row: int) -> str:
         return f"the arrays, row {k % self._count * self._size + row}"
 
 
+def _length(data: Iterable[Any]) -> int | None:
+    with suppress(TypeError):  # as from PyTorch's loader of a stream
+        if isinstance(data, Sized):
+            return len(data)
+    return None
+
+
 def _endless(data: Iterable[T], start: int) -> Iterator[T]:
-    """Only a sequence is wound on to `start`. Any other iterable is taken from where it stands."""
+    """Goes round and round the batches, from number `start`. Only an iterator is taken from where it stands."""
     if isinstance(data, Iterator):
         return data
     if isinstance(data, Sequence):
         return (data[number % len(data)] for number in itertools.count(start))
-    return _epochs(data)
+    return _epochs(data, start)
 
 
-def _epochs(data: Iterable[T]) -> Iterator[T]:
+def _epochs(data: Iterable[T], start: int) -> Iterator[T]:
+    """Reads past the batches before `start`, but only one of each whole epoch if the length of an epoch is known.
+
+    That one is read because a loader may count its epochs, or draw a new order for each.
+    """
+    if start:
+        log.info("Winding the data on to batch %d.", start)
+    if length := _length(data):
+        epochs, start = divmod(start, length)
+        for _ in range(epochs):
+            next(iter(data), None)
     while first := list(itertools.islice(epoch := iter(data), 1)):
-        yield from itertools.chain(first, epoch)
+        for batch in itertools.chain(first, epoch):
+            if (start := start - 1) < 0:
+                yield batch
 
 
 def _checked(batch: Any) -> Inputs:
@@ -143,17 +175,21 @@ class Supply:
     seed: int
     replicas: int = 1
     share: Sequence[int] = (0,)
+    waiting: Callable[[], AbstractContextManager[None]] = nullcontext  # entered while a batch is read
 
     def items(self, start: int, count: int, place: Callable[[Inputs], Inputs]) -> Generator[Inputs, None, None]:
         """Each item is on its way to the devices before the one before it is used, so that the copy overlaps a step."""
         with closing(self.opener(seed=self.seed, start=start, replicas=self.replicas, share=self.share)) as batches:
             held: list[Inputs] = []
             try:
-                for batch in itertools.islice(batches, count):
+                for _ in range(count):
+                    with self.waiting():
+                        if (batch := next(batches, None)) is None:
+                            break
                     held.append(place(batch))
                     if len(held) > 1:
                         yield held.pop(0)
-            except Error:  # raised in its turn
+            except Exception:  # raised in its turn
                 yield from held
                 raise
             yield from held

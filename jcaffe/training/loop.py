@@ -3,14 +3,15 @@
 import array
 import itertools
 import logging
-import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, NoReturn
 
 import jax
+import numpy as np
 
 from jcaffe.compiler import weights
 from jcaffe.compiler.net import Net
@@ -21,12 +22,13 @@ from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.errors import DataError, Error
 from jcaffe.formats.schema import RunState
 from jcaffe.training.feeds import Supply
+from jcaffe.training.prefixes import Snapshots
 from jcaffe.training.report import Report
 from jcaffe.training.scoring import Scorer, Values
 from jcaffe.training.signals import Request, Signals
-from jcaffe.training.snapshots import Snapshots, check_finite, keep_carries
+from jcaffe.training.snapshots import check_finite, keep_carries
 from jcaffe.training.solver import Solver
-from jcaffe.training.step import Metrics, Step, TrainState
+from jcaffe.training.step import Guard, Metrics, Step, TrainState
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,15 @@ class Test:
     room: Room = field(default_factory=Room)
 
 
+class _Unchecked(NamedTuple):
+    """A step that has been started."""
+
+    iteration: int
+    first_batch: int
+    batches: Sequence[Inputs]
+    metrics: Metrics
+
+
 @dataclass(kw_only=True)
 class Loop:
     """The host stays one step ahead of the devices, and checks each step while the next one runs."""
@@ -75,20 +86,34 @@ class Loop:
         self._settings, self._replicas = self.solver.settings, self.solver.replicas
         self._step = Step(self.solver.net, self._settings, self._replicas, donate=True)
         self._iteration = int(self.train_state.iteration)
-        self._unchecked: list[tuple[int, int, Metrics]] = []  # the iteration, its first batch, and what it gives
+        self._unchecked: _Unchecked | None = None
+        self._guard = self._replicas.replicate(Guard(np.True_, np.False_))
+        self._is_worth_saving = True  # false once the weights have diverged, or while a snapshot is being written
+        self._waiting = partial(self.signals.waiting, self._rescue)
         self._written = HDF5Outputs(self.solver.net.graph)
         for test in self.tests if self.writes_outputs else ():
             HDF5Outputs(test.net.graph).check()
 
     def run(self) -> bool:
-        """Whether it reached `max_iter`."""
-        settings = self._settings
+        """Trains, and returns whether it reached `max_iter`. Before an error is raised, the last good step is saved."""
+        try:
+            return self._run()
+        except Exception:
+            try:
+                self._check()  # an earlier fault comes first
+            finally:
+                self._rescue()
+            raise
+
+    def _run(self) -> bool:
+        settings, supply = self._settings, replace(self.supply, waiting=self._waiting)
         shows_last_loss = _is_due(max(settings.max_iter, self._iteration), settings.display)
         count = max(settings.max_iter - self._iteration, 0) * settings.iter_size + shows_last_loss
-        with self._written, closing(self.supply.items(self.batches_read, count, self._replicas.scatter)) as batches:
+        with self._written, closing(supply.items(self.batches_read, count, self._replicas.scatter)) as batches:
             stop = self._iterate(batches)
             self._check()
-            if stop is Request.SNAPSHOT_AND_STOP or (settings.snapshot_after_train and self.snapshots.prefix):
+            self.signals.terminating |= stop is Request.TERMINATE
+            if stop >= Request.SNAPSHOT_AND_STOP or (settings.snapshot_after_train and self.snapshots.prefix):
                 self._snapshot()
             if self.saved_at != self._iteration:
                 check_finite(self._replicas.local(self.train_state), self._iteration)
@@ -105,6 +130,8 @@ class Loop:
                 self.report.finished(self._iteration, float(passed.loss))
         if _is_due(self._iteration, settings.test_interval):
             self._test(last, is_last=True)
+        if self.signals.terminating:
+            self._rescue()
         log.info("Optimization Done.")
         return True
 
@@ -114,14 +141,17 @@ class Loop:
             is_due = _is_due(self._iteration, settings.test_interval)
             if is_due and (self._iteration or settings.test_initialization) and not self._test(self.train_state):
                 return self.signals.take()
+            if self.signals.stopping and not self._replicas.spans_hosts:  # the next batch may never come
+                return self.signals.take()
             if len(taken := self._take(batches)) < settings.iter_size:
                 self._check()
                 log.warning("The data ended after %d of %d iterations.", self._iteration, settings.max_iter)
                 return Request.STOP
             agreed = self._replicas.highest(self.signals.take())
-            self.train_state, metrics = self._step(self.train_state, taken)
+            self.train_state, metrics = self._step(self.train_state, taken, self._guard)
+            self._guard = Guard(self._guard.is_on, metrics["failed"])
             self._check()
-            self._unchecked.append((self._iteration, self.batches_read, metrics))
+            self._unchecked = _Unchecked(self._iteration, self.batches_read, taken, metrics)
             self._iteration += 1
             self.batches_read += settings.iter_size
             request = Request(int(agreed))
@@ -133,30 +163,35 @@ class Loop:
 
     def _take(self, batches: Iterator[Inputs]) -> list[Inputs]:
         began = time.perf_counter()
-        try:
-            taken = list(itertools.islice(batches, self._settings.iter_size))
-        except Error:
-            self._check()  # an earlier fault comes first
-            raise
-        if self._unchecked and self._unchecked[-1][2]["loss"].is_ready():
+        taken = list(itertools.islice(batches, self._settings.iter_size))
+        if self._unchecked and self._unchecked.metrics["loss"].is_ready():
             self.report.waited(time.perf_counter() - began)
         return taken
 
     def _check(self) -> None:
         """Waits for the step that is in flight, and reports it."""
-        while self._unchecked:
-            iteration, first_batch, metrics = self._unchecked.pop()
-            self.supply.raise_faults(metrics["faults"], first_batch)
-            if not math.isfinite(loss := float(metrics["loss"])):
-                raise Error(
-                    f"The loss is {loss} at iteration {iteration}, so training stops and nothing more is saved. Lower "
-                    "base_lr, set clip_gradients, or check the data."
-                )
-            self.losses.append(loss)
-            self.rates.append(float(metrics["lr"]))
-            self.report.stepped(iteration, metrics)
-            if self.writes_outputs and self._replicas.leads:
-                self._written.write(metrics["outputs"])
+        step, self._unchecked = self._unchecked, None
+        if step is None:
+            return
+        if np.asarray(step.metrics["failed"]):
+            self._iteration, self.batches_read = step.iteration, step.first_batch  # as the train state has stayed
+            self._raise_failure(step)
+        self.losses.append(float(step.metrics["loss"]))
+        self.rates.append(float(step.metrics["lr"]))
+        self.report.stepped(step.iteration, step.metrics)
+        if self.writes_outputs and self._replicas.leads:
+            self._written.write(step.metrics["outputs"])
+
+    def _raise_failure(self, step: _Unchecked) -> NoReturn:
+        self.supply.raise_faults(step.metrics["faults"], step.first_batch)
+        found = f"The loss is {float(step.metrics['loss'])} at iteration {step.iteration}"
+        if not all(np.isfinite(part).all() for part in self._replicas.own_parts(step.batches)):
+            raise DataError(f"{found}, as a value in its batch is not finite. Mend the data.")
+        self._is_worth_saving = False
+        raise Error(
+            f"{found}, so training stops and nothing more is saved. Lower base_lr, set clip_gradients, or check the "
+            "data."
+        )
 
     def _test(self, train_state: TrainState, is_last: bool = False) -> bool:
         """False if a signal ends it. Every host runs the tests, on its first device, so that none has to wait."""
@@ -168,7 +203,7 @@ class Loop:
             scorers.append(scorer := Scorer(test.net, *blobs, self._replicas.device, test.room))
             count = self._settings.test_iter[test.index]
             with HDF5Outputs(test.net.graph) as written:
-                for values in scorer.run(test.supply, self.tests_done * count, count):
+                for values in scorer.run(replace(test.supply, waiting=self._waiting), self.tests_done * count, count):
                     if self.signals.stopping and not self._replicas.spans_hosts:
                         log.info("Test interrupted.")
                         return False
@@ -198,17 +233,34 @@ class Loop:
     def _snapshot(self) -> None:
         self._check()
         if self.saved_at != self._iteration:
-            run_state = RunState(
-                seed=self.supply.seed,
-                batches_read=self.batches_read * self._replicas.count,
-                batch_sizes=self.solver.batch_sizes,
-                tests_done=self.tests_done,
-                recent_losses=self.report.recent,
-            )
-            for test in self.tests:
-                keep_carries(run_state, f"test {test.index}", test.net.graph, test.state)
-            self.snapshots.write(self.train_state, self._iteration, run_state)
-            self.saved_at = self._iteration
+            self._is_worth_saving = False
+            self.snapshots.write(self.train_state, self._iteration, self._run_state())
+            self.saved_at, self._is_worth_saving = self._iteration, True
+
+    def _rescue(self) -> None:
+        """Saves the last good step of a run that is about to end. A failure here must not hide the cause of that."""
+        try:
+            self._check()
+        except Error as error:
+            log.error("%s", error)
+        if self.losses and self._is_worth_saving and self.snapshots.prefix and self.saved_at != self._iteration:
+            try:
+                self.snapshots.rescue(self.train_state, self._iteration, self._run_state())
+                self.saved_at = self._iteration
+            except (Error, RuntimeError) as error:  # the second, if a device has failed
+                log.error("The last good step cannot be saved. %s", error)
+
+    def _run_state(self) -> RunState:
+        run_state = RunState(
+            seed=self.supply.seed,
+            batches_read=self.batches_read * self._replicas.count,
+            batch_sizes=self.solver.batch_sizes,
+            tests_done=self.tests_done,
+            recent_losses=self.report.recent,
+        )
+        for test in self.tests:
+            keep_carries(run_state, f"test {test.index}", test.net.graph, test.state)
+        return run_state
 
 
 def _is_due(iteration: int, interval: int) -> bool:

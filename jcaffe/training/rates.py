@@ -1,12 +1,13 @@
 """Caffe's learning rate policies, in float32 and in its order of operations, so that late iterations agree too."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.errors import DefinitionError, quoted, suggest
+from jcaffe.forking import check_not_forked
 from jcaffe.formats.schema import SolverParameter
 
 _Policy = Callable[[SolverParameter, Array, Array], Array | float]
@@ -40,21 +41,27 @@ def check(settings: SolverParameter) -> None:
     if name not in _POLICIES:
         hint = suggest(name, _POLICIES) or f" The policies are {quoted(_POLICIES)}."
         raise DefinitionError(f'there is no lr_policy "{name}".{hint}')
-    if not settings.HasField("base_lr"):
-        raise DefinitionError("it has no base_lr, so nothing would be learned. Give one, such as 0.01.")
     if not 0 <= settings.base_lr < math.inf:
         raise DefinitionError(f"its base_lr is {settings.base_lr:g}, but must be finite and at least 0, such as 0.01.")
+    if (field := {"step": "stepsize", "poly": "max_iter"}.get(name)) and not getattr(settings, field):
+        raise DefinitionError(f'lr_policy "{name}" divides by {field}, which must be above 0.')
+
+
+def slips(settings: SolverParameter) -> Iterator[str]:
+    """Describes each field that the rate is computed from, but that is missing, and so 0 as in Caffe."""
+    name = policy(settings)
+    if not settings.HasField("base_lr"):
+        yield "it has no base_lr, so nothing is learned. Give one, such as 0.01."
     for needed in _NEEDS.get(name, ["gamma"] if name == "multistep" and settings.stepvalue else []):
         if not settings.HasField(needed):
-            raise DefinitionError(f'lr_policy "{name}" computes the rate from {needed}, which is missing. Give one.')
-    if (field := {"step": "stepsize", "poly": "max_iter"}.get(name)) and getattr(settings, field) < 1:
-        raise DefinitionError(f'lr_policy "{name}" divides by {field}, which must be above 0.')
+            yield f'lr_policy "{name}" computes the rate from {needed}, which is missing and so 0. Give one.'
 
 
 def rate(settings: SolverParameter, iteration: Array, current_step: Array) -> tuple[Array, Array]:
     """The rate at this iteration, and the new `current_step`, which "multistep" raises by at most one at a time."""
+    check_not_forked()
     if policy(settings) == "step":
-        current_step = iteration // settings.stepsize
+        current_step = lax.div(jnp.int32(iteration), jnp.int32(settings.stepsize))
     elif policy(settings) == "multistep":
         never = jnp.iinfo(jnp.int32).max
         current_step += iteration >= jnp.int32([*settings.stepvalue, never]).take(current_step, mode="clip")

@@ -1,7 +1,7 @@
 """Caffe's six update rules.
 
-Each takes the settings, one blob's gradient `g` and rate, the count `t` of updates with this one, and the blob's
-histories in the order that a solver state stores them. It gives what to subtract from the blob, and the new histories.
+Each takes the settings, `store`, one blob's gradient `g` and rate, the count `t` of updates with this one, and the
+blob's histories in the order of a solver state. It gives what to subtract from the blob, and the new histories.
 """
 
 import math
@@ -16,35 +16,42 @@ from jcaffe.formats.schema import SolverParameter
 
 Update = tuple[Array, ...]
 
+Store = Callable[[Array, Array], Array]
+"""`store(old, new)` is the value to keep: `old` in a step that has failed.
 
-def sgd(s: SolverParameter, g: Array, rate: Array, t: Array, h: Array) -> Update:
-    h = s.momentum * h + rate * g  # the rate is inside the history, so a drop takes hold gradually
+A rule computes its update from what `store` returns. If it were applied afterwards, the new blob would need the old
+history and the new history the old blob, and XLA would copy both, which makes the update three times slower.
+"""
+
+
+def sgd(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, h: Array) -> Update:
+    h = store(h, s.momentum * h + rate * g)  # the rate is inside the history, so a drop takes hold gradually
     return h, h
 
 
-def nesterov(s: SolverParameter, g: Array, rate: Array, t: Array, h: Array) -> Update:
-    new = s.momentum * h + rate * g
+def nesterov(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, h: Array) -> Update:
+    new = store(h, s.momentum * h + rate * g)
     return (1 + s.momentum) * new - s.momentum * h, new
 
 
-def adagrad(s: SolverParameter, g: Array, rate: Array, t: Array, v: Array) -> Update:
-    v = v + g * g
+def adagrad(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, v: Array) -> Update:
+    v = store(v, v + g * g)
     return rate * g / (jnp.sqrt(v) + s.delta), v
 
 
-def rmsprop(s: SolverParameter, g: Array, rate: Array, t: Array, v: Array) -> Update:
-    v = _blend(v, g * g, s.rms_decay)
+def rmsprop(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, v: Array) -> Update:
+    v = store(v, _blend(v, g * g, s.rms_decay))
     return rate * g / (jnp.sqrt(v) + s.delta), v
 
 
-def adadelta(s: SolverParameter, g: Array, rate: Array, t: Array, v: Array, h: Array) -> Update:
-    v = _blend(v, g * g, s.momentum)
+def adadelta(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, v: Array, h: Array) -> Update:
+    v = store(v, _blend(v, g * g, s.momentum))
     move = g * jnp.sqrt((h + s.delta) / (v + s.delta))
-    return rate * move, v, _blend(h, move * move, s.momentum)
+    return rate * move, v, store(h, _blend(h, move * move, s.momentum))
 
 
-def adam(s: SolverParameter, g: Array, rate: Array, t: Array, h: Array, v: Array) -> Update:
-    h, v = _blend(h, g, s.momentum), _blend(v, g * g, s.momentum2)
+def adam(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, h: Array, v: Array) -> Update:
+    h, v = store(h, _blend(h, g, s.momentum)), store(v, _blend(v, g * g, s.momentum2))
     correction = jnp.sqrt(_filled(s.momentum2, t)) / _filled(s.momentum, t)
     return rate * correction * h / (jnp.sqrt(v) + s.delta), h, v  # delta joins the uncorrected root
 
@@ -71,7 +78,7 @@ _RULES = (
     Rule("Nesterov", nesterov),
     Rule("AdaGrad", adagrad, has_momentum=False),
     Rule("RMSProp", rmsprop, decays=("rms_decay",), has_momentum=False),
-    Rule("AdaDelta", adadelta, histories=2, decays=("momentum",)),
+    Rule("AdaDelta", adadelta, histories=2),
     Rule("Adam", adam, histories=2, decays=("momentum", "momentum2")),
 )
 
@@ -88,6 +95,6 @@ def rule_of(settings: SolverParameter) -> Rule:
     for name in rule.decays:
         if not 0 <= (decay := getattr(settings, name)) < 1:
             raise DefinitionError(f"its {name} is {decay:g}, but {rule.name} needs at least 0 and less than 1.")
-    if settings.regularization_type not in ("L1", "L2"):
+    if settings.weight_decay and settings.regularization_type not in ("L1", "L2"):
         raise DefinitionError(f'its regularization_type is "{settings.regularization_type}", not "L1" or "L2".')
     return rule

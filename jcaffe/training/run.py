@@ -14,19 +14,22 @@ import numpy as np
 from jcaffe.compiler import weights as blobs
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.net import Net, Source
+from jcaffe.compiler.options import listed
 from jcaffe.data.feeds import check_classes_agree
-from jcaffe.errors import DataError, DefinitionError, WeightsError, located, quoted
+from jcaffe.errors import DataError, DefinitionError, WeightsError, advice, located, quoted
 from jcaffe.forking import check_not_forked
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import RunState
 from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.training import feeds, rates
 from jcaffe.training.feeds import Data, Given, Supply
+from jcaffe.training.fingerprints import fingerprint
 from jcaffe.training.loop import Loop, Score, Test
+from jcaffe.training.prefixes import Snapshots
 from jcaffe.training.recipe import Recipe
 from jcaffe.training.report import Report
 from jcaffe.training.signals import Signals
-from jcaffe.training.snapshots import Snapshots, restore, with_carries
+from jcaffe.training.snapshots import restore, with_carries
 from jcaffe.training.solver import Solver, SolverSource, WeightsFiles, define, random_words
 from jcaffe.training.step import TrainState
 
@@ -75,7 +78,7 @@ def train(
     Args:
         data, test_data: in place of the data layers, a dict of arrays with a row for each sample, or batches.
         weights, fresh: files to fine-tune from, and layers that start from their fillers all the same.
-        snapshot: a solver state to resume, or "auto" for the newest if there is one. A number is the solver's field.
+        snapshot: a solver state to resume, or "auto" for this run's newest, if any. A number is the solver's field.
         batch_size, shuffle: for arrays. By default as in the data layer; arrays for a plain input are shuffled.
         keep: how many snapshots to keep. overwrite: delete those of an earlier run, and do not refuse to start.
         sigint_effect, sighup_effect: "stop", "snapshot" or "none".
@@ -90,11 +93,14 @@ def train(
         raise WeightsError("Give a snapshot to resume or weights to fine-tune from, but not both.")
     signals = Signals(sigint_effect, sighup_effect)
     solver, given, given_tests = _set_up(source, data, test_data, batch_size, shuffle, solver_options)
-    snapshots = Snapshots(solver, keep, overwrite)
+    fresh = listed(fresh)
+    own = fingerprint(solver, data, solver.weights_files(weights), fresh) if solver.settings.snapshot_prefix else {}
+    snapshots = Snapshots(solver, keep, overwrite, own)
     resumed = snapshots.newest() if snapshot == "auto" else snapshot
 
     with signals, jax.default_device(solver.replicas.device):
         train_state, run_state = _start(solver, resumed, weights, fresh)
+        snapshots.continues(run_state)
         snapshots.claim(resumed, snapshot == "auto", solver.weights_files(weights))
         replicas, start = solver.replicas, int(train_state.iteration)
         if int(replicas.highest(start)) != -int(replicas.highest(-start)):
@@ -139,7 +145,7 @@ def _set_up(
     options, net = {name: fields.pop(name) for name in _COMPILE_OPTIONS if name in fields}, fields.pop("net", None)
     definition, given = define(source, net, fields), None
     if not definition.settings.HasField("max_iter"):
-        raise DefinitionError(f"{definition.origin}: it has no max_iter. Say for how many iterations to train.")
+        definition.object_to("it has no max_iter, so it runs no iteration. Say for how many iterations to train.")
     if not isinstance(data, Mapping) and (batch_size is not None or shuffle is not None):
         raise DefinitionError(
             "batch_size and shuffle apply to a dict of arrays in data=. A data layer has settings of its own, and "
@@ -163,7 +169,8 @@ def _set_up(
         log.info("The arrays are read in batches of %d.", solver.batch_sizes[0])
     for name in ("snapshot_diff", "debug_info"):
         if getattr(solver.settings, name):
-            log.warning("Not supported, and so ignored: %s. jcaffe.blob_grads gives the gradients of blobs.", name)
+            hint = advice(python=" jcaffe.blob_grads gives the gradients of blobs.")
+            log.warning("Not supported, and so ignored: %s, which does not change the weights.%s", name, hint)
     return solver, given, given_tests
 
 
@@ -182,7 +189,7 @@ def _with_test_data(
     definition = read_solver(definition, fields)
     with located("test_data", DataError):
         recipes = [Recipe(*named) for named in definition.test_nets()]
-        given = [feeds.given(test_data, recipe, batch_size, False, whole) for recipe in recipes]
+        given = [feeds.given(test_data, recipe, batch_size, False, whole, is_test=True) for recipe in recipes]
         if whole and given[0].length is None:
             raise DataError("an iterator has no length. Say with test_iter how many batches a test takes.")
     return read_solver(definition, {"test_iter": given[0].length}) if whole else definition, given
@@ -229,6 +236,8 @@ def _tests(
     """Everything that can be wrong with a test net is found before the first step."""
     tests, seed = [], run_state.seed
     for index, recipe in enumerate(solver.test_recipes):
+        if not solver.settings.test_iter[index]:
+            continue
         try:
             net = solver.build(recipe, given[index].shapes if given else None)
             if not given:

@@ -1,11 +1,24 @@
 """What SIGINT, SIGHUP and SIGTERM ask of a run."""
 
 import enum
+import logging
+import math
+import os
 import signal
+import sys
 import threading
-from typing import Any, Self
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import Any, NoReturn, Self
 
 from jcaffe.errors import DefinitionError, quoted
+
+log = logging.getLogger(__name__)
+
+_ECHO = 0.2  # seconds within which a repeat is the same signal: `timeout` sends one to the process and one to its group
+_STALL = 1.0  # seconds of waiting for a batch, after which SIGTERM waits no longer
 
 
 class Request(enum.IntEnum):
@@ -15,46 +28,96 @@ class Request(enum.IntEnum):
     SNAPSHOT = 1
     STOP = 2  # with a snapshot unless snapshot_after_train is false
     SNAPSHOT_AND_STOP = 3
+    TERMINATE = 4  # a snapshot, and then the process dies of SIGTERM
 
 
 EFFECTS = {"stop": Request.STOP, "snapshot": Request.SNAPSHOT, "none": Request.NONE}
 
 
 class Signals:
-    """Notes requests while it is entered. Python delivers signals to the main thread alone."""
+    """Notes requests while it is entered, and passes SIGTERM on when it is left.
+
+    A second signal to stop is passed on at once, after a snapshot if the run is only waiting for data. Python delivers
+    signals to the main thread alone.
+    """
 
     def __init__(self, sigint_effect: str, sighup_effect: str) -> None:
         for effect in (sigint_effect, sighup_effect):
             if effect not in EFFECTS:
                 raise DefinitionError(f"A signal's effect is one of {quoted(EFFECTS)}, not {effect!r}.")
-        by_name = {
-            "SIGINT": EFFECTS[sigint_effect],
-            "SIGHUP": EFFECTS[sighup_effect],
-            "SIGTERM": Request.SNAPSHOT_AND_STOP,
-        }
+        by_name = {"SIGINT": EFFECTS[sigint_effect], "SIGHUP": EFFECTS[sighup_effect], "SIGTERM": Request.TERMINATE}
         self._effects = {getattr(signal, name): effect for name, effect in by_name.items() if hasattr(signal, name)}
         self._before: dict[int, Any] = {}
         self._pending: list[Request] = []
+        self._process, self._first_stop = os.getpid(), math.inf
+        self._wait: tuple[float, Callable[[], None]] | None = None  # when it began, and what writes a snapshot
+        self.terminating = False  # the loop sets it too, when another host has had SIGTERM
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             self._before = {number: signal.signal(number, self._note) for number in self._effects}
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self.terminating and self._before:
+            if isinstance(error, Exception):
+                log.error("%s", error)  # the process may not live to show it
+            self._pass_on(signal.SIGTERM, None)
 
     @property
     def stopping(self) -> bool:
         return max(self._pending, default=Request.NONE) >= Request.STOP
 
     def take(self) -> Request:
-        """What has been asked since the last call."""
+        """Returns what has been asked since the last call."""
         pending, self._pending = self._pending, []
         if Request.SNAPSHOT in pending and Request.STOP in pending:
-            return Request.SNAPSHOT_AND_STOP
+            pending.append(Request.SNAPSHOT_AND_STOP)
         return max(pending, default=Request.NONE)
 
-    def _note(self, number: int, _: object) -> None:
-        self._pending.append(self._effects[number])
+    @contextmanager
+    def waiting(self, save: Callable[[], None]) -> Iterator[None]:
+        """Marks a wait for data, during which a signal's handler may call `save` to write a snapshot."""
+        self._wait = time.monotonic(), save
+        try:
+            yield
+        finally:
+            self._wait = None
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        effect, now = self._effects[number], time.monotonic()
+        if os.getpid() != self._process:  # a worker that the user's iterator has forked, and now ends
+            if effect is Request.TERMINATE:
+                self._pass_on(number, frame)
+            return
+        self._pending.append(effect)
+        if effect < Request.STOP:
+            return
+        self.terminating |= effect is Request.TERMINATE
+        since_first, self._first_stop = now - self._first_stop, min(now, self._first_stop)
+        if self._wait and (since_first >= 0 or (self.terminating and now - self._wait[0] > _STALL)):
+            (_, save), self._wait = self._wait, None
+            save()
+        elif since_first < _ECHO:
+            return
+        self.terminating &= number != signal.SIGTERM  # so that it is passed on once
+        self._pass_on(number, frame)
+
+    def _pass_on(self, number: int, frame: FrameType | None) -> None:
+        """Does what the signal would have done without the run: calls the program's own handler, or ends it."""
+        if callable(handler := self._before[number]):
+            handler(number, frame)
+        else:
+            die_of(number)
+
+
+def die_of(number: int) -> NoReturn:
+    """Ends the process by this signal, so that its parent sees why."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):  # it may be closed, or in the middle of a write
+            stream.flush()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # the first process of a container is deaf to signals that it does not handle

@@ -18,7 +18,7 @@ from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Tree
 from jcaffe.compiler.program import Inputs
 from jcaffe.compiler.values import as_array, settled
-from jcaffe.errors import DataError, DefinitionError, WeightsError, located, quoted
+from jcaffe.errors import DataError, WeightsError, advice, located, quoted
 from jcaffe.forking import check_not_forked
 from jcaffe.formats import files
 from jcaffe.formats.solver import SolverDefinition, read_solver
@@ -70,6 +70,8 @@ class Solver:
         with located(self.definition.origin):
             self.rule = rule_of(self.settings)
             rates.check(self.settings)
+        for slip in rates.slips(self.settings):
+            self.definition.object_to(slip)
         self.recipe = Recipe(*self.definition.train_net())
         self.test_recipes = [Recipe(*named) for named in self.definition.test_nets()]
         self.replicas = Replicas(choose(devices, self.settings))
@@ -86,9 +88,8 @@ class Solver:
             self._shapes = dict(net.options.shapes) | self._shapes
         self.net = self.recipe.build(shapes=self._shapes, **self._options)
         if self.needs_loss and not self.net.graph.losses:
-            raise DefinitionError(
-                f"{self.net.definition.origin}: the training net has no loss, so nothing would be learned. Add a loss "
-                "layer, or give a top a loss_weight."
+            self.definition.object_to(
+                "the training net has no loss, so nothing is learned. Add a loss layer, or give a top a loss_weight."
             )
         if not any(each.lr_mult for each in flatten(self.net.graph.multipliers).values()):
             log.warning("No weight will be learned: every layer is frozen by lr_mult: 0, or has no weights.")
@@ -163,6 +164,7 @@ class Solver:
 
     def model(self, train_state: TrainState, definition: Source | None = None, **compile_options: Any) -> Model:
         """The weights in the net's test phase, or in another `definition`, such as the deploy file."""
+        check_not_forked()
         if definition is None:
             recipe = (*self.test_recipes, self.recipe.for_testing())[0]
             trained = {name: self.net.graph.edge(name, first=True).shape for name in self.net.inputs}
@@ -173,7 +175,7 @@ class Solver:
         if untrained := self.untrained(net):
             raise WeightsError(
                 f"{net.definition.origin}: the layers {quoted(untrained)} need weights, but the training net has none "
-                "of those names. Rename them, or stop before them with outputs=[...]."
+                "of those names. Rename them." + advice(python=" Or stop before them with outputs=[...].")
             )
         return Model(net, *self.share(train_state, net, blobs.fill(net.graph, None, {})))
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jcaffe.compiler.net import Net
@@ -18,10 +19,10 @@ from jcaffe.layers.call import Fault
 from jcaffe.octree.growth import Growth
 from jcaffe.training import rates
 from jcaffe.training.devices import Replicas
-from jcaffe.training.rules import rule_of
+from jcaffe.training.rules import Store, rule_of
 
 Metrics = dict[str, Any]
-"""`loss`, `lr`, `current_step`, the net's `outputs`, `faults` in the data and, with clipping, `gradient_norm`."""
+"""`loss`, `lr`, `current_step`, the net's `outputs`, `faults`, `failed` and, with clipping, `gradient_norm`."""
 
 Place = tuple[str, str]
 """A blob's owner and name."""
@@ -48,6 +49,20 @@ class Passed(NamedTuple):
     faults: dict[str, Fault]  # with an axis of devices
 
 
+class Guard(NamedTuple):
+    """Keeps the last good train state, for a caller that checks each step while the next one runs.
+
+    A step fails if its loss is not finite, its data has a fault, or the step before it failed. It then leaves the train
+    state as it was. Both flags are arrays, so that a step rounds alike with the guard on and off.
+    """
+
+    is_on: Any
+    failed: Any  # `metrics["failed"]` of the step before
+
+
+_UNGUARDED = Guard(np.False_, np.False_)
+
+
 class Step:
     """With `donate` it reuses the memory of the train state that it is given, which is then gone."""
 
@@ -61,33 +76,55 @@ class Step:
         self.room = Room()
         first = (0,) if donate and not any(node.layer.grows for node in net.graph) else ()  # a step may be repeated
         self._whole = replicas.jit(self._pass_and_update, donate_argnums=first, static_argnums=2)
-        self._accumulate = replicas.jit(self._add_pass, donate_argnums=(*first, 1), static_argnums=4)
-        self._finish = replicas.jit(self.update, donate_argnums=first)
+        self._accumulate = replicas.jit(self._add_pass, donate_argnums=1, static_argnums=4)
+        self._finish = replicas.jit(self._update_unless_failed, donate_argnums=first)
         self._forward = replicas.jit(self._pass_alone, static_argnums=2)
         self._zeros = replicas.jit(lambda params: jax.tree.map(jnp.zeros_like, self._chosen(params)), keep_unused=True)
 
-    def __call__(self, train_state: TrainState, batches: Sequence[Inputs]) -> tuple[TrainState, Metrics]:
-        return self.room.enough(partial(self._iterate, train_state, batches), lambda stepped: stepped[1]["faults"])
+    def __call__(
+        self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard = _UNGUARDED
+    ) -> tuple[TrainState, Metrics]:
+        iterate = partial(self._iterate, train_state, batches, guard)
+        return self.room.enough(iterate, lambda stepped: stepped[1]["faults"])
 
-    def _iterate(self, train_state: TrainState, batches: Sequence[Inputs], room: Growth) -> tuple[TrainState, Metrics]:
+    def _iterate(
+        self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard, room: Growth
+    ) -> tuple[TrainState, Metrics]:
         """The passes are a loop on the host: in a device loop, XLA's convolutions on the CPU are far slower."""
         if len(batches) == 1:
-            return self._whole(train_state, batches[0], room)
-        sums, passes = self._zeros(train_state.params), []
+            return self._whole(train_state, batches[0], room, guard)
+        state, sums, passes = train_state.state, self._zeros(train_state.params), []
         for index, batch in enumerate(batches):
-            train_state, sums, passed = self._accumulate(train_state, sums, batch, index, room)
+            state, sums, passed = self._accumulate(train_state._replace(state=state), sums, batch, index, room)
             passes.append(passed)
-        return self._finish(train_state, sums, passes)
+        return self._finish(train_state, state, sums, passes, guard)
 
-    def _pass_and_update(self, train_state: TrainState, batch: Inputs, room: Growth) -> tuple[TrainState, Metrics]:
-        train_state, grads, passed = self._pass(train_state, batch, 0, room)
-        return self.update(train_state, grads, [passed])
+    def _pass_and_update(
+        self, train_state: TrainState, batch: Inputs, room: Growth, guard: Guard
+    ) -> tuple[TrainState, Metrics]:
+        after, grads, passed = self._pass(train_state, batch, 0, room)
+        return self._update_unless_failed(train_state, after.state, grads, [passed], guard)
 
     def _add_pass(
         self, train_state: TrainState, sums: Flat, batch: Inputs, index: int, room: Growth
     ) -> tuple[Any, ...]:
         train_state, grads, passed = self._pass(train_state, batch, index, room)
-        return train_state, jax.tree.map(jnp.add, sums, grads), passed
+        return train_state.state, jax.tree.map(jnp.add, sums, grads), passed
+
+    def _update_unless_failed(
+        self, before: TrainState, state: Tree, sums: Flat, passes: Sequence[Passed], guard: Guard
+    ) -> tuple[TrainState, Metrics]:
+        faults = [fault.found.any() for passed in passes for fault in passed.faults.values()]
+        losses = [~jnp.isfinite(passed.loss) for passed in passes]
+        failed = guard.is_on & jnp.stack([guard.failed, *losses, *faults]).any()
+
+        def store(old: Array, new: Array) -> Array:
+            # A recurrent layer's state takes the size of a new batch, and then there is no sequence to go on with.
+            return new if old is new else jnp.where(failed, old if old.shape == new.shape else 0, new)
+
+        state = jax.tree.map(store, before.state, state)
+        after, metrics = self.update(before._replace(state=state), sums, passes, store)
+        return after, metrics | {"failed": failed}
 
     def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, Passed]:
         """A pass with no update, and the state after it. The gradients are not used, so they are not compiled."""
@@ -124,7 +161,9 @@ class Step:
         train_state = train_state._replace(state=merged(state, updates))
         return train_state, jax.tree.map(_mean, grads), Passed(_mean(loss), outputs, faults)
 
-    def update(self, train_state: TrainState, sums: Flat, passes: Sequence[Passed]) -> tuple[TrainState, Metrics]:
+    def update(
+        self, train_state: TrainState, sums: Flat, passes: Sequence[Passed], store: Store = lambda old, new: new
+    ) -> tuple[TrainState, Metrics]:
         settings, iteration = self._settings, train_state.iteration
         rate, current_step = rates.rate(settings, iteration, train_state.current_step)
         losses, faults = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.faults) for p in passes))
@@ -142,15 +181,15 @@ class Step:
             if decay := settings.weight_decay * decay_mult:
                 grad += decay * (jnp.sign(blob) if settings.regularization_type == "L1" else blob)
             old = (history[place] for history in histories)
-            update, *new = self._rule.update(settings, grad, rate * lr_mult, iteration + 1, *old)
-            params[place] = blob - update
+            update, *new = self._rule.update(settings, store, grad, rate * lr_mult, iteration + 1, *old)
+            params[place] = store(blob, blob - update)
             for history, array in zip(histories, new, strict=True):
                 history[place] = array
         return train_state._replace(
             params=merged({}, params),
             history=tuple(merged({}, history) for history in histories),
-            iteration=iteration + 1,
-            current_step=current_step,
+            iteration=store(iteration, iteration + 1),
+            current_step=store(train_state.current_step, current_step),
         ), metrics
 
     def _chosen(self, params: Tree) -> Flat:

@@ -1,3 +1,4 @@
+import signal
 import socket
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -119,7 +120,7 @@ def test_two_hosts_follow_one_device_and_stop_together_when_one_is_terminated():
         hosts[1].terminate()
         logs = [host.communicate(timeout=60)[1] for host in hosts]
 
-    assert [host.returncode for host in hosts] == [0, 0], logs
+    assert [host.returncode for host in hosts] == [-signal.SIGTERM] * 2, logs
     assert "Snapshotting" not in logs[1]
     (weights,) = Path().glob("*.caffemodel")
     end = int(weights.stem.rpartition("_")[2])

@@ -198,6 +198,13 @@ def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved():
     assert sorted(path.stem for path in Path().glob("*.solverstate")) == ["solver_iter_1", "solver_iter_2"]
 
 
+def test_a_run_that_diverges_saves_nothing():
+    with pytest.raises(jcaffe.Error, match="nothing more is saved"):
+        jcaffe.train(write_run("max_iter: 9"), base_lr=1e20, weight_decay=1)
+
+    assert not list(Path().glob("*_iter_*"))
+
+
 def test_weights_that_the_last_update_spoils_are_not_saved():
     with pytest.raises(jcaffe.Error, match='"fc1" are not finite'):
         jcaffe.train(write_run("max_iter: 1"), base_lr=1e38, weight_decay=1e38)

@@ -78,6 +78,104 @@ def test_auto_starts_afresh_after_a_kill_within_the_first_snapshot():
     assert Path("solver.old/solver_iter_3.caffemodel").read_bytes() == b"\n"
 
 
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"base_lr": 0.2}, "base_lr"),
+        ({"random_seed": 2}, "random_seed"),
+        ({"net": small(middle=DROPOUT)}, "net"),
+        ({"data": samples(30)}, "data"),
+        ({"batch_size": 2}, "batch size"),
+        ({"weights": "copy.caffemodel"}, "weights"),
+    ],
+)
+def test_auto_refuses_the_snapshot_of_another_command(changes, name):
+    options = {"net": small(), "data": samples(), "max_iter": 0, "snapshot_prefix": "run", "snapshot": "auto", **SGD}
+    jcaffe.train(**options)
+    shutil.copy("run_iter_0.caffemodel", "copy.caffemodel")
+
+    with pytest.raises(jcaffe.WeightsError, match=f'in its {name}. .* snapshot="run_iter_0.solverstate"'):
+        jcaffe.train(**options | changes)
+
+
+@pytest.mark.parametrize("has_fingerprints", [True, False], ids=["new", "old"])
+def test_auto_follows_a_run_to_the_prefix_that_it_moved_to(has_fingerprints):
+    options = {"net": small(), "snapshot_prefix": "run", "snapshot": "auto", "keep": 1, **SGD}
+
+    def batches():
+        yield samples(4)
+        jcaffe.train(data=[samples(4)], max_iter=0, **options | {"random_seed": 2})
+        yield samples(4)
+
+    jcaffe.train(data=batches(), max_iter=3, **options)
+    for path in () if has_fingerprints else Path().glob("*.solverstate"):
+        state, history = read_solver_state(path)
+        state.run_state.ClearField("fingerprint")
+        write_solver_state(path, state, [blob.array() for blob in history])
+
+    assert len(jcaffe.train(data=[samples(4)], max_iter=3, **options).losses) == 1
+    assert {path.stem for path in Path().glob("*_iter_*")} == {"run_iter_0", "run-2_iter_3"}
+
+
+def test_keep_spares_the_run_that_another_branches_from():
+    jcaffe.train(write_run("max_iter: 1"))
+
+    jcaffe.train("solver.prototxt", snapshot="solver_iter_1.solverstate", base_lr=0.5, max_iter=2, keep=1)
+
+    assert saved() == [1, 2]
+
+
+class Loader:
+    """As PyTorch's, it can be iterated again and again, and has another order each time."""
+
+    epoch = 0
+
+    def __iter__(self):
+        self.epoch += 1
+        rows = np.random.default_rng(self.epoch).permutation(12).reshape(3, 4)
+        return ({name: x[batch] for name, x in samples(12).items()} for batch in rows)
+
+
+class SizedLoader(Loader):
+    def __len__(self):
+        return 3
+
+
+@pytest.mark.parametrize("loader", [Loader, SizedLoader])
+def test_a_resumed_run_goes_on_at_the_right_batch_of_a_loader(loader):
+    solver = write_run("max_iter: 10 snapshot: 7")
+    unbroken = jcaffe.train(solver, data=loader())
+
+    resumed = jcaffe.train(solver, data=loader(), snapshot="solver_iter_7.solverstate")
+
+    assert_same(resumed.losses, unbroken.losses[7:])
+
+
+@pytest.mark.parametrize(
+    ("mishap", "iter_size"), [("raises", 1), ("label", 1), ("label", 2), ("nan", 1), ("shape", 2), ("test", 1)]
+)
+def test_an_error_in_the_data_saves_the_last_good_step(mishap, iter_size):
+    good, bad = samples(4), samples(4)
+    bad |= {"label": {"label": bad["label"] + 3}, "nan": {"data": bad["data"] * np.nan}}.get(mishap, {})
+    bad |= {"data": np.ones((4, 7))} if mishap == "shape" else {}
+
+    def batches():
+        yield from [good] * (3 * iter_size - 1)
+        if mishap == "raises":
+            raise OSError("Stale file handle")
+        yield from [bad, *[good] * 9]
+
+    options = {"net": small(middle=BATCH_NORM), "iter_size": iter_size, "max_iter": 4, "snapshot_prefix": "run", **SGD}
+    spoilt = [good | {"label": good["label"] + 3}]
+    tests = {"test_data": spoilt, "test_interval": 2, "test_initialization": False} if mishap == "test" else {}
+    with pytest.raises(OSError if mishap == "raises" else jcaffe.DataError):
+        jcaffe.train(data=batches(), **options, **tests)
+
+    assert saved() == [2]
+    resumed = jcaffe.train(data=[good], snapshot="auto", **options)
+    assert_same(resumed.train_state, jcaffe.train(data=[good], **options | {"snapshot_prefix": None}).train_state)
+
+
 def test_a_fresh_run_leaves_an_earlier_runs_snapshots_unless_told():
     solver = write_run("max_iter: 4 snapshot: 2")
     jcaffe.train(solver)
@@ -91,7 +189,8 @@ def test_a_fresh_run_leaves_an_earlier_runs_snapshots_unless_told():
 
 
 @pytest.mark.parametrize("form", ["BINARYPROTO", "HDF5"])
-def test_a_full_disk_leaves_every_earlier_snapshot_whole_even_under_overwrite(form):
+def test_a_full_disk_leaves_every_earlier_snapshot_whole_even_under_overwrite(form, capsys):
+    """The limit holds for every file, so `capsys` keeps the output in memory and no bar is drawn."""
     solver = write_run(f"max_iter: 1 snapshot_format: {form}")
     jcaffe.train(solver)
     before, limits = {path.name: path.read_bytes() for path in Path().glob("*_iter_*")}, resource.getrlimit(FILE_SIZE)
@@ -102,7 +201,7 @@ def test_a_full_disk_leaves_every_earlier_snapshot_whole_even_under_overwrite(fo
 
     try:
         with pytest.raises(jcaffe.WeightsError, match=r"solver_iter_1\.caffemodel.*cannot be written"):
-            jcaffe.train(solver, data=until_the_disk_is_full(), max_iter=2, overwrite=True)
+            jcaffe.train(solver, data=until_the_disk_is_full(), max_iter=2, overwrite=True, progress=False)
     finally:
         resource.setrlimit(FILE_SIZE, limits)
 
@@ -240,7 +339,6 @@ def test_a_snapshot_that_does_not_fit_is_refused(options, message):
         ("SIGINT", {"sigint_effect": "none"}, 6, [6]),
         ("SIGHUP", {}, 6, [3, 6]),
         ("SIGHUP", {"sighup_effect": "stop"}, 3, [3]),
-        ("SIGTERM", {"snapshot_after_train": False}, 3, [3]),
     ],
 )
 def test_signals_act_as_in_caffe(name, options, iterations, snapshots):
@@ -256,6 +354,38 @@ def test_signals_act_as_in_caffe(name, options, iterations, snapshots):
 
     assert (len(run.losses), saved()) == (iterations, snapshots)
     assert signal.getsignal(getattr(signal, name)) is before
+
+
+class Delivered(BaseException):
+    pass
+
+
+@pytest.fixture
+def own_sigterm_handler():
+    def deliver(*_):
+        raise Delivered
+
+    before = signal.signal(signal.SIGTERM, deliver)
+    yield
+    signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.parametrize(
+    ("names", "raised", "last"),
+    [(["SIGTERM"], Delivered, 3), (["SIGTERM"] * 2, Delivered, 2), (["SIGINT"] * 2, KeyboardInterrupt, 2)],
+    ids=["terminated", "terminated-twice", "interrupted-twice"],
+)
+def test_sigterm_and_any_second_signal_are_passed_on_after_a_snapshot(names, raised, last, own_sigterm_handler):
+    def batches():
+        yield from [samples(4)] * 3
+        for name in names:
+            signal.raise_signal(getattr(signal, name))
+        yield from [samples(4)] * 3
+
+    with pytest.raises(raised):
+        jcaffe.train(net=small(), data=batches(), max_iter=6, snapshot_prefix="run", snapshot_after_train=False, **SGD)
+
+    assert saved() == [last]
 
 
 def test_a_run_that_is_killed_at_random_moments_resumes_to_the_same_end():

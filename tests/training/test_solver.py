@@ -10,7 +10,7 @@ import pytest
 import jcaffe
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.training.rates import rate
-from tests.training.nets import DROPOUT, SGD, assert_close, assert_same, samples, small, text
+from tests.training.nets import DROPOUT, SGD, assert_close, assert_same, samples, small, text, write_run
 
 KEY = jax.random.key(0)
 
@@ -214,3 +214,26 @@ def test_a_layer_whose_shape_changed_starts_afresh_only_when_named():
     with pytest.raises(jcaffe.WeightsError, match="-fresh fc2"):
         solver.init(KEY, "old.caffemodel")
     assert np.shape(solver.init(KEY, "old.caffemodel", fresh=["fc2"]).params["fc2"]["weight"]) == (3, 6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ('lr_policy: "poly"', [0.1, 0.1, 0.1]),
+        ('lr_policy: "step" stepsize: 2', [0.1, 0.1, 0]),
+        ('lr_policy: "step" stepsize: -2 gamma: 0.5', [0.1, 0.1, 0.2]),
+        ("test_iter: [0, -1] test_interval: 1 display: -1 snapshot: -2 regularization_type: 'none'", [0.1] * 3),
+    ],
+    ids=["no-power", "no-gamma", "negative-stepsize", "no-tests"],
+)
+def test_a_file_that_caffe_runs_has_its_rates(settings, expected):
+    run = jcaffe.train(write_run(f"max_iter: 3 {settings}"))
+
+    assert (list(run.rates), run.scores) == (pytest.approx(expected), [])
+
+
+def test_a_file_with_no_max_iter_writes_the_initial_weights_as_caffe_does(caplog):
+    jcaffe.train(write_run(""))
+
+    assert Path("solver_iter_0.caffemodel").exists()
+    assert "no max_iter" in caplog.text

@@ -2,7 +2,9 @@
 
 import argparse
 import logging
-from contextlib import nullcontext
+import signal
+import threading
+from contextlib import ExitStack
 
 import jax
 
@@ -23,7 +25,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "solver", "the solver's prototxt", required=True)
     flag(parser, "weights", "caffemodels to fine-tune from, with commas between them", type=listing(str))
     flag(parser, "fresh", "layers that start from their fillers despite -weights", type=listing(str), default=[])
-    flag(parser, "snapshot", "a solver state to resume, or 'auto' for the newest if there is one")
+    flag(parser, "snapshot", "a solver state to resume, or 'auto' for this run's newest, if it has one")
     flag(parser, "keep", "keep only this many snapshots", type=flags.positive)
     flag(
         parser, "overwrite", "delete an earlier run's snapshots once the first new one is written", action="store_true"
@@ -39,7 +41,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    with cluster.joined(*arguments.cluster) if arguments.cluster else nullcontext():
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            # A second SIGINT ends the process, where a KeyboardInterrupt would wait for the threads that read data.
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_DFL))
+        if arguments.cluster:
+            stack.enter_context(cluster.joined(*arguments.cluster))
         _train(arguments)
 
 

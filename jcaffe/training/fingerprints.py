@@ -1,0 +1,95 @@
+"""What tells one run from another, so that a run resumes and deletes only its own snapshots."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+
+from jcaffe.formats.files import StrPath
+from jcaffe.formats.schema import LayerParameter, RunState
+from jcaffe.training.solver import Solver
+
+Fingerprint = dict[str, Any]
+"""A run's settings by name, with digests in place of its net, data and weights. Snapshots hold it as JSON."""
+
+# The solver's fields that shape the weights. The others may change between a run and its continuation.
+_RATE = "base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue"
+_RULE = "momentum", "momentum2", "rms_decay", "delta", "weight_decay", "regularization_type", "clip_gradients"
+_MAY_CHANGE = {"max_iter", "snapshot_prefix"}
+_SAMPLES = 64  # rows or batches of the user's data that are digested
+
+
+def fingerprint(solver: Solver, data: Any, weights: Iterable[StrPath], fresh: Iterable[str]) -> Fingerprint:
+    """Describes a run. It has no "data" or "weights" if they are not given, or cannot be read twice."""
+    settings = solver.settings
+    found: Fingerprint = {name: str(getattr(settings, name)) for name in (*_RATE, *_RULE, "random_seed", "max_iter")}
+    found |= {
+        "type": solver.rule.name,
+        "snapshot_prefix": os.path.basename(settings.snapshot_prefix),
+        "precision": solver.net.options.precision,
+        "net": _digest(_without_batch_size(node.spec) for node in solver.net.graph),
+    }
+    batch = math.prod(solver.batch_sizes[:1]) * settings.iter_size
+    found["batch size"] = [batch, batch * solver.replicas.count]
+    if isinstance(data, Mapping | list | tuple):
+        found["data"] = _digest(_sampled(data))
+    if (paths := list(weights)) and all(map(os.path.isfile, paths)):
+        found["weights"] = _digest([*map(_file_digest, paths), *(name.encode() for name in sorted(fresh))])
+    return found
+
+
+def stored(run_state: RunState) -> Fingerprint:
+    """Returns a snapshot's fingerprint. It is empty if Caffe, the pycaffe drop-in or an older jcaffe wrote it."""
+    return json.loads(run_state.fingerprint or "{}")
+
+
+def differences(run_state: RunState, own: Fingerprint) -> list[str]:
+    """Names the settings which show that another run wrote this snapshot."""
+    if not (theirs := stored(run_state)):
+        seed = int(own["random_seed"])
+        return ["random_seed"] if run_state.batch_sizes and 0 <= seed != run_state.seed else []
+    # A run that is continued need not name its weights again, but one that started without them is another.
+    theirs = {"weights": None} | theirs
+    names = [name for name in own if name in theirs and name not in _MAY_CHANGE and own[name] != theirs[name]]
+    # On another number of devices, either the batch of one device or that of all stays the same.
+    if any(a == b for a, b in zip(own["batch size"], theirs["batch size"], strict=True)):
+        return [name for name in names if name != "batch size"]
+    return names
+
+
+def _without_batch_size(spec: LayerParameter) -> bytes:
+    copy = LayerParameter.FromString(spec.SerializeToString())
+    for _, block in copy.ListFields():
+        if isinstance(block, Message) and hasattr(block, "batch_size"):
+            block.ClearField("batch_size")
+    return copy.SerializeToString(deterministic=True)
+
+
+def _sampled(data: Any, count: int = _SAMPLES) -> Iterable[bytes]:
+    """Yields the length and some evenly spaced entries of arrays, or of dicts and lists of them."""
+    if isinstance(data, Mapping):
+        for name in sorted(data):
+            yield from _sampled(data[name], count)
+    elif isinstance(data, list | tuple):
+        yield str(len(data)).encode()
+        for entry in data[:: len(data) // count + 1]:
+            yield from _sampled(entry, 2)
+    elif isinstance(data, int | float) or hasattr(data, "__array__"):
+        rows = np.atleast_1d(data)
+        yield str(len(rows)).encode()
+        if rows.dtype.kind in "fiub":
+            yield rows[:: len(rows) // count + 1].astype(np.float32).tobytes()
+
+
+def _file_digest(path: StrPath) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
