@@ -288,7 +288,7 @@ def test_numpy_integers_serve_as_numbers():
 def test_a_solver_state_given_as_weights_is_recognised(form):
     run = jcaffe.train(write_run(f"max_iter: 0 snapshot_format: {form}"))
 
-    with pytest.raises(jcaffe.WeightsError, match=r"is a solver state.*-snapshot.*solver_iter_0\.caffemodel"):
+    with pytest.raises(jcaffe.WeightsError, match=r"is a solver state.*solver_iter_0\.caffemodel.*snapshot="):
         run.solver.net.load_weights(next(Path().glob("*.solverstate*")))
 
 

@@ -211,7 +211,7 @@ def test_a_layer_whose_shape_changed_starts_afresh_only_when_named():
     old.save_weights("old.caffemodel", *old.init(KEY))
     solver = jcaffe.Solver(net=small(), **SGD)
 
-    with pytest.raises(jcaffe.WeightsError, match="-fresh fc2"):
+    with pytest.raises(jcaffe.WeightsError, match=r'fresh=\["fc2"\]'):
         solver.init(KEY, "old.caffemodel")
     assert np.shape(solver.init(KEY, "old.caffemodel", fresh=["fc2"]).params["fc2"]["weight"]) == (3, 6)
 
