@@ -3,11 +3,29 @@
 from typing import Any
 
 from jcaffe.dnn.blobs import blobFromImage, blobFromImages
+from jcaffe.dnn.custom import registerLayer, unregisterLayer
+from jcaffe.dnn.installing import install
+from jcaffe.dnn.models import ClassificationModel, DetectionModel, KeypointsModel, Model, SegmentationModel
 from jcaffe.dnn.net import Layer, Net
-from jcaffe.dnn.reading import install, opencv_dnn, readNet, readNetFromCaffe
+from jcaffe.dnn.reading import opencv_dnn, readNet, readNetFromCaffe
 from jcaffe.errors import Error
 
-__all__ = ["Layer", "Net", "blobFromImage", "blobFromImages", "install", "readNet", "readNetFromCaffe"]
+__all__ = [
+    "ClassificationModel",
+    "DetectionModel",
+    "KeypointsModel",
+    "Layer",
+    "Model",
+    "Net",
+    "SegmentationModel",
+    "blobFromImage",
+    "blobFromImages",
+    "install",
+    "readNet",
+    "readNetFromCaffe",
+    "registerLayer",
+    "unregisterLayer",
+]
 
 DNN_BACKEND_DEFAULT, DNN_BACKEND_HALIDE, DNN_BACKEND_INFERENCE_ENGINE, DNN_BACKEND_OPENCV = range(4)
 DNN_BACKEND_VKCOM, DNN_BACKEND_CUDA, DNN_BACKEND_WEBNN, DNN_BACKEND_TIMVX, DNN_BACKEND_CANN = range(4, 9)

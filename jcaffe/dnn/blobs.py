@@ -54,6 +54,12 @@ def blobFromImages(
     return np.array(planes)
 
 
+def as_matrix(blob: Any) -> np.ndarray:
+    """Returns a writable copy with at least two axes, as OpenCV has no other arrays."""
+    array = np.array(blob)
+    return array if array.ndim > 1 else array.reshape(array.size, 1)
+
+
 def normalised(blob: np.ndarray, mean: Any, scalefactor: float) -> np.ndarray:
     """Works in place. OpenCV fills `mean` up with zeros, so a single number applies to the first channel alone."""
     if np.size(mean) > 4:

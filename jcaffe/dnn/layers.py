@@ -1,16 +1,21 @@
-"""Layers whose settings OpenCV reads otherwise than the fork that they come from."""
+"""The detectors' layers as OpenCV has them, where that differs from the forks that they come from."""
 
+import math
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
 
 from jcaffe.formats.schema import LayerParameter
-from jcaffe.layers import Layer, ssd
+from jcaffe.graph import Shape
+from jcaffe.layers import Call, Layer, Layout, regions, ssd
 
 _PARTS = 2**16  # of a pixel
 
 
 class PriorBox(ssd.PriorBox):
-    """OpenCV clips unless it is told not to, and does not round sizes down to whole pixels."""
+    """OpenCV clips unless it is told not to, keeps fractions of a pixel, and takes the image's size from its bottom."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -19,7 +24,60 @@ class PriorBox(ssd.PriorBox):
         for sizes in (param.min_size, param.max_size, param.width, param.height):
             sizes[:] = [size * _PARTS for size in sizes]
         exact = tuple((width / _PARTS, height / _PARTS) for width, height in super().parse(finer).sizes)
-        return replace(as_written, sizes=exact, clip=param.clip or not param.HasField("clip"))
+        image = as_written.image if len(spec.bottom) < 2 else None
+        return replace(as_written, sizes=exact, clip=param.clip or not param.HasField("clip"), image=image)
 
 
-AS_IN_OPENCV: dict[str, type[Layer]] = {"PriorBox": PriorBox}
+class DetectionOutput(ssd.DetectionOutput):
+    """OpenCV needs a score above 0 by default, has no `eta`, and fills the top up with rows of zeros."""
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        as_written, param = super().parse(spec), spec.detection_output_param
+        return replace(
+            as_written,
+            least_score=param.confidence_threshold,
+            groups_by_class=param.HasField("group_by_classes") and param.group_by_classes,
+            suppression=replace(as_written.suppression, eta=1.0),
+        )
+
+    def forward(self, call: Call, offsets: Array, scores: Array, priors: Array, *others: Array) -> Any:
+        found = super().forward(call, offsets, scores, priors, *others)
+        return jnp.where(found.mask & (found.data[..., 1:2] >= 0), found.data, 0)
+
+
+class FilledProposal(regions.Proposal):
+    """Fills its tops up with rows of zeros, which later layers take for regions like any other."""
+
+    def forward(self, call: Call, scores: Array, offsets: Array, pictures: Array) -> list[Any]:
+        return [jnp.where(top.mask, top.data, 0) for top in super().forward(call, scores, offsets, pictures)]
+
+
+class Proposal(FilledProposal):
+    """OpenCV has no `min_size`, needs a score above 0, and reads two whole numbers from an im_info of any shape."""
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return replace(super().parse(spec), least_size=0)
+
+    @staticmethod
+    def rounded(side: float) -> int:
+        return math.floor(side + 0.5)
+
+    def layout(self, *shapes: Shape) -> Layout:
+        scores, offsets, pictures = shapes
+        is_single = scores[:1] == (1,) and math.prod(pictures) >= 2
+        return super().layout(scores, offsets, (1, 3) if is_single else pictures)
+
+    def forward(self, call: Call, scores: Array, offsets: Array, pictures: Array) -> list[Any]:
+        sizes = pictures.reshape(len(pictures) if len(scores) > 1 else 1, -1)[:, :2]
+        pictures = jnp.pad(jnp.trunc(sizes), ((0, 0), (0, 1)))
+        return super().forward(call, jnp.where(scores <= 0, -jnp.inf, scores), offsets, pictures)
+
+
+AS_IN_OPENCV: dict[str, type[Layer]] = {
+    "DetectionOutput": DetectionOutput,
+    "PriorBox": PriorBox,
+    "Proposal": Proposal,
+    "ProposalLayer": FilledProposal,  # py-faster-rcnn's Python layer, which OpenCV lacks
+}

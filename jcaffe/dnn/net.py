@@ -1,198 +1,268 @@
-"""`cv2.dnn.Net` over a `Model`. As in OpenCV, names are those of layers, and layers are numbered from 1."""
+"""`cv2.dnn.Net`. As in OpenCV, names are those of layers, and layers are numbered from 1."""
 
+import math
 import time
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
-import jax
 import numpy as np
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.plan import trace_back
 from jcaffe.compiler.values import as_array
-from jcaffe.dnn.blobs import normalised
-from jcaffe.errors import DataError, DefinitionError, WeightsError, quoted, suggest
-from jcaffe.graph import Edge, Node, Role
-from jcaffe.layers.regions import Proposal
-from jcaffe.layers.ssd import DetectionOutput
-from jcaffe.padded import Padded
+from jcaffe.dnn.blobs import as_matrix, normalised
+from jcaffe.dnn.costs import flops
+from jcaffe.dnn.engine import Engine, tops_of
+from jcaffe.dnn.outline import INPUT, Entry
+from jcaffe.errors import DataError, DefinitionError, Error, quoted
+from jcaffe.forking import check_not_forked
+from jcaffe.formats import files
+from jcaffe.formats.definition import Definition
+from jcaffe.graph import Edge, Graph
 
 _ONE, _ZERO = 1.0, 0.0
+_INPUT_TYPE = "__NetInputLayer__"
+_BACKENDS, _TARGETS = range(9), range(11)
+
+
+def _unsupported(name: str, reason: str) -> Callable[..., NoReturn]:
+    def refuse(*arguments: Any, **named: Any) -> NoReturn:
+        raise Error(f"Not supported: {name}. {reason}")
+
+    return refuse
 
 
 class Net:
     """What `readNetFromCaffe` gives."""
 
-    def __init__(self, model: Model, missing: set[tuple[str, str]]) -> None:
-        """`missing` holds the owner and name of each blob that the weights file lacked."""
-        self._model, self._missing = model, missing
+    def __init__(self, engine: Engine | None = None) -> None:
+        self._engine = engine or Engine(Definition(b"", "<net>"), {}, "")
+        self._outline = self._engine.outline
+        self._input_names = {name: name for name in self._outline.inputs}  # the definition's, by the caller's
         self._inputs: dict[str, np.ndarray] = {}
         self._nanoseconds = 0
-        self._nodes: dict[str, Node] = {}
-        repeats: Counter[str] = Counter()
-        for node in model.net.graph:
-            self._nodes[f"{node.name}_{repeats[node.name]}" if repeats[node.name] else node.name] = node
-            repeats[node.name] += 1
 
     def empty(self) -> bool:
-        return not self._nodes
+        return not self._outline.layers
 
     def setInput(self, blob: Any, name: str = "", scalefactor: float = _ONE, mean: Any = _ZERO) -> None:
         """Keeps `(blob - mean) * scalefactor` for the input with this name, or for the first."""
-        inputs = self._model.net.inputs
-        if not inputs or (name and name not in inputs):
-            raise DataError(f'The net has no input "{name}". Its inputs are {quoted(inputs) or "none"}.')
-        array = np.array(as_array(blob, "The input"), np.float32, order="C")
+        name, array = self._input(name), np.array(as_array(blob, "The input"), np.float32, order="C")
         is_as_given = scalefactor is _ONE and mean is _ZERO
-        self._inputs[name or inputs[0]] = array if is_as_given else normalised(array, mean, scalefactor)
+        self._inputs[name] = array if is_as_given else normalised(array, mean, scalefactor)
 
-    def forward(self, outputName: str | Sequence[str] | None = None, *, outBlobNames: Any = None) -> Any:
-        """The first top of the layer with this name, or of the last layer. For a list of names, a tuple of them."""
-        names = outputName if outBlobNames is None else outBlobNames
-        if names is None or isinstance(names, str):
-            return self._run([self._tops(names or next(reversed(self._nodes), 0))[0]])[0]
-        listed = list(names) if np.iterable(names) else [names]
-        if not all(isinstance(name, str) for name in listed):
+    def setInputsNames(self, inputBlobNames: Sequence[str]) -> None:
+        """Renames the inputs, in order."""
+        if len(set(inputBlobNames)) != len(self._input_names) or isinstance(inputBlobNames, str):
+            raise DataError(f"setInputsNames needs a list with one name for each of {quoted(self._input_names)}.")
+        self._input_names = dict(zip(inputBlobNames, self._outline.inputs, strict=False))
+
+    def setInputShape(self, inputName: str, shape: Sequence[int]) -> None:
+        """Declares an input's shape, to which a `Model` resizes its frames."""
+        self._outline.inputs[self._input(inputName)] = tuple(map(int, shape))
+
+    def forward(self, first: Any = None, second: Any = None, /, **named: Any) -> Any:
+        """Runs the net, in any of OpenCV's three forms.
+
+        `forward(outputName)` gives the first top of that layer, or of the last. `forward(outBlobNames)` gives a tuple
+        with the first top of each, and `forward(outputBlobs, outputName)` a tuple of all the tops of one.
+        """
+        if unknown := named.keys() - {"outputName", "outBlobNames", "outputBlobs"}:
+            raise DataError(f"forward has no argument {quoted(unknown)}.")
+        names = named.get("outBlobNames", first)
+        is_list = isinstance(names, list | tuple) or (isinstance(names, np.ndarray) and names.dtype.kind in "UO")
+        if is_list and len(names) and all(isinstance(name, str) for name in names):
+            return tuple(tops[0] for tops in self._run(names))
+        name = names if isinstance(names, str) else named.get("outputName", second)
+        if not (names is None or isinstance(names, str) or (is_list and (name or not len(names)))):
             raise DataError(
                 f"forward takes a layer's name or a list of names, not this {type(names).__name__}. Give the input to "
                 "setInput."
             )
-        return tuple(self._run([self._tops(name)[0] for name in listed]))
+        every_top = is_list or isinstance(second, str) or "outputBlobs" in named
+        (tops,) = self._run([name or next(reversed(self._outline.layers), 0)], every_top)
+        return tuple(tops) if every_top else tops[0]
 
     def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[tuple[np.ndarray, ...], ...]:
-        """All the tops of each of these layers."""
-        tops = [self._tops(name) for name in outBlobNames]
-        arrays = iter(self._run([edge for edges in tops for edge in edges]))
-        return tuple(tuple(next(arrays) for _ in edges) for edges in tops)
+        """Gives all the tops of each of these layers."""
+        return tuple(map(tuple, self._run(outBlobNames, every_top=True)))
+
+    def registerOutput(self, outputName: str, layerId: int, outputPort: int) -> int:
+        """Gives one top of a layer a name that `forward` takes, and returns its id."""
+        self._outline.add_output(outputName, layerId, outputPort)
+        return self.getLayerId(outputName)
 
     def getLayerNames(self) -> tuple[str, ...]:
-        return tuple(self._nodes)
+        return tuple(self._outline.layers)
 
     def getLayerId(self, layer: str) -> int:
-        """-1 if there is no such layer."""
-        return list(self._nodes).index(layer) + 1 if layer in self._nodes else -1
+        """Returns -1 if there is no such layer."""
+        return self._outline.number(layer)
 
-    def getLayer(self, layerId: int | str) -> "Layer":
-        return Layer(self, self._name(layerId))
+    def getLayer(self, layerId: int | str | None = None, *, layerName: str = "") -> "Layer":
+        layer = layerName if layerId is None else layerId
+        return Layer(self, None if layer in (0, INPUT) else self._outline.find(layer))
+
+    def getLayerTypes(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self._types())))
+
+    def getLayersCount(self, layerType: str) -> int:
+        return self._types().count(layerType)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
-        return tuple(name for name, node in self._nodes.items() if not node.next)
+        return tuple(name for name, entry in self._outline.layers.items() if not entry.is_read)
 
     def getUnconnectedOutLayers(self) -> np.ndarray:
         return np.array([self.getLayerId(name) for name in self.getUnconnectedOutLayersNames()], np.int32)
 
-    def getParam(self, layer: int | str, numParam: int = 0) -> np.ndarray:
-        return self._blobs_with(layer, numParam)[numParam]
+    def getParam(self, layer: int | str | None = None, numParam: int = 0, *, layerName: str = "") -> np.ndarray:
+        return self.getLayer(layer, layerName=layerName)._blobs_with(numParam)[numParam]
 
-    def setParam(self, layer: int | str, numParam: int, blob: Any) -> None:
-        blobs = self._blobs_with(layer, numParam)
+    def setParam(
+        self, layer: int | str | None = None, numParam: int = 0, blob: Any = None, *, layerName: str = ""
+    ) -> None:
+        found = self.getLayer(layer, layerName=layerName)
+        blobs = found._blobs_with(numParam)
         blobs[numParam] = blob
-        self.getLayer(layer).blobs = blobs
+        found.blobs = blobs
+
+    def getLayersShapes(self, *shapes: Any, **named: Any) -> tuple[np.ndarray, tuple[Any, ...], tuple[Any, ...]]:
+        """Takes the inputs' shapes, and gives each layer's id, the shapes of its bottoms and those of its tops."""
+        numbers, graph = self._asked(shapes, named)
+        sides = zip(*(self._edges(graph, number) for number in numbers), strict=True)
+        bottoms, tops = (tuple(tuple(np.int32(edge.shape) for edge in edges) for edges in side) for side in sides)
+        return np.array(numbers, np.int32), bottoms, tops
+
+    def getFLOPS(self, *layer_and_shapes: Any, **named: Any) -> int:
+        """Takes the inputs' shapes, after a layer's id if only that counts."""
+        numbers, graph = self._asked(layer_and_shapes, named)
+        entries = [self._outline.find(number) for number in numbers if number]
+        return sum(flops(graph.nodes[entry.node]) for entry in entries if entry.port is None)
+
+    def getMemoryConsumption(self, *layer_and_shapes: Any, **named: Any) -> tuple[int, int]:
+        """Takes what `getFLOPS` does, and gives the bytes of the weights and of the tops."""
+        numbers, graph = self._asked(layer_and_shapes, named)
+        weights = (blob for number in numbers if number for blob in self._engine.blobs(self._outline.find(number)))
+        tops = (edge for number in numbers for edge in self._edges(graph, number)[1])
+        return sum(blob.nbytes for blob in weights), sum(4 * math.prod(edge.shape) for edge in tops)
 
     def getPerfProfile(self) -> tuple[int, np.ndarray]:
-        """The last pass in ticks, which are nanoseconds. Layers are fused, so each has a time of 0, as in OpenCV."""
-        return self._nanoseconds, np.zeros(len(self._nodes))
+        """Gives the last pass in ticks, which are nanoseconds. It is one program, so each layer has a time of 0."""
+        return self._nanoseconds, np.zeros(len(self._outline.layers))
 
-    def setPreferableBackend(self, backendId: int) -> None:
-        """Changes nothing: the net runs on JAX's default device."""
+    def dump(self) -> str:
+        """Returns the graph in Graphviz's language."""
+        from jcaffe.view import Drawing, sketch  # here, so that a net starts without it
 
-    def setPreferableTarget(self, targetId: int) -> None:
-        """Changes nothing: the net runs on JAX's default device."""
+        boxes = sketch.of_layers((entry.spec for entry in self._outline.layers.values()), fold=False)
+        return Drawing(boxes, "TB").render("dot").decode()
+
+    def dumpToFile(self, path: files.StrPath) -> None:
+        with files.replacing(path, Error) as draft:
+            draft.write_text(self.dump(), encoding="utf-8")
 
     def enableFusion(self, fusion: bool) -> None:
-        """Changes nothing: the compiler chooses."""
+        """Without fusion each layer's result is computed, and none is folded into another's weights."""
+        self._engine.fuses = bool(fusion)
 
     def enableWinograd(self, useWinograd: bool) -> None:
-        """Changes nothing: the compiler chooses."""
+        """Without Winograd's method, convolutions round as plain sums of products do."""
+        self._engine.use_kernels("tuned" if useWinograd else "plain")
 
-    def _blobs_with(self, layer: int | str, index: int) -> list[np.ndarray]:
-        if index not in range(len(blobs := self.getLayer(layer).blobs)):
-            raise DataError(f'The layer "{self._name(layer)}" has {len(blobs)} blobs, so none is numbered {index}.')
-        return list(blobs)
+    def setPreferableBackend(self, backendId: int) -> None:
+        """Takes a preference. As where OpenCV lacks the back end, the net runs in float32, on JAX's default device."""
+        if backendId not in _BACKENDS:
+            raise DataError(f"setPreferableBackend takes one of the DNN_BACKEND_ constants, not {backendId!r}.")
 
-    def _name(self, layer: int | str) -> str:
-        if isinstance(layer, str):
-            if layer not in self._nodes:
-                makers = [name for name, node in self._nodes.items() if layer in node.spec.top]
-                hint = f' That is a top of "{makers[-1]}".' if makers else suggest(layer, self._nodes)
-                raise DefinitionError(f'The net has no layer "{layer}".{hint}')
-            return layer
-        if not 1 <= (number := np.asarray(layer).item()) <= len(self._nodes):
-            raise DefinitionError(f"The net has no layer {number}. Its layers are numbered 1 to {len(self._nodes)}.")
-        return list(self._nodes)[number - 1]
+    def setPreferableTarget(self, targetId: int) -> None:
+        """Takes a preference, as `setPreferableBackend` does."""
+        if targetId not in _TARGETS:
+            raise DataError(f"setPreferableTarget takes one of the DNN_TARGET_ constants, not {targetId!r}.")
 
-    def _tops(self, layer: int | str) -> Sequence[Edge]:
-        """In OpenCV a Silence layer passes its bottoms on."""
-        node = self._nodes[self._name(layer)]
-        return node.tops or node.bottoms
+    def setHalideScheduler(self, scheduler: str) -> None:
+        """Takes a schedule, which only OpenCV's Halide back end would read."""
 
-    def _run(self, edges: Sequence[Edge]) -> list[np.ndarray]:
-        start, graph = time.perf_counter_ns(), self._model.net.graph
-        for node in trace_back(graph, edges)[0] if self._missing else ():
-            if self._lacks_weights(node):
-                raise WeightsError(
-                    f'{node}: it was given no weights. Load a caffemodel that has them, or set net.getLayer("'
-                    f'{node.name}").blobs.'
-                )
-        blobs = self._model.blobs(self._inputs, edges)
-        arrays = [self._as_in_opencv(edge, blobs[edge]) for edge in edges]
+    addLayer = _unsupported("Net.addLayer", "Write the layer in the prototxt.")
+    addLayerToPrev = _unsupported("Net.addLayerToPrev", "Write the layer in the prototxt.")
+    connect = _unsupported("Net.connect", "Name the bottoms and tops in the prototxt.")
+    dumpToPbtxt = _unsupported(
+        "Net.dumpToPbtxt", "Netron opens the prototxt itself, and dumpToFile writes for Graphviz."
+    )
+    forwardAsync = _unsupported("Net.forwardAsync", "OpenCV has it only for OpenVINO. Call forward.")
+    quantize = _unsupported("Net.quantize", "Nets run in float32.")
+    getInputDetails = _unsupported("Net.getInputDetails", "Only a quantized net has them, and nets run in float32.")
+    getOutputDetails = _unsupported("Net.getOutputDetails", "Only a quantized net has them, and nets run in float32.")
+    readFromModelOptimizer = _unsupported("Net.readFromModelOptimizer", "Use readNet, which hands it to OpenCV.")
+
+    def _input(self, name: str) -> str:
+        """Returns the definition's name for an input. An empty name means the first."""
+        if (name := name or next(iter(self._input_names), "")) not in self._input_names:
+            raise DataError(f'The net has no input "{name}". Its inputs are {quoted(self._input_names) or "none"}.')
+        return self._input_names[name]
+
+    def _types(self) -> list[str]:
+        return [_INPUT_TYPE, *(entry.spec.type for entry in self._outline.layers.values())]
+
+    def _run(self, layers: Sequence[Any], every_top: bool = False) -> list[list[np.ndarray]]:
+        check_not_forked()
+        start = time.perf_counter_ns()
+        tops = self._engine.run(self._inputs, [self._outline.find(layer) for layer in layers], every_top)
         self._nanoseconds = time.perf_counter_ns() - start
-        return arrays
+        return tops
 
-    def _lacks_weights(self, node: Node) -> bool:
-        return any((slot.owner, slot.name) in self._missing for slot in node.stored)
+    def _asked(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Sequence[int], Graph]:
+        """Reads `[layerId,] netInputShape[s]`, and returns the ids that are meant and the graph for those shapes."""
+        given = [*arguments, *(named[key] for key in ("layerId", "netInputShape", "netInputShapes") if key in named)]
+        if len(given) not in (1, 2) or len(given) != len(arguments) + len(named) or not np.iterable(given[-1]):
+            raise DataError(
+                "This takes the input's shape, or a list of the inputs' shapes, after an optional layer id."
+            )
+        shapes = given[-1] if all(map(np.iterable, given[-1])) else [given[-1]]
+        if len(shapes) > len(self._outline.inputs):
+            raise DataError(f"{len(shapes)} shapes were given, but the inputs are {quoted(self._input_names)}.")
+        graph = self._engine.graph(dict(zip(self._outline.inputs, map(tuple, shapes), strict=False)))
+        return given[:-1] or range(len(self._outline.layers) + 1), graph
 
-    def _as_in_opencv(self, edge: Edge, blob: Any) -> np.ndarray:
-        """A writable array, of at least two axes. Detections and regions fill up their room with rows of zeros."""
-        if isinstance(blob, Padded) and edge.producer and isinstance(edge.producer.node.layer, DetectionOutput):
-            rows = np.asarray(blob)[0, 0]
-            rows = rows[rows[:, 1] >= 0]
-            array = np.zeros(blob.data.shape, np.float32)
-            array[0, 0, : len(rows)] = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
-            return array
-        if isinstance(blob, Padded) and any(isinstance(node.layer, Proposal) for node in self._nodes.values()):
-            blob = blob.data
-        return _matrix(blob)
+    def _edges(self, graph: Graph, number: int) -> tuple[Sequence[Edge], Sequence[Edge]]:
+        """Returns the bottoms and the tops of the layer with this id."""
+        if not number:
+            return graph.inputs, graph.inputs
+        tops = tops_of(graph, entry := self._outline.find(number))
+        return graph.nodes[entry.node].bottoms if entry.port is None else tops, tops
 
 
 class Layer:
     """What `getLayer` gives. Its `blobs` are copies, as in OpenCV: assign a list to change them."""
 
-    def __init__(self, net: Net, name: str) -> None:
-        self._net, self._node = net, net._nodes[name]
-        self.name, self.type = name, self._node.type
+    preferableTarget = 0
+
+    def __init__(self, net: Net, entry: Entry | None) -> None:
+        """Layer 0, which holds the inputs, has no `entry`."""
+        self._net, self._entry = net, entry
+        self.name, self.type = (entry.name, entry.spec.type) if entry else (INPUT, "")
 
     @property
     def blobs(self) -> tuple[np.ndarray, ...]:
-        model, node = self._net._model, self._node
-        if not node.stored or self._net._lacks_weights(node):
-            return ()
-        arrays = [_matrix(array) for array in model.net.layer_blobs(model.params, model.state, node.name)]
-        return (arrays[0], *(bias.T for bias in arrays[1:])) if node.type == "InnerProduct" else tuple(arrays)
+        arrays = self._net._engine.blobs(self._entry) if self._entry else []
+        if arrays and self.type == "InnerProduct":
+            weight, *biases = arrays
+            arrays = [weight.reshape(-1, weight.shape[-1]), *(bias.reshape(1, -1) for bias in biases)]
+        return tuple(map(as_matrix, arrays))
 
     @blobs.setter
     def blobs(self, arrays: Sequence[Any]) -> None:
-        model, node = self._net._model, self._node
-        arrays = [np.array(as_array(array, f"{node}: a blob")) for array in arrays]
-        if len(arrays) == len(node.stored) - 1 > 0 and node.stored[-1].name == "bias":  # OpenCV then adds none
-            arrays.append(np.zeros(node.stored[-1].shape, np.float32))
-        needed, given = [slot.shape for slot in node.stored], [array.shape for array in arrays]
-        if list(map(_squeezed, given)) != list(map(_squeezed, needed)):
-            raise WeightsError(f"{node}: its blobs have the shapes {needed}, but it was given {given}.")
-        params, state = ({owner: dict(blobs) for owner, blobs in tree.items()} for tree in (model.params, model.state))
-        for slot, array in zip(node.stored, arrays, strict=True):
-            blobs = (params if slot.role is Role.LEARNED else state)[slot.owner]
-            blobs[slot.name] = jax.device_put(array.reshape(blobs[slot.name].shape))
-            self._net._missing.discard((slot.owner, slot.name))
-        self._net._model = replace(model, params=params, state=state)
+        if self._entry is None or self._entry.port is not None:
+            raise DefinitionError(f'The layer "{self.name}" takes no blobs.')
+        arrays = [np.array(as_array(array, f'A blob of layer "{self.name}"')) for array in arrays]
+        self._net._engine.assign(self._entry, arrays)
 
+    def outputNameToIndex(self, outputName: str) -> int:
+        """For layer 0 it gives an input's place, or -1. For any other it gives 0, as in OpenCV."""
+        names = list(self._net._input_names)
+        return 0 if self._entry else names.index(outputName) if outputName in names else -1
 
-def _matrix(blob: Any) -> np.ndarray:
-    array = np.array(blob)
-    return array if array.ndim > 1 else array.reshape(array.size, 1)
+    finalize = _unsupported("Layer.finalize", "A layer runs only in its net: call net.forward(name).")
+    run = _unsupported("Layer.run", "A layer runs only in its net: call net.forward(name).")
 
-
-def _squeezed(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]
+    def _blobs_with(self, index: int) -> list[np.ndarray]:
+        if index not in range(len(blobs := self.blobs)):
+            raise DataError(f'The layer "{self.name}" has {len(blobs)} blobs, so none is numbered {index}.')
+        return list(blobs)

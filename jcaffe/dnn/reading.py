@@ -1,22 +1,19 @@
-"""Reads nets as `cv2.dnn` does, and puts that back into it."""
+"""Reads nets as `cv2.dnn` does."""
 
-import functools
 import importlib
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jcaffe.compiler import weights as compiler_weights
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import compile
-from jcaffe.dnn.layers import AS_IN_OPENCV
+from jcaffe.dnn.engine import Engine
 from jcaffe.dnn.net import Net
-from jcaffe.errors import DefinitionError, Error, WeightsError
-from jcaffe.formats import files
-from jcaffe.formats.definition import parse_net, read_definition
+from jcaffe.errors import DefinitionError, Error, WeightsError, quoted
+from jcaffe.formats import files, text
+from jcaffe.formats.definition import Definition, parse_net, read_definition
 from jcaffe.formats.meanings import told_apart
 from jcaffe.formats.weights import read_weights
 
@@ -29,8 +26,7 @@ def readNetFromCaffe(
     """From two paths, or two buffers. Layers that the weights lack must be given their `blobs` before they run."""
     definition = bufferProto if prototxt is None else prototxt
     weights = bufferModel if caffeModel is None else caffeModel
-    if not _is_path(definition):
-        definition = parse_net(files.decode(_bytes(definition, "prototxt", DefinitionError)))
+    definition = _definition(definition)
     if weights is None or _is_path(weights):
         return _read(definition, weights)
     data = _bytes(weights, "caffemodel", WeightsError)
@@ -45,23 +41,9 @@ def readNet(*arguments: Any, **named: Any) -> Any:
 
     The models of other frameworks go to OpenCV.
     """
-    if found := _caffe_sources(arguments, named):
+    if found := caffe_sources(arguments, named):
         return readNetFromCaffe(*found)
     return opencv_dnn("Reading a model that is not Caffe's").readNet(*arguments, **named)
-
-
-def install() -> None:
-    """Makes `cv2.dnn.readNetFromCaffe` ours, and `cv2.dnn.readNet` ours for Caffe's files. Nothing else changes."""
-    module = opencv_dnn("Putting Caffe's models back into cv2.dnn")
-    if getattr(module, "readNetFromCaffe", None) is readNetFromCaffe:
-        return
-    theirs = module.readNet
-
-    @functools.wraps(theirs)
-    def read_any(*arguments: Any, **named: Any) -> Any:
-        return (readNet if _caffe_sources(arguments, named) else theirs)(*arguments, **named)
-
-    module.readNet, module.readNetFromCaffe = read_any, readNetFromCaffe
 
 
 def opencv_dnn(purpose: str) -> Any:
@@ -71,19 +53,34 @@ def opencv_dnn(purpose: str) -> Any:
         raise Error(f"{purpose} needs OpenCV, which cannot be imported: {error}.") from None
 
 
-def _read(definition: Any, weights: files.StrPath | None) -> Net:
-    definition, stored = read_definition(definition), read_weights(weights) if weights else {}
-    net = compile(told_apart(definition, weights, lambda _: stored) if weights else definition, layers=AS_IN_OPENCV)
-    graph = net.graph
-    layers = [node for node in graph if node.stored]
-    if weights and layers and not any(node.name in stored for node in layers):
-        net.load_weights(weights)  # which says what the file has instead
-    found = compiler_weights.matched(graph, stored, weights or "")
-    missing = {(slot.owner, slot.name) for node in layers for slot in node.stored} - found.keys()
-    return Net(Model(net, *compiler_weights.fill(graph, None, found)), missing)
+def _definition(source: Any) -> Definition:
+    """Reads a path or a buffer. OpenCV takes `group_by_classes` for a number, so `1` is true and `true` is not."""
+    data = None if _is_path(source) else _bytes(source, "prototxt", DefinitionError)
+    definition = read_definition(source if data is None else parse_net(files.decode(data)))
+    net = definition.net
+    params = [spec.detection_output_param for spec in net.layer]
+    if not (grouping := [param for param in params if param.HasField("group_by_classes")]):
+        return definition
+    entries = text.entries(files.decode(data or files.read_bytes(source, DefinitionError)))
+    for name in ("layer", "detection_output_param"):
+        entries = [inner for each in entries if each.name == name for block in each.blocks for inner in block.entries]
+    for param, entry in zip(grouping, (each for each in entries if each.name == "group_by_classes"), strict=False):
+        param.group_by_classes = entry.values == ["1"]
+    return replace(definition, serialized=net.SerializeToString(deterministic=True))
 
 
-def _caffe_sources(arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any] | None:
+def _read(definition: Definition, weights: files.StrPath | None) -> Net:
+    stored = read_weights(weights) if weights else {}
+    engine = Engine(told_apart(definition, weights, lambda _: stored) if weights else definition, stored, str(weights))
+    if stored and stored.keys().isdisjoint(entry.spec.name for entry in engine.outline.layers.values()):
+        raise WeightsError(
+            f"{weights} has weights for {quoted(stored)}, but the net's layers are {quoted(engine.outline.layers)}. "
+            "Layers match by name, so these may be another net's weights."
+        )
+    return Net(engine)
+
+
+def caffe_sources(arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any] | None:
     """The prototxt and the weights, if these arguments of `readNet` are for Caffe."""
     given = dict(zip(("framework", "bufferModel", "bufferConfig"), arguments, strict=False)) | named
     if isinstance(given.get("bufferModel"), _Buffer):

@@ -55,13 +55,18 @@ class Proposal(Layer):
             raise DefinitionError(f"its ratios, {ratios}, and its scales, {scales}, must be above 0.")
         base, anchors = positive(param.base_size, "base_size"), []
         for ratio in ratios:
-            width = round(base / math.sqrt(ratio))
+            width = cls.rounded(base / math.sqrt(ratio))
             for scale in scales:
-                sides = (width * scale, round(width * ratio) * scale)
+                sides = (width * scale, cls.rounded(width * ratio) * scale)
                 anchors.append(tuple((base - 1 + sign * (side - 1)) / 2 for sign in (-1, 1) for side in sides))
         stride, most = positive(param.feat_stride, "feat_stride"), positive(param.post_nms_topn, "post_nms_topn")
         suppression = Suppression(param.nms_thresh, pixel=1.0)
         return cls(tuple(anchors), stride, param.min_size, param.pre_nms_topn or -1, most, suppression)
+
+    @staticmethod
+    def rounded(side: float) -> int:
+        """Rounds an anchor's side. As in NumPy, a half goes to the even number."""
+        return round(side)
 
     def layout(self, *shapes: Shape) -> Layout:
         scores, offsets, pictures = shapes

@@ -107,7 +107,7 @@ class DetectionOutput(Detector):
     """Takes offsets, scores and priors. It suppresses boxes class by class, and lists an image's by label and score.
 
     RefineDet gives one or two more: scores of being an object at all, and offsets that refine the priors. A fourth
-    bottom alone may be the picture instead, which is not used.
+    bottom alone may be the image instead, to whose size boxes in pixels are clipped.
     """
 
     classes: int
@@ -120,6 +120,7 @@ class DetectionOutput(Detector):
     least_objectness: float
     candidates: int  # of each class. -1 for all
     most: int  # of each image. -1 for all
+    groups_by_class: bool  # or else an image's boxes are listed by score alone
     suppression: Suppression
 
     bottom_count = range(3, 6)
@@ -132,8 +133,6 @@ class DetectionOutput(Detector):
                 "its nms_threshold must not be negative, its eta must be above 0 and at most 1, and its top_k and "
                 "keep_top_k must not be 0."
             )
-        if param.clip and not param.normalized_bbox:
-            raise DefinitionError("Not supported: clip together with normalized_bbox: false.")
         if (param.num_classes, param.background_label_id) == (1, 0):
             raise DefinitionError("its only class is the background. Count that in num_classes, or make its id -1.")
         return cls(
@@ -147,13 +146,14 @@ class DetectionOutput(Detector):
             param.objectness_score,
             nms.top_k,
             param.keep_top_k,
+            param.group_by_classes,
             Suppression(nms.nms_threshold, nms.eta, float(not param.normalized_bbox)),
         )
 
     def forward(self, call: Call, offsets: Array, scores: Array, priors: Array, *others: Array) -> Padded:
-        if priors.ndim < 3 or priors.shape[1] != 2 or math.prod(priors.shape[2:]) % 4:
+        if priors.ndim < 3 or not 1 + self.uses_variances <= priors.shape[1] <= 2 or math.prod(priors.shape[2:]) % 4:
             raise DefinitionError(f"its third bottom has the shape {priors.shape}, not PriorBox's (1, 2, 4 * priors).")
-        priors = priors[0].reshape(2, -1, 4)
+        priors = priors[0].reshape(priors.shape[1], -1, 4)
         widths = {"offsets": 4 if self.shares_boxes else 4 * self.classes, "scores": self.classes}
         widths |= {"objectness scores": 2, "first offsets": 4} if self.is_refined(*(x.shape for x in others)) else {}
         batches = []
@@ -165,15 +165,25 @@ class DetectionOutput(Detector):
                     f"{(shape[0], shape[1] * width)}, but its bottom has {x.shape}."
                 )
             batches.append(x.reshape(shape))
-        return self.detections(call, partial(self._detect, priors), *batches)
+        return self.detections(call, partial(self._detect, priors, self._far_corner(*others)), *batches)
 
     @staticmethod
     def is_refined(*others: Sized) -> bool:
         """Whether bottoms of these shapes, after the third, are RefineDet's."""
         return [len(shape) for shape in others] not in ([], [4])
 
-    def _detect(self, priors: Array, offsets: Array, scores: Array, *refining: Array) -> tuple[Array, Array]:
-        anchors, variances = priors
+    def _far_corner(self, *others: Array) -> Pair:
+        """Returns the largest x and y that `clip` lets through."""
+        if not (self.clip and self.suppression.pixel):
+            return 1, 1
+        if [x.ndim for x in others] != [4]:
+            raise DefinitionError("to clip with normalized_bbox: false, it needs the image as its fourth bottom.")
+        return others[0].shape[3] - 1, others[0].shape[2] - 1
+
+    def _detect(
+        self, priors: Array, corner: Pair, offsets: Array, scores: Array, *refining: Array
+    ) -> tuple[Array, Array]:
+        anchors, variances = priors[0], priors[-1]
         if refining:
             scores = jnp.where(refining[0][:, 1:] < self.least_objectness, 0, scores)
         if len(refining) == 2:
@@ -183,14 +193,14 @@ class DetectionOutput(Detector):
         def boxes(labels: Array | np.ndarray, places: Array) -> Array:
             own = offsets[places, 0 if self.shares_boxes else labels]
             decoded = self._decoded(anchors[places], variances[places], own)
-            return decoded.clip(0, 1) if self.clip else decoded
+            return decoded.clip(0, jnp.broadcast_to(np.float32(corner * 2), decoded.shape)) if self.clip else decoded
 
         foreground = np.array([label for label in range(self.classes) if label != self.background])
         by_class = scores.T[foreground]
         best, candidates = best_of(jnp.where(by_class > self.least_score, by_class, -jnp.inf), self.candidates)
         most = self.most if self.most > 0 else best.size
         groups, members, count = self.suppression(boxes(foreground[:, None], candidates).swapaxes(1, 2), best, most)
-        if len(foreground) > 1:
+        if len(foreground) > 1 and self.groups_by_class:
             order = jnp.argsort(jnp.where(jnp.arange(most) < count, groups, len(foreground)), stable=True)
             groups, members = groups[order], members[order]
         labels, places = jnp.asarray(foreground)[groups], candidates[groups, members]

@@ -11,6 +11,7 @@ import pytest
 
 import jcaffe
 from jcaffe import dnn
+from jcaffe.dnn import custom
 from tests.nets import assert_close, inner_product, inputs, layer, model_of, normal
 from tests.recorded import SHARED
 
@@ -75,6 +76,21 @@ def test_install_adds_caffe_and_leaves_the_rest_to_opencv(model, cv2):
     assert cv2.dnn.readNet("a.caffemodel", "a.prototxt").getLayerNames() == ("fc",)
     assert cv2.dnn.readNet("a.onnx", engine=2) == dnn.readNet("a.onnx", engine=2) == (("a.onnx",), {"engine": 2})
     assert dnn.NMSBoxes is max
+
+
+def test_install_serves_opencvs_models_and_its_register_of_layers(model, cv2, monkeypatch):
+    monkeypatch.setattr(custom, "_registered", {})
+    theirs = cv2.dnn.DetectionModel = type("DetectionModel", (), {"__init__": lambda self, *paths: None})
+    cv2.dnn_registerLayer = (told := {}).setdefault
+
+    dnn.install()
+    cv2.dnn_registerLayer("Own", dict)
+
+    assert told == {"Own": dict} == {"Own": custom.registered("Own")}
+    for source in (["a.caffemodel", "a.prototxt"], [cv2.dnn.readNetFromCaffe("a.prototxt")]):
+        assert type(cv2.dnn_DetectionModel(*source)) is dnn.DetectionModel
+    assert isinstance(cv2.dnn.DetectionModel("a.onnx"), theirs)
+    assert isinstance(dnn.DetectionModel("a.onnx"), theirs)
 
 
 def test_what_needs_opencv_says_so(monkeypatch):

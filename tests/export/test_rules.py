@@ -118,3 +118,15 @@ def test_every_layer_of_a_deployed_net_has_a_rule():
     lacking = {cls.__name__ for cls in classes - rules.keys() if "octree" not in cls.__module__}
 
     assert lacking == {"Silence"}  # which has no top to compute
+
+
+def test_boxes_in_pixels_are_clipped_and_listed_by_score():
+    settings = """detection_output_param { num_classes: 3 keep_top_k: 3 group_by_classes: false clip: true
+        normalized_bbox: false variance_encoded_in_target: true confidence_threshold: 0.1 }"""
+    fed = {"offsets": np.zeros((1, 8)), "scores": [[0, 0.5, 0, 0, 0, 0.9]], "priors": [[[-2, 0, 5, 5, 20, 20, 50, 50]]]}
+    fed = {name: np.float32(x) for name, x in (fed | {"image": np.zeros((1, 1, 30, 40))}).items()}
+    shapes = inputs(**{name: x.shape for name, x in fed.items()})
+    model = model_of(shapes, layer("y", "DetectionOutput", " ".join(fed), settings))
+
+    for found in (model(fed), run(to_onnx(model, check=False), fed)):
+        np.testing.assert_allclose(np.asarray(found["y"])[0, 0], [[0, 2, 0.9, 20, 20, 39, 29], [0, 1, 0.5, 0, 0, 5, 5]])

@@ -38,7 +38,9 @@ def detection_output(
 ) -> Tensor:
     """Each class of each image is a group. Candidates stay in the order of their scores, which is the top's."""
     batch, scores = offsets.shape[0], scores.reshape(0, -1, layer.classes)
-    anchors, variances = priors.cut(0, 0, 1).reshape(2, 1, -1, 4).split(0, [1, 1])
+    anchors, variances = (
+        priors.cut(0, 0, 1).cut(1, row, row + 1).reshape(1, 1, -1, 4) for row in (0, priors.shape[1] - 1)
+    )
     if layer.is_refined(*(x.shape for x in others)):
         scores = op("Where", others[0].reshape(0, -1, 2).cut(2, 1) < layer.least_objectness, 0.0, scores)
     if len(others) == 2:
@@ -49,7 +51,9 @@ def detection_output(
     else:
         offsets = op("Gather", offsets.reshape(0, -1, layer.classes, 4).transpose(0, 2, 1, 3), foreground, axis=1)
     boxes = _decoded(layer, anchors, variances, offsets)
-    boxes = op("Clip", boxes, 0.0, 1.0) if layer.clip else boxes
+    if layer.clip:
+        corner = concat([extent(others[0]) - 1] * 2, 0) if layer.suppression.pixel else 1.0
+        boxes = op("Min", op("Relu", boxes), corner)
 
     scores = op("Flatten", op("Gather", scores.transpose(0, 2, 1), foreground, axis=1), axis=2)
     scores, places = best(only(scores > max(layer.least_score, GONE), scores), layer.candidates)
@@ -60,11 +64,15 @@ def detection_output(
         boxes = picked(boxes.reshape(-1, size_of(boxes, 2), 4), places)
     scores = suppressed(layer.suppression, boxes, scores, layer.most).reshape(batch, -1)
     shape = op("Shape", scores)
-    if layer.most > 0:
+    labels = op("Expand", np.array(foreground, np.float32)[:, None], members).reshape(1, -1)
+    labels, boxes = op("Expand", labels, shape), boxes.reshape(batch, -1, 4)
+    if not layer.groups_by_class:
+        scores, places = best(scores, layer.most)
+        labels, boxes = picked(labels, places), picked(boxes, places)
+    elif layer.most > 0:
         values, places = best(scores, layer.most)
         scores = op("ScatterElements", op("Expand", GONE, shape), places, values, axis=1)
-    labels = op("Expand", np.array(foreground, np.float32)[:, None], members).reshape(1, -1)
-    return detections(op("Expand", labels, shape), scores, boxes.reshape(batch, -1, 4), batch)
+    return detections(labels, scores, boxes, batch)
 
 
 def _decoded(layer: DetectionOutput, anchors: Tensor, variances: Tensor, offsets: Tensor) -> Tensor:

@@ -1,0 +1,86 @@
+"""A net's layers and inputs as OpenCV names and numbers them. None of this needs a shape."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from jcaffe.errors import DefinitionError, suggest
+from jcaffe.formats import schema
+from jcaffe.formats.definition import Definition
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.graph import Shape, selection
+from jcaffe.layers import registry
+from jcaffe.layers.sources import Source
+
+INPUT = "_input"
+"""OpenCV's layer 0, whose tops are the net's inputs."""
+
+
+@dataclass
+class Entry:
+    """One layer. An output that `registerOutput` adds is the top `port` of the node that it reads."""
+
+    name: str
+    spec: LayerParameter
+    node: int  # its place in the graph
+    port: int | None = None
+    is_read: bool = False
+
+
+class Outline:
+    def __init__(self, definition: Definition) -> None:
+        self.layers: dict[str, Entry] = {}
+        self.inputs: dict[str, Shape | None] = {}  # with the shapes that are declared
+        self.places: dict[str, int] = {}  # of each layer in the definition
+        makers: dict[str, Entry] = {}
+        repeats: Counter[str] = Counter()
+        state = schema.NetState(phase=schema.TEST, stage=definition.net.state.stage)
+        places = {id(layer): place for place, layer in enumerate(definition.layers)}
+        for layer in selection.in_state(definition.layers, state):
+            spec, cls = layer.spec, registry.registered.get(layer.spec.type, object)
+            if issubclass(cls, Source) and cls.is_fed:
+                shapes = [tuple(shape.dim) for shape in spec.input_param.shape] or [None]
+                self.inputs |= {top: shapes[index % len(shapes)] for index, top in enumerate(spec.top)}
+            if spec.type == "Input":
+                continue
+            name = f"{spec.name}_{repeats[spec.name]}" if repeats[spec.name] else spec.name
+            repeats[spec.name] += 1
+            if name in self.layers:
+                raise DefinitionError(f'{layer}: OpenCV would call it "{name}", as it does another layer. Rename one.')
+            for bottom in makers.keys() & set(spec.bottom):
+                makers[bottom].is_read = True
+            self.layers[name], self.places[name] = Entry(name, spec, len(self.layers)), places[id(layer)]
+            makers |= dict.fromkeys(spec.top, self.layers[name])
+
+    def number(self, name: str) -> int:
+        """Returns a layer's id, or -1 if there is no such layer."""
+        names = [INPUT, *self.layers]
+        return names.index(name) if name in names else -1
+
+    def find(self, layer: int | str) -> Entry:
+        """Returns the layer with this name or id."""
+        if isinstance(layer, str):
+            if layer not in self.layers:
+                makers = [name for name, entry in self.layers.items() if layer in entry.spec.top]
+                hint = f' That is a top of "{makers[-1]}".' if makers else suggest(layer, self.layers)
+                raise DefinitionError(f'The net has no layer "{layer}".{hint}')
+            return self.layers[layer]
+        if (number := np.asarray(layer).item()) not in range(1, len(self.layers) + 1):
+            raise DefinitionError(f"The net has no layer {number}. Its layers are numbered 1 to {len(self.layers)}.")
+        return list(self.layers.values())[int(number) - 1]
+
+    def add_output(self, name: str, layer: int, port: int) -> None:
+        """Adds an Identity layer that reads one top of another."""
+        source = self.find(layer)
+        if port not in range(len(source.spec.top)):
+            raise DefinitionError(
+                f'The layer "{source.name}" has {len(source.spec.top)} tops, so none is numbered {port}.'
+            )
+        if (name, port) == (source.name, 0):
+            return
+        if self.number(name) >= 0:
+            raise DefinitionError(f'The net already has a layer "{name}". Give the output another name.')
+        source.is_read = True
+        spec = LayerParameter(name=name, type="Identity", bottom=[source.spec.top[port]], top=[name])
+        self.layers[name] = Entry(name, spec, source.node, port if source.port is None else source.port)
