@@ -35,6 +35,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     devices.declare(parser, "the devices, as in 0,1 or 'all'; each takes a whole batch")
     flag(parser, "cluster", "HOST:PORT,HOSTS,INDEX: host 0's address, how many hosts, and which this is", type=_member)
     flags.declare_precision(parser)
+    flags.declare_dialect(parser)
     for name, default in (("sigint", "stop"), ("sighup", "snapshot")):
         flag(parser, f"{name}_effect", f"{default} unless given", choices=list(EFFECTS), default=default)
     flag(parser, "tensorboard", "a folder for TensorBoard's events", metavar="FOLDER")
@@ -58,7 +59,7 @@ def _train(arguments: argparse.Namespace) -> None:
     with caffe_log(logging.WARNING if jax.process_index() else logging.INFO):
         chosen = choose(arguments.gpu, definition.settings)
         devices.announce(chosen, asked=arguments.gpu is not None)
-        names = ("fresh", "keep", "overwrite", "precision", "sigint_effect", "sighup_effect", "tensorboard")
+        names = ("fresh", "keep", "overwrite", "precision", "dialect", "sigint_effect", "sighup_effect", "tensorboard")
         options = {name: getattr(arguments, name) for name in names}
         options |= {"weights": arguments.weights or None, "snapshot": arguments.snapshot or None}
         try:
