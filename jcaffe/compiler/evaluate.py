@@ -9,7 +9,7 @@ from jax import Array
 
 from jcaffe.compiler import cache
 from jcaffe.compiler.values import BlobValue, Form, Value
-from jcaffe.errors import DefinitionError
+from jcaffe.errors import DefinitionError, advice
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Blob, Call, Layer, Layout
 from jcaffe.layers.call import Sizes, axis_order
@@ -73,9 +73,13 @@ def _follow_padding(layer: Layer, call: Call, bottoms: Sequence[Value]) -> tuple
     flow = layer.flow(axes, *(bottom.form.shape for bottom in bottoms))
     if flow is None:
         position = next(position for position, axis in enumerate(axes) if axis is not None)
+        remedy = advice(
+            python=" Take that blob as an output, and feed np.asarray(blob) to a second call.",
+            pycaffe=" Put a Python layer that copies the blob between the two: it gets the real entries alone.",
+        )
         raise DefinitionError(
             f"the length of bottom {position} along axis {axes[position]} depends on the data, and this layer would "
-            "mix the padding into its result. Take that blob as an output, and feed np.asarray(blob) to a second call."
+            f"mix the padding into its result.{remedy}"
         )
     if any(count is not counts[0] for count in counts):
         found = jnp.stack(counts)

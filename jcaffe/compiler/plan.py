@@ -12,7 +12,7 @@ from jax import Array
 
 from jcaffe.compiler.evaluate import draws, infer
 from jcaffe.compiler.values import Form
-from jcaffe.errors import DataError, Error, WeightsError, located, quoted
+from jcaffe.errors import DataError, Error, WeightsError, advice, located, quoted
 from jcaffe.graph import Edge, Graph, Node, Role, Shape, Slot
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Flow, Layer
@@ -187,5 +187,6 @@ def _describe(fed: Mapping[Edge, Form]) -> str:
             if len(shape) == len(edge.shape) - 1:
                 text += " It may lack the batch or channel axis."
             elif len(shape) == len(edge.shape) == 4 and shape[1] != edge.shape[1] == shape[3]:
-                text += " It looks like NHWC, but Caffe's order is NCHW: pass x.transpose(0, 3, 1, 2)."
+                text += " It looks like NHWC, but Caffe's order is NCHW"
+                text += advice(command=".", otherwise=": pass x.transpose(0, 3, 1, 2).")
     return text

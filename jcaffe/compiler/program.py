@@ -213,7 +213,7 @@ class Program:
             mesh = jax.typeof(jax.tree.leaves(inputs)[0]).sharding.mesh
             run = jax.sharding.auto_axes(self._pass, out_sharding=jax.NamedSharding(mesh, jax.P()))
             return run(prepared, inputs, key, nudges, planes)
-        forward = Pass(self._graph, self.target, key, self._request.keeps_state, nudges or {}, self._sizes)
+        forward = Pass(self.target, key, self._request.keeps_state, nudges or {}, self._sizes)
         if planes is not None:
             forward.planes = dict(zip(self.unfolded.read, planes.T, strict=True))
         for edge, blob in zip(self.fed, inputs, strict=True):

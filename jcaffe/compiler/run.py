@@ -13,7 +13,7 @@ from jcaffe.compiler.evaluate import evaluate
 from jcaffe.compiler.plan import Step, Tree
 from jcaffe.compiler.values import Value
 from jcaffe.errors import located
-from jcaffe.graph import Edge, Graph
+from jcaffe.graph import Edge
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Call
 from jcaffe.layers.call import Fault, Sizes, layer_key
@@ -25,7 +25,6 @@ Prepared = Mapping[str, Any]
 class Pass:
     """One pass through a net, and all that it leaves behind."""
 
-    graph: Graph
     target: Target
     key: Array | None
     keeps_state: bool
@@ -42,7 +41,6 @@ class Pass:
         self.values.setdefault(edge, value)  # a blob that is fed stands in for the computed one
 
     def run(self, steps: Sequence[Step], prepared: Sequence[Prepared]) -> None:
-        places = {node: place for place, node in enumerate(self.graph)}
         for step, blobs in zip(steps, prepared, strict=True):
             node = step.node
             bottoms = [
@@ -58,7 +56,7 @@ class Pass:
                 for name, slot in node.slots.items()
                 if slot.name in self.updates.get(slot.owner, ())
             }
-            key = partial(layer_key, self.key, places[node])
+            key = partial(layer_key, self.key, node.place)
             call = Call({**blobs, **newer}, self.target, make_key=key, keeps_state=self.keeps_state, sizes=self.sizes)
             with located(node), jax.named_scope(node.name or node.type):
                 tops = evaluate(step.layer, call, bottoms, len(step.tops))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jcaffe.errors import DataError
+from jcaffe.errors import DataError, advice
 from jcaffe.graph import Shape
 from jcaffe.kernels.target import Target
 from jcaffe.layers.checks import axis_index
@@ -25,7 +25,7 @@ def axis_order(rank: int, channels_last: bool) -> tuple[int, ...]:
 def layer_key(key: Array | None, place: int) -> Array:
     """Derives, from the caller's key, that of the layer at this place in the net."""
     if key is None:
-        raise DataError("it draws random numbers. Pass key=jax.random.key(seed).")
+        raise DataError("it draws random numbers." + advice(python=" Pass key=jax.random.key(seed)."))
     return jax.random.fold_in(key, place)
 
 

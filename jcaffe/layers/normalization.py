@@ -175,7 +175,9 @@ class Normalize(Forked):
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        if spec.type == "Normalize" and not (spec.HasField("norm_param") or spec.param):
+        if spec.type == "Normalize" and not (
+            spec.HasField("norm_param") or spec.HasField("normalize_bbox_param") or spec.param
+        ):
             return cls()
         param = spec.normalize_bbox_param if spec.HasField("normalize_bbox_param") else spec.norm_param
         return cls(param.across_spatial, param.channel_shared, param.eps, scale_filler(param, "scale_filler"))
