@@ -5,32 +5,50 @@ import importlib
 import os
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from types import ModuleType
 
-from jcaffe.cli import process, verbs
+from jcaffe.cli import gflags, glog, process, verbs
 from jcaffe.errors import Error
+
+_RETIRED = {"finetune_net": "train", "net_speed_benchmark": "time", "test_net": "test", "train_net": "train"}
+"""The tools that Caffe 1.0 keeps only to name the command that replaced them."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     names = [module.name for module in pkgutil.iter_modules(verbs.__path__)]
     words = list(sys.argv[1:] if argv is None else argv)
-    if verb := next((word for word in words if word in names), None):  # Caffe takes flags before the verb too
-        words.insert(0, words.pop(words.index(verb)))
-    with process.starting(words) if argv is None else nullcontext():
-        modules = {name: importlib.import_module(f"{verbs.__name__}.{name}") for name in ([verb] if verb else names)}
-
-    parser = argparse.ArgumentParser(prog="jcaffe", description="Caffe, reborn in JAX.")
-    choices = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
-    for name, module in modules.items():
-        module.declare(choices.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False))
-    arguments = parser.parse_args(words)
+    verb = next((word for word in words if word in names), None)
     try:
-        modules[arguments.verb].main(arguments)
+        if words and words[0] in _RETIRED:
+            raise Error(f"{words[0]} is retired, as it is in Caffe. Use jcaffe {_RETIRED[words[0]]}.")
+        if verb:  # Caffe takes flags before the verb too
+            words = [words.pop(words.index(verb)), *glog.from_environment(), *gflags.expanded(words)]
+        with process.starting(words) if argv is None else nullcontext():
+            modules = {
+                name: importlib.import_module(f"{verbs.__name__}.{name}") for name in ([verb] if verb else names)
+            }
+        arguments = gflags.parse(_parser(modules), words)
+        with glog.logging_as_asked(arguments):
+            gflags.report_unused(arguments)
+            modules[arguments.verb].main(arguments)
         sys.stdout.flush()
     except Error as error:
-        print(f"jcaffe {arguments.verb}: {error}", file=sys.stderr)
+        print(f"jcaffe {verb}: {error}" if verb else f"jcaffe: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
+
+
+def _parser(modules: Mapping[str, ModuleType]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jcaffe", description="Caffe, reborn in JAX.")
+    gflags.declare_help(parser)
+    choices = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for name, module in modules.items():
+        command = choices.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.declare(command)
+        glog.declare(command)
+        gflags.declare(command, name)
+    return parser

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from jcaffe.errors import Error
 from jcaffe.formats.crops import DIALECTS
 from jcaffe.formats.database import BACKENDS
 
@@ -22,6 +23,15 @@ def switch(parser: argparse._ActionsContainer, name: str, help: str, default: bo
         forms = {f"{name}={case(word)}" for word in words.split() for case in (str.lower, str.title, str.upper)}
         spellings = [dashes + form for form in (forms if value else {*forms, f"no{name}"}) for dashes in ("-", "--")]
         parser.add_argument(*sorted(spellings), dest=name, action="store_const", const=value, help=argparse.SUPPRESS)
+
+
+def refused(parser: argparse.ArgumentParser, name: str, reason: str) -> None:
+    """Declares a flag of Caffe's that has no counterpart, so that giving it says why."""
+
+    def refuse(_: str) -> None:
+        raise Error(f"Not supported: -{name}. {reason}")
+
+    flag(parser, name, argparse.SUPPRESS, nargs="?", const="", type=refuse)
 
 
 def listing(kind: Callable[[str], T]) -> Callable[[str], list[T]]:
@@ -60,8 +70,8 @@ def declare_precision(parser: argparse.ArgumentParser) -> None:
     flag(parser, "precision", "of convolutions and products", choices=list(PRECISIONS), default="float32")
 
 
-def declare_backend(parser: argparse.ArgumentParser) -> None:
-    flag(parser, "backend", "lmdb unless given", type=str.lower, choices=list(BACKENDS), default="lmdb")
+def declare_backend(parser: argparse.ArgumentParser, default: str = "lmdb") -> None:
+    flag(parser, "backend", f"{default} unless given", type=str.lower, choices=list(BACKENDS), default=default)
 
 
 def net_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from jcaffe.cli import flags, shape_flags, shapes
-from jcaffe.cli.findings import class_lines, is_scores
+from jcaffe.cli.findings import class_lines, fitted_names, is_scores
 from jcaffe.cli.flags import flag
 from jcaffe.compiler.model import Model, load
 from jcaffe.compiler.octrees import OCTREE
 from jcaffe.compiler.plan import trace_back
+from jcaffe.data.lists import read_class_names
 from jcaffe.errors import DataError, located, quoted
-from jcaffe.formats.files import read_lines
 from jcaffe.graph import Edge
 from jcaffe.layers.loss import Loss
 from jcaffe.layers.octree_data import OctreeProperty
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
     model = load(arguments.model, arguments.weights, **options)
     outputs = _outputs(model)
     building = _builder_options(model, outputs) | shape_flags.builder_options(arguments)
-    names = [name for _, name in read_lines(arguments.labels, DataError)] if arguments.labels else []
+    names = read_class_names(arguments.labels) if arguments.labels else []
 
     results, ious = [], []
     for path in paths:
@@ -78,8 +78,7 @@ def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
             if made is not None:  # at the shape's place and size, with z up
                 made = replace(made, boxes=octree.boxes)
             elif is_scores(scores := np.asarray(blob)):
-                _check_names(names, scores.size)
-                print(*class_lines(scores.ravel(), names, arguments.top), sep="\n")
+                print(*class_lines(scores.ravel(), fitted_names(names, scores.size), arguments.top), sep="\n")
             elif octree.point_nodes is not None and scores.shape[2:] == (octree.counts[-1], 1):
                 made = replace(shape, labels=point_labels(scores, octree))
                 print(*_parts(made.labels, names, scores.shape[1]), sep="\n")
@@ -117,15 +116,10 @@ def _builder_options(model: Model, outputs: Sequence[Edge]) -> dict[str, Any]:
 
 
 def _parts(labels: np.ndarray, names: Sequence[str], count: int) -> Iterator[str]:
-    _check_names(names, count)
+    names = fitted_names(names, count)
     for part, points in enumerate(np.bincount(labels.astype(int))):
         if points:
             yield f"    {part}  {points} points  {names[part] if names else ''}".rstrip()
-
-
-def _check_names(names: Sequence[str], count: int) -> None:
-    if names and len(names) != count:
-        raise DataError(f"-labels has {len(names)} names, but needs one for each of the {count} classes.")
 
 
 def _save(stem: Path, made: Batch | Points, up: str | None) -> None:

@@ -37,6 +37,17 @@ _V0_FIELDS = {
 TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 
 
+def current_net(old: NetParameter) -> NetParameter:
+    """Returns the whole net in the current form, as Caffe's tools for upgrading write it."""
+    kept = {field.name: value for field, value in old.ListFields() if not field.name.startswith(("layer", "input"))}
+    new = NetParameter(layer=current_layers(old).values(), **kept)
+    for layer in new.layer:
+        if layer.type == "BatchNorm" and len(layer.param) == 3:
+            for param in layer.param:
+                param.lr_mult = param.decay_mult = 0
+    return new
+
+
 def current_layers(net: NetParameter) -> dict[int, LayerParameter]:
     """The net's layers in the current form, by their index in its list. Net-level inputs become layer -1."""
     if net.layer and net.layers:

@@ -7,21 +7,20 @@ from contextlib import contextmanager
 from datetime import datetime
 
 
-class _Formatter(logging.Formatter):
+class CaffeFormatter(logging.Formatter):
     """As in `I0102 08:37:51.824574  9266 report.py:72] Solving LeNet`."""
 
     def format(self, record: logging.LogRecord) -> str:
         when = f"{datetime.fromtimestamp(record.created):%m%d %H:%M:%S.%f}"
-        return (
-            f"{record.levelname[0]}{when} {record.process:5} {record.filename}:{record.lineno}] {record.getMessage()}"
-        )
+        letter = "F" if record.levelno == logging.CRITICAL else record.levelname[0]
+        return f"{letter}{when} {record.process:5} {record.filename}:{record.lineno}] {record.getMessage()}"
 
 
 @contextmanager
 def caffe_log(level: int = logging.INFO) -> Iterator[None]:
     """Sends jcaffe's log to the standard error stream."""
     logger, handler = logging.getLogger("jcaffe"), logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(CaffeFormatter())
     before = logger.level
     logger.setLevel(level)
     logger.addHandler(handler)

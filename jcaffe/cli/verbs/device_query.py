@@ -5,7 +5,6 @@ import logging
 
 from jcaffe.cli import devices
 from jcaffe.training.devices import choose
-from jcaffe.training.logs import caffe_log
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +13,6 @@ def declare(parser: argparse.ArgumentParser) -> None:
     devices.declare(parser, "the devices, as in 0,1; all unless given")
 
 
-@caffe_log()
 def main(arguments: argparse.Namespace) -> None:
     chosen = choose(arguments.gpu or "all")
     log.info("Querying %ss %s", chosen[0].platform.upper(), ",".join(str(device.id) for device in chosen))

@@ -3,14 +3,14 @@
 import argparse
 import logging
 
-from jcaffe.cli import devices, flags
+from jcaffe.cli import blob_files, devices, flags
 from jcaffe.cli.flags import flag, listing
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.net import Net, compile
 from jcaffe.data.hdf5_output import HDF5Outputs
+from jcaffe.errors import Error
 from jcaffe.training.devices import Device
 from jcaffe.training.feeds import Supply
-from jcaffe.training.logs import caffe_log
 from jcaffe.training.report import output_lines
 from jcaffe.training.scoring import Scorer, Values
 from jcaffe.training.voting import POOLINGS, vote
@@ -26,10 +26,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "pooling", "how a vote pools; max unless given", choices=list(POOLINGS), default="max")
     devices.declare(parser, "the device's number")
     flags.declare_precision(parser)
+    blob_files.declare(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
-    with caffe_log(), devices.first(arguments) as device:
+    if arguments.vote and arguments.blob_prefix:
+        raise Error("-blob_prefix saves each batch, and -vote pools them. Give one of the two.")
+    with devices.first(arguments) as device:
         _score(arguments, device)
 
 
@@ -40,17 +43,29 @@ def _score(arguments: argparse.Namespace, device: Device) -> None:
         count, loss, means = vote(Model(net, params, state), arguments.vote, arguments.pooling, arguments.iterations)
         log.info("Pooled %d poses of each of %d shapes.", arguments.vote, count)
     else:
-        loss, means = _means(Scorer(net, params, state, device), net, arguments.iterations or 50)
+        loss, means = _means(Scorer(net, params, state, device), net, arguments)
     log.info("Loss: %g", loss)
     for line in output_lines(net, means):
         log.info("%s", line)
 
 
-def _means(scorer: Scorer, net: Net, iterations: int) -> tuple[float, Values]:
+def _means(scorer: Scorer, net: Net, arguments: argparse.Namespace) -> tuple[float, Values]:
+    """Returns the mean loss, and the mean of each output that is not saved."""
+    iterations, saved = arguments.iterations or 50, []
     log.info("Running for %d iterations.", iterations)
-    with HDF5Outputs(net.graph) as written:
+    with HDF5Outputs(net.graph) as written, blob_files.BlobFiles(arguments, iterations) as dumps:
         for number, values in enumerate(scorer.run(Supply(net.batches, seed=0), 0, iterations)):
             written.write(values)
-            for line in output_lines(net, values, weighted=False):
+            if arguments.blob_prefix and not number:
+                saved = [name for name, blob in values.items() if blob.size >= blob_files.LEAST_SAVED]
+            for line in output_lines(net, _without(values, saved), weighted=False):
                 log.info("Batch %d, %s", number, line)
-    return scorer.means()
+            for name in saved:
+                dumps.save(number, name, values[name])
+                log.info("Batch %d, %s", number, name)
+    loss, means = scorer.means()
+    return loss, _without(means, saved)
+
+
+def _without(values: Values, names: list[str]) -> Values:
+    return {name: blob for name, blob in values.items() if name not in names}

@@ -12,7 +12,6 @@ from jcaffe.cli.flags import flag, listing
 from jcaffe.compiler.net import Net, compile
 from jcaffe.layers.data import FileSource
 from jcaffe.training.devices import Device
-from jcaffe.training.logs import caffe_log
 from jcaffe.training.timing import Timer, Times, milliseconds
 
 log = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    with caffe_log(), devices.first(arguments) as device:
+    with devices.first(arguments) as device:
         _time(arguments, device)
 
 

@@ -14,7 +14,6 @@ from jcaffe.errors import Error
 from jcaffe.formats.schema import NetState
 from jcaffe.formats.solver import read_solver
 from jcaffe.training.devices import choose
-from jcaffe.training.logs import caffe_log
 from jcaffe.training.run import train
 from jcaffe.training.signals import EFFECTS
 
@@ -33,6 +32,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "level", "the training net's level, for include and exclude rules", type=int)
     flag(parser, "stage", "more stages of the training net, with commas between them", type=listing(str), default=[])
     devices.declare(parser, "the devices, as in 0,1 or 'all'; each takes a whole batch")
+    flag(parser, "gpus", argparse.SUPPRESS, dest="gpu", type=int, nargs="+")  # as Caffe's train.py spells it
+    flags.refused(parser, "timing", "jcaffe time gives the time of each layer.")
     flag(parser, "cluster", "HOST:PORT,HOSTS,INDEX: host 0's address, how many hosts, and which this is", type=_member)
     flags.declare_precision(parser)
     flags.declare_dialect(parser)
@@ -56,17 +57,18 @@ def _train(arguments: argparse.Namespace) -> None:
     state = NetState()
     for each in (definition.settings.train_state, NetState(level=arguments.level, stage=arguments.stage)):
         state.MergeFrom(each)
-    with caffe_log(logging.WARNING if jax.process_index() else logging.INFO):
-        chosen = choose(arguments.gpu, definition.settings)
-        devices.announce(chosen, asked=arguments.gpu is not None)
-        names = ("fresh", "keep", "overwrite", "precision", "dialect", "sigint_effect", "sighup_effect", "tensorboard")
-        options = {name: getattr(arguments, name) for name in names}
-        options |= {"weights": arguments.weights or None, "snapshot": arguments.snapshot or None}
-        try:
-            train(definition, devices=chosen, train_state=state, hdf5_outputs=True, **options)
-        except jax.errors.JaxRuntimeError as error:  # such as a device's memory being full, or a host gone
-            raise Error(f"The devices failed: {error}") from None
-        log.info("Optimization Done.")
+    if jax.process_index():  # host 0 keeps the log
+        (logger := logging.getLogger("jcaffe")).setLevel(max(logger.level, logging.WARNING))
+    chosen = choose(arguments.gpu, definition.settings)
+    devices.announce(chosen, asked=arguments.gpu is not None)
+    names = ("fresh", "keep", "overwrite", "precision", "dialect", "sigint_effect", "sighup_effect", "tensorboard")
+    options = {name: getattr(arguments, name) for name in names}
+    options |= {"weights": arguments.weights or None, "snapshot": arguments.snapshot or None}
+    try:
+        train(definition, devices=chosen, train_state=state, hdf5_outputs=True, **options)
+    except jax.errors.JaxRuntimeError as error:  # such as a device's memory being full, or a host gone
+        raise Error(f"The devices failed: {error}") from None
+    log.info("Optimization Done.")
 
 
 def _member(text: str) -> tuple[str, int, int]:
