@@ -46,7 +46,7 @@ def params_of(spec: LayerParameter) -> dict[str, Any]:
 
 def _known(block: Message) -> Iterator[tuple[str, Any]]:
     for field, given in block.ListFields():
-        values = [given] if isinstance(given, Message | str | bytes | int | float) else list(given)
+        values: list[Any] = [given] if isinstance(given, Message | str | bytes | int | float) else list(given)
         if field.message_type:
             yield from _known(values[0])
             continue

@@ -25,6 +25,8 @@ from jcaffe.layers.weighted import Forked
 
 
 class Engine:
+    """The blobs kept here are the net's weights. Its model is made from them, and made again after each change."""
+
     def __init__(self, definition: Definition, stored: Weights, origin: str) -> None:
         """`stored` holds the blobs of the file `origin`."""
         self.outline, self.fuses = Outline(definition), True
@@ -96,8 +98,8 @@ class Engine:
                 self._instances[name] = cls(custom.params_of(entry.spec), tuple(map(as_matrix, self.blobs(entry))))
 
     def _compile(self, shapes: Mapping[str, Shape]) -> Net:
-        declared = {name: shape for name, shape in self.outline.inputs.items() if shape is not None}
-        if unknown := [name for name, shape in declared.items() if name not in shapes and min(shape, default=1) < 1]:
+        unsized = [name for name, shape in self.outline.inputs.items() if shape is not None and min(shape, default=0) < 1]
+        if unknown := [name for name in unsized if name not in shapes]:
             raise DataError(f"The net needs the input {quoted(unknown)}. Give it to setInput.")
         net, classes = self._definition.net, dict(AS_IN_OPENCV)
         for name in self._instances:

@@ -215,7 +215,7 @@ class Net:
             raise DataError(
                 "This takes the input's shape, or a list of the inputs' shapes, after an optional layer id."
             )
-        shapes = given[-1] if all(map(np.iterable, given[-1])) else [given[-1]]
+        shapes = list(given[-1]) if all(map(np.iterable, given[-1])) else [given[-1]]
         if len(shapes) > len(self._outline.inputs):
             raise DataError(f"{len(shapes)} shapes were given, but the inputs are {quoted(self._input_names)}.")
         graph = self._engine.graph(dict(zip(self._outline.inputs, map(tuple, shapes), strict=False)))

@@ -1,5 +1,6 @@
 """A net's layers and inputs as OpenCV names and numbers them. None of this needs a shape."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass
 
@@ -29,19 +30,21 @@ class Entry:
 
 
 class Outline:
+    """The layers of the TEST phase. An Input layer is none of them, and a repeated name gets a number."""
+
     def __init__(self, definition: Definition) -> None:
         self.layers: dict[str, Entry] = {}
-        self.inputs: dict[str, Shape | None] = {}  # with the shapes that are declared
+        self.inputs: dict[str, Shape | None] = {}  # each declared shape, which may be empty; None for a data layer's top
         self.places: dict[str, int] = {}  # of each layer in the definition
         makers: dict[str, Entry] = {}
         repeats: Counter[str] = Counter()
         state = schema.NetState(phase=schema.TEST, stage=definition.net.state.stage)
         places = {id(layer): place for place, layer in enumerate(definition.layers)}
         for layer in selection.in_state(definition.layers, state):
-            spec, cls = layer.spec, registry.registered.get(layer.spec.type, object)
-            if issubclass(cls, Source) and cls.is_fed:
-                shapes = [tuple(shape.dim) for shape in spec.input_param.shape] or [None]
-                self.inputs |= {top: shapes[index % len(shapes)] for index, top in enumerate(spec.top)}
+            spec, cls = layer.spec, registry.registered.get(layer.spec.type)
+            if cls and issubclass(cls, Source) and cls.is_fed:
+                shapes = [tuple(shape.dim) for shape in spec.input_param.shape] or [()] * (spec.type == "Input")
+                self.inputs |= dict.fromkeys(spec.top) | dict(zip(spec.top, itertools.cycle(shapes), strict=False))
             if spec.type == "Input":
                 continue
             name = f"{spec.name}_{repeats[spec.name]}" if repeats[spec.name] else spec.name

@@ -9,7 +9,7 @@ import numpy as np
 from jcaffe.compiler.model import Model
 from jcaffe.compiler.plan import find, is_input, trace_back, view
 from jcaffe.compiler.values import Form
-from jcaffe.errors import DataError, DefinitionError, located, quoted
+from jcaffe.errors import DataError, DefinitionError, advice, located, quoted
 from jcaffe.export.freedom import Freedom, freedoms, planned
 from jcaffe.export.registry import rules
 from jcaffe.export.tensor import NeedsFixedSizeError, Tensor, size_of
@@ -17,7 +17,6 @@ from jcaffe.export.writer import Dimensions, Writer
 from jcaffe.graph import Edge, Node, Role
 from jcaffe.layers.sources import DummyData
 
-_STOP_BEFORE = "To stop before it, name earlier blobs with outputs=[...] (to jcaffe export, -blobs)."
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def _check_rules(nodes: Sequence[Node]) -> None:
     lacking = {node.type: node for node in reversed(nodes) if type(node.layer) not in rules}
     if lacking:
         lines = [f"{node}: this type of layer cannot be exported to ONNX." for node in reversed(lacking.values())]
-        raise DefinitionError("\n".join([*lines, _STOP_BEFORE]))
+        raise DefinitionError("\n".join([*lines, _stop_before()]))
 
 
 def _translate(model: Model, freedom: Freedom, nodes: Sequence[Node], outputs: Sequence[Edge]) -> Translation:
@@ -103,7 +102,7 @@ def _write_node(writer: Writer, model: Model, node: Node, bottoms: list[Tensor],
                     blobs[name] = np.asarray(view(slot, find(slot, model.params, model.state)))
             result = rules[type(node.layer)](node.layer, blobs, *bottoms)
     except DefinitionError as error:
-        raise type(error)(f"{error} {_STOP_BEFORE}") from None
+        raise type(error)(f"{error} {_stop_before()}") from None
     tops = [result] if isinstance(result, Tensor) else list(result)
     writer.add_layer(node.name or node.type, dict(zip(names, tops[: len(names)], strict=True)))
     return tops[:count]
@@ -129,3 +128,7 @@ def _dimensions(edge: Edge, form: Form, freedom: Freedom, forms: Mapping[Edge, F
         if (source.shape[:1], forms[source].shape[:1]) == (edge.shape[:1], form.shape[:1]):
             found[0] = freedom.dimensions(source)[0]
     return found
+
+
+def _stop_before() -> str:
+    return f"To stop before it, name earlier blobs with {advice(command='-blobs', otherwise='outputs=[...]')}."

@@ -106,6 +106,8 @@ def test_declared_sizes_may_be_placeholders(sizes):
     net = dnn.readNetFromCaffe(text.encode())
     net.getLayer("c").blobs, net.getLayer("y").blobs = [np.ones((1, 3, 3, 3))], [np.ones((1, 4))]
 
+    with pytest.raises(jcaffe.Error, match=r'setInput|layer "c"'):
+        net.forward()
     net.setInput(np.ones((1, 3, 5, 5)))
     with pytest.raises(jcaffe.Error, match='layer "y"'):
         net.forward()

@@ -73,7 +73,7 @@ def test_a_sequence_goes_on_from_the_state_that_is_fed_back():
 
 def test_a_layer_with_no_rule_is_refused_by_name_and_can_be_cut_off():
     with pytest.raises(
-        jcaffe.DefinitionError, match=r'(?s)layer "loss" \(SoftmaxWithLoss\).*cannot be exported.*-blobs'
+        jcaffe.DefinitionError, match=r'(?s)layer "loss" \(SoftmaxWithLoss\).*cannot be exported.*outputs='
     ):
         to_onnx(model_of(WITH_LOSS))
 
