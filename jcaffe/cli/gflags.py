@@ -48,6 +48,8 @@ def _from_file(path: str, reading: tuple[str, ...]) -> Iterator[str]:
     """Yields the flags in a file. `reading` holds the files that led to this one."""
     if os.path.realpath(path) in reading:
         raise Error(f"-flagfile {path} includes itself.")
+    if os.path.isfile(path) and not os.path.getsize(path):
+        return
     for number, line in files.read_lines(path, Error):
         if line.startswith("#"):
             continue

@@ -200,7 +200,7 @@ def _check_types(layers: Sequence[LayerDefinition], classes: Mapping[str, type[L
             python=f'{add}write a jcaffe.Layer class under @jcaffe.layer("{first}"), or pass it as '
             f'layers={{"{first}": YourClass}}.',
             pycaffe=f'{add}write it as a layer of type: "Python".',
-            dnn=f'{add}call dnn_registerLayer("{first}", YourClass).',
+            dnn=f'{add}call dnn.registerLayer("{first}", YourClass).',
             otherwise=f"{add}use jcaffe from Python, and write a jcaffe.Layer class.",
         )
     raise DefinitionError("\n".join(lines) + remedies)

@@ -98,7 +98,9 @@ class Engine:
                 self._instances[name] = cls(custom.params_of(entry.spec), tuple(map(as_matrix, self.blobs(entry))))
 
     def _compile(self, shapes: Mapping[str, Shape]) -> Net:
-        unsized = [name for name, shape in self.outline.inputs.items() if shape is not None and min(shape, default=0) < 1]
+        unsized = [
+            name for name, shape in self.outline.inputs.items() if shape is not None and min(shape, default=0) < 1
+        ]
         if unknown := [name for name in unsized if name not in shapes]:
             raise DataError(f"The net needs the input {quoted(unknown)}. Give it to setInput.")
         net, classes = self._definition.net, dict(AS_IN_OPENCV)

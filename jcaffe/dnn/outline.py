@@ -34,7 +34,9 @@ class Outline:
 
     def __init__(self, definition: Definition) -> None:
         self.layers: dict[str, Entry] = {}
-        self.inputs: dict[str, Shape | None] = {}  # each declared shape, which may be empty; None for a data layer's top
+        self.inputs: dict[
+            str, Shape | None
+        ] = {}  # each declared shape, which may be empty; None for a data layer's top
         self.places: dict[str, int] = {}  # of each layer in the definition
         makers: dict[str, Entry] = {}
         repeats: Counter[str] = Counter()

@@ -18,7 +18,6 @@ from jcaffe.graph import Edge, Node, Role
 from jcaffe.layers.sources import DummyData
 
 
-
 @dataclass(frozen=True)
 class Translation:
     onnx: Any

@@ -193,7 +193,11 @@ class DetectionOutput(Detector):
         def boxes(labels: Array | np.ndarray, places: Array) -> Array:
             own = offsets[places, 0 if self.shares_boxes else labels]
             decoded = self._decoded(anchors[places], variances[places], own)
-            return decoded.clip(0, jnp.broadcast_to(np.array(corner * 2, np.float32), decoded.shape)) if self.clip else decoded
+            return (
+                decoded.clip(0, jnp.broadcast_to(np.array(corner * 2, np.float32), decoded.shape))
+                if self.clip
+                else decoded
+            )
 
         foreground = np.array([label for label in range(self.classes) if label != self.background])
         by_class = scores.T[foreground]

@@ -3,6 +3,8 @@
 import argparse
 import csv
 
+import numpy as np
+
 from jcaffe import pycaffe
 from jcaffe.cli import pycaffe_tools
 from jcaffe.cli.flags import flag
@@ -40,16 +42,18 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _windows(path: str) -> dict[str, list[list[float]]]:
     """Reads the windows of each image."""
-    lines = files.read_lines(path, DataError)
-    windows: dict[str, list[list[float]]] = {}
+    lines = [(number, line) for number, line in files.read_lines(path, DataError) if line.strip(", ")]
     rows = csv.DictReader((line for _, line in lines), skipinitialspace=True)
+    rows.fieldnames = [name.strip().lower() for name in rows.fieldnames or ()]
+    if not {"filename", *_CORNERS} <= set(rows.fieldnames):
+        raise DataError(f"{path}: its first line must be filename,xmin,ymin,xmax,ymax, but it names {rows.fieldnames}.")
+    windows: dict[str, list[list[float]]] = {}
     for (number, line), row in zip(lines[1:], rows, strict=False):
         try:
-            windows.setdefault(row["filename"], []).append([float(row[corner]) for corner in _CORNERS])
-        except (KeyError, TypeError, ValueError):
-            raise DataError(
-                f"{path}:{number}: {line!r} is not a row under the header filename,xmin,ymin,xmax,ymax."
-            ) from None
+            window = np.asarray_chkfinite([float(row[corner]) for corner in _CORNERS])
+        except (TypeError, ValueError):
+            raise DataError(f"{path}:{number}: {line!r} is not a file and four numbers.") from None
+        windows.setdefault(row["filename"], []).append(window.tolist())
     if not windows:
         raise DataError(f"{path} lists no window.")
     return windows
