@@ -30,7 +30,10 @@ class Entry:
 
 
 class Outline:
-    """The layers of the TEST phase. An Input layer is none of them, and a repeated name gets a number."""
+    """The layers of the TEST phase. An Input layer is none of them, and a repeated name gets a number.
+
+    OpenCV names a Convolution after its top. Here its own name finds it too.
+    """
 
     def __init__(self, definition: Definition) -> None:
         self.layers: dict[str, Entry] = {}
@@ -51,8 +54,10 @@ class Outline:
                 continue
             name = f"{spec.name}_{repeats[spec.name]}" if repeats[spec.name] else spec.name
             repeats[spec.name] += 1
-            if name in self.layers:
-                raise DefinitionError(f'{layer}: OpenCV would call it "{name}", as it does another layer. Rename one.')
+            if spec.type == "Convolution" and len(spec.top) == 1 and spec.top[0] not in self.layers:
+                name = spec.top[0]
+            while name in self.layers:  # OpenCV refuses such a net
+                name += "_1"
             for bottom in makers.keys() & set(spec.bottom):
                 makers[bottom].is_read = True
             self.layers[name], self.places[name] = Entry(name, spec, len(self.layers)), places[id(layer)]
@@ -60,13 +65,13 @@ class Outline:
 
     def number(self, name: str) -> int:
         """Returns a layer's id, or -1 if there is no such layer."""
-        names = [INPUT, *self.layers]
+        names, name = [INPUT, *self.layers], self._listed_as(name)
         return names.index(name) if name in names else -1
 
     def find(self, layer: int | str) -> Entry:
         """Returns the layer with this name or id."""
         if isinstance(layer, str):
-            if layer not in self.layers:
+            if (layer := self._listed_as(layer)) not in self.layers:
                 makers = [name for name, entry in self.layers.items() if layer in entry.spec.top]
                 hint = f' That is a top of "{makers[-1]}".' if makers else suggest(layer, self.layers)
                 raise DefinitionError(f'The net has no layer "{layer}".{hint}')
@@ -89,3 +94,8 @@ class Outline:
         source.is_read = True
         spec = LayerParameter(name=name, type="Identity", bottom=[source.spec.top[port]], top=[name])
         self.layers[name] = Entry(name, spec, source.node, port if source.port is None else source.port)
+
+    def _listed_as(self, name: str) -> str:
+        if name in self.layers:
+            return name
+        return next((entry.name for entry in self.layers.values() if entry.spec.name == name), name)

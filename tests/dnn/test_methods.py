@@ -113,3 +113,12 @@ def test_declared_sizes_may_be_placeholders(sizes):
         net.forward()
     net.setInput(np.ones((2, 3, 4, 4)))
     assert net.forward().tolist() == [[108], [108]]
+
+
+def test_a_convolution_is_listed_under_its_top():
+    net = dnn.readNetFromCaffe(TEXT.replace('name: "c"', 'name: "first"').encode())
+    net.getLayer("c").blobs = [np.ones((4, 3, 3, 3))]
+    net.setInput(np.ones(SHAPE))
+
+    assert net.getLayerNames() == ("c", "r", "p", "s")
+    assert net.forward("c").max() == net.forward("first").max() == 27
