@@ -83,7 +83,7 @@ class Timer:
     def _alone(self, step: Step) -> Callable[..., Any]:
         def forward(learning: Any, moving: Any, blobs: Mapping[str, Array], bottoms: list[Value], key: Array) -> Any:
             def tops_of(learning: Mapping[str, Array], moving: Mapping[int, Array]) -> tuple[list[Array], list[Value]]:
-                one = Pass(replace(self._net.graph, nodes=step.nodes), self._net.options.target(False), key, True, {})
+                one = Pass(self._net.options.target(False), key, True, {})
                 for index, (edge, value) in enumerate(zip(step.node.bottoms, bottoms, strict=True)):
                     one.put(edge, replace(value, array=moving.get(index, value.array)))
                 one.run([step], [step.prepare([{**blobs, **learning}])])
