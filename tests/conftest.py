@@ -1,6 +1,8 @@
 import os
+import tempfile
 
 import jax
+import pytest
 
 from tests import strict_nan
 
@@ -14,3 +16,9 @@ def pytest_report_header():
     from tests.recorded import census  # here, as it imports jcaffe, which must find JAX configured
 
     return census()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _temporary_files_under_pytests_folder(tmp_path_factory):
+    """Training that fails with no snapshot_prefix leaves a temporary folder behind."""
+    tempfile.tempdir = str(tmp_path_factory.mktemp("temporary"))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jcaffe.errors import Error
-from jcaffe.formats.crops import DIALECTS
 from jcaffe.formats.database import BACKENDS
+from jcaffe.formats.meanings import DIALECTS
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ def declare_net(parser: argparse.ArgumentParser) -> None:
 
 
 def declare_dialect(parser: argparse.ArgumentParser) -> None:
-    flag(parser, "dialect", "whose meaning a Crop with no settings has", type=str.lower, choices=DIALECTS)
+    flag(parser, "dialect", "whose Crop and EuclideanLoss the net has", type=str.lower, choices=DIALECTS)
 
 
 def declare_precision(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from jcaffe.compiler.values import Form
 from jcaffe.compiler.weights import inline_weights
 from jcaffe.data.feeds import open_feed
 from jcaffe.errors import DataError, DefinitionError, Error, advice, located, quoted, suggest
-from jcaffe.formats import crops, meanings, schema
+from jcaffe.formats import meanings, schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.graph import Edge, Graph, Shape, selection
 from jcaffe.graph.ir import AUTOMATIC
@@ -33,9 +33,7 @@ def build_graph(definition: Definition, options: Options) -> Graph:
     with located(definition.origin):
         if not layers:
             raise DefinitionError(f"no layer belongs to phase {options.phase}, level {state.level} and these stages.")
-    layers = crops.with_offsets(
-        [meanings.with_one_meaning(layer, options.dialect) for layer in layers], options.dialect
-    )
+    layers = meanings.with_one_meaning(layers, options.dialect)
     with located(definition.origin):
         written, layers = layers, with_octree_bottoms(layers, classes)
         _check_given_shapes(given, [*written, *layers])

@@ -11,7 +11,7 @@ import jax
 
 from jcaffe.errors import DefinitionError, quoted
 from jcaffe.formats import schema
-from jcaffe.formats.crops import DIALECTS
+from jcaffe.formats.meanings import DIALECTS
 from jcaffe.graph import Shape
 from jcaffe.kernels.target import PLATFORMS, PRECISIONS, Target
 from jcaffe.layers import Layer

@@ -12,10 +12,10 @@ from jcaffe import limits
 from jcaffe.compiler.plan import Tree, find, view
 from jcaffe.errors import DefinitionError, WeightsError, advice, located, quoted, suggest
 from jcaffe.formats import schema
-from jcaffe.formats.blobs import inline_blobs
+from jcaffe.formats.blobs import StoredBlob, inline_blobs
 from jcaffe.formats.files import StrPath
-from jcaffe.formats.weights import Reader, Weights, read_weights, write_weights
-from jcaffe.graph import Graph, Node, Role
+from jcaffe.formats.weights import Reader, Repeated, Weights, read_weights, write_weights
+from jcaffe.graph import Graph, Node, Role, Shape
 from jcaffe.layers.arithmetic import Scale
 from jcaffe.layers.weighted import Forked
 
@@ -92,7 +92,7 @@ def _inline_arrays(node: Node) -> dict[str, np.ndarray]:
 def lacking(graph: Graph, found: Found) -> list[str]:
     """Returns the names of the layers that have a blob which neither `found` nor the definition gives."""
     places = found.keys() | inline_weights(graph).keys()
-    names = (node.name for node in graph if any((slot.owner, slot.name) not in places for slot in node.stored))
+    names = (node.weights_name for node in graph if any((slot.owner, slot.name) not in places for slot in node.stored))
     return list(dict.fromkeys(names))
 
 
@@ -108,7 +108,7 @@ def load(
     graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Iterable[str], read: Reader = read_weights
 ) -> tuple[Tree, Tree]:
     """Of several files the later ones win."""
-    layers = {node.name: node for node in graph if node.stored}
+    layers = {node.weights_name: node for node in graph if node.stored}
     for name in (fresh := dict.fromkeys(fresh)):
         if name not in layers:
             raise WeightsError(f'fresh names "{name}", which is no layer with weights.{suggest(name, layers)}')
@@ -118,7 +118,7 @@ def load(
     found: Found = {}
     skipped: dict[str, None] = {}
     for path in paths:
-        stored = read(path)
+        stored = _by_weights_name(graph, read(path), path)
         if layers and not stored.keys() & layers.keys():
             raise WeightsError(
                 f"{path} has weights for {quoted(stored) or 'no layer'}, but the net's layers are {quoted(layers)}. "
@@ -153,12 +153,43 @@ def load(
 
 def matched(graph: Graph, stored: Weights, path: StrPath) -> Found:
     """A file's blobs for the layers that the net has too. As in Caffe each must fit, even a layer that has none."""
-    nodes = [graph[name] for name in stored if name in graph]
-    return {place: array for node in nodes for place, array in _match(node, stored, path).items()}
+    layers = ((graph[name], blobs) for name, blobs in _by_weights_name(graph, stored, path).items() if name in graph)
+    return {place: array for node, blobs in layers for place, array in _match(node, blobs, path).items()}
 
 
-def _match(node: Node, stored: Weights, path: StrPath) -> Found:
-    blobs, slots = stored[node.name], node.stored
+def _by_weights_name(graph: Graph, stored: Weights, path: StrPath) -> Weights:
+    """Hands the copies of a name in a file to the layers of that name, in order, if these have different weights."""
+    result: Weights = {}
+    namesakes = _by_name(graph)
+    for name, blobs in stored.items():
+        nodes = namesakes.get(name, [])
+        if not (isinstance(blobs, Repeated) and _differ(nodes)):
+            result[name] = blobs
+        elif len(blobs.copies) == len(nodes):
+            result |= {node.weights_name: copy for node, copy in zip(nodes, blobs.copies, strict=True)}
+        else:
+            raise WeightsError(
+                f"{nodes[0]}: the net has {len(nodes)} layers of this name, but {path} has {len(blobs.copies)}, so "
+                "their weights cannot be matched. Give the definition that they were trained with."
+            )
+    return result
+
+
+def _by_name(graph: Graph) -> dict[str, list[Node]]:
+    """Returns the layers that have weights, by name."""
+    nodes: dict[str, list[Node]] = {}
+    for node in graph:
+        if node.stored:
+            nodes.setdefault(node.name, []).append(node)
+    return nodes
+
+
+def _differ(namesakes: Sequence[Node]) -> bool:
+    return len({node.weights_name for node in namesakes}) > 1
+
+
+def _match(node: Node, blobs: Mapping[int, StoredBlob], path: StrPath) -> Found:
+    slots = node.stored
     if isinstance(node.layer, Forked):
         blobs = node.layer.adopt(blobs, [slot.shape for slot in slots])
     required = {index for index, slot in enumerate(slots) if slot.owned}
@@ -176,7 +207,9 @@ def _match(node: Node, stored: Weights, path: StrPath) -> Found:
                     f'its "{name}" needs the shape {shape}, but {path} holds {blob.shape}. To reuse the weights, make '
                     f"the definition match; to train the layer from scratch, rename it"
                     + advice(
-                        python=f' or pass fresh=["{node.name}"].', train=f" or give -fresh {node.name}.", otherwise="."
+                        python=f' or pass fresh=["{node.weights_name}"].',
+                        train=f" or give -fresh {node.weights_name}.",
+                        otherwise=".",
                     )
                 )
             with located(path):
@@ -195,43 +228,56 @@ def layer_blobs(node: Node, params: Tree, state: Tree) -> list[Array]:
 def shared(giver: Graph, given: tuple[Tree, Tree], taker: Graph, own: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
     """The taker's `own` params and state, with the giver's arrays for each layer that both have, as a test net has."""
     params, state = ({owner: dict(blobs) for owner, blobs in tree.items()} for tree in own)
-    for node in taker:
-        if gives(giver, node):
-            wanted, held = ([slot.shape for slot in each.stored] for each in (node, giver[node.name]))
-            if wanted != held:
-                raise DefinitionError(
-                    f"{node}: its blobs have the shapes {wanted}, but it shares those of the other net's layer of that "
-                    f"name, which have {held}. Make the two layers, and the shapes of their bottoms, agree."
-                )
-            for slot, array in zip(node.stored, layer_blobs(giver[node.name], *given), strict=True):
-                blobs = (params if slot.role is Role.LEARNED else state).setdefault(slot.owner, {})
-                blobs[slot.name] = array if slot.owned else array.reshape(blobs[slot.name].shape)
+    for node, source in counterparts(giver, taker).items():
+        check_shareable(node, *([slot.shape for slot in each.stored] for each in (node, source)))
+        for slot, array in zip(node.stored, layer_blobs(source, *given), strict=True):
+            blobs = (params if slot.role is Role.LEARNED else state).setdefault(slot.owner, {})
+            blobs[slot.name] = array if slot.owned else array.reshape(blobs[slot.name].shape)
     return params, state
 
 
-def gives(giver: Graph, node: Node) -> bool:
-    """Whether another net's layer takes its blobs from this one."""
-    return bool(node.stored and node.name in giver and giver[node.name].stored)
+def check_shareable(node: Node, wanted: Sequence[Shape], held: Sequence[Shape]) -> None:
+    if wanted != held:
+        raise DefinitionError(
+            f"{node}: its blobs have the shapes {wanted}, but it shares those of the other net's layer of that name, "
+            f"which have {held}. Make the two layers, and the shapes of their bottoms, agree."
+        )
+
+
+def counterparts(giver: Graph, taker: Graph) -> dict[Node, Node]:
+    """Maps the taker's layers to those of the giver whose weights they take.
+
+    Layers match by name. Where several of one name have different weights, their tops must match too.
+    """
+    pairs, offered = {}, _by_name(giver)
+    for name, nodes in _by_name(taker).items():
+        sources = offered.get(name, [])
+        if not (_differ(nodes) or _differ(sources)):
+            pairs |= {node: source for node in nodes for source in sources[:1]}
+            continue
+        for node in nodes:
+            if source := next((each for each in sources if each.spec.top == node.spec.top), None):
+                sources.remove(pairs.setdefault(node, source))
+    return {node: pairs[node] for node in taker if node in pairs}
 
 
 def save(graph: Graph, phase: schema.Phase, path: StrPath, params: Tree, state: Tree) -> None:
     """The file describes the net too, as Caffe's do."""
     net = schema.NetParameter(name=graph.name, force_backward=graph.force_backward or None)
     blobs: list[Sequence[Array]] = []
-    owned: list[list[bool]] = []
+    owned: dict[str, dict[int, Array]] = {}
     if graph.inputs:
         shapes = schema.InputParameter(shape=[schema.BlobShape(dim=edge.shape) for edge in graph.inputs])
         net.layer.add(name="input", type="Input", top=[edge.name for edge in graph.inputs], input_param=shapes)
         blobs.append([])
-        owned.append([])
     for node in graph:
         net.layer.append(node.spec)
         blobs.append(layer_blobs(node, params, state))
-        owned.append([slot.owned for slot in node.stored])
-    with_blobs: Mapping[str, Node] = {node.name: node for node in graph if node.stored}
+        if node.stored:  # of twins, the first owns the blobs
+            owned.setdefault(node.weights_name, {i: blob for i, blob in enumerate(blobs[-1]) if node.stored[i].owned})
     for spec, held in zip(net.layer, blobs, strict=True):
         spec.ClearField("blobs")  # the values that it started from
         spec.phase = spec.phase if spec.HasField("phase") else phase
-        while not held and spec.name in with_blobs:  # Caffe would take it for the layer with blobs, and abort
+        while not held and spec.name in owned:  # Caffe would take it for the layer with blobs, and abort
             spec.name += "'"
     write_weights(path, net, blobs, owned)

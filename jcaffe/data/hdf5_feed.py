@@ -101,4 +101,4 @@ def _survey(path: str, tops: Sequence[str]) -> tuple[int, list[Shape]]:
 def _load(tops: Sequence[str], path: str) -> list[np.ndarray]:
     with _datasets(path, tops) as datasets:
         limits.check_memory(sum(dataset.nbytes for dataset in datasets.values()), "reading it whole", DataError)
-        return [dataset[()] for dataset in datasets.values()]
+        return [hdf5.values(dataset) for dataset in datasets.values()]

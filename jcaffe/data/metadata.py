@@ -15,15 +15,17 @@ _COLOUR_TYPE = 25  # the offset of this field of a PNG's header
 _TRANSPARENCY_SIZES = {b"\0": range(2, 3), b"\2": range(6, 7), b"\3": range(1, 257)}  # by colour type
 _APP0, _APP1, _APP14, _COMMENT, _SCAN = 0xE0, 0xE1, 0xEE, 0xFE, 0xDA  # JPEG's markers
 _COLOUR_SEGMENTS = {_APP0: (b"JFIF\0", 14), _APP14: (b"Adobe", 12)}  # how each starts, and its least size
-_TIFF_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}  # an EXIF block has the form of a TIFF
+_TIFF = b"II*\0", b"MM\0*"
 _ENTRY_SIZE, _ORIENTATION = 12, 274
+_TEXT_TAGS = {270, 271, 272, 305, 306, 33432}  # those that OpenCV reads
+_FRACTION_TAGS = {282: 1, 283: 1, 318: 2, 319: 6, 529: 3, 532: 6}  # and how many fractions it reads of each
 _PIXEL_TAGS = {*range(254, 267), 273, _ORIENTATION, 277, 278, 279, 284, 292, 293, 317, 320, *range(322, 326), 332}
 _PIXEL_TAGS |= {338, 339, 347, *range(512, 533)}
 
 
 def split_metadata(data: bytes) -> tuple[bytes, bytes]:
     """Returns a PNG, JPEG or TIFF file with only what its pixels depend on, and its EXIF block. Others stay whole."""
-    if data[:4] in _TIFF_ORDERS:
+    if data.startswith(_TIFF):
         return _bare_tiff(data), b""
     if data.startswith(_PNG):
         return _split_png(data)
@@ -59,8 +61,8 @@ def _split_jpeg(data: bytes) -> tuple[bytes, bytes]:
             continue
         end = at + 2 + max(int.from_bytes(data[at + 2 : at + 4]), 2)
         if _APP0 <= marker <= _APP0 + 15 or marker == _COMMENT:
-            if marker == _APP1 and data.startswith(_EXIF, at + 4):
-                exif = exif or data[at + 4 : end]
+            if marker == _APP1 and data.startswith(_EXIF, at + 4) and orientation(exif) == 1:
+                exif = data[at + 4 : end]
             start, least = _COLOUR_SEGMENTS.get(marker, (None, 0))
             if not (start and data.startswith(start, at + 4) and end - at - 4 >= least):
                 dropped.append((at, end))
@@ -78,15 +80,28 @@ def _bare_tiff(data: bytes) -> bytes:
 
 
 def orientation(exif: bytes) -> int:
-    """Returns EXIF's number for how the image is turned. Damage to the block's other entries does not matter."""
-    order, _, entries = _directory(exif.removeprefix(_EXIF))
-    return next((struct.unpack_from(f"{order}H", entry, 8)[0] for tag, entry in entries if tag == _ORIENTATION), 1)
+    """Returns EXIF's number for how the image is turned, or 1 if OpenCV would give up before it came to that entry."""
+    exif = exif.removeprefix(_EXIF)
+    order, _, entries = _directory(exif + bytes(2))  # an orientation does not need the last two bytes of its entry
+    for tag, entry in entries:
+        count, offset = struct.unpack_from(f"{order}II", entry, 4)
+        if tag == _ORIENTATION:
+            return struct.unpack_from(f"{order}H", entry, 8)[0]
+        if tag in _TEXT_TAGS and count > 4 and offset + count > len(exif):
+            break
+        if tag in _FRACTION_TAGS and offset + 8 * _FRACTION_TAGS[tag] > len(exif):
+            break
+    return 1
 
 
 def _directory(tiff: bytes) -> tuple[str, int, list[tuple[int, bytes]]]:
-    """Returns the byte order, the offset of the first directory, and each of its whole entries with its tag."""
-    order = _TIFF_ORDERS.get(tiff[:4], "")
-    if not order or len(tiff) < 8 or (start := struct.unpack_from(f"{order}I", tiff, 4)[0]) + 2 > len(tiff):
+    """Returns the byte order, the offset of the first directory, and each of its whole entries with its tag.
+
+    An EXIF block has the form of a TIFF too.
+    """
+    order = "<" if tiff.startswith(b"II") else ">"
+    magic, start = struct.unpack_from(f"{order}HI", tiff, 2) if len(tiff) >= 8 else (0, 0)
+    if magic != 42 or start + 2 > len(tiff):
         return order, 0, []
     count = min(struct.unpack_from(f"{order}H", tiff, start)[0], (len(tiff) - start - 2) // _ENTRY_SIZE)
     entries = (tiff[at : at + _ENTRY_SIZE] for at in range(start + 2, start + 2 + count * _ENTRY_SIZE, _ENTRY_SIZE))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jcaffe.data.metadata import orientation, split_metadata
+from jcaffe.data.netpbm import with_byte_samples
 from jcaffe.errors import DataError, located
 from jcaffe.extras import require
 from jcaffe.formats import files
@@ -44,7 +45,7 @@ def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
     pillow = require("PIL.Image", "pictures")
     bare, exif = split_metadata(data)
     try:
-        picture, planes = _decode(bare, colour)
+        picture, planes = _decode(with_byte_samples(bare), colour)
     except (OSError, SyntaxError, ValueError, EOFError, pillow.DecompressionBombError) as error:
         reason = "its format is not known" if isinstance(error, pillow.UnidentifiedImageError) else error
         raise DataError(f"cannot be read as a picture: {str(reason).rstrip('.')}.") from None
@@ -87,10 +88,16 @@ def _planes(picture: Any) -> np.ndarray:
     is_tiff = picture.format == "TIFF"
     if picture.mode.startswith(("I", "F")):  # 16 bits, which Pillow would clip and OpenCV scales
         return _high_bytes(np.asarray(picture))[None]
+    if picture.mode == "LAB":
+        raise DataError(
+            "Not supported: colours in Lab, which each library turns into other RGB values. Save it as RGB."
+        )
     if picture.mode == "CMYK":
         inks, light = _bands(picture, "YMC").astype(np.uint16), 255 - _bands(picture, "K")
-        return (light * (255 - inks) // 255 if is_tiff else light - (light * inks >> 8)).astype(np.uint8)
-    if picture.mode in ("1", "L") or (is_tiff and picture.mode == "LA"):
+        if is_tiff:  # libtiff adds an opaque alpha
+            return np.concatenate([light * (255 - inks) // 255, np.full_like(light, 255)]).astype(np.uint8)
+        return (light - (light * inks >> 8)).astype(np.uint8)
+    if (picture.mode in ("1", "L") and picture.format != "GIF") or (is_tiff and picture.mode == "LA"):
         return np.asarray(picture.convert("L"))[None]
     mode = "RGBA" if picture.has_transparency_data else "RGB"
     planes = _bands(picture if picture.mode == mode else picture.convert(mode), "BGRA"[: len(mode)])

@@ -19,7 +19,7 @@ from jcaffe.errors import DataError, DefinitionError, Error, WeightsError, quote
 from jcaffe.formats.blobs import StoredBlob, inline_blobs
 from jcaffe.formats.definition import Definition
 from jcaffe.formats.schema import LayerParameter
-from jcaffe.formats.weights import Weights
+from jcaffe.formats.weights import Repeated, Weights
 from jcaffe.graph import Edge, Graph, Node, Shape
 from jcaffe.layers.weighted import Forked
 
@@ -31,7 +31,7 @@ class Engine:
         """`stored` holds the blobs of the file `origin`."""
         self.outline, self.fuses = Outline(definition), True
         self._definition, self._stored, self._origin = definition, stored, origin
-        self._assigned: dict[str, list[np.ndarray]] = {}
+        self._assigned: dict[int, list[np.ndarray]] = {}  # by the place of the node
         self._instances: dict[str, Any] = {}  # of the classes that the user registered, by layer
         self._kernels = "tuned"
         self._model: Model | None = None
@@ -43,9 +43,15 @@ class Engine:
 
     def blobs(self, entry: Entry) -> list[np.ndarray]:
         """Returns a layer's blobs as they were last assigned, or else as the files give them. They are not copies."""
-        if entry.spec.name in self._assigned:
-            return self._assigned[entry.spec.name]
+        if entry.node in self._assigned:
+            return self._assigned[entry.node]
         blobs = self._stored.get(entry.spec.name) or inline_blobs(entry.spec)
+        if isinstance(blobs, Repeated):
+            layers = self.outline.layers.values()
+            places = [
+                each.node for each in layers if (each.spec.name, each.spec.type) == (entry.spec.name, entry.spec.type)
+            ]
+            blobs = blobs.copies[places.index(entry.node)] if len(places) == len(blobs.copies) else blobs
         return [blobs[index].array() for index in sorted(blobs)]
 
     def assign(self, entry: Entry, arrays: list[np.ndarray]) -> None:
@@ -53,8 +59,8 @@ class Engine:
         for old, new in zip(self.blobs(entry), arrays, strict=False):
             if _squeezed(old.shape) != _squeezed(new.shape):
                 raise _misfit(f'layer "{entry.name}"', [blob.shape for blob in self.blobs(entry)], arrays)
-        self._assigned.pop(entry.spec.name, None)  # of the layers that share a blob, the last assigned wins
-        self._assigned[entry.spec.name], self._model = arrays, None
+        self._assigned.pop(entry.node, None)  # of the layers that share a blob, the last assigned wins
+        self._assigned[entry.node], self._model = arrays, None
         self._instances.pop(entry.name, None)
 
     def graph(self, shapes: Mapping[str, Shape]) -> Graph:
@@ -70,7 +76,7 @@ class Engine:
         wanted = [edge for edges in tops for edge in edges]
         nodes = trace_back(graph, wanted)[0] if self._lacking or not self.fuses else []
         for node in nodes:
-            if node.name in self._lacking:
+            if node.weights_name in self._lacking:
                 raise WeightsError(
                     f'{node}: it was given no weights. Load a caffemodel that has them, or set net.getLayer("'
                     f'{node.name}").blobs.'
@@ -116,10 +122,12 @@ class Engine:
 
     def _bind(self, net: Net) -> Model:
         graph, hosted = net.graph, {self.outline.layers[name].spec.name for name in self._instances}
-        stored = {name: blobs for name, blobs in self._stored.items() if name not in hosted | self._assigned.keys()}
+        repeated = {name for name, blobs in self._stored.items() if isinstance(blobs, Repeated)}
+        replaced = hosted | {graph.nodes[place].name for place in self._assigned} - repeated
+        stored = {name: blobs for name, blobs in self._stored.items() if name not in replaced}
         found = compiler_weights.matched(graph, stored, self._origin)
-        for name, arrays in self._assigned.items():
-            found |= {} if name in hosted else _placed(graph[name], arrays)
+        for place, arrays in self._assigned.items():
+            found |= {} if graph.nodes[place].name in hosted else _placed(graph.nodes[place], arrays)
         self._model = Model(net, *compiler_weights.fill(graph, None, found))
         self._lacking = set(compiler_weights.lacking(graph, found))
         self._stored = {name: _kept(self._model, name, blobs, name in stored) for name, blobs in self._stored.items()}
@@ -148,6 +156,8 @@ def _placed(node: Node, arrays: list[np.ndarray]) -> compiler_weights.Found:
 def _kept(model: Model, name: str, blobs: dict[int, StoredBlob], is_bound: bool) -> dict[int, StoredBlob]:
     """Returns the same blobs, in the model's own memory where it has them, so that the file's bytes can be freed."""
     graph = model.net.graph
+    if isinstance(blobs, Repeated):
+        return Repeated([_kept(model, name, copy, is_bound=False) for copy in blobs.copies])
     if is_bound and name in graph and not isinstance(graph[name].layer, Forked):
         arrays = model.net.layer_blobs(model.params, model.state, name)
         return {index: replace(blob, values=np.asarray(arrays[index]).ravel()) for index, blob in blobs.items()}

@@ -37,9 +37,8 @@ class Outline:
 
     def __init__(self, definition: Definition) -> None:
         self.layers: dict[str, Entry] = {}
-        self.inputs: dict[
-            str, Shape | None
-        ] = {}  # each declared shape, which may be empty; None for a data layer's top
+        # Each declared shape, which may be empty. A data layer's top has None.
+        self.inputs: dict[str, Shape | None] = {}
         self.places: dict[str, int] = {}  # of each layer in the definition
         makers: dict[str, Entry] = {}
         repeats: Counter[str] = Counter()

@@ -14,9 +14,6 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats.definition import LayerDefinition
 from jcaffe.formats.schema import CropParameter, LayerParameter
 
-DIALECTS = ("caffe", "hed", "fcn")
-"""The last two have the same Crop."""
-
 _POINTWISE = {"AbsVal", "BatchNorm", "Bias", "BN", "BNLL", "Clip", "Concat", "Dropout", "Eltwise", "ELU", "Exp", "Log"}
 _POINTWISE |= {"LRN", "MVN", "Normalize", "Power", "PReLU", "ReLU", "ReLU6", "Scale", "Sigmoid", "Slice", "Softmax"}
 _POINTWISE |= {"Split", "Swish", "TanH", "Threshold"}

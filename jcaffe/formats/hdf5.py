@@ -3,9 +3,12 @@
 import io
 import math
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 from jcaffe import limits
 from jcaffe.errors import Error, located
@@ -14,6 +17,7 @@ from jcaffe.formats import files
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _ELSEWHERE = "keeps its values in another file, which is never opened. Copy them into this one."
+_DEFLATE, _SHUFFLE, _CHECKSUM = 1, 2, 3  # the numbers of filters
 
 
 def is_hdf5(path: files.StrPath, kind: type[Error]) -> bool:
@@ -24,7 +28,10 @@ def is_hdf5(path: files.StrPath, kind: type[Error]) -> bool:
 
 @contextmanager
 def reading(path: files.StrPath, kind: type[Error]) -> Iterator[dict[str, Any]]:
-    """Yields the file's datasets by path. It is refused if it leads to another file, or declares more than it holds."""
+    """Yields the file's datasets by path, for `values` to read.
+
+    The file is refused if it leads to another file, or declares more than it holds.
+    """
     h5py = require("h5py", "hdf5")
     try:
         with h5py.File(path, "r") as file:
@@ -32,8 +39,44 @@ def reading(path: files.StrPath, kind: type[Error]) -> Iterator[dict[str, Any]]:
                 datasets = _datasets(h5py, file)
                 _check_sizes(datasets, os.path.getsize(path))
             yield datasets
-    except (OSError, RuntimeError, TypeError, ValueError, KeyError) as error:
-        raise kind(f"{path}: cannot be read as HDF5 arrays of numbers. It may be truncated: {error}") from None
+    except (OSError, RuntimeError, TypeError, ValueError, KeyError, zlib.error) as error:
+        raise kind(
+            f"{path}: cannot be read as HDF5 arrays of numbers. It may be truncated or damaged: {error}"
+        ) from None
+
+
+def values(dataset: Any) -> np.ndarray:
+    """Reads a dataset whole, after checking what HDF5's library would trust: a fault there crashes or hangs it."""
+    if dataset.dtype.kind not in "biufS":
+        raise ValueError(f'"{dataset.name}" holds values of the type {dataset.dtype}.')
+    if dataset.chunks and not _has_whole_chunks(dataset):
+        raise ValueError(f'the chunks of "{dataset.name}" do not fit its shape {dataset.shape}.')
+    return np.asarray(dataset)
+
+
+def _has_whole_chunks(dataset: Any) -> bool:
+    """Tells whether the chunks have the dataset's axes, and unpack to their declared size."""
+    if len(dataset.chunks) != dataset.ndim:
+        return False
+    settings, size = dataset.id.get_create_plist(), math.prod(dataset.chunks) * dataset.id.get_type().get_size()
+    filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+    unpacked: set[int] = set()  # masks. Packed chunks have checksums, so one of each kind speaks for the others
+
+    def is_damaged(chunk: Any) -> bool | None:
+        used = [each for index, each in enumerate(filters) if not chunk.filter_mask >> index & 1]
+        resizing = [each for each in used if each not in (_SHUFFLE, _CHECKSUM)]
+        if not resizing:
+            return chunk.size != size + 4 * used.count(_CHECKSUM) or None
+        if chunk.size <= 4 * used.count(_CHECKSUM):
+            return True
+        if resizing != [_DEFLATE] or chunk.filter_mask in unpacked or _SHUFFLE in used[used.index(_DEFLATE) :]:
+            return None
+        unpacked.add(chunk.filter_mask)
+        expected = size + 4 * used[: used.index(_DEFLATE)].count(_CHECKSUM)
+        packed = dataset.id.read_direct_chunk(chunk.chunk_offset)[1]
+        return len(zlib.decompressobj().decompress(packed, expected + 1)) != expected or None
+
+    return not dataset.id.chunk_iter(is_damaged)
 
 
 def _datasets(h5py: Any, file: Any) -> dict[str, Any]:

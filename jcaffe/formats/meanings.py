@@ -1,17 +1,21 @@
 """Layer types with more than one meaning, where only the blobs or the caller can tell which is meant."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from google.protobuf.message import Message
 
 from jcaffe.errors import DefinitionError, located
+from jcaffe.formats import crops
 from jcaffe.formats.blobs import StoredBlob, inline_blobs
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import BatchNormParameter, LayerParameter
 from jcaffe.formats.weights import Reader, read_weights
+
+DIALECTS = ("caffe", "hed", "fcn", "ocnn")
+"""HED and the first FCNs have a Crop of their own, and O-CNN has an EuclideanLoss of its own."""
 
 SEGNET_BN = frozenset({"bn_mode", "scale_filler", "shift_filler"})
 PSPNET_BN = frozenset({"slope_filler", "bias_filler", "momentum", "eps", "frozen"})
@@ -30,17 +34,27 @@ def told_apart(definition: Definition, weights: StrPath, read: Reader = read_wei
     return replace(definition, serialized=net.SerializeToString(deterministic=True))
 
 
-def with_one_meaning(layer: LayerDefinition, dialect: str | None) -> LayerDefinition:
-    """Returns the layer with the meaning that the blobs in its definition, or the caller's `dialect`, give it."""
-    spec = layer.spec
-    if spec.blobs and _is_unsure(spec):
-        spec = copy.deepcopy(spec)
-        with located(layer, DefinitionError):
-            _settle(spec, inline_blobs(spec))
-    elif dialect and spec.type == "EuclideanLoss":  # only O-CNN's heeds a normalization
-        spec = copy.deepcopy(spec)
-        spec.ClearField("loss_param")
-    return replace(layer, spec=spec)
+def with_one_meaning(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
+    """Returns the layers with the meanings that their inline blobs, the net or the caller's `dialect` give them."""
+    is_ocnns = dialect == "ocnn" if dialect else any(_shows_ocnn(layer.spec) for layer in layers)
+    settled = []
+    for layer in layers:
+        spec = layer.spec
+        if spec.blobs and _is_unsure(spec):
+            spec = copy.deepcopy(spec)
+            with located(layer, DefinitionError):
+                _settle(spec, inline_blobs(spec))
+        elif spec.type == "EuclideanLoss" and not is_ocnns:  # only O-CNN's heeds a normalization
+            spec = copy.deepcopy(spec)
+            spec.ClearField("loss_param")
+        settled.append(replace(layer, spec=spec))
+    return crops.with_offsets(settled, "caffe" if dialect == "ocnn" else dialect)
+
+
+def _shows_ocnn(spec: LayerParameter) -> bool:
+    """Tells whether this is an octree layer, or an input in the shape of an octree's level: (N, C, nodes, 1)."""
+    shapes = (shape.dim for shape in spec.input_param.shape)
+    return spec.type.startswith("Octree") or any(len(dim) == 4 and dim[2] > dim[3] == 1 for dim in shapes)
 
 
 def given(block: Message) -> set[str]:

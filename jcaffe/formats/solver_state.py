@@ -57,12 +57,12 @@ def _read_hdf5(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
     with hdf5.reading(path, WeightsError) as datasets:
         if not datasets.keys() >= {"iter", "current_step", "learned_net"}:
             raise DecodeError
-        numbers = {name: np.asarray(datasets[name]).item() for name in ("iter", "current_step")}
-        state = SolverState(learned_net=os.fsdecode(datasets["learned_net"][()]), **numbers)
+        numbers = {name: hdf5.values(datasets[name]).item() for name in ("iter", "current_step")}
+        state = SolverState(learned_net=os.fsdecode(hdf5.values(datasets["learned_net"]).item()), **numbers)
         if "run_state" in datasets:
-            state.run_state.MergeFromString(np.asarray(datasets["run_state"]).tobytes())
+            state.run_state.MergeFromString(hdf5.values(datasets["run_state"]).tobytes())
         count = sum(name.startswith("history/") for name in datasets)
-        arrays = [as_float32(datasets[f"history/{index}"]) for index in range(count)]
+        arrays = [as_float32(hdf5.values(datasets[f"history/{index}"])) for index in range(count)]
     return state, [StoredBlob(array.shape, array.ravel()) for array in arrays]
 
 

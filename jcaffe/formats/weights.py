@@ -26,6 +26,15 @@ Weights = dict[str, dict[int, StoredBlob]]
 Reader = Callable[[files.StrPath], Weights]
 """`read_weights`, or `functools.cache` of it, so that several steps read a file once."""
 
+
+class Repeated(dict[int, StoredBlob]):
+    """The blobs of the last of several layers that have one name in a caffemodel. `copies` holds those of each."""
+
+    def __init__(self, copies: Sequence[dict[int, StoredBlob]]) -> None:
+        super().__init__(copies[-1])
+        self.copies = copies
+
+
 WRITER = "jcaffe"
 _CAFFES_GROUP, _ESCAPED_GROUP = "data", "escaped data"  # the top of an HDF5 file
 
@@ -65,15 +74,14 @@ def _refuse_solver_state(path: files.StrPath) -> None:
 
 
 def write_weights(
-    path: files.StrPath, net: NetParameter, blobs: Sequence[Sequence[ArrayLike]], owned: Sequence[Sequence[bool]]
+    path: files.StrPath,
+    net: NetParameter,
+    blobs: Sequence[Sequence[ArrayLike]],
+    owned: Mapping[str, Mapping[int, ArrayLike]],
 ) -> None:
-    """Writes `blobs[i]` for each `net.layer[i]`: as HDF5 if `path` ends in `.h5`, which holds `owned` blobs only."""
+    """Writes `blobs[i]` for each `net.layer[i]`. If `path` ends in `.h5`, it writes the `owned` blobs alone as HDF5."""
     if str(path).endswith((".h5", ".hdf5")):
-        layers: dict[str, dict[int, ArrayLike]] = {}
-        for spec, held, own in zip(net.layer, blobs, owned, strict=True):
-            if held:  # of twins, which have one name, the first owns the blobs
-                layers.setdefault(spec.name, {index: blob for index, blob in enumerate(held) if own[index]})
-        _write_hdf5(path, layers)
+        _write_hdf5(path, owned)
     else:
         _write_caffemodel(path, net, blobs)
 
@@ -144,12 +152,11 @@ def _read_caffemodel(path: files.StrPath) -> Weights:
     if not layers:
         what = "text, such as a prototxt" if is_text else "no layers. It may be a mean file"
         raise WeightsError(f"{path}: this is not a caffemodel: it holds {what}.")
-    weights: Weights = {}
+    found: dict[str, list[dict[int, StoredBlob]]] = {}
     for name, blobs in layers:
         if blobs:
-            weights.pop(name, None)  # the last copy wins, and its place in the file counts
-            weights[name] = dict(enumerate(blobs))
-    return weights
+            found[name] = [*found.pop(name, ()), dict(enumerate(blobs))]  # the last copy's place in the file counts
+    return {name: Repeated(copies) if copies[1:] else copies[0] for name, copies in found.items()}
 
 
 def _read_layer(layer: memoryview, form: _Form) -> tuple[str, list[StoredBlob]]:
@@ -180,7 +187,8 @@ def _read_hdf5(path: files.StrPath) -> Weights:
             top, _, rest = key.partition("/")
             group, _, index = rest.rpartition("/")
             if top in (_CAFFES_GROUP, _ESCAPED_GROUP) and index.isdecimal():
-                name, values = group if top == _CAFFES_GROUP else unquote(group[1:]), as_float32(dataset)
+                name = group if top == _CAFFES_GROUP else unquote(group[1:])
+                values = as_float32(hdf5.values(dataset))
                 weights.setdefault(name, {})[int(index)] = StoredBlob(values.shape, values.ravel())
         if datasets and not weights:
             raise WeightsError(f"{path}: this HDF5 file holds {quoted(datasets)}, not weights as data/<layer>/<index>.")

@@ -79,6 +79,7 @@ class Node:
     propagate_down: tuple[bool, ...]
     slots: dict[str, Slot]  # by the layer's own name for each blob, in Caffe's order
     place: int  # among the nodes of the whole net, before `outputs=` prunes any. Its random numbers depend on this
+    weights_name: str  # its name, with a prime for each earlier layer of that name that has other weights
     tops: list[Edge] = field(default_factory=list)
 
     @property
@@ -159,7 +160,7 @@ class Graph:
         raise DefinitionError(f'The net has no blob "{blob}".{hint}')
 
     def __getitem__(self, name: str) -> Node:
-        """The layer with this name. Of several, the first that has blobs, or else the first."""
+        """Returns the layer with this name or `weights_name`. Of several, the first that has blobs, or the first."""
         if name not in self._nodes:
             raise DefinitionError(f'The net has no layer "{name}".{suggest(str(name), self._nodes)}')
         return self._nodes[name]
@@ -179,7 +180,7 @@ class Graph:
     @cached_property
     def _nodes(self) -> dict[str, Node]:
         backwards = self.nodes[::-1]
-        return {node.name: node for node in backwards} | {node.name: node for node in backwards if node.slots}
+        return {node.name: node for node in backwards} | {n.weights_name: n for n in backwards if n.slots}
 
     @cached_property
     def _own_edges(self) -> dict[Edge, Edge]:

@@ -62,9 +62,11 @@ class Wiring:
             raise DefinitionError(f"it has {len(bottoms)} bottoms but {len(flags)} propagate_down. Give one for each.")
         if self._force_backward or not flags:
             flags = (True,) * len(bottoms)
-        node = Node(layer, behaviour, bottoms, flags, self._slots(layer, blobs), place)
-        if node.slots:
-            self._note_name(node)
+        owner = self._unused_name(layer.spec.name)
+        slots = self._slots(layer, owner, blobs)
+        node = Node(layer, behaviour, bottoms, flags, slots, place, self._twins_name(layer, slots) or owner)
+        if slots:
+            self._with_blobs.setdefault(node.name, []).append(node)
         for position, edge in enumerate(bottoms):
             edge.consumers.append(Port(node, position))
         node.tops.extend(self._add_tops(layer, node, shapes, is_loss))
@@ -100,7 +102,7 @@ class Wiring:
         self._edges += tops
         return tops
 
-    def _slots(self, layer: LayerDefinition, blobs: Mapping[str, Declared]) -> dict[str, Slot]:
+    def _slots(self, layer: LayerDefinition, owner: str, blobs: Mapping[str, Declared]) -> dict[str, Slot]:
         spec = layer.spec
         stored = [name for name, blob in blobs.items() if blob.role is not Role.CARRY]
         if len(spec.param) > len(stored):
@@ -108,7 +110,7 @@ class Wiring:
         # Twins share their weights, but each carries its own recurrent state.
         suffix = "'" * len(self._with_blobs.get(spec.name, ()))
         slots = {
-            name: Slot(spec.name, name if name in stored else name + suffix, blob.shape, blob.role)
+            name: Slot(*((owner, name) if name in stored else (spec.name, name + suffix)), blob.shape, blob.role)
             for name, blob in blobs.items()
         }
         for index, name in enumerate(stored):
@@ -118,16 +120,20 @@ class Wiring:
                 self._note_multipliers(slot, param)
         return slots
 
-    def _note_name(self, node: Node) -> None:
-        """Layers with weights may have one name only if they are twins, which share all their weights."""
-        twins = self._with_blobs.setdefault(node.name, [])
-        twins.append(node)
-        places = [[(slot.owner, slot.name, slot.shape) for slot in each.stored] for each in (twins[0], node)]
-        if len(twins) > 1 and (places[0] != places[1] or any(slot.owned for slot in node.stored)):
-            raise DefinitionError(
-                f"an earlier layer with weights has the same name ({twins[0]}), so their stored weights could not be "
-                "told apart. Rename one, or share all their blobs with param { name: ... }."
-            )
+    def _unused_name(self, name: str) -> str:
+        """Returns a layer's name, with primes added if an earlier layer with weights has it too."""
+        if name not in self._with_blobs:
+            return name
+        taken = {node.weights_name for node in self._with_blobs[name]} | {layer.spec.name for layer in self._layers}
+        while name in taken:
+            name += "'"
+        return name
+
+    def _twins_name(self, layer: LayerDefinition, slots: Mapping[str, Slot]) -> str | None:
+        """Returns the `weights_name` of an earlier layer that has this one's name and shares all its weights."""
+        places = _places(slots)
+        namesakes = self._with_blobs.get(layer.spec.name, ())
+        return next((node.weights_name for node in namesakes if _places(node.slots) == places), None)
 
     def _share(self, slot: Slot, param: ParamSpec) -> Slot:
         first = self._shared.setdefault(param.name, slot)
@@ -152,3 +158,7 @@ class Wiring:
                     f'it gives the shared param "{param.name}" {field.name}: {value:g}, but an earlier layer gives '
                     f"it {given[field.name]:g}."
                 )
+
+
+def _places(slots: Mapping[str, Slot]) -> list[tuple[str, str, Shape]]:
+    return [(slot.owner, slot.name, slot.shape) for slot in slots.values() if slot.role is not Role.CARRY]

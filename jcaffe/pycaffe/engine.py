@@ -27,7 +27,7 @@ from jcaffe.pycaffe.blob import Blob
 from jcaffe.pycaffe.parameters import Parameters
 from jcaffe.pycaffe.passes import Backward, Forward, Seeds
 from jcaffe.pycaffe.python_layer import Hosted
-from jcaffe.pycaffe.sharing import keeps_its_weight, make_blobs
+from jcaffe.pycaffe.sharing import has_blob, keeps_its_weight, make_blobs
 from jcaffe.pycaffe.sources import Sources
 from jcaffe.pycaffe.splits import Entry, caffe_layers
 from jcaffe.pycaffe.storage import Deferred, Lazy, View
@@ -267,15 +267,15 @@ class Engine:
             if port is None or self._owners[port.node] not in stretch.members
         ]
         for edge in stretch.made:
-            is_in_diff = edge.consumers or not edge.loss_weight or keeps_its_weight(edge)
-            if is_in_diff and edge not in stretch.read and edge not in stretch.splits:
+            is_in_diff = edge.consumers or not edge.loss_weight or keeps_its_weight(self.graph, edge)
+            if is_in_diff and has_blob(self.graph, edge) and edge not in stretch.read and edge not in stretch.splits:
                 arriving.append((edge, edge.name))
         seeds = ((edge, self.blobs[name].gradient()) for edge, name in arriving)
         return [(edge, seed) for edge, seed in seeds if seed is not None] + self._loss_seeds(stretch.made)
 
     def _loss_seeds(self, edges: Iterable[Edge]) -> list[tuple[Edge, Any]]:
         """Returns the loss weights that lie in no blob's diff."""
-        weighted = (edge for edge in edges if edge.loss_weight and not keeps_its_weight(edge))
+        weighted = (edge for edge in edges if edge.loss_weight and not keeps_its_weight(self.graph, edge))
         return [(edge, np.float32(edge.loss_weight)) for edge in weighted if edge not in self._split_losses]
 
     def _learns(self, edge: Edge) -> bool:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jcaffe.compiler import weights as stored_weights
 from jcaffe.compiler.model import Model
-from jcaffe.errors import DefinitionError, WeightsError
+from jcaffe.errors import WeightsError
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.weights import Weights
 from jcaffe.graph import Graph, Node, Role, Slot
@@ -72,18 +72,11 @@ class Parameters:
 
     def share_with(self, other: "Parameters") -> None:
         """Gives each layer that `other` has too the data of that one's blobs. The diffs stay apart."""
-        given = other._net.graph
         shared: dict[Place, Blob] = {}
-        for node in self.of_layers:
-            if stored_weights.gives(given, node):
-                own, theirs = self.of_layers[node], other.of_layers[given[node.name]]
-                wanted, held = ([blob.shape for blob in blobs] for blobs in (own, theirs))
-                if wanted != held:
-                    raise DefinitionError(
-                        f"{node}: its blobs have the shapes {wanted}, but those of the other net's layer of that name "
-                        f"have {held}. Make the two layers, and the shapes of their bottoms, agree."
-                    )
-                shared |= {_place(slot): blob for slot, blob in zip(node.stored, theirs, strict=False)}
+        for node, source in stored_weights.counterparts(other._net.graph, self._net.graph).items():
+            own, theirs = self.of_layers[node], other.of_layers[source]
+            stored_weights.check_shareable(node, *([blob.shape for blob in blobs] for blobs in (own, theirs)))
+            shared |= {_place(slot): blob for slot, blob in zip(node.stored, theirs, strict=False)}
         for place, blob in shared.items():
             self.blobs[place].values = blob.values.storage
         self._use({place: self.blobs[place] for place in shared})
@@ -107,7 +100,7 @@ class Parameters:
         nodes, blobs = [], dict(self.blobs)
         for node, own in self.of_layers.items():
             stored = [(name, slot) for name, slot in node.slots.items() if slot.role is not Role.CARRY]
-            added = (Slot(node.name, str(index), (), Role.LEARNED) for index in range(len(stored), len(own)))
+            added = (Slot(node.weights_name, str(index), (), Role.LEARNED) for index in range(len(stored), len(own)))
             slots = {}
             for (name, slot), blob in zip([*stored, *((slot.name, slot) for slot in added)], own, strict=False):
                 slots[name] = replace(slot, shape=blob.shape)

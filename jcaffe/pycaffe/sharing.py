@@ -13,7 +13,9 @@ from jcaffe.pycaffe.storage import View, constant
 
 def make_blobs(graph: Graph, entries: Sequence[Entry]) -> dict[str, Blob]:
     """Returns a blob for each name in the graph, and for each top of an inserted Split."""
-    blobs = {edge.name: Blob(constant(edge.shape), edge.loss_weight * keeps_its_weight(edge)) for edge in graph.edges}
+    blobs = {
+        edge.name: Blob(constant(edge.shape), edge.loss_weight * keeps_its_weight(graph, edge)) for edge in graph.edges
+    }
     for node in graph:
         if isinstance(node.layer, Hosted):
             for top, own in zip(node.tops, node.layer.tops, strict=True):
@@ -52,9 +54,14 @@ def shares_data(node: Node) -> bool:
     return not (is_written and branches)
 
 
-def keeps_its_weight(edge: Edge) -> bool:
+def keeps_its_weight(graph: Graph, edge: Edge) -> bool:
     """Whether a loss weight can lie in the blob's diff, because nothing else is ever written there."""
-    return not edge.consumers and not edge.version and edge.name != AUTOMATIC
+    return has_blob(graph, edge) if edge.name == AUTOMATIC else not edge.consumers and not edge.version
+
+
+def has_blob(graph: Graph, edge: Edge) -> bool:
+    """Tells whether a script can see this value. Of the tops that have no name, "(automatic)" is only the last."""
+    return edge.name != AUTOMATIC or edge is next(each for each in reversed(graph.edges) if each.name == AUTOMATIC)
 
 
 def _is_view(node: Node) -> bool:

@@ -49,6 +49,8 @@ def caffe_layers(net: Net) -> list[Entry]:
             readers = [*[None] * any(spec.loss_weight[position : position + 1]), *ports]
             if len(readers) > 1:
                 entries.append(_split(f"{name}_{entry.name}_{position}_split", edge, readers, owners))
+        if not entry.tops:  # a loss whose top has no name
+            entry.tops += made
     return entries
 
 

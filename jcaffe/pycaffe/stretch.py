@@ -7,10 +7,10 @@ from functools import cached_property
 from jcaffe.compiler.net import Net
 from jcaffe.compiler.plan import trace_back
 from jcaffe.graph import Edge, Graph, Node, Role
-from jcaffe.graph.ir import AUTOMATIC, Port
+from jcaffe.graph.ir import Port
 from jcaffe.layers.data import HDF5Output
 from jcaffe.layers.sources import Source
-from jcaffe.pycaffe.sharing import shares_data
+from jcaffe.pycaffe.sharing import has_blob, shares_data
 from jcaffe.pycaffe.splits import Entry
 from jcaffe.training.step import Place, flatten
 
@@ -53,7 +53,7 @@ class Stretch:
     @cached_property
     def last(self) -> dict[str, Edge]:
         """What a forward pass leaves under each name."""
-        return {edge.name: edge for edge in self.made if edge.name != AUTOMATIC}
+        return {edge.name: edge for edge in self.made if has_blob(self.graph, edge)}
 
     @cached_property
     def views(self) -> frozenset[Edge]:

@@ -243,7 +243,7 @@ class Loop:
             self._check()
         except Error as error:
             log.error("%s", error)
-        if self.losses and self._is_worth_saving and self.snapshots.prefix and self.saved_at != self._iteration:
+        if self.losses and self._is_worth_saving and self.saved_at != self._iteration:
             try:
                 self.snapshots.rescue(self.train_state, self._iteration, self._run_state())
                 self.saved_at = self._iteration

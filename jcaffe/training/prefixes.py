@@ -147,7 +147,7 @@ class Snapshots:
     def write(self, train_state: TrainState, iteration: int, run_state: RunState, prunes: bool = True) -> None:
         check_finite(self._solver.replicas.local(train_state), iteration)
         if not self.prefix:
-            log.warning("No snapshot is written at iteration %d, as there is no snapshot_prefix.", iteration)
+            self._save_in_new_folder(train_state, iteration, run_state)
         elif self._solver.replicas.leads:
             set_aside = self._clear()
             asked, others = self.prefix, _numbered(prefix_of(self._solver))
@@ -169,13 +169,21 @@ class Snapshots:
         In a cluster any host may fail, alone or with others, so the first that gets here writes it.
         """
         replicas = self._solver.replicas
-        if not replicas.spans_hosts or self._stale:
+        if not replicas.spans_hosts or self._stale or not self.prefix:
             self.write(train_state, iteration, run_state, prunes=False)
             return
         check_finite(replicas.local(train_state), iteration)
         self._own = self._found()
         if mark := self._reserve(iteration):
             self._save(train_state, iteration, run_state, mark)
+
+    def _save_in_new_folder(self, train_state: TrainState, iteration: int, run_state: RunState) -> None:
+        """Keeps what an error or a signal would lose of a run that has no `snapshot_prefix`."""
+        with changing(Path(tempfile.gettempdir())):
+            stem = os.path.join(tempfile.mkdtemp(prefix="jcaffe-"), f"run_iter_{iteration}")
+        with saving:
+            save(self._solver, train_state, stem, run_state)
+        log.warning("There is no snapshot_prefix, so the snapshot is %s.*. Move it to keep it.", stem)
 
     def _save(self, train_state: TrainState, iteration: int, run_state: RunState, mark: Path) -> None:
         run_state.fingerprint = json.dumps(self._fingerprint)

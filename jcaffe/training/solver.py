@@ -182,7 +182,8 @@ class Solver:
     def untrained(self, net: Net) -> list[str]:
         """The layers of `net` with a blob that it does not get from the training net."""
         own = [node for node in net.graph if any(slot.owned for slot in node.stored)]
-        return [node.name for node in own if not blobs.gives(self.net.graph, node)]
+        trained = blobs.counterparts(self.net.graph, net.graph)
+        return [node.weights_name for node in own if node not in trained]
 
     def share(self, train_state: TrainState, net: Net, own: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
         """The `own` params and state of another net, with the trained arrays of each layer that both nets have."""

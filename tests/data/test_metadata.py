@@ -76,3 +76,13 @@ def test_a_tiffs_tags(tag, kind, count):
     damaged = tiff[:at] + struct.pack("<HHII", tag, kind, count, 2**24) + tiff[at + 12 :]
 
     np.testing.assert_array_equal(decode_picture(damaged), decode_picture(PNG))
+
+
+@pytest.mark.parametrize(
+    ("tag", "count", "is_turned"), [(271, 9, False), (271, 4, True), (282, 1, False), (315, 9, True)]
+)
+def test_an_earlier_entry_that_points_outside_hides_the_orientation_as_in_opencv(tag, count, is_turned):
+    entries = struct.pack(">HHII", tag, 2, count, 5000) + struct.pack(">HHIHH", 274, 3, 1, 3, 0)
+    found = decode_picture(with_segment(0xE1, b"Exif\0\0MM\0*\0\0\0\10\0\2" + entries))
+
+    np.testing.assert_array_equal(found, decode_picture(JPEG)[::-1, ::-1] if is_turned else decode_picture(JPEG))

@@ -102,3 +102,28 @@ def test_a_huge_new_size_is_refused():
 def test_postscript_is_no_picture():
     with pytest.raises(jcaffe.DataError, match="format is not known"):
         decode_picture(flat("L", 0, "EPS"))
+
+
+@pytest.mark.parametrize(
+    ("data", "opencvs"),
+    [
+        (b"P5 2 1 # labels\n20\n\x03\x14", [3, 20]),
+        (b"P5 2 1 1023\n\x02\xf0\x00\x4f", [2, 0]),
+        (b"P6 1 1 65535\n\x01\xff\x02\xff\x03\xff", [3, 2, 1]),
+        (b"P2 2 1 100\n9 53\n", [22, 135]),
+        (b"P3 1 1 1023\n752 79 392\n", [1, 0, 2]),
+    ],
+    ids=["labels", "10 bits", "16 bits", "text", "10 bits as text"],
+)
+def test_a_pgm_or_ppm_of_any_maximum_has_opencvs_values(data, opencvs):
+    assert decode_picture(data, None).ravel().tolist() == opencvs
+
+
+def test_a_tiff_in_lab_is_refused():
+    with pytest.raises(jcaffe.DataError, match="Lab"):
+        decode_picture(flat("LAB", (200, 30, 90), "TIFF"))
+
+
+@pytest.mark.parametrize(("mode", "kind", "channels"), [("L", "GIF", 3), ("CMYK", "TIFF", 4)])
+def test_a_picture_as_stored_has_opencvs_channels(mode, kind, channels):
+    assert decode_picture(flat(mode, 9, kind), None).shape[2] == channels

@@ -153,3 +153,18 @@ def test_a_stored_scale_is_used_or_refused_but_never_dropped(tmp_path):
     assert_close(net.forward().ravel(), np.full(4, 10.0))
     with pytest.raises(jcaffe.WeightsError, match=r"it has 0 blobs, but .* holds 1"):
         jcaffe.compile(jcaffe.parse_net(bare)).load_weights(path)
+
+
+def test_layers_of_one_name_take_the_files_blobs_in_order(tmp_path):
+    text = TEXT + layer("fc", "InnerProduct", "fc", "inner_product_param { num_output: 4 }", tops="y")
+    params = {"fc": {"weight": normal(2, 3), "bias": normal(2)}, "fc'": {"weight": normal(4, 2), "bias": normal(4)}}
+    model = jcaffe.Model(model_of(text).net, params, {})
+    model.net.save_weights(tmp_path / "w.caffemodel", params, {})
+    (tmp_path / "n.prototxt").write_text(text)
+    net = dnn.readNetFromCaffe(str(tmp_path / "n.prototxt"), str(tmp_path / "w.caffemodel"))
+    net.setInput(X)
+
+    assert_close(net.forward(), model(X)["y"])
+    net.setParam("fc_1", 1, net.getParam("fc_1", 1) + 1)
+    assert_close(net.forward(), model(X)["y"] + 1)
+    assert_close(net.getParam("fc", 0), params["fc"]["weight"])

@@ -59,9 +59,12 @@ def test_a_list_needs_labels_only_if_a_layer_reads_them():
         compiled(source, layer("y", "ReLU", "label")).batches()
 
 
-@pytest.mark.parametrize(("dialect", "expected"), [(None, 2), ("caffe", 1)])
-def test_caffes_euclidean_loss_ignores_the_normalization_that_is_ocnns(dialect, expected):
+@pytest.mark.parametrize(
+    ("shape", "dialect", "expected"),
+    [((2, 2), None, 1), ((2, 2), "ocnn", 2), ((2, 1, 2, 1), None, 2), ((2, 1, 2, 1), "caffe", 1)],
+)
+def test_a_euclidean_loss_heeds_its_normalization_only_in_a_net_of_ocnn(shape, dialect, expected):
     loss = layer("y", "EuclideanLoss", "a b", "loss_param { normalization: NONE }")
-    model = model_of(inputs(a=(2, 2), b=(2, 2)), loss, dialect=dialect)
+    model = model_of(inputs(a=shape, b=shape), loss, dialect=dialect)
 
-    assert model({"a": np.ones((2, 2)), "b": np.zeros((2, 2))})["y"] == expected
+    assert model({"a": np.ones(shape), "b": np.zeros(shape)})["y"] == expected

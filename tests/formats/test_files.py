@@ -22,8 +22,8 @@ ARRAYS = [normal(300)] * 30
 NET, STATE = schema.NetParameter(layer=[{"name": "fc"}]), schema.SolverState(iter=1, learned_net="w")
 CLOUD = octree.Points(normal(2000, 3), np.eye(3)[[0] * 2000])
 WRITERS = {
-    "w.caffemodel": lambda path: write_weights(path, NET, [ARRAYS], [[True] * 30]),
-    "w.caffemodel.h5": lambda path: write_weights(path, NET, [ARRAYS], [[True] * 30]),
+    "w.caffemodel": lambda path: write_weights(path, NET, [ARRAYS], {"fc": dict(enumerate(ARRAYS))}),
+    "w.caffemodel.h5": lambda path: write_weights(path, NET, [ARRAYS], {"fc": dict(enumerate(ARRAYS))}),
     "s.solverstate": lambda path: write_solver_state(path, STATE, ARRAYS),
     "s.solverstate.h5": lambda path: write_solver_state(path, STATE, ARRAYS),
     "mean.binaryproto": lambda path: write_blob(path, ARRAYS),

@@ -1,3 +1,5 @@
+import zlib
+
 import h5py
 import numpy as np
 import pytest
@@ -92,3 +94,40 @@ def test_groups_nested_beyond_the_limit_are_refused(read_with):
 def test_a_dataset_that_is_no_array_of_numbers_is_refused(read_with, value):
     with pytest.raises(jcaffe.Error):
         read_with(lambda file, name, _: file.create_dataset(name, data=value))
+
+
+@pytest.mark.parametrize(
+    ("options", "stored"),
+    [
+        ({}, b"short"),
+        ({"compression": "gzip"}, zlib.compress(b"short")),
+        ({"compression": 1, "fletcher32": True}, b"1"),
+    ],
+    ids=["plain", "packed", "shorter than its checksum"],
+)
+def test_a_chunk_that_is_too_short_is_refused_before_the_library_reads_past_it(read_with, options, stored):
+    def put(file, name, _):
+        file.create_dataset(name, (2, 2), "f4", chunks=(2, 2), **options).id.write_direct_chunk((0, 0), stored)
+
+    # The file is a solver state too, which is what the reader of weights says once it has failed.
+    with pytest.raises(jcaffe.Error, match=r"the chunks of .* do not fit|not weights"):
+        read_with(put)
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "lzf"])
+def test_whole_chunks_are_read_through_any_filters(read_with, compression):
+    options = {"chunks": (1, 2), "compression": compression, "shuffle": True, "fletcher32": True}
+
+    np.testing.assert_array_equal(
+        read_with(lambda file, name, _: file.create_dataset(name, data=VALUES, **options)), VALUES
+    )
+
+
+def test_chunks_with_more_axes_than_their_dataset_are_refused(tmp_path):
+    with h5py.File(path := tmp_path / "w.h5", "w") as file:
+        file.create_dataset("data/fc/0", data=np.ones((4, 6), "f4"), chunks=(2, 3))
+    dataspace = bytes([1, 2, 1, 0, 0, 0, 0, 0, 4])  # its version, rank and flags, and the first size
+    path.write_bytes(path.read_bytes().replace(dataspace, b"\1\1" + dataspace[2:]))
+
+    with pytest.raises(jcaffe.WeightsError, match=r"do not fit its shape \(4,\)"):
+        read_weights(path)

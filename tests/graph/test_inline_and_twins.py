@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jcaffe
+from jcaffe.compiler.weights import counterparts
 from jcaffe.formats.weights import read_weights
 from tests.nets import KEY, assert_close, compiled, inner_product, inputs, layer, model_of, normal
 
@@ -91,12 +92,36 @@ def test_twins_have_one_set_of_weights(name, tmp_path):
     assert_close(dict(blobs), {"a_out": np.float32([[8, 12]]), "b_out": np.float32([[10, 14]])})
 
 
+@pytest.mark.parametrize("name", ["w.caffemodel", "w.h5"])
 @pytest.mark.parametrize("params", ["", 'param { name: "w" }'], ids=["none shared", "one shared"])
-def test_layers_with_one_name_must_share_every_blob(params):
-    with pytest.raises(jcaffe.DefinitionError, match="same name"):
-        compiled(
-            inputs(a=(1, 3), b=(1, 3)), twins("InnerProduct", "", params + "inner_product_param { num_output: 2 }")
-        )
+def test_layers_with_one_name_keep_their_own_weights(params, name, tmp_path):
+    text = twins("InnerProduct", "", params + "inner_product_param { num_output: 2 }")
+    net = compiled(inputs(a=(1, 3), b=(1, 3)), text)
+    second = {"bias": np.float32([20, 30])} | ({} if params else {"weight": WRITTEN["weight"]})
+    net.save_weights(tmp_path / name, {"twin": WRITTEN, "twin'": second}, {})
+
+    blobs = jcaffe.Model(net, *net.load_weights(tmp_path / name))({"a": np.eye(3)[:1], "b": np.eye(3)[2:]})
+
+    assert_close(dict(blobs), {"a_out": np.float32([[8, 12]]), "b_out": np.float32([[23, 36]])})
+
+
+def test_another_net_takes_the_weights_of_the_namesake_with_its_tops():
+    settings, sides = "inner_product_param { num_output: 2 }", inputs(a=(1, 3), b=(1, 3))
+    both = compiled(sides, twins("InnerProduct", "", settings))
+    second = compiled(sides, layer("twin", "InnerProduct", "b", settings, tops="b_out"))
+
+    assert counterparts(both.graph, second.graph) == {second.graph["twin"]: both.graph["twin'"]}
+    assert counterparts(second.graph, both.graph) == {both.graph["twin'"]: second.graph["twin"]}
+
+
+def test_namesakes_refuse_a_file_with_another_number_of_them(tmp_path):
+    settings, sides = "inner_product_param { num_output: 2 }", inputs(a=(1, 3), b=(1, 3))
+    two = twins("InnerProduct", "", settings)
+    three = model_of(sides, two, layer("twin", "InnerProduct", "b", settings, tops="c_out"))
+    three.net.save_weights(tmp_path / "w.caffemodel", three.params, {})
+
+    with pytest.raises(jcaffe.WeightsError, match=r"2 layers of this name, but .* has 3"):
+        compiled(sides, two).load_weights(tmp_path / "w.caffemodel")
 
 
 def test_recurrent_twins_each_carry_their_own_state():

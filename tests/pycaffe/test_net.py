@@ -273,3 +273,15 @@ def test_each_data_layer_counts_its_own_batches(tmp_path):
         net.forward(end="a")
 
     assert [np.concatenate(list(net.forward().values())).tolist() for _ in range(2)] == [[3, 0], [4, 1]]
+
+
+def test_the_last_loss_whose_top_has_no_name_is_the_blob_automatic():
+    losses = (layer(f"l{n}", "EuclideanLoss", f"a{n} b{n}", f"loss_weight: {n}", tops="") for n in (2, 3))
+    net = net_of("force_backward: true ", inputs(a2=(1, 1), b2=(1, 1), a3=(1, 1), b3=(1, 1)), *losses)
+    net.blobs["a2"].data[...], net.blobs["a3"].data[...] = 2, 4
+
+    assert net.forward() == {}
+    assert (net.blobs["(automatic)"].data, net.blobs["(automatic)"].diff) == (8, 3)
+    assert net.top_names["l2"] == ["(automatic)"]
+    assert net._forward(0, len(net.layers) - 1) == 2 * 2 + 3 * 8
+    assert [net.backward()[name].item() for name in ("a2", "a3")] == [4, 12]

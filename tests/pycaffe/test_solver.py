@@ -67,3 +67,12 @@ def test_edited_settings_count_or_are_refused():
     solver.param.type = "Adam"
     with pytest.raises(jcaffe.DefinitionError, match="cannot change to Adam"):
         solver.step(1)
+
+
+def test_a_test_iter_of_zero_keeps_the_test_net_but_never_runs_it():
+    solver, passes = solver_of(test_iter=0, test_interval=1, max_iter=2, snapshot_after_train=False), []
+    solver.test_nets[0].before_forward(passes.append)
+
+    solver.solve()
+
+    assert (solver.iter, passes) == (2, [])

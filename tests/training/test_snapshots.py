@@ -2,6 +2,7 @@ import os
 import resource
 import shutil
 import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -405,3 +406,17 @@ def test_a_run_that_is_killed_at_random_moments_resumes_to_the_same_end():
     assert len(resumed.losses) == 2
     unbroken = jcaffe.train(write_run(f"max_iter: {end} solver_mode: CPU", name="other", middle=DROPOUT, shuffle=True))
     assert_same(resumed.train_state, unbroken.train_state)
+
+
+def test_a_run_with_no_prefix_is_saved_to_a_temporary_folder_before_an_error(tmp_path, monkeypatch, caplog):
+    def failing():
+        yield from [samples(4)] * 3
+        raise KeyError("mishap")
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(KeyError, match="mishap"):
+        jcaffe.train(net=small(), data=failing(), **SGD, max_iter=9)
+
+    (path,) = tmp_path.glob("jcaffe-*/*.solverstate")
+    assert read_solver_state(path)[0].iter == 3
+    assert str(path.parent) in caplog.text
