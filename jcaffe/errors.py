@@ -75,6 +75,8 @@ def _is_typo(name: str, meant: str) -> bool:
     """
     if len(name) >= 4 and meant.lower().startswith(name.lower()) and meant[len(name) :].islower():
         return True
+    if name.isupper() and name[:-1] == meant and name[-1] != meant[-1:]:  # as LSTMP is not LSTM
+        return False
     edits = difflib.SequenceMatcher(None, name.lower(), meant.lower()).get_opcodes()
     changes = [(name[i:j], meant[k:m]) for kind, i, j, k, m in edits if kind != "equal"]
     changed = "".join(typed + right for typed, right in changes)

@@ -33,3 +33,7 @@ def test_advice_names_the_options_of_the_callers_interface(tmp_path, monkeypatch
 
     messages = str(caught.value), capsys.readouterr().err
     assert [("overwrite=True" in each, " -overwrite" in each) for each in messages] == [(True, False), (False, True)]
+
+
+def test_an_acronym_with_a_further_letter_is_another_word():
+    assert (suggest("LSTMP", ["LSTM"]), suggest("MAXX", ["MAX"])) == ("", ' Did you mean "MAX"?')

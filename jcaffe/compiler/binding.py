@@ -211,4 +211,7 @@ def _unsupported(layer: LayerDefinition, name: str, classes: Mapping[str, type[L
         f'{layer}: Not supported here: the Python layer "{name}" of module "{layer.spec.python_param.module}". Run the '
         "net through pycaffe, which calls Python layers: python -m jcaffe.pycaffe SCRIPT, where SCRIPT uses caffe.Net "
         "or caffe.get_solver and can import that module."
-    ) + advice(python=f' Or write it as a jcaffe.Layer class, and pass layers={{"{name}": YourClass}}.')
+    ) + advice(
+        python=f' Or write it as a jcaffe.Layer class, and pass layers={{"{name}": YourClass}}.',
+        dnn=' Or write it as a layer of dnn, and call dnn_registerLayer("Python", YourClass).',
+    )

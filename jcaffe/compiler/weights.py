@@ -163,15 +163,19 @@ def _by_weights_name(graph: Graph, stored: Weights, path: StrPath) -> Weights:
     namesakes = _by_name(graph)
     for name, blobs in stored.items():
         nodes = namesakes.get(name, [])
-        if not (isinstance(blobs, Repeated) and _differ(nodes)):
-            result[name] = blobs
-        elif len(blobs.copies) == len(nodes):
+        if isinstance(blobs, Repeated) and _differ(nodes) and blobs.in_order and len(blobs.copies) == len(nodes):
             result |= {node.weights_name: copy for node, copy in zip(nodes, blobs.copies, strict=True)}
-        else:
+            continue
+        if isinstance(blobs, Repeated):
+            is_ambiguous = _differ(nodes) or (blobs.in_order and not blobs.are_equal())
+        else:  # HDF5 has them by `weights_name`
+            is_ambiguous = f"{name}'" in stored and f"{name}'" not in graph
+        if nodes and is_ambiguous:
             raise WeightsError(
-                f"{nodes[0]}: the net has {len(nodes)} layers of this name, but {path} has {len(blobs.copies)}, so "
-                "their weights cannot be matched. Give the definition that they were trained with."
+                f"{nodes[0]}: {path} has weights for several layers of this name, and they cannot be told apart. Give "
+                "each layer its own name, in the definition and in the weights."
             )
+        result[name] = blobs
     return result
 
 
@@ -249,7 +253,8 @@ def counterparts(giver: Graph, taker: Graph) -> dict[Node, Node]:
 
     Layers match by name. Where several of one name have different weights, their tops must match too.
     """
-    pairs, offered = {}, _by_name(giver)
+    pairs: dict[Node, Node] = {}
+    offered = _by_name(giver)
     for name, nodes in _by_name(taker).items():
         sources = offered.get(name, [])
         if not (_differ(nodes) or _differ(sources)):

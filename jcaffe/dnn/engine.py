@@ -30,7 +30,11 @@ class Engine:
     def __init__(self, definition: Definition, stored: Weights, origin: str) -> None:
         """`stored` holds the blobs of the file `origin`."""
         self.outline, self.fuses = Outline(definition), True
-        self._definition, self._stored, self._origin = definition, stored, origin
+        self._definition, self._origin = definition, origin
+        self._stored: Weights = {  # unlike Caffe, OpenCV gives layers of one name the file's copies in order
+            name: Repeated(blobs.copies, in_order=True) if isinstance(blobs, Repeated) else blobs
+            for name, blobs in stored.items()
+        }
         self._assigned: dict[int, list[np.ndarray]] = {}  # by the place of the node
         self._instances: dict[str, Any] = {}  # of the classes that the user registered, by layer
         self._kernels = "tuned"
@@ -157,7 +161,7 @@ def _kept(model: Model, name: str, blobs: dict[int, StoredBlob], is_bound: bool)
     """Returns the same blobs, in the model's own memory where it has them, so that the file's bytes can be freed."""
     graph = model.net.graph
     if isinstance(blobs, Repeated):
-        return Repeated([_kept(model, name, copy, is_bound=False) for copy in blobs.copies])
+        return Repeated([_kept(model, name, copy, is_bound=False) for copy in blobs.copies], in_order=True)
     if is_bound and name in graph and not isinstance(graph[name].layer, Forked):
         arrays = model.net.layer_blobs(model.params, model.state, name)
         return {index: replace(blob, values=np.asarray(arrays[index]).ravel()) for index, blob in blobs.items()}

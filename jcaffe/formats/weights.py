@@ -28,11 +28,20 @@ Reader = Callable[[files.StrPath], Weights]
 
 
 class Repeated(dict[int, StoredBlob]):
-    """The blobs of the last of several layers that have one name in a caffemodel. `copies` holds those of each."""
+    """The blobs of the last of several layers that have one name in a caffemodel. `copies` holds those of each.
 
-    def __init__(self, copies: Sequence[dict[int, StoredBlob]]) -> None:
+    `in_order` says that they go to a net's layers of that name in turn, as in a file of jcaffe's. Caffe loads them all
+    into the first such layer, so nobody can tell which weights a net of Caffe's was meant to run with.
+    """
+
+    def __init__(self, copies: Sequence[dict[int, StoredBlob]], in_order: bool) -> None:
         super().__init__(copies[-1])
-        self.copies = copies
+        self.copies, self.in_order = copies, in_order
+
+    def are_equal(self) -> bool:
+        values = ([blob.values.tobytes() for blob in copy.values()] for copy in self.copies)
+        first = next(values)
+        return all(other == first for other in values)
 
 
 WRITER = "jcaffe"
@@ -138,11 +147,12 @@ def _without_blobs(layer: memoryview, form: _Form) -> Iterator[wire.Piece]:
 def _read_caffemodel(path: files.StrPath) -> Weights:
     data = files.read_bytes(path, WeightsError)
     is_text = files.decode(data[:256]).translate(dict.fromkeys(b"\t\n\r")).isprintable()
-    layers = []
+    layers, is_ours = [], False
     try:
         for field in wire.fields(memoryview(data)):
             if field.number in _FORMS and field.payload is not None:
                 layers.append(_read_layer(field.payload, _FORMS[field.number]))
+            is_ours |= field.number == NetParameter.WRITTEN_BY_FIELD_NUMBER and field.payload == WRITER.encode()
     except DecodeError as error:
         if not is_text and isinstance(error, wire.TruncatedError):
             raise WeightsError(f"{path}: the file is truncated after {len(data)} bytes. Download it again.") from None
@@ -156,7 +166,7 @@ def _read_caffemodel(path: files.StrPath) -> Weights:
     for name, blobs in layers:
         if blobs:
             found[name] = [*found.pop(name, ()), dict(enumerate(blobs))]  # the last copy's place in the file counts
-    return {name: Repeated(copies) if copies[1:] else copies[0] for name, copies in found.items()}
+    return {name: Repeated(copies, is_ours) if copies[1:] else copies[0] for name, copies in found.items()}
 
 
 def _read_layer(layer: memoryview, form: _Form) -> tuple[str, list[StoredBlob]]:

@@ -180,10 +180,11 @@ class Solver:
         return Model(net, *self.share(train_state, net, blobs.fill(net.graph, None, {})))
 
     def untrained(self, net: Net) -> list[str]:
-        """The layers of `net` with a blob that it does not get from the training net."""
+        """Names the layers of `net` with a blob that neither the training net nor their definition gives."""
         own = [node for node in net.graph if any(slot.owned for slot in node.stored)]
         trained = blobs.counterparts(self.net.graph, net.graph)
-        return [node.weights_name for node in own if node not in trained]
+        lacking = set(blobs.lacking(net.graph, {}))
+        return [node.weights_name for node in own if node not in trained and node.weights_name in lacking]
 
     def share(self, train_state: TrainState, net: Net, own: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
         """The `own` params and state of another net, with the trained arrays of each layer that both nets have."""

@@ -114,14 +114,35 @@ def test_another_net_takes_the_weights_of_the_namesake_with_its_tops():
     assert counterparts(second.graph, both.graph) == {both.graph["twin'"]: second.graph["twin"]}
 
 
-def test_namesakes_refuse_a_file_with_another_number_of_them(tmp_path):
-    settings, sides = "inner_product_param { num_output: 2 }", inputs(a=(1, 3), b=(1, 3))
-    two = twins("InnerProduct", "", settings)
-    three = model_of(sides, two, layer("twin", "InnerProduct", "b", settings, tops="c_out"))
-    three.net.save_weights(tmp_path / "w.caffemodel", three.params, {})
+@pytest.mark.parametrize("name", ["w.caffemodel", "w.h5"])
+def test_a_net_with_only_one_of_the_namesakes_refuses_their_weights(name, tmp_path):
+    settings = 'inner_product_param { num_output: 2 weight_filler { type: "xavier" } }'
+    parts = inputs(a=(1, 3), b=(1, 3)), twins("InnerProduct", "", settings)
+    both = model_of(*parts)
+    both.net.save_weights(tmp_path / name, both.params, {})
 
-    with pytest.raises(jcaffe.WeightsError, match=r"2 layers of this name, but .* has 3"):
-        compiled(sides, two).load_weights(tmp_path / "w.caffemodel")
+    with pytest.raises(jcaffe.WeightsError, match="cannot be told apart"):
+        compiled(*parts, outputs=["b_out"]).load_weights(tmp_path / name)
+
+
+def test_namesakes_refuse_a_file_of_caffes_which_caffe_would_load_into_the_first(tmp_path):
+    net = compiled(inputs(a=(1, 3), b=(1, 3)), twins("InnerProduct", "", "inner_product_param { num_output: 2 }"))
+    stored = jcaffe.parse_net(2 * inner_product("twin", "a", 2, WEIGHT + BIAS))
+    (tmp_path / "w.caffemodel").write_bytes(stored.SerializeToString())
+
+    with pytest.raises(jcaffe.WeightsError, match="cannot be told apart"):
+        net.load_weights(tmp_path / "w.caffemodel")
+
+
+def test_inline_weights_serve_a_deploy_layer_that_was_not_trained():
+    trained = X + inner_product("first", "x", 3, "loss_weight: 1")
+    solver = jcaffe.Solver(None, net=jcaffe.parse_net(trained), base_lr=0.1)
+
+    model = solver.model(
+        solver.init(jax.random.key(0)), jcaffe.parse_net(trained + inner_product("fc", "first", 2, WEIGHT + BIAS))
+    )
+
+    assert_close(model.params["fc"], WRITTEN)
 
 
 def test_recurrent_twins_each_carry_their_own_state():
