@@ -111,7 +111,7 @@ class LevelDB(Database):
         except Error:
             raise DataError(
                 'Writing a LevelDB needs the module plyvel, which the "leveldb" extra installs on x86-64 Linux up to '
-                "Python 3.12. Elsewhere, build plyvel from its source, or give -backend lmdb."
+                "Python 3.12. Elsewhere, build plyvel from its source, or write an LMDB."
             ) from None
 
     @classmethod

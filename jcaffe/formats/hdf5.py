@@ -60,6 +60,7 @@ def _has_whole_chunks(dataset: Any) -> bool:
         return False
     settings, size = dataset.id.get_create_plist(), math.prod(dataset.chunks) * dataset.id.get_type().get_size()
     filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+    held = dataset.file.id.get_filesize()
     unpacked: set[int] = set()  # masks. Packed chunks have checksums, so one of each kind speaks for the others
 
     def is_damaged(chunk: Any) -> bool | None:
@@ -67,7 +68,7 @@ def _has_whole_chunks(dataset: Any) -> bool:
         resizing = [each for each in used if each not in (_SHUFFLE, _CHECKSUM)]
         if not resizing:
             return chunk.size != size + 4 * used.count(_CHECKSUM) or None
-        if chunk.size <= 4 * used.count(_CHECKSUM):
+        if not 4 * used.count(_CHECKSUM) < chunk.size < held:
             return True
         if resizing != [_DEFLATE] or chunk.filter_mask in unpacked or _SHUFFLE in used[used.index(_DEFLATE) :]:
             return None

@@ -51,6 +51,7 @@ class Signals:
         self._pending: list[Request] = []
         self._process, self._first_stop = os.getpid(), math.inf
         self._wait: tuple[float, Callable[[], None]] | None = None  # when it began, and what writes a snapshot
+        self._reminding = False  # whether the next signal is from `_remind`
         self.terminating = False  # the loop sets it too, when another host has had SIGTERM
 
     def __enter__(self) -> Self:
@@ -79,10 +80,15 @@ class Signals:
 
     @contextmanager
     def waiting(self, save: Callable[[], None]) -> Iterator[None]:
-        """Marks a wait for data, during which a signal's handler may call `save` to write a snapshot."""
+        """Marks a wait for data. If a signal or the iterator itself ends the program there, `save` is called first."""
         self._wait = time.monotonic(), save
         try:
             yield
+        except (KeyboardInterrupt, SystemExit):  # from the user's iterator, unless the handler has just saved
+            if self._wait:
+                self._wait = None
+                save()
+            raise
         finally:
             self._wait = None
 
@@ -91,6 +97,9 @@ class Signals:
         if os.getpid() != self._process:  # a worker that the user's iterator has forked, and now ends
             if effect is Request.TERMINATE:
                 self._pass_on(number, frame)
+            return
+        is_reminder, self._reminding = self._reminding, False
+        if is_reminder and not self._wait:  # the batch has come after all
             return
         self._pending.append(effect)
         if effect < Request.STOP:
@@ -101,9 +110,19 @@ class Signals:
             (_, save), self._wait = self._wait, None
             save()
         elif since_first < _ECHO:
+            if self._wait and self.terminating:
+                timer = threading.Timer(_STALL, self._remind, [self._wait])
+                timer.daemon = True
+                timer.start()
             return
         self.terminating &= number != signal.SIGTERM  # so that it is passed on once
         self._pass_on(number, frame)
+
+    def _remind(self, wait: object) -> None:
+        """Repeats SIGTERM if this wait for data still lasts, as a scheduler's next signal would be SIGKILL."""
+        if self._wait is wait and os.name != "nt":
+            self._reminding = True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     def _pass_on(self, number: int, frame: FrameType | None) -> None:
         """Does what the signal would have done without the run: calls the program's own handler, or ends it."""

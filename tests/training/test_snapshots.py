@@ -2,6 +2,7 @@ import os
 import resource
 import shutil
 import signal
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 import jcaffe
 from jcaffe.formats.solver_state import read_solver_state, write_solver_state
+from jcaffe.training import signals
 from tests.recorded import OWN
 from tests.training.nets import BATCH_NORM, DROPOUT, SGD, assert_same, command, read_until, samples, small, write_run
 
@@ -420,3 +422,24 @@ def test_a_run_with_no_prefix_is_saved_to_a_temporary_folder_before_an_error(tmp
     (path,) = tmp_path.glob("jcaffe-*/*.solverstate")
     assert read_solver_state(path)[0].iter == 3
     assert str(path.parent) in caplog.text
+
+
+@pytest.mark.parametrize("how", ["exits", "blocks after SIGTERM"])
+def test_a_run_is_saved_if_its_iterator_never_returns(how, monkeypatch):
+    def batches():
+        yield from [samples(4)] * 4
+        if how == "exits":
+            sys.exit(3)
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(20)
+        pytest.fail("SIGTERM is still waiting for the batch")
+
+    monkeypatch.setattr(signals, "_STALL", 0.1)
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+    try:
+        with pytest.raises(SystemExit):
+            jcaffe.train(net=small(), data=batches(), **SGD, max_iter=9, snapshot_prefix="run")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+    assert saved() == [3]
