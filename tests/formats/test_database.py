@@ -81,5 +81,5 @@ def test_an_empty_folder_is_filled_and_not_replaced(backend):
 def test_writing_leveldb_without_plyvel_says_what_to_do(monkeypatch):
     monkeypatch.setitem(sys.modules, "plyvel", None)
 
-    with pytest.raises(jcaffe.DataError, match=r"plyvel.*-backend lmdb"):
+    with pytest.raises(jcaffe.DataError, match=r"plyvel.*write an LMDB"):
         write_database("db", [], "leveldb")
