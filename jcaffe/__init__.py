@@ -4,7 +4,6 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any
 
-from jcaffe import allocator
 from jcaffe import forking as forking  # it must see every fork
 
 if TYPE_CHECKING:
@@ -89,6 +88,5 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__, "dnn", "export", "pycaffe", "view"})
 
 
-allocator.share_one_heap()  # before XLA starts its threads
 if "IPython" in sys.modules:  # a notebook's values show themselves, from whichever package they were imported
     _load()

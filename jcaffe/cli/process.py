@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from jcaffe import allocator
+from jcaffe.cli import allocator
 
 _MOST_WARMED = 2**29  # bytes
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jcaffe.compiler.chunks import per_sample_steps
+from jcaffe.compiler.microbatches import per_sample_steps
 from jcaffe.compiler.program import Program
 from jcaffe.compiler.tiles import Axis, can_extend
 from jcaffe.compiler.values import Form
@@ -43,7 +43,6 @@ class Piece(NamedTuple):
 class Cutting(NamedTuple):
     shapes: list[Shape]  # of each piece's inputs
     pieces: list[Piece]
-    is_light: bool  # so that each piece is best left to one core
 
     def whole(self, index: int, shape: Shape) -> Shape:
         """The shape of an output, given that of each piece's."""
@@ -105,7 +104,7 @@ class Buckets:
     def _cut_batch(self, batch: int) -> Cutting:
         places = [slice(start, min(start + self._chunk, batch)) for start in range(0, batch, self._chunk)]
         pieces = [Piece((p,), None, [((slice(p.stop - p.start),), (p,))] * len(self._wanted)) for p in places]
-        return Cutting([(self._chunk, *shape[1:]) for shape in self._shapes], pieces, self._chunk > 1)
+        return Cutting([(self._chunk, *shape[1:]) for shape in self._shapes], pieces)
 
     def _cut_pictures(self, shape: Shape) -> Cutting | None:
         batch, channels, *plane = shape
@@ -126,7 +125,7 @@ class Buckets:
                 ((real, every, down[0], across[0]), (samples, every, down[1], across[1])) for down, across in pairs
             ]
             pieces.append(Piece(taken, np.array([row.lengths, column.lengths], np.int32), kept))
-        return Cutting([(count, channels, *sides)], pieces, bool(self._tile))
+        return Cutting([(count, channels, *sides)], pieces)
 
     @functools.cached_property
     def _keeps_samples_apart(self) -> bool:

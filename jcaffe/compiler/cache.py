@@ -27,6 +27,7 @@ import numpy as np
 from jax.experimental import serialize_executable
 
 from jcaffe.compiler.store import Store
+from jcaffe.kernels.cpu import custom_call
 from jcaffe.limits import CORES
 
 log = logging.getLogger(__name__)
@@ -150,10 +151,13 @@ def _back_end() -> list[tuple[str, str]]:
 
 def _dump(executable: Any) -> bytes:
     devices = executable.runtime_executable().local_devices()
-    return pickle.dumps((devices[0].platform, [d.id for d in devices], serialize_executable.serialize(executable)))
+    kernels, serialized = custom_call.libraries_of(executable.as_text()), serialize_executable.serialize(executable)
+    return pickle.dumps((devices[0].platform, [d.id for d in devices], kernels, serialized))
 
 
 def _load(kept: bytes) -> Any:
-    back_end, numbers, (code, in_tree, out_tree) = pickle.loads(kept)
+    back_end, numbers, kernels, (code, in_tree, out_tree) = pickle.loads(kept)
+    for kernel in kernels:
+        custom_call.register(kernel)
     devices = [device for number in numbers for device in jax.devices(back_end) if device.id == number]
     return serialize_executable.deserialize_and_load(code, in_tree, out_tree, back_end, devices)

@@ -1,9 +1,8 @@
-"""A model's call on arrays that hold values. Only here can it round their sizes, and run them in chunks."""
+"""A model's call on arrays that hold values. Only here can it round their sizes."""
 
 import contextlib
-import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +10,10 @@ import numpy as np
 from jax import Array
 
 from jcaffe import limits
-from jcaffe.compiler import chunks, threads
-from jcaffe.compiler.buckets import Buckets, Cutting, Piece
-from jcaffe.compiler.net import Net, Outputs
+from jcaffe.compiler.buckets import Buckets, Cutting
+from jcaffe.compiler.net import Net
 from jcaffe.compiler.prepared import Weights
-from jcaffe.compiler.program import Inputs, Program, Request, Result, program, request
+from jcaffe.compiler.program import Program, Request, Result, program
 from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
@@ -38,9 +36,7 @@ class Eager(NamedTuple):
             with contextlib.suppress(DataError):  # at its own size it may fit, or else it gets its own error
                 return *self._in_pieces(asked, arrays, cutting), False
         compiled = program(self.net, asked)
-        if is_plain and compiled.stages and not _is_tracing():
-            return *self._in_stages(compiled, arrays), False
-        return compiled, self._whole(compiled, arrays, key), not (is_plain and (cutting or compiled.stages))
+        return compiled, self._whole(compiled, arrays, key), not (is_plain and cutting)
 
     def _buckets(self, asked: Request) -> Buckets:
         if (buckets := self.buckets.get(kind := (self.net, asked.names, asked.outputs))) is None:
@@ -62,40 +58,18 @@ class Eager(NamedTuple):
         """They are cut and joined on the host, as JAX would compile a slice for each size."""
         last, arrays = cutting.pieces[-1], [np.asarray(x) for x in arrays]
         forms = tuple(map(Form, cutting.shapes))
-        compiled = program(
-            self.net, asked._replace(forms=forms, is_extended=last.planes is not None, has_one_core=cutting.is_light)
-        )
+        compiled = program(self.net, asked._replace(forms=forms, is_extended=last.planes is not None))
         shapes = [cutting.whole(index, shape) for index, shape in enumerate(compiled.output_shapes)]
         self._check_memory(compiled, shapes)
         prepared = self.weights.for_program(compiled)
         outputs: list[Any] = [np.empty(shape, np.float32) for shape in shapes]
-
-        def run(piece: Piece) -> None:
+        for piece in cutting.pieces:
             inputs = [_extended(x[piece.taken], shape) for x, shape in zip(arrays, cutting.shapes, strict=True)]
             result = compiled.run(prepared, inputs, None, piece.planes)
             result.raise_faults()
             for whole, blob, (part, place) in zip(outputs, result.outputs, piece.kept, strict=True):
                 whole[place] = np.asarray(blob)[part]
-
-        threads.for_each(run, cutting.pieces)
         return compiled, Result(outputs, None, {}, {})
-
-    def _in_stages(self, compiled: Program, arrays: list[Any]) -> tuple[Program, Result]:
-        values = dict(zip(compiled.fed, arrays, strict=True))
-        for stage in compiled.stages:
-            joined = [compiled.plan.forms[edge].shape for edge in stage.wanted]
-            values |= chunks.run(stage, values, functools.partial(self._bind, joined))
-        compiled, arrays = self._program(values, tuple(compiled.outputs))
-        return compiled, self._whole(compiled, arrays)
-
-    def _bind(self, joined: list[Shape], inputs: Inputs, outputs: Outputs) -> Callable[..., Result]:
-        compiled, _ = self._program(inputs, outputs)
-        self._check_memory(compiled, joined)
-        return functools.partial(compiled.run, self.weights.for_program(compiled))
-
-    def _program(self, inputs: Inputs, outputs: Outputs) -> tuple[Program, list[Any]]:
-        asked, arrays = request(inputs, outputs, keeps_state=False, inference=True)
-        return program(self.net, asked), arrays
 
 
 def _is_tracing() -> bool:

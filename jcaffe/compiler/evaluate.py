@@ -96,20 +96,22 @@ def infer(
     return _infer(layer, forms, top_count, sizes)[:2]  # one spelling of the arguments, for the caches
 
 
-def draws(layer: Layer, forms: tuple[Form, ...], top_count: int, sizes: Sizes | None = None) -> bool:
-    """Tells whether the layer takes its random key when it runs on bottoms of these forms."""
-    return _infer(layer, forms, top_count, sizes)[2]
+def effects(layer: Layer, forms: tuple[Form, ...], top_count: int, sizes: Sizes | None = None) -> tuple[bool, bool]:
+    """Tells whether the layer takes its random key, and whether it checks its data, on bottoms of these forms."""
+    return _infer(layer, forms, top_count, sizes)[2:]
 
 
 @functools.lru_cache(maxsize=4096)
 @cache.remembered
 def _infer(
     layer: Layer, forms: tuple[Form, ...], top_count: int, sizes: Sizes | None
-) -> tuple[Mapping[str, Blob], tuple[Form, ...], bool]:
+) -> tuple[Mapping[str, Blob], tuple[Form, ...], bool, bool]:
     shapes, target = [form.shape for form in forms], Target(plain=True)
-    has_drawn = False
+    has_drawn = has_checked = False
 
     def run(blobs: dict[str, Array], bottoms: list[Value], key: Array) -> list[Value]:
+        nonlocal has_checked
+
         def make_key() -> Array:
             nonlocal has_drawn
             has_drawn = True
@@ -117,7 +119,8 @@ def _infer(
 
         tuned = layer.tuned(target, *shapes)
         call = Call(tuned.prepare(blobs), target, make_key=make_key, sizes=sizes or Sizes())
-        return evaluate(tuned, call, bottoms, top_count)
+        tops, has_checked = evaluate(tuned, call, bottoms, top_count), bool(call.faults)
+        return tops
 
     try:
         declared = layer.blobs(*shapes)
@@ -129,7 +132,7 @@ def _infer(
         if any(form.octrees for form in forms) and not layer.takes_padded:
             raise DefinitionError("it is given an octree. Read its values with an OctreeProperty layer.") from None
         raise DefinitionError(f"it fails on bottoms of shape {' and '.join(map(str, shapes))}: {error}") from error
-    return declared, tuple(top.form for top in tops), has_drawn
+    return declared, tuple(top.form for top in tops), has_drawn, has_checked
 
 
 @functools.cache

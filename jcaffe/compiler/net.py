@@ -51,7 +51,7 @@ def compile(
         outputs: keeps only the layers that these blobs need.
         layers: classes that add or replace layer types, for this net alone.
         precision: "float32", "tf32" or "bfloat16", for the operands of convolutions and matrix products.
-        kernels: "plain" uses XLA's own operations and none of our gradient rules, as `jvp` and `hessian` need.
+        kernels: "direct" does without Winograd's convolution. "plain" uses XLA's own operations, and no rewrites.
         platform: "cpu", "gpu" or "tpu", if the kernels are not for JAX's default back end, as in an export.
         workspace: the bytes that an octree convolution may gather at once. Results do not depend on it.
         room: multiplies the nodes that OctreeGrow has room for. A `Model` and a solver raise it when they must.

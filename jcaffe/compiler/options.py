@@ -64,7 +64,7 @@ class Options:
             None if outputs is None else _names("outputs", outputs),
             tuple(sorted((layers or {}).items())),
             _one_of("precision", precision, tuple(PRECISIONS)),
-            _one_of("kernels", kernels, ("tuned", "plain")),
+            _one_of("kernels", kernels, ("tuned", "direct", "plain")),
             None if platform is None else _one_of("platform", platform, PLATFORMS),
             _whole("workspace", workspace),
             _whole("room", room),
@@ -76,7 +76,8 @@ class Options:
         return schema.TRAIN if self.phase == "train" else schema.TEST
 
     def target(self, inference: bool) -> Target:
-        return Target(self.platform or jax.default_backend(), self.precision, self.kernels == "plain", inference)
+        platform = self.platform or jax.default_backend()
+        return Target(platform, self.precision, self.kernels == "plain", inference, winograd=self.kernels == "tuned")
 
 
 def listed(values: Any) -> tuple[Any, ...]:

@@ -10,10 +10,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler.evaluate import draws, infer
+from jcaffe.compiler.evaluate import effects, infer
 from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError, Error, WeightsError, advice, located, quoted
 from jcaffe.graph import Edge, Graph, Node, Role, Shape, Slot
+from jcaffe.kernels.epilogue import UNBOUNDED
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Flow, Layer
 from jcaffe.layers.call import Sizes
@@ -24,18 +25,37 @@ Tree = dict[str, dict[str, Array]]
 
 
 @dataclass(frozen=True)
+class Fusion:
+    """The nodes after a step that its kernel computes too, as an `Epilogue`."""
+
+    nodes: tuple[Node, ...] = ()
+    residual: Edge | None = None
+    slope: float | Slot | None = None
+    bounds: tuple[float, float] = UNBOUNDED
+    columns: tuple[int, int] | None = None  # its start and the total, if it writes its part of a concatenation
+    into: Edge | None = None  # the top of the step that wrote the part before
+
+
+@dataclass(frozen=True)
 class Step:
-    """A node with its kernel chosen, and the affine nodes after it that its weights absorb."""
+    """A node with its kernel chosen, the affine nodes after it that its weights absorb, and those that it fuses."""
 
     node: Node
     layer: Layer
     folded: tuple[Node, ...] = ()
     every: tuple[Shape, ...] = ()  # for each bottom, its steps down and across, if it reads only some pixels
     draws: bool = False  # it draws random numbers, which depend on the sizes of its blobs
+    checks: bool = False  # it may report a fault in the data
+    fusion: Fusion = Fusion()
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        return (self.node, *self.folded)
+        return (self.node, *self.folded, *self.fusion.nodes)
+
+    @property
+    def bottoms(self) -> list[Edge]:
+        """Those of its node, and then any that its fusion reads."""
+        return [*self.node.bottoms, *filter(None, (self.fusion.residual, self.fusion.into))]
 
     @property
     def tops(self) -> list[Edge]:
@@ -43,7 +63,7 @@ class Step:
 
     @property
     def prepares(self) -> bool:
-        return bool(self.folded) or self.layer.prepares
+        return bool(self.folded or self.fusion.nodes) or self.layer.prepares
 
     def gather(self, params: Tree, state: Tree) -> list[dict[str, Array]]:
         """The blobs of each of its nodes, as they are kept."""
@@ -52,9 +72,13 @@ class Step:
     def prepare(self, gathered: list[dict[str, Array]]) -> Mapping[str, Any]:
         """All its work on weights alone."""
         own, *others = (_as_declared(node, blobs) for node, blobs in zip(self.nodes, gathered, strict=True))
-        for node, blobs in zip(self.folded, others, strict=True):
+        for node, blobs in zip(self.folded, others, strict=False):
             own = self.layer.absorb(own, node.layer.affine(blobs))
-        return self.layer.prepare(own)
+        if (slope := self.fusion.slope) is None:
+            return self.layer.prepare(own)
+        if isinstance(slope, Slot):
+            slope = next(blobs for blobs in others[len(self.folded) :] if blobs)["weight"]
+        return {**self.layer.prepare(own), "slope": jnp.full(self.node.tops[0].shape[1], slope, jnp.float32)}
 
 
 @dataclass(frozen=True)
@@ -72,7 +96,7 @@ class Plan:
     @cached_property
     def readers(self) -> Counter[Edge]:
         """How often each blob is read."""
-        return Counter(edge for step in self.steps for edge in step.node.bottoms)
+        return Counter(edge for step in self.steps for edge in step.bottoms)
 
     @property
     def weight_count(self) -> int:
@@ -108,7 +132,10 @@ def make_plan(graph: Graph, fed: Mapping[Edge, Form], wanted: Iterable[Edge], ta
             raise DataError(f"{node}: {error}{_describe(fed)}") from error.__cause__
         for edge, form in zip(node.tops, tops, strict=True):
             forms.setdefault(edge, form)
-        steps.append(Step(node, node.layer.tuned(target, *(form.shape for form in bottoms)), draws=draws(*call)))
+        draws, checks = effects(*call)
+        steps.append(
+            Step(node, node.layer.tuned(target, *(form.shape for form in bottoms)), draws=draws, checks=checks)
+        )
     return Plan(tuple(steps), forms, frozenset(fed), wanted)
 
 

@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jcaffe import allocator
-from jcaffe.compiler import cache, chunks, rewrites
+from jcaffe.compiler import cache, microbatches, rewrites
 from jcaffe.compiler.ends import ends
 from jcaffe.compiler.options import listed
 from jcaffe.compiler.plan import Tree, make_plan
@@ -55,7 +54,6 @@ class Request(NamedTuple):
     inference: bool = False
     room: Growth = Growth()  # the option of that name multiplies it
     is_extended: bool = False  # the input is a tile, or a picture that has been made larger
-    has_one_core: bool = False  # other calls of the program keep the others busy
 
 
 @jax.tree_util.register_dataclass
@@ -81,11 +79,11 @@ class Result(NamedTuple):
     def new_state(self, state: Tree) -> Tree:
         return {**(state or {}), **{owner: {**state[owner], **blobs} for owner, blobs in self.updates.items()}}
 
-    def raise_faults(self, first_sample: int = 0) -> None:
+    def raise_faults(self) -> None:
         """Under a transformation there is nothing to raise from, and the NaN in the outputs must tell."""
         for message, fault in self.faults.items():
             if not isinstance(fault.found, jax.core.Tracer) and fault.found:
-                where = "" if fault.sample is None else f" See sample {first_sample + fault.sample} of the batch."
+                where = "" if fault.sample is None else f" See sample {fault.sample} of the batch."
                 raise DataError(fault.worded(message) + where)
 
 
@@ -124,10 +122,7 @@ class Program:
         self.layer_count, self.used = len(self.plan.steps), 0.0
 
         values = [math.prod(form.shape) for form in self.plan.forms.values() if not is_symbolic]
-        if self.target.platform == "cpu" and 4 * sum(values) > allocator.LARGEST_KEPT // 2:
-            weights = self.plan.weight_count
-            allocator.keep_freed_memory(4 * (2 * sum(values) + 16 * max(values) + 4 * weights))  # more than it can need
-        is_small = request.has_one_core or max(values, default=0) * CORES <= _SHARED_VALUES
+        is_small = max(values, default=0) * CORES <= _SHARED_VALUES
         self.compiler_options = _WHOLE_LOOPS if request.inference and self.target.tuned and is_small else {}
         self.run = cache.jit(self._run, self._identity, self.compiler_options)
         self.apply = jax.jit(self._apply)
@@ -140,17 +135,22 @@ class Program:
     @functools.cached_property
     def blob_bytes(self) -> int:
         """The most that the blobs which it makes take at one time."""
+        sizes = {edge: math.prod(form.shape) for edge, form in self.plan.forms.items()}
+        for stage in self.stages:
+            for edge in {top for step in stage.steps for top in step.tops} - {*stage.wanted, *self.plan.fed}:
+                sizes[edge] = stage.size * math.prod(self.plan.forms[edge].shape[1:])
         alive, most = set(self.plan.wanted), 0
         for step in reversed(self.plan.steps):
-            alive.update(step.node.bottoms)
-            most = max(most, sum(4 * math.prod(self.plan.forms[edge].shape) for edge in alive - self.plan.fed))
+            alive.update(step.bottoms)
+            most = max(most, sum(4 * sizes[edge] for edge in alive - self.plan.fed))
             alive.difference_update(step.tops)
         return most
 
     @functools.cached_property
-    def stages(self) -> list[chunks.Stage]:
-        has_octrees = any(form.octrees for form in self.plan.forms.values())
-        return chunks.stages(self.plan) if self.target.tuned and not has_octrees else []
+    def stages(self) -> list[microbatches.Stage]:
+        has_octrees, processor = any(form.octrees for form in self.plan.forms.values()), self.target.processor
+        may_split = self.target.inference and not has_octrees
+        return microbatches.stages(self.plan, processor.threads) if processor and may_split else []
 
     def blobs(self, result: Result) -> Blobs:
         return dict(zip(self.outputs, result.outputs, strict=True))
@@ -179,9 +179,7 @@ class Program:
         def prepare(gathered: list[Any]) -> list[Prepared]:
             return [step.prepare(blobs) for step, blobs in zip(steps, gathered, strict=True)]
 
-        return cache.jit(
-            prepare, lambda: (self._identity(), places), self.compiler_options if self._request.has_one_core else {}
-        )
+        return cache.jit(prepare, lambda: (self._identity(), places), {})
 
     def _run(
         self, packed: Packed, inputs: Sequence[BlobValue], key: Array | None, planes: Array | None = None
@@ -216,9 +214,11 @@ class Program:
         forward = Pass(self.target, key, self._request.keeps_state, nudges or {}, self._sizes)
         if planes is not None:
             forward.planes = dict(zip(self.unfolded.read, planes.T, strict=True))
+            (forward.extended,) = self.fed
         for edge, blob in zip(self.fed, inputs, strict=True):
             forward.put(edge, Value.of(blob))
-        forward.run(self.plan.steps, prepared)
+        is_sharded = any(jax.typeof(leaf).sharding.mesh.size > 1 for leaf in jax.tree.leaves(inputs))
+        forward.run(self.plan.steps, prepared, () if is_sharded else self.stages)
         terms = (edge.loss_weight * forward.values[edge].array.sum() for edge in self._graph.losses)
         return Result(
             [_reporting(forward.values[edge].blob(edge.name), forward.faults) for edge in self.outputs.values()],

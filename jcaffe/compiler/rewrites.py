@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from jcaffe.compiler.octree_rewrites import around_poolings
+from jcaffe.compiler.fusion import fuse
+from jcaffe.compiler.octree_rewrites import skip_empty_nodes
 from jcaffe.compiler.plan import Plan, Step
 from jcaffe.compiler.values import Form
 from jcaffe.graph import Edge, Node, Role, Shape
@@ -17,8 +18,9 @@ def tuned(plan: Plan, target: Target, may_resize: bool) -> Plan:
     """All that suit the target. Only if it `may_resize` can a blob that is not wanted come out at another size."""
     if target.plain:
         return plan
-    plan = around_poolings(fold_affine(plan), target)
-    return hoist_strides(plan, target) if may_resize else plan
+    plan = skip_empty_nodes(fold_affine(plan))
+    plan = hoist_strides(plan, target) if may_resize else plan
+    return fuse(plan, target) if target.processor else plan
 
 
 def fold_affine(plan: Plan) -> Plan:

@@ -10,10 +10,12 @@ import jax
 from jax import Array, lax
 
 from jcaffe.compiler.evaluate import evaluate
-from jcaffe.compiler.plan import Step, Tree
+from jcaffe.compiler.microbatches import Stage, in_microbatches
+from jcaffe.compiler.plan import Fusion, Step, Tree
 from jcaffe.compiler.values import Value
 from jcaffe.errors import located
 from jcaffe.graph import Edge
+from jcaffe.kernels.epilogue import Epilogue
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Call
 from jcaffe.layers.call import Fault, Sizes, layer_key
@@ -32,6 +34,7 @@ class Pass:
     sizes: Sizes = field(default_factory=Sizes)
     values: dict[Edge, Value] = field(default_factory=dict)
     planes: Mapping[Edge, Array] = field(default_factory=dict)  # the real sizes of blobs that have been extended
+    extended: Edge | None = None  # the input that has been
     updates: Tree = field(default_factory=dict)
     faults: dict[str, Fault] = field(default_factory=OrderedDict)  # JAX would sort a plain dict, and hide the first
 
@@ -40,15 +43,30 @@ class Pass:
             value = replace(value, array=value.array + Value(self.nudges[edge]).arranged(value.channels_last))
         self.values.setdefault(edge, value)  # a blob that is fed stands in for the computed one
 
-    def run(self, steps: Sequence[Step], prepared: Sequence[Prepared]) -> None:
+    def run(self, steps: Sequence[Step], prepared: Sequence[Prepared], stages: Sequence[Stage] = ()) -> None:
+        """Runs the steps. Those of each stage come first, a microbatch at a time."""
+        left = dict(zip(steps, prepared, strict=True))
+        for stage in stages:
+            self._run_in_microbatches(stage, [left.pop(step) for step in stage.steps])
+        self._run_steps(list(left), list(left.values()))
+
+    def _run_in_microbatches(self, stage: Stage, prepared: Sequence[Prepared]) -> None:
+        def run(values: list[Value]) -> list[Value]:
+            inner = replace(self, values=dict(zip(stage.fed, values, strict=True)))
+            inner._run_steps(stage.steps, prepared)
+            return [inner.values[edge] for edge in stage.wanted]
+
+        results = in_microbatches(run, [self.values[edge] for edge in stage.fed], stage.size)
+        self.values |= zip(stage.wanted, results, strict=True)
+
+    def _run_steps(self, steps: Sequence[Step], prepared: Sequence[Prepared]) -> None:
         for step, blobs in zip(steps, prepared, strict=True):
-            node = step.node
+            node, values = step.node, [self.values[edge] for edge in step.bottoms]
+            values[: len(step.every)] = map(Value.sampled, values, step.every)
             bottoms = [
-                self.values[edge] if propagates else self.values[edge].map(lax.stop_gradient)
-                for edge, propagates in zip(node.bottoms, node.propagate_down, strict=True)
+                value if propagates else value.map(lax.stop_gradient)
+                for value, propagates in zip(values, node.propagate_down, strict=False)
             ]
-            if step.every:
-                bottoms = list(map(Value.sampled, bottoms, step.every))
             if self.planes:
                 bottoms = self._within_planes(step, bottoms)
             newer = {
@@ -58,6 +76,7 @@ class Pass:
             }
             key = partial(layer_key, self.key, node.place)
             call = Call({**blobs, **newer}, self.target, make_key=key, keeps_state=self.keeps_state, sizes=self.sizes)
+            call.epilogue = _epilogue(step.fusion, values[-1:], blobs)
             with located(node), jax.named_scope(node.name or node.type):
                 tops = evaluate(step.layer, call, bottoms, len(step.tops))
             for edge, value in zip(step.tops, tops, strict=True):
@@ -73,6 +92,13 @@ class Pass:
         if reach is None or (reach.window and reach.window.is_identity):
             return bottoms
         return [
-            x if edge is next(iter(self.values)) and reach.beyond == 0 else x.within(self.planes[edge], reach.beyond)
+            x if edge is self.extended and reach.beyond == 0 else x.within(self.planes[edge], reach.beyond)
             for edge, x in zip(step.node.bottoms, bottoms, strict=True)
         ]
+
+
+def _epilogue(fusion: Fusion, last_bottom: Sequence[Value], prepared: Prepared) -> Epilogue:
+    """A fusion reads at most one blob, which is the step's last."""
+    residual, into = (edge and last_bottom[0].arranged(channels_last=True) for edge in (fusion.residual, fusion.into))
+    slope = None if fusion.slope is None else prepared["slope"]
+    return Epilogue(None, residual, slope, into, fusion.bounds, fusion.columns)

@@ -165,7 +165,7 @@ class Net:
 
     def enableWinograd(self, useWinograd: bool) -> None:
         """Without Winograd's method, convolutions round as plain sums of products do."""
-        self._engine.use_kernels("tuned" if useWinograd else "plain")
+        self._engine.use_kernels("tuned" if useWinograd else "direct")
 
     def setPreferableBackend(self, backendId: int) -> None:
         """Takes a preference. As where OpenCV lacks the back end, the net runs in float32, on JAX's default device."""

@@ -1,5 +1,5 @@
-"""Array functions on channels-last values, `(batch, *spatial, channels)`. Nothing here knows Caffe.
+"""Array operations on channels-last values, `(batch, *spatial, channels)`. Nothing here knows Caffe.
 
-This is the only code that depends on the platform. The CPU gets the variants that XLA compiles well there; GPUs and
-TPUs get XLA's own operations.
+This is the only code that depends on the platform. A heavy operation is an `Operation` with two implementations: XLA's
+own, and one on the CPU's kernels in `cpu/`.
 """

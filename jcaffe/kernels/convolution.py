@@ -1,67 +1,138 @@
-"""Convolution, with gradients that are fast on the CPU too."""
+"""Convolution and its transpose, over any number of spatial axes."""
 
 import functools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jcaffe.kernels.direct import Direct
-from jcaffe.kernels.methods import Depthwise, fastest
-from jcaffe.kernels.target import Target, stored, varying_as
-from jcaffe.kernels.transposed import Spread, Transposed
+from jcaffe.kernels.cpu import tile
+from jcaffe.kernels.cpu.convolution import Method, Packed
+from jcaffe.kernels.cpu.rowwise import epilogue_gradients
+from jcaffe.kernels.epilogue import Epilogue
+from jcaffe.kernels.operation import Operation
+from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
-from jcaffe.kernels.winograd import FOR_GRADIENTS
 from jcaffe.limits import Shape
 
 
-def choose(window: Window, groups: int, target: Target, shape: Shape, outputs: int) -> Direct:
-    """The fastest method for an input of `shape`."""
-    method = fastest(window, groups, target, shape, outputs)
-    return Trainable(window, groups, target, method) if target.tuned and not target.inference else method
+@dataclass(frozen=True)
+class Convolution(Operation):
+    """Takes `x` of shape `(batch, *spatial, inputs)`, weights and an `Epilogue`.
+
+    Weights are `(outputs, inputs / groups, *size)`, or `(inputs, outputs / groups, *size)` if it is `transposed`, or
+    what `prepare` makes of those.
+    """
+
+    window: Window
+    groups: int
+    transposed: bool
+    method: Method | None  # on the CPU's kernels
+
+    @classmethod
+    def of(
+        cls, target: Target, window: Window, groups: int, shape: Shape, outputs: int, transposed: bool = False
+    ) -> Self:
+        """Chooses the fastest method for an input of `shape`. It is right for any batch and spatial size."""
+        method = target.processor and Method(window, groups, shape[-1], outputs, transposed, target.processor)
+        if method and target.winograd and target.precision != "bfloat16":
+            method = method.with_winograd(shape, target.inference)
+        return cls(target, window, groups, transposed, method)
+
+    def prepare(self, weight: Array) -> Any:
+        """Does the work on the weights alone, for a program that keeps the result from call to call."""
+        return _Pack(self.target, self.method)(weight) if self.method and self.target.inference else weight
+
+    def plain(self, x: Array, weight: Any, epilogue: Epilogue) -> Array:
+        if isinstance(weight, Packed):
+            assert self.method
+            weight = _unpacked(weight.panels, self.method)
+        if not self.transposed:
+            return epilogue(_convolve(x, weight, self.window, self.groups, self.target))
+        top = (x.shape[0], *self.window.reached(x.shape[1:-1]), weight.shape[1] * self.groups)
+        convolve = functools.partial(
+            _convolve, weight=weight, window=self.window, groups=self.groups, target=self.target
+        )
+        return epilogue(jax.vjp(convolve, jnp.zeros_like(x, shape=top))[1](x)[0])
+
+    def fast(self, x: Array, weight: Any, epilogue: Epilogue) -> Array:
+        assert self.method
+        packed = weight if isinstance(weight, Packed) else self.method.pack(self.target.rounded(weight), after=x)
+        return self.method(self.target.rounded(x), packed, epilogue)
+
+    def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        x, weight, epilogue = operands
+        if isinstance(weight, Packed) or epilogue.is_for_inference:
+            return self.plain_gradients(operands, results, cotangents, wanted)
+        dy, d_epilogue = epilogue_gradients(epilogue, results, cotangents, self.processor)
+        window = self.window if self.transposed else self.window.fitted(x.shape[1:-1], dy.shape[1:-1])
+        target = replace(self.target, inference=False)
+        back = self.of(target, window, self.groups, dy.shape, x.shape[-1], not self.transposed)
+        assert self.method
+        assert back.method
+        dx = back.fast(dy, weight, Epilogue()) if wanted[0] else None
+        x, dy = map(target.rounded, (x, dy))
+        sliding, pair = (back.method, (dy, x)) if self.transposed else (self.method, (x, dy))
+        return dx, sliding.weight_gradient(*pair) if wanted[1] else None, d_epilogue
+
+    def per_sample(self, x: Any, weight: Any, epilogue: Epilogue) -> Any:
+        return x, epilogue.residual, epilogue.into
+
+
+def _convolve(x: Array, weight: Array, window: Window, groups: int, target: Target) -> Array:
+    """XLA has kernels for one to three spatial axes. With any other number, each window is laid out for a product."""
+    if not 1 <= (rank := len(window.size)) <= 3:
+        taps = jnp.stack(window.taps(x), -1)
+        taps = taps.reshape(*taps.shape[:-2], groups, math.prod(weight.shape[1:]))
+        product = functools.partial(jnp.einsum, "...gi,goi->...go")
+        return lax.collapse(target.multiply(product, taps, weight.reshape(groups, -1, taps.shape[-1])), rank + 1)
+    values = (0, rank + 1, *range(1, rank + 1))
+    convolve = functools.partial(
+        lax.conv_general_dilated,
+        window_strides=window.stride,
+        padding=window.padding,
+        rhs_dilation=window.dilation,
+        dimension_numbers=lax.ConvDimensionNumbers(values, (rank + 1, rank, *range(rank)), values),
+        feature_group_count=groups,
+    )
+    return target.multiply(convolve, x, jnp.moveaxis(weight, (0, 1), (-1, -2)))
 
 
 @dataclass(frozen=True)
-class Trainable(Direct):
-    """A method with gradients of our own. Those that XLA derives are two to fifteen times slower."""
+class _Pack(Operation):
+    """Packs weights for a method."""
 
-    method: Direct
+    method: Any
 
-    def lay_out(self, weight: Array) -> Array:
-        return weight
+    def plain(self, weight: Array) -> Packed:
+        method, taps = self.method, self.method.window.tap_count
+        groups = 1 if method.is_depthwise else method.groups
+        weight = self.target.rounded(weight).reshape(method.groups, -1, weight.shape[1], taps)
+        by_output = (weight.swapaxes(1, 2)[..., ::-1] if method.transposed else weight).reshape(
+            groups, method.outputs // groups, -1, taps
+        )
+        panels, pitch = tile.panels(by_output.shape[1], method.processor)
+        whole = jnp.pad(by_output, [(0, 0), (0, panels * pitch - by_output.shape[1]), (0, 0), (0, 0)])
+        packed = whole.reshape(groups, panels, pitch, -1, taps).transpose(0, 1, 4, 3, 2)
+        transformed = None
+        if method.transform:
+            matrix = jnp.kron(*[method.transform.matrices[1].astype("float32")] * 2)
+            transformed = lax.collapse(jnp.einsum("pt,gntic->gnpic", matrix, packed, precision="highest"), 2, 4)
+        return Packed(lax.collapse(packed, 2, 4), transformed)
 
-    def __call__(self, x: Array, weight: Array) -> Array:
-        return _convolve(self, *varying_as((x, weight)))
-
-    def weight_gradient(self, x: Array, dy: Array) -> Array:
-        return _for_gradients(self.window, self.groups, self.target, x.shape, dy.shape[-1]).weight_gradient(x, dy)
-
-    def input_gradient(self, dy: Array, weight: Array, shape: Shape) -> Array:
-        window, spatial = self.window, shape[1:-1]
-        if isinstance(self.method, Depthwise):
-            spread = Spread(window, spatial)
-            return spread(dy, spread.lay_out(weight)).reshape(*shape, len(weight) // self.groups).sum(-1)
-        if window.tap_count == 1 and self.groups == 1:
-            dx = self.target.multiply(jnp.dot, lax.collapse(dy, 0, -1), lax.collapse(weight, 1))
-            dx = dx.reshape(*dy.shape[:-1], shape[-1])
-            return dx if window.is_identity else window.spread(lambda tap, dx: jnp.where(tap, 0, dx), spatial, dx)
-        fitted = window.fitted(spatial, dy.shape[1:-1])
-        method = Transposed.of(fitted, self.groups, self.target, dy.shape, shape[-1], _for_gradients)
-        return method(dy, method.lay_out(weight))
+    def fast(self, weight: Array) -> Packed:
+        return self.method.pack(self.target.rounded(weight))
 
 
-_for_gradients = functools.partial(fastest, largest_tile=FOR_GRADIENTS)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _convolve(trainable: Trainable, x: Array, weight: Array) -> Array:
-    return trainable.method(x, trainable.method.lay_out(weight))
-
-
-def _backward(trainable: Trainable, operands: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    (x, weight), dy = operands, stored(dy)
-    return trainable.input_gradient(dy, weight, x.shape), trainable.weight_gradient(x, dy)
-
-
-_convolve.defvjp(lambda trainable, x, weight: (_convolve(trainable, x, weight), (x, weight)), _backward)
+def _unpacked(panels: Array, method: Method) -> Array:
+    """Undoes `_Pack`."""
+    (groups, count, _, pitch), taps = panels.shape, method.window.tap_count
+    whole = (
+        panels.reshape(groups, count, taps, -1, pitch).transpose(0, 1, 4, 3, 2).reshape(groups, count * pitch, -1, taps)
+    )
+    weight = whole[:, : method.outputs // groups].reshape(method.groups, method.outputs // method.groups, -1, taps)
+    weight = weight.swapaxes(1, 2)[..., ::-1] if method.transposed else weight
+    return weight.reshape(-1, weight.shape[2], *method.window.size)

@@ -1,20 +1,43 @@
-"""The two slow parts of local response normalisation."""
+"""Local response normalisation."""
+
+from dataclasses import dataclass
+from typing import Any
 
 from jax import Array, lax
 
-from jcaffe.kernels.pooling import window_sum
-from jcaffe.kernels.target import Target
-from jcaffe.kernels.window import Window
+from jcaffe.kernels.cpu import lrn
+from jcaffe.kernels.operation import Operation
 
 
-def channel_window_sum(x: Array, size: int, target: Target) -> Array:
-    """Each channel's sum with its neighbours, `size` in all, reading zeros beyond the ends."""
-    window = Window((size,), (1,), ((size // 2, size // 2),), (1,))
-    return window_sum(lax.collapse(x, 0, -1)[..., None], window, target).reshape(x.shape)
+@dataclass(frozen=True)
+class AcrossChannels(Operation):
+    """y = x / (k + alpha * the mean of the squares of `size` channels) ** beta, reading zeros beyond the ends."""
+
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+    def has_rules(self) -> bool:
+        return super().has_rules() and self.beta in lrn.POWERS
+
+    def plain(self, x: Array) -> Array:
+        ones, padding = (1,) * x.ndim, [*[(0, 0)] * (x.ndim - 1), (self.size // 2,) * 2]
+        sums = lax.reduce_window(x * x, 0.0, lax.add, (*ones[1:], self.size), ones, padding)
+        return x * inverse_power(self.k + self.alpha * (sums / self.size), self.beta)
+
+    def fast(self, x: Array, dy: Array | None = None) -> Array:
+        return lrn.lrn(x, dy, self.size, self.alpha, self.beta, self.k, self.processor)
+
+    def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        return (self.fast(*operands, cotangents),)
+
+    def per_sample(self, x: Any) -> Any:
+        return x
 
 
 def inverse_power(x: Array, exponent: float) -> Array:
-    """`x ** -exponent`. Nearly every net has 0.75, which square roots give several times faster than `pow`."""
+    """Returns `x ** -exponent`. Nearly every net has 0.75, which square roots give several times faster than `pow`."""
     if exponent == 0.75:
         root = lax.rsqrt(x)
         return root * lax.sqrt(root)

@@ -1,4 +1,4 @@
-"""Convolution over a level of an octree, one segment of sibling groups at a time."""
+"""Convolution over a level of an octree."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,13 +8,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import CustomVJPPrimal
 
+from jcaffe.kernels.cpu import packing
+from jcaffe.kernels.cpu.gather import gather
+from jcaffe.kernels.cpu.octree import Neighbours
+from jcaffe.kernels.cpu.outer import outer
+from jcaffe.kernels.cpu.results import Results
+from jcaffe.kernels.cpu.rowwise import epilogue_gradients
+from jcaffe.kernels.cpu.tile import Step
+from jcaffe.kernels.epilogue import NOTHING, Epilogue
 from jcaffe.kernels.octree_rows import put, take
-from jcaffe.kernels.octree_stencils import Method, Stencil, Tiles, Winograd
-from jcaffe.kernels.target import Target, stored, varying_as
-
-_CACHED = {Tiles: 8_000_000, Winograd: 24_000_000}  # bytes of a segment that suit the CPU's caches and threads
+from jcaffe.kernels.octree_stencils import Stencil, Tiles
+from jcaffe.kernels.operation import Operation
+from jcaffe.kernels.product import linear
+from jcaffe.kernels.target import Target, varying_as
 
 
 class Structure(NamedTuple):
@@ -25,115 +32,125 @@ class Structure(NamedTuple):
     occupied: tuple[Array, Array] | None = None  # the nodes outside which x is 0 and needs no gradient, and their count
 
 
-def convolve(x: Array, weight: Array, level: Structure, stencil: Stencil, target: Target, workspace: int) -> Array:
-    """The stencil over the rows `x`, for weights of shape (taps, channels, outputs).
+def convolve(
+    x: Array,
+    weight: Array,
+    level: Structure,
+    stencil: Stencil,
+    target: Target,
+    workspace: int,
+    epilogue: Epilogue = NOTHING,
+) -> Array:
+    """Applies the stencil to the rows `x`, for weights of shape (taps, channels, outputs).
 
-    Padding holds zeros in `x` and in the result's gradient. `workspace` is a limit in bytes.
+    Padding holds zeros in `x` and in the result's gradient. XLA's operations gather at most `workspace` bytes at once.
     """
     if stencil.offsets == ((0, 0, 0),) and stencil.rows_in == stencil.rows_out:
-        return target.multiply(jnp.dot, x, weight[0])
+        return epilogue(linear(x, weight[0], target, transposed=True))
     if stencil.is_local:
         tiles = Tiles(stencil, stencil.rows_out)
-        return tiles.outputs([target.multiply(jnp.dot, *tiles.patches(x, None), *tiles.filters(weight))])
-    kernel = _Kernel(stencil, target, workspace)
-    if target.plain:
-        return kernel.sweep(x, level._replace(occupied=None), weight=weight)[0]
-    return _convolve(kernel, *varying_as((x, weight, level)))
+        return epilogue(tiles.outputs(linear(tiles.patches(x, None), tiles.filters(weight), target, transposed=True)))
+    return _Convolution(target, stencil, workspace)(x, weight, level, epilogue)
 
 
 def columns(x: Array, around: Array, stencil: Stencil) -> Array:
-    """(rows, taps, channels): all that the stencil reads."""
-    (patches,) = Tiles(stencil, 1).patches(jnp.pad(x, ((0, 1), (0, 0))), around)
+    """Returns (rows, taps, channels): all that the stencil reads."""
+    patches = Tiles(stencil, 1).patches(jnp.pad(x, ((0, 1), (0, 0))), around)
     return patches.reshape(len(patches), len(stencil.offsets), x.shape[1])
 
 
 @dataclass(frozen=True)
-class _Kernel:
+class _Convolution(Operation):
+    """Its gradients are gathers too, on every platform: if p reads q, then q lies beside p."""
+
     stencil: Stencil
-    target: Target
     workspace: int
 
-    def method(self, level: Structure, channels: int, outputs: int) -> Method:
-        """With few channels and outputs, gathering costs more than multiplying."""
-        stencil = self.stencil
-        if level.occupied or stencil.rows_in != stencil.rows_out or not self.target.tuned:
-            return Tiles(stencil, 8 if stencil.rows_in == 1 else 1)
-        is_large = channels * outputs >= 256 and min(channels, outputs) >= 8 and len(level.around) >= 512
-        if len(stencil.offsets) == 27 and is_large and self.target.precision != "bfloat16":
-            return Winograd(stencil)
-        return Tiles(stencil, 1 if channels * outputs > 128 else 2 if channels < outputs else 4)
+    def has_rules(self) -> bool:
+        return not self.target.plain
 
-    def room(self, method: Method, level: Structure) -> int:
-        """The bytes of a segment. The table of neighbours, its making and the filters take the rest."""
-        room = max(self.workspace * 3 // 4 - 8 * level.around.size, self.workspace // 8)
-        return min(room, _CACHED[type(method)]) if self.target.tuned else room
+    def plain(self, x: Array, weight: Array, level: Structure, epilogue: Epilogue) -> Array:
+        return epilogue(self._sweep(x, level._replace(occupied=None), weight=weight)[0])
 
-    def sweep(self, x: Array, level: Structure, weight: Any = None, diff: Any = None) -> tuple[Any, Any]:
+    def plain_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        x, weight, level, epilogue = operands
+        diff, d_epilogue = jax.vjp(lambda y, each: each(y), self.plain(x, weight, level, NOTHING), epilogue)[1](
+            cotangents
+        )
+        if not wanted[0]:  # a first layer, whose bottom has the fewer channels to gather
+            return None, self._sweep(x, level._replace(occupied=None), diff=diff)[1], _none(level), d_epilogue
+        transposed = replace(self, stencil=self.stencil.transposed)
+        dx, d_weight = transposed._sweep(diff, level, weight.swapaxes(1, 2), x if wanted[1] else None)
+        return dx, d_weight.swapaxes(1, 2) if wanted[1] else None, _none(level), d_epilogue
+
+    def fast(self, x: Array, weight: Array, level: Structure, epilogue: Epilogue) -> Array:
+        return self._gather(Neighbours.of(self.target.rounded(x), level.around, self.stencil), weight, epilogue)
+
+    def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        x, weight, level, epilogue = operands
+        if epilogue.is_for_inference:
+            return self.plain_gradients(operands, results, cotangents, wanted)
+        diff, d_epilogue = epilogue_gradients(epilogue, results, cotangents, self.processor)
+        (x, diff), (taps, channels, outputs) = map(self.target.rounded, (x, diff)), weight.shape
+        back = Neighbours.of(diff, level.around, self.stencil.transposed, *level.occupied or ())
+        others = Epilogue(into=jnp.zeros_like(x), columns=(0, channels)) if level.occupied else NOTHING
+        dx = self._gather(back, weight.swapaxes(1, 2), others) if wanted[0] else None
+        if level.occupied or self.stencil.rows_in == 1:
+            d_weight = outer(back, x, self.processor, outputs).sum(0).reshape(taps, outputs, channels).swapaxes(1, 2)
+        else:
+            count = None if level.groups is None else level.groups * self.stencil.rows_out
+            source = Neighbours.of(x, level.around, self.stencil, count=count)
+            d_weight = outer(source, diff, self.processor, channels).sum(0).reshape(weight.shape)
+        return dx, d_weight, _none(level), d_epilogue
+
+    def _gather(self, source: Neighbours, weight: Array, epilogue: Epilogue) -> Array:
+        _, channels, outputs = weight.shape
+        packed = packing.pack_transposed(lax.collapse(self.target.rounded(weight), 0, 2), 1, self.processor)
+        results = Results.of((source.rows, outputs), epilogue)
+        return gather(source, Step.PRODUCT, packed, results, outputs, self.processor, channels)
+
+    def _sweep(self, x: Array, level: Structure, weight: Any = None, diff: Any = None) -> tuple[Any, Any]:
         """From one gather of `x`: the result, given `weight`, and the weights' gradient, given the result's `diff`.
 
-        It goes over the level's groups or, if they are given, over its occupied nodes.
+        It goes over the level's groups or, if they are given, over its occupied nodes, one segment at a time.
         """
-        channels, outputs = x.shape[1], diff.shape[1] if weight is None else weight.shape[2]
-        method: Any = self.method(level, channels, outputs)
-        units, count = level.occupied or (level.around, level.groups)
-        total, rows = len(units), 1 if level.occupied else self.stencil.rows_out
-        unit_bytes = 4 * method.floats(channels, outputs) * rows // self.stencil.rows_out
-        steps = math.ceil(total / max(self.room(method, level) // unit_bytes, 1))
+        stencil, channels, outputs = self.stencil, x.shape[1], diff.shape[1] if weight is None else weight.shape[2]
+        tiles, units = (
+            Tiles(stencil, 8 if stencil.rows_in == 1 else 1),
+            level.occupied[0] if level.occupied else level.around,
+        )
+        total, rows = len(units), 1 if level.occupied else stencil.rows_out
+        # The table of neighbours, its making and the filters take the rest of the workspace.
+        segment_bytes = max(self.workspace * 3 // 4 - 8 * level.around.size, self.workspace // 8)
+        steps = math.ceil(
+            total / max(segment_bytes // (4 * tiles.floats(channels, outputs) * rows // stencil.rows_out), 1)
+        )
         length, multiply = math.ceil(total / steps), partial(self.target.multiply, jnp.dot)
         x = jnp.pad(x, ((0, 1), (0, 0))) if level.groups is None else x
-        zeros = varying_as(jnp.zeros((len(self.stencil.offsets), channels, outputs), jnp.float32), x)
-        no_filters, to_weight = jax.vjp(method.filters, zeros)
-        filters = None if weight is None else method.filters(weight)
-
-        def outer(spread: Array, patches: Array) -> Array:
-            """A first layer's patches are narrow, and go faster on the left."""
-            return stored(multiply(patches.T, spread.T)).T if weight is None else multiply(spread, patches)
+        zeros = varying_as(jnp.zeros((len(stencil.offsets), channels, outputs), jnp.float32), x)
+        no_filters, to_weight = jax.vjp(tiles.filters, zeros)
+        filters = None if weight is None else tiles.filters(weight)
 
         def step(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             (y, sums), start = carry, jnp.minimum(index * length, total - length)
             some = lax.dynamic_slice_in_dim(units, start, length)
-            patches = method.patches_at(x, level.around, some) if level.occupied else method.patches(x, some)
+            patches = tiles.patches_at(x, level.around, some) if level.occupied else tiles.patches(x, some)
             if filters is not None:
-                part = method.outputs([multiply(*pair) for pair in zip(patches, filters, strict=True)])
+                part = tiles.outputs(multiply(patches, filters))
                 y = put(y, some, part) if level.occupied else lax.dynamic_update_slice_in_dim(y, part, start * rows, 0)
             if diff is not None:
                 is_new = jnp.arange(length * rows) >= (index * length - start) * rows  # the last segment overlaps
                 own = take(diff, some) if level.occupied else lax.dynamic_slice_in_dim(diff, start * rows, len(is_new))
-                spread = method.spread(jnp.where(is_new[:, None], own, 0))
-                sums = [so_far + outer(*pair) for so_far, *pair in zip(sums, spread, patches, strict=True)]
+                sums += multiply(patches.T, tiles.spread(jnp.where(is_new[:, None], own, 0)))
             return y, sums
 
         # These zeros come from the padding. Constant ones would be shared among loops, and copied for each.
-        height = len(level.around) * self.stencil.rows_out
+        height = len(level.around) * stencil.rows_out
         y = None if weight is None else jnp.broadcast_to(lax.stop_gradient(x[-1, 0]), (height, outputs))
-        sums = None if diff is None else [each.T for each in no_filters]
-        if count is not None and self.target.tuned:  # padding costs nothing
-            last = (jnp.minimum(count, total) + length - 1) // length
-            y, sums = lax.fori_loop(jnp.zeros_like(last), last, step, varying_as((y, sums), x))
-        else:
-            y, sums = lax.fori_loop(0, steps, jax.checkpoint(step), varying_as((y, sums), x, weight))
-        return y, None if diff is None else to_weight([each.T for each in sums])[0]
+        start = varying_as((y, None if diff is None else no_filters), x, weight)
+        y, sums = lax.fori_loop(0, steps, jax.checkpoint(step), start)
+        return y, None if diff is None else to_weight(sums)[0]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _convolve(kernel: _Kernel, x: Array, weight: Array, level: Structure) -> Array:
-    return kernel.sweep(x, level._replace(occupied=None), weight=weight)[0]
-
-
-def _forward(kernel: _Kernel, *given: CustomVJPPrimal) -> tuple[Array, tuple[Any, ...]]:
-    x, weight, level = jax.tree.map(lambda each: each.value, given)
-    kept = x if given[1].perturbed else None, weight if given[0].perturbed else None, level
-    return _convolve(kernel, x, weight, level), kept
-
-
-def _backward(kernel: _Kernel, kept: tuple[Any, ...], diff: Array) -> tuple[Any, ...]:
-    """Each of `x` and `weight` is kept only if the other needs a gradient."""
-    x, weight, level = kept
-    if weight is None:  # a first layer, whose bottom has the fewer channels to gather
-        return None, kernel.sweep(x, level._replace(occupied=None), diff=diff)[1], None
-    transposed = replace(kernel, stencil=kernel.stencil.transposed)
-    x_diff, weight_diff = transposed.sweep(diff, level, weight.swapaxes(1, 2), x)
-    return x_diff, None if x is None else weight_diff.swapaxes(1, 2), None
-
-
-_convolve.defvjp(_forward, _backward, symbolic_zeros=True)
+def _none(tree: Any) -> Any:
+    return jax.tree.map(lambda _: None, tree)

@@ -1,10 +1,12 @@
 """Moving the rows of an octree's levels. The index -1 stands for a row that is not there."""
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jcaffe.kernels.target import Target, varying_as
+from jcaffe.kernels.operation import Operation
+from jcaffe.kernels.target import Target
 
 
 def take(x: Array, index: Array, fill: int = 0) -> Array:
@@ -32,15 +34,17 @@ def chosen_rows(is_chosen: Array, size: int) -> tuple[Array, Array, Array]:
 
 def moved(x: Array, sources: Array, destinations: Array, target: Target) -> Array:
     """`take(x, sources)`, where no row is taken twice. Knowing where each goes, the gradient needs no scatter."""
-    return take(x, sources) if target.plain else _moved(*varying_as((x, sources, destinations)))
+    return _Move(target)(x, sources, destinations)
 
 
-@jax.custom_vjp
-def _moved(x: Array, sources: Array, destinations: Array) -> Array:
-    return take(x, sources)
+class _Move(Operation):
+    def has_rules(self) -> bool:
+        return not self.target.plain
 
+    def plain(self, x: Array, sources: Array, destinations: Array) -> Array:
+        return take(x, sources)
 
-_moved.defvjp(
-    lambda x, sources, destinations: (take(x, sources), destinations),
-    lambda destinations, diff: (take(diff, destinations), None, None),
-)
+    fast = plain
+
+    def plain_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        return take(cotangents, operands[2]), None, None

@@ -1,78 +1,66 @@
 """Normalising each channel by the statistics of a whole batch."""
 
-import functools
-from collections.abc import Callable
+import math
+from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jcaffe.kernels.product import channel_sums
-from jcaffe.kernels.target import Target, stored, varying_as
+from jcaffe.kernels.cpu import batch_norm
+from jcaffe.kernels.epilogue import Epilogue
+from jcaffe.kernels.operation import Operation
+from jcaffe.kernels.target import Target
+from jcaffe.padded import Padded
 
 
 def standardize(
-    x: Array,
-    axis: int,
-    real: Array | None,
-    count: Array | int,
-    eps: float,
-    target: Target,
-    affine: tuple[Array, Array] | None = None,
+    x: Array, axis: int, padding: Padded | None, eps: float, scale: Array, epilogue: Epilogue, target: Target
 ) -> tuple[Array, Array, Array]:
-    """`(x - mean) / sqrt(variance + eps) * scale + shift` for each channel along `axis`, the mean and the variance.
+    """Returns `epilogue((x - mean) / sqrt(variance + eps) * scale)`, the mean and the variance of each channel.
 
-    A channel has `count` values. Any others are padding: they hold zeros, and `real` is false there. The variance is
-    the biased one, and no gradient passes through it or the mean as results.
+    The channels lie along `axis`, and the epilogue has a bias. `padding` is `x` with its count, if only some of it is
+    real. The variance is the biased one, and no gradient passes through it or the mean as results.
     """
-    x, real = jnp.moveaxis(x, axis, -1), None if real is None else jnp.moveaxis(real, axis, -1)
-    scale, shift = affine or (jnp.ones(x.shape[-1], x.dtype), jnp.zeros(x.shape[-1], x.dtype))
-    operands = x, scale, shift, real, jnp.maximum(count, 1).astype(x.dtype)
-    y, mean, variance = _fused(eps, *varying_as(operands)) if target.tuned else _normalize(_plain_sums, eps, *operands)
-    return jnp.moveaxis(y, -1, axis), lax.stop_gradient(mean), lax.stop_gradient(variance)
+    others = [each for each in range(x.ndim) if each != axis]
+    order, count = [*others, axis], None
+    if padding is not None:  # with the padded axis first, the real rows are the first ones
+        others.remove(padding.axis)
+        order, count = (
+            [padding.axis, *others, axis],
+            jnp.int32(padding.count) * math.prod(x.shape[each] for each in others),
+        )
+    y, *moments = _Standardize(target, eps)(x.transpose(order), count, scale, epilogue)
+    mean, variance = lax.stop_gradient(moments)
+    return y.transpose([order.index(each) for each in range(x.ndim)]), mean, variance
 
 
-def _plain_sums(x: Array) -> Array:
-    return x.sum(range(x.ndim - 1))
+@dataclass(frozen=True)
+class _Standardize(Operation):
+    """`x` is `(..., channels)`. If `count` is given, only so many rows are real, and the others give zeros."""
 
+    eps: float
 
-def _each(values: Array, x: Array) -> Array:
-    """One value for each channel, to broadcast against `x`."""
-    return lax.expand_dims(values, range(x.ndim - 1))
+    def plain(self, x: Array, count: Array | None, scale: Array, epilogue: Epilogue) -> Any:
+        axes, rows = range(x.ndim - 1), math.prod(x.shape[:-1])
+        total = jnp.maximum(rows if count is None else count, 1).astype(x.dtype)
 
+        def real(values: Array) -> Array:
+            return values if count is None else jnp.where(jnp.arange(rows).reshape(*x.shape[:-1], 1) < count, values, 0)
 
-def _centred(x: Array, mean: Array, real: Array | None) -> Array:
-    return x - _each(mean, x) if real is None else jnp.where(real, x - _each(mean, x), 0)
+        mean = real(x).sum(axes) / total
+        centred = real(x - lax.expand_dims(mean, axes))
+        variance = jnp.square(centred).sum(axes) / total
+        y = centred * lax.expand_dims(scale * lax.rsqrt(variance + self.eps), axes)
+        return real(epilogue(y)), *lax.stop_gradient((mean, variance))
 
+    def fast(self, x: Array, count: Array | None, scale: Array, epilogue: Epilogue) -> Any:
+        mean, variance = batch_norm.moments(x, count, self.processor)
+        gain = scale * lax.rsqrt(variance + self.eps)
+        return batch_norm.normalize(x, count, mean, gain, epilogue, self.processor), mean, variance
 
-def _normalize(
-    sums: Callable[[Array], Array], eps: float, x: Array, scale: Array, shift: Array, real: Array | None, count: Array
-) -> tuple[Array, Array, Array]:
-    mean = sums(x) / count
-    variance = sums(jnp.square(_centred(x, mean, real))) / count
-    return (x - _each(mean, x)) * _each(scale * lax.rsqrt(variance + eps), x) + _each(shift, x), mean, variance
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _fused(eps: float, *operands: Any) -> tuple[Array, Array, Array]:
-    return _normalize(lambda x: channel_sums(x)[0], eps, stored(operands[0]), *operands[1:])
-
-
-def _forward(eps: float, x: Array, scale: Array, shift: Array, real: Array | None, count: Array) -> tuple[Any, Any]:
-    y, mean, variance = _fused(eps, x, scale, shift, real, count)
-    return (y, mean, variance), (x, scale, real, count, mean, lax.rsqrt(variance + eps))
-
-
-def _backward(eps: float, kept: tuple[Any, ...], cotangents: tuple[Array, ...]) -> tuple[Array | None, ...]:
-    """Two sums and one more pass, keeping nothing large but `x`."""
-    (x, scale, real, count, mean, inverse), dy = kept, cotangents[0]
-    dy = stored(dy if real is None else jnp.where(real, dy, 0))
-    x, mean = stored(x), lax.optimization_barrier(mean)  # or XLA keeps the centred values from the forward pass
-    d_shift, moment = channel_sums(dy, dy * (x - _each(mean, x)))
-    d_scale = moment * inverse
-    centred = dy - _each(d_shift / count, x) - (x - _each(mean, x)) * _each(d_scale * inverse / count, x)
-    return centred * _each(scale * inverse, x), d_scale, d_shift, None, None
-
-
-_fused.defvjp(_forward, _backward)
+    def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        (x, count, scale, epilogue), (y, mean, variance) = operands, results
+        inverse = lax.rsqrt(variance + self.eps)
+        dx, *others = batch_norm.gradients(x, count, mean, inverse, scale, epilogue, y, cotangents[0], self.processor)
+        return dx, None, *others

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from jcaffe.kernels.cpu.processor import Processor, host
+
 T = TypeVar("T")
 
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -22,12 +24,23 @@ class Target:
     platform: str = "cpu"
     precision: str = "float32"
     plain: bool = False  # XLA's own operations only, with none of our gradient rules
-    inference: bool = False  # the program will not be differentiated
+    inference: bool = False  # the program will not be differentiated, and its weights are prepared once
+    winograd: bool = True
+    cpu: Processor | None = None  # in place of this machine's
 
     @property
     def tuned(self) -> bool:
-        """Whether the CPU's own kernels apply."""
+        """Whether the program is tuned for a CPU."""
         return self.platform == "cpu" and not self.plain
+
+    @property
+    def processor(self) -> Processor | None:
+        """The processor to generate kernels for, or None if XLA's own operations are to run."""
+        return (self.cpu or host()) if self.tuned else None
+
+    def rounded(self, x: Array) -> Array:
+        """Rounds an operand of a product to this precision, for a kernel that works in float32."""
+        return lax.reduce_precision(x, 8, 7) if self.precision == "bfloat16" else x
 
     def multiply(self, product: Callable[..., Array], left: Array, right: Array) -> Array:
         """A convolution or matrix product at this precision, from float32 to float32."""

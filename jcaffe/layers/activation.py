@@ -13,7 +13,6 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats import schema
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
-from jcaffe.kernels.pointwise import rectify
 from jcaffe.layers.base import Blob, Elementwise, Pointwise
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
@@ -33,7 +32,7 @@ class ReLU(Pointwise):
         return cls(spec.relu_param.negative_slope)
 
     def forward(self, call: Call, x: Array) -> Array:
-        return leaky_relu(x, self.negative_slope) if self.negative_slope else rectify(x, call.target)
+        return leaky_relu(x, self.negative_slope) if self.negative_slope else jax.nn.relu(x)
 
 
 @layer("ReLU6")

@@ -11,6 +11,7 @@ from jax import Array
 
 from jcaffe.errors import DataError, advice
 from jcaffe.graph import Shape
+from jcaffe.kernels.epilogue import NOTHING, Epilogue
 from jcaffe.kernels.target import Target
 from jcaffe.layers.checks import axis_index
 from jcaffe.octree.growth import Growth
@@ -59,6 +60,7 @@ class Call:
     make_key: Callable[[], Array] = lambda: layer_key(None, 0)
     keeps_state: bool = True  # false if the caller will throw `updates` away
     sizes: Sizes = field(default_factory=Sizes)
+    epilogue: Epilogue = NOTHING  # later layers that the compiler has fused into this one, with channels last
     updates: dict[str, Array] = field(default_factory=dict)  # set a blob's new value here
     faults: dict[str, Fault] = field(default_factory=dict)
 

@@ -12,14 +12,14 @@ from jax import Array
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import ConvolutionParameter, LayerParameter, PoolingParameter
 from jcaffe.graph import Shape
-from jcaffe.kernels import convolution, deconvolution
+from jcaffe.kernels import convolution
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 from jcaffe.layers.base import MANY, Affine, Blob, Layer, Layout, Reach
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, one_or_each, positive, same_shapes
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Filters, absorbed, add_bias
+from jcaffe.layers.weighted import Filters, absorbed, epilogue_of
 from jcaffe.limits import dimensions
 
 
@@ -146,7 +146,7 @@ class Convolution(Sliding):
 
     def tuned(self, target: Target, *shapes: Shape) -> Self:
         window, rows = self.geometry.sliding_window(shapes[0]), self.geometry.rows_shape(shapes[0])
-        return replace(self, method=convolution.choose(window, self.group, target, rows, self.filters.count))
+        return replace(self, method=convolution.Convolution.of(target, window, self.group, rows, self.filters.count))
 
     def reach(self, *shapes: Shape) -> Reach | None:
         if self.geometry.channel_axis(shapes[0]) != 1:
@@ -165,11 +165,11 @@ class Convolution(Sliding):
         return self.geometry.sliding_window(shape).positions(shape[2:])
 
     def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
-        return {**blobs, "weight": self.method.lay_out(blobs["weight"])}
+        return {**blobs, "weight": self.method.prepare(blobs["weight"])}
 
     def forward(self, call: Call, *bottoms: Array) -> list[Array]:
         def convolve(x: Array) -> Array:
-            return add_bias(self.method(x, call.blobs["weight"]), call)
+            return self.method(x, call.blobs["weight"], epilogue_of(call))
 
         return [self.slide(call, convolve, x) for x in bottoms]
 
@@ -208,7 +208,8 @@ class Deconvolution(Convolution):
     def tuned(self, target: Target, *shapes: Shape) -> Self:
         window, rows = self.geometry.window(shapes[0]), self.geometry.rows_shape(shapes[0])
         self.top_plane(shapes[0])  # raises if there is none
-        return replace(self, method=deconvolution.choose(window, self.group, target, rows, self.filters.count))
+        method = convolution.Convolution.of(target, window, self.group, rows, self.filters.count, transposed=True)
+        return replace(self, method=method)
 
     def top_plane(self, shape: Shape) -> Shape:
         plane = self.geometry.window(shape).reached(self.geometry.rows_shape(shape)[1:-1])

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.formats.schema import LayerParameter
@@ -16,7 +15,7 @@ from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, positive
 from jcaffe.layers.functions import indices
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Filters, add_bias
+from jcaffe.layers.weighted import Filters, epilogue_of
 from jcaffe.limits import dimensions
 
 
@@ -43,8 +42,7 @@ class InnerProduct(Layer):
 
     def forward(self, call: Call, x: Array) -> Array:
         rows, weight = lax.collapse(x, axis_index(self.axis, x.shape)), call.blobs["weight"]
-        y = call.target.multiply(jnp.dot, rows, weight) if self.transpose else linear(rows, weight, call.target)
-        return add_bias(y, call)
+        return epilogue_of(call)(linear(rows, weight, call.target, self.transpose))
 
     def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return math.prod(bottoms[0]) * self.filters.count
@@ -69,7 +67,7 @@ class Embed(Layer):
         return True
 
     def forward(self, call: Call, x: Array) -> Array:
-        return add_bias(call.blobs["weight"][indices(call, x, self.input_dim, "an index")], call)
+        return epilogue_of(call)(call.blobs["weight"][indices(call, x, self.input_dim, "an index")])
 
 
 @layer("Parameter")

@@ -1,7 +1,7 @@
 """Layers that divide values by statistics of their neighbours."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -13,7 +13,7 @@ from jcaffe.errors import DefinitionError, WeightsError
 from jcaffe.formats import schema
 from jcaffe.formats.schema import LayerParameter, LRNParameter
 from jcaffe.graph import Role, Shape
-from jcaffe.kernels.lrn import channel_window_sum, inverse_power
+from jcaffe.kernels.lrn import AcrossChannels, inverse_power
 from jcaffe.kernels.pooling import window_sum
 from jcaffe.kernels.statistics import standardize
 from jcaffe.kernels.window import Window
@@ -85,8 +85,12 @@ class BatchNorm(Layer):
 
         axis = call.axis(1, x)
         count = call.count(x, (other for other in range(x.ndim) if other != axis))
-        real = None if call.padding is None else call.padding.mask
-        y, mean, variance = standardize(x, axis, real, count, self.eps, call.target, call.blobs.get("absorbed"))
+        scale, shift = call.blobs.get("absorbed") or (
+            jnp.ones(x.shape[axis], x.dtype),
+            jnp.zeros(x.shape[axis], x.dtype),
+        )
+        epilogue = replace(call.epilogue, bias=shift)
+        y, mean, variance = standardize(x, axis, call.padding, self.eps, scale, epilogue, call.target)
         for name, value in self._updated(call.blobs, mean, variance, count).items():
             call.updates[name] = jnp.where(count > 0, value, call.blobs[name])
         return y
@@ -125,9 +129,8 @@ class LRN(Planar):
     def forward(self, call: Call, x: Array) -> Array:
         size, half = self.size, self.size // 2
         if self.across_channels:
-            mean = channel_window_sum(x * x, size, call.target) / size
-        else:
-            mean = window_sum(x * x, Window((size, size), (1, 1), ((half, half),) * 2, (1, 1)), call.target) / size**2
+            return AcrossChannels(call.target, size, self.alpha, self.beta, self.k)(x)
+        mean = window_sum(x * x, Window((size, size), (1, 1), ((half, half),) * 2, (1, 1)), call.target) / size**2
         return x * inverse_power(self.k + self.alpha * mean, self.beta)
 
 

@@ -25,7 +25,7 @@ from jcaffe.layers.octree_base import (
     to_parents,
 )
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Filters, absorbed, add_bias
+from jcaffe.layers.weighted import Filters, absorbed, epilogue_of
 from jcaffe.octree.batches import Batch
 
 
@@ -84,10 +84,8 @@ class Filtering(Windowed):
 
     def filtered(self, call: Call, rows: Array, stencil: Stencil, octree: Batch, depth: int) -> Array:
         """`depth` is the level whose groups the stencil goes over."""
-        y = convolve(
-            rows, call.blobs["weight"], self.structure(octree, depth), stencil, call.target, call.sizes.workspace
-        )
-        return add_bias(y, call)
+        level, epilogue = self.structure(octree, depth), epilogue_of(call)
+        return convolve(rows, call.blobs["weight"], level, stencil, call.target, call.sizes.workspace, epilogue)
 
     def structure(self, octree: Batch, depth: int) -> Structure:
         count = level_of(octree, depth).count

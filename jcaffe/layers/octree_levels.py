@@ -8,9 +8,9 @@ from jax import Array, lax
 
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
-from jcaffe.kernels.octree_pooling import sibling_maximum
 from jcaffe.kernels.octree_rows import chosen_rows, moved, resized
-from jcaffe.kernels.target import stored
+from jcaffe.kernels.pooling import window_max
+from jcaffe.kernels.window import Window
 from jcaffe.layers.call import Call
 from jcaffe.layers.octree_base import (
     Nodes,
@@ -29,23 +29,20 @@ from jcaffe.octree.batches import Batch
 
 
 @layer("OctreePooling")
-@dataclass(frozen=True)
 class OctreePooling(OctreeLayer):
     """The maximum of each eight siblings, empty ones included, one level up. The first of equal values wins.
 
     A second top holds, for each group of siblings, the bits of the winner's index.
     """
 
-    has_maxima: bool = False  # the compiler has had an earlier layer take them
-
     top_count = range(1, 3)
 
     def on_nodes(self, call: Call, octree: Batch, x: Nodes) -> list[Nodes]:
         level_of(octree, self.depth - 1)
-        if self.has_maxima:
-            return [to_parents(call, x.rows, octree, self.depth)]
-        best, winners = sibling_maximum(at_level(call, x, octree, self.depth))
-        indices = 8 * jnp.arange(len(best), dtype=jnp.int32)[:, None] + winners
+        rows = at_level(call, x, octree, self.depth)
+        siblings = rows.reshape(len(rows) // 8, 8, rows.shape[1])
+        best = window_max(siblings, Window((8,), (8,), ((0, 0),), (1,)), call.target)[:, 0]
+        indices = 8 * jnp.arange(len(best), dtype=jnp.int32)[:, None] + lax.argmax(siblings, 1, jnp.int32)
         mask = Nodes(as_bits(indices), group_count(octree.levels[self.depth]))
         return [to_parents(call, best, octree, self.depth), mask]
 
@@ -132,6 +129,6 @@ class Octree2FullVoxel(OctreeLayer):
         nodes = Nodes(at_level(call, Nodes.of(bottoms[0]), octree, depth), octree.levels[depth].count)
         trouble = f"level {depth} is not full. Build the octrees with a full_depth of at least {depth}."
         rows = nodes.fitted(call, octree.size * 8**depth, None, trouble)
-        bits = (stored(rows) if call.target.tuned else rows).reshape(octree.size, *(2,) * 3 * depth, -1)
+        bits = rows.reshape(octree.size, *(2,) * 3 * depth, -1)
         by_axis = [1 + 3 * bit + axis for axis in range(3) for bit in range(depth)]
         return bits.transpose(0, *by_axis, bits.ndim - 1).reshape(octree.size, *(2**depth,) * 3, -1)

@@ -1,7 +1,7 @@
 """What layers with weights have in common: above all `num_output` filters, and perhaps a bias for each."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from jax import Array
@@ -9,7 +9,7 @@ from jax import Array
 from jcaffe.formats import schema
 from jcaffe.formats.blobs import StoredBlob
 from jcaffe.graph import Shape
-from jcaffe.kernels.pointwise import add_to_channels
+from jcaffe.kernels.epilogue import Epilogue
 from jcaffe.layers.base import Affine, Blob, Layer
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import positive
@@ -45,9 +45,9 @@ def scale_filler(param: Any, name: str) -> Filler:
     return Filler.parse(getattr(param, name)) if param.HasField(name) else Filler(value=1.0)
 
 
-def add_bias(y: Array, call: Call) -> Array:
-    """Adds the bias, if there is one, along the last axis."""
-    return add_to_channels(y, call.blobs["bias"], call.target) if "bias" in call.blobs else y
+def epilogue_of(call: Call) -> Epilogue:
+    """Returns what follows a layer's product: its bias, if it has one, and whatever the compiler has fused into it."""
+    return replace(call.epilogue, bias=call.blobs.get("bias"))
 
 
 def absorbed(blobs: Mapping[str, Array], affine: Affine) -> dict[str, Array]:

@@ -1,0 +1,106 @@
+"""Runs a large batch on the CPU a few samples at a time, in a loop inside the program.
+
+A microbatch's values stay in the cache, and reuse one piece of memory. Early layers have large values and small weights,
+and late layers the reverse, so a net is cut into stages whose microbatches grow. Layers that mix samples take the whole
+batch.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jcaffe.compiler.evaluate import infer
+from jcaffe.compiler.plan import Plan, Step
+from jcaffe.compiler.values import Form
+from jcaffe.errors import Error
+from jcaffe.graph import Edge
+from jcaffe.layers import Flow
+
+_VALUES = 1_000_000  # for each thread, in a microbatch's largest blob
+
+
+class Stage(NamedTuple):
+    steps: tuple[Step, ...]
+    fed: tuple[Edge, ...]
+    wanted: tuple[Edge, ...]
+    size: int  # of a microbatch
+
+
+def stages(plan: Plan, threads: int) -> list[Stage]:
+    """Returns the stages that run in microbatches. What they leave, and all of a small batch, runs whole."""
+    batch = next((plan.forms[edge].shape[0] for edge in sorted(plan.fed) if plan.forms[edge].shape), 0)
+    steps = list(per_sample_steps(plan, batch, lambda step: not step.draws and not step.checks)) if batch > 1 else []
+    # Once values have shrunk for good, microbatches can grow.
+    largest = [max(math.prod(plan.forms[edge].shape[1:]) for edge in (*s.bottoms, *s.tops)) for s in steps]
+    from_here_on = list(itertools.accumulate(largest[::-1], max))[::-1]
+    sizes = {step: _size(count, batch, threads) for step, count in zip(steps, from_here_on, strict=True)}
+
+    found: list[Stage] = []
+    for size, group in itertools.groupby(steps, sizes.__getitem__):
+        if size < batch:
+            members = dict.fromkeys(group)
+            made = dict.fromkeys(top for step in members for top in step.tops if top not in plan.fed)
+            needed = plan.wanted.union(*(step.bottoms for step in plan.steps if step not in members))
+            fed = dict.fromkeys(edge for step in members for edge in step.bottoms if edge not in made)
+            found.append(Stage(tuple(members), tuple(fed), tuple(edge for edge in made if edge in needed), size))
+    return found
+
+
+def _size(values: int, batch: int, threads: int) -> int:
+    """For samples of this many values. Sizes go up in fours, so that there are few stages."""
+    if values > 8 * _VALUES:  # one sample keeps all threads busy, and more would only take memory
+        return 1
+    most = threads * 4 ** max(int(math.log(_VALUES / max(values, 1), 4)), 0)
+    # The last microbatch overlaps the one before, so take the size that repeats least.
+    return (
+        batch
+        if batch <= most
+        else min(range(most, most // 2 - 1, -1), key=lambda size: -batch % size if size else batch)
+    )
+
+
+def in_microbatches(function: Callable[[Any], Any], values: Any, size: int) -> Any:
+    """Applies a function to `size` samples of a tree of arrays at a time, and joins the results."""
+    batch = len(jax.tree.leaves(values)[0])
+
+    def of_one(start: Array) -> Any:  # a slice that would pass the end is moved back
+        return function(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), values))
+
+    def joined(stacked: Array) -> Array:
+        if not (repeated := -batch % size):
+            return lax.collapse(stacked, 0, 2)
+        return jnp.concatenate([lax.collapse(stacked[:-1], 0, 2), stacked[-1, repeated:]])
+
+    return jax.tree.map(joined, lax.map(of_one, jnp.arange(0, batch, size)))
+
+
+def per_sample_steps(plan: Plan, batch: int, allows: Callable[[Step], bool] = lambda step: True) -> Iterator[Step]:
+    """Yields the steps that take samples one by one along axis 0, from the inputs or from other such steps."""
+    apart = {edge for edge in plan.fed if plan.forms[edge] == Form((batch, *plan.forms[edge].shape[1:]))}
+    for step in plan.steps:
+        if (
+            step.bottoms
+            and apart.issuperset(step.bottoms)
+            and allows(step)
+            and _takes_batches_of(batch + 1, step, plan)
+        ):
+            apart.update(step.tops)
+            yield step
+
+
+def _takes_batches_of(size: int, step: Step, plan: Plan) -> bool:
+    def resized(edges: Sequence[Edge]) -> tuple[Form, ...]:
+        return tuple(Form((size, *plan.forms[edge].shape[1:])) for edge in edges)
+
+    node = step.node
+    if node.layer.flow((0,) * len(node.bottoms), *plan.shapes(node)) != Flow(0):
+        return False
+    try:  # a Reshape may spell out the batch size
+        return infer(node.layer, resized(node.bottoms), len(node.tops))[1] == resized(node.tops)
+    except Error:
+        return False

@@ -1,0 +1,123 @@
+"""Goes through the rows of some arrays, computes new ones from them, and sums over them: BatchNorm and its kin."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jcaffe.kernels.cpu import tuning
+from jcaffe.kernels.cpu.custom_call import (
+    Floats,
+    Integers,
+    Kernel,
+    Number,
+    Output,
+    even_parts,
+    launch,
+    pytree,
+    static,
+    threads_for,
+)
+from jcaffe.kernels.cpu.emitter import INT, INT32, Code, Pointer, Value
+from jcaffe.kernels.cpu.processor import Processor
+from jcaffe.kernels.epilogue import UNBOUNDED, Epilogue
+
+Formula = Callable[..., tuple[Sequence[Value], Sequence[Value]]]
+"""Takes a vector of each operand by name. Returns a vector of each result, and one term of each sum."""
+
+
+def rowwise(
+    formula: Formula,
+    processor: Processor,
+    operands: Mapping[str, Any],
+    results: int = 0,
+    sums: int = 0,
+    count: Array | None = None,
+    segments: int = 1,
+) -> list[Array]:
+    """Returns the results, and then the sums over all rows, or `(segments, channels)` for so many equal runs of rows.
+
+    An operand is an array `(..., channels)` like the first, one value for each channel, a float, or None to leave it
+    out. Only the first `count` rows are real, if that is given, and results are zero in the others.
+    """
+    shape = next(iter(operands.values())).shape
+    rows, channels = math.prod(shape[:-1]) // segments, shape[-1]
+    blocks, block = even_parts(rows, max(tuning.ROWWISE_BLOCK // channels, 64))
+    by_rank: dict[int, dict[str, Any]] = {0: {}, 1: {}, 2: {}}
+    for name, operand in operands.items():
+        if operand is not None:
+            by_rank[min(jnp.ndim(operand), 2)][name] = operand
+    outputs = [Output(shape) for _ in range(results)], [Output((segments, blocks, channels)) for _ in range(sums)]
+    kernel = Rowwise(formula, by_rank[2], by_rank[1], by_rank[0], *outputs, count, rows, channels, blocks, block)
+    threads = threads_for(4 * (len(by_rank[2]) + results) * math.prod(shape) / processor.lanes, processor)
+    arrays = launch(kernel, processor, segments * blocks, threads)
+    return [*arrays[:results], *(each.sum(1 if segments > 1 else (0, 1)) for each in arrays[results:])]
+
+
+@pytree
+class Rowwise(Kernel):
+    """A task has a block of one segment's rows, and gives its own sums."""
+
+    formula: Formula = static()
+    arrays: dict[str, Floats]
+    vectors: dict[str, Floats]
+    scalars: dict[str, Number]
+    results: list[Floats]
+    sums: list[Floats]
+    count: Integers
+    rows: Number  # of a segment
+    channels: Number
+    blocks: Number
+    block: Number
+
+    def task(self, code: Code, index: Value, scratch: Pointer) -> None:
+        segment, block = divmod(index, self.blocks)
+        start = segment * self.rows + block * self.block
+        end = (start + self.block).at_most((segment + 1) * self.rows)
+        real = code.either(
+            self.count.exists, lambda: self.count.of(INT32)[0].to(INT).at_least(start).at_most(end), lambda: end
+        )
+        sums, zero = [each + index * self.channels for each in self.sums], code.value(0.0, code.floats)
+        scalars = {name: code.broadcast(value) for name, value in self.scalars.items()}
+        for c, lanes in code.vectors(self.channels):
+            for total in sums:
+                total.store(zero, c, lanes)
+        for row in code.range(start, real):
+            for c, lanes in code.vectors(self.channels):
+                at = row * self.channels + c
+                arrays = {name: array.load(at, lanes) for name, array in self.arrays.items()}
+                vectors = {name: vector.load(c, lanes) for name, vector in self.vectors.items()}
+                values, terms = self.formula(**arrays, **vectors, **scalars)
+                for result, value in zip(self.results, values, strict=False):
+                    result.store(value, at, lanes)
+                for total, term in zip(sums, terms, strict=False):
+                    total.store(total.load(c, lanes) + term, c, lanes)
+        for at, lanes in code.vectors((end - real) * self.channels):
+            for result in self.results:
+                result.store(zero, real * self.channels + at, lanes)
+
+
+def within_bounds(dy: Value, y: Value, low: Value, high: Value) -> Value:
+    """Passes a gradient back through a clip whose result, or input, is `y`."""
+    return dy.code.select((y <= low) | (y >= high), 0.0, dy)
+
+
+def _epilogue_gradient(dy: Value, y: Value, low: Value, high: Value) -> tuple[list[Value], list[Value]]:
+    return [dx := within_bounds(dy, y, low, high)], [dx]
+
+
+def total(x: Value) -> tuple[list[Value], list[Value]]:
+    return [], [x]
+
+
+def epilogue_gradients(epilogue: Epilogue, y: Array, dy: Array, processor: Processor) -> tuple[Array, Epilogue]:
+    """Returns the gradient of what an epilogue is applied to, and those of its own arrays."""
+    if epilogue.bounds == UNBOUNDED:
+        dx, (d_bias,) = dy, rowwise(total, processor, {"x": dy}, sums=1)
+    else:
+        operands = {"dy": dy, "y": y, "low": float(epilogue.bounds[0]), "high": float(epilogue.bounds[1])}
+        dx, d_bias = rowwise(_epilogue_gradient, processor, operands, results=1, sums=1)
+    gradients = (None if epilogue.bias is None else d_bias), (None if epilogue.residual is None else dx)
+    return dx, Epilogue(*gradients, bounds=epilogue.bounds)

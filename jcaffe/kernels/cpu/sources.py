@@ -1,0 +1,166 @@
+"""Where the rows that a result reads lie, and those of a sliding window.
+
+A source divides the rows of a result into phases, whose rows all have the same taps. A convolution has one phase. A
+transposed convolution has one for each remainder modulo its stride, so it never multiplies the zeros between its inputs.
+Rows are located `ENTRY` at a time, one in each lane of a vector.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jax import Array
+
+from jcaffe.kernels.cpu.custom_call import Floats, Number, Table, ceil_div, pytree
+from jcaffe.kernels.cpu.emitter import DOUBLE, INT, INT32, Code, Pointer, Value
+from jcaffe.kernels.cpu.tile import ENTRY
+from jcaffe.kernels.window import Window
+from jcaffe.limits import Shape
+
+Offset = tuple[int, ...]
+
+
+class Located(NamedTuple):
+    """Some rows of a phase."""
+
+    results: Value  # their numbers among all rows of the result
+    place: Any  # whatever `addresses` needs
+
+
+@pytree
+class Source:
+    x: Floats
+    channels: Number  # in a row of `x`
+    phases: Table  # for each: its number of rows, its first tap, the end of its taps, and more
+    taps: Table  # for each: its number among the weights' taps, and more
+
+    def locate(self, code: Code, phase: Value, rows: Value) -> Located:
+        """Finds a vector of rows, all of which must exist."""
+        raise NotImplementedError
+
+    def addresses(self, code: Code, located: Located, tap: Value, padding: Pointer) -> Value:
+        """Returns the address of what each row reads at one tap, which is `padding` if there is nothing."""
+        raise NotImplementedError
+
+    def row_count(self, code: Code, phase: Value) -> Value:
+        return self._phase(phase)[0]
+
+    def tap_range(self, phase: Value) -> tuple[Value, Value]:
+        return self._phase(phase)[1], self._phase(phase)[2]
+
+    def weight_index(self, tap: Value) -> Value:
+        return self._tap(tap)[0]
+
+    def _phase(self, phase: Value) -> Pointer:
+        raise NotImplementedError
+
+    def _tap(self, tap: Value) -> Pointer:
+        raise NotImplementedError
+
+
+def row_vector(code: Code, first: Any, end: Value) -> Value:
+    """Returns `ENTRY` row numbers from `first` on. From `end` on the last one is repeated."""
+    return (code.vector(range(ENTRY), INT32) + code.value(first).to(INT32)).at_most((end - 1).to(INT32))
+
+
+def row_addresses(start: Pointer, rows: Value, pitch: Value) -> Value:
+    """Returns the addresses of rows of `pitch` floats. The product has 64 bits."""
+    return rows.to(INT) * (4 * pitch) + start.address
+
+
+@pytree
+class Windows(Source):
+    """A phase's position p reads the pixels `p * stride + offset`, and is the result's pixel `p * step + origin`."""
+
+    size: Shape  # of x
+    stride: Shape
+    result_size: Shape
+    step: Shape
+
+    @classmethod
+    def sliding(cls, x: Array, window: Window) -> Self:
+        """Makes the source of a convolution or a pooling of `x`, which is `(batch, *spatial, channels)`."""
+        window = window.planar()
+        positions, lows = window.positions(_spatial(x)), [low for low, _ in window.padding]
+        taps = enumerate(np.subtract(window.offsets, lows).tolist())
+        ones = (1,) * len(lows)
+        return cls._of(x, [(positions, (0,) * len(lows), list(taps))], window.stride, positions, ones)
+
+    @classmethod
+    def rows(cls, x: Array) -> Self:
+        """Makes the source in which each result reads its own row of the matrix `x`."""
+        return cls.sliding(x, Window((), (), (), ()))
+
+    @classmethod
+    def transposed(cls, x: Array, window: Window) -> Self:
+        """Makes the source of the transpose of `sliding`. Its taps are numbered from the last."""
+        window = window.planar()
+        size, lows = window.reached(_spatial(x)), [low for low, _ in window.padding]
+        origins = itertools.product(*(range(min(stride, n)) for stride, n in zip(window.stride, size, strict=True)))
+        taps: dict[Offset, list[tuple[int, Sequence[int]]]] = {origin: [] for origin in origins}
+        shifts, remainders = np.divmod(np.subtract(window.offsets[::-1], lows), window.stride)
+        for index, (shift, origin) in enumerate(zip((-shifts).tolist(), remainders.tolist(), strict=True)):
+            taps.get(tuple(origin), []).append((index, shift))
+        phases = [
+            (ceil_div(np.subtract(size, origin), np.array(window.stride)), origin, taps[origin]) for origin in taps
+        ]
+        return cls._of(x, phases, (1,) * len(size), size, window.stride)
+
+    @classmethod
+    def _of(cls, x: Any, phases: Iterable[Any], stride: Shape, result_size: Shape, step: Shape, **more: Any) -> Self:
+        batch, size, channels = x.shape[0], _spatial(x), x.shape[-1]
+        pitches = [channels * math.prod(size[axis + 1 :]) for axis in range(len(size))]
+        phase_rows, tap_rows = [], []
+        for positions, origin, taps in phases:
+            rows = batch * math.prod(positions)
+            phase_rows.append((rows, len(tap_rows), len(tap_rows) + len(taps), *positions, *origin))
+            tap_rows += [(index, sum(map(int.__mul__, offset, pitches)), *offset) for index, offset in taps]
+        tables = (np.array(rows, np.int64) for rows in (phase_rows, tap_rows))
+        return cls(x, channels, *tables, tuple(size), stride, result_size, step, **more)
+
+    def locate(self, code: Code, phase: Value, rows: Value) -> Located:
+        rank, table, positions = len(self.size), self._phase(phase), []
+        for axis in reversed(range(rank)):
+            rows, position = divide(rows, table[3 + axis])
+            positions.insert(0, position)
+        corners = [self._corner(position, axis) for axis, position in enumerate(positions)]
+        results = [p * self.step[axis].to(INT32) + table[3 + rank + axis].to(INT32) for axis, p in enumerate(positions)]
+        start = row_addresses(self.x, _flat(rows, corners, self.size), self.channels)
+        return Located(_flat(rows, results, self.result_size), (corners, start))
+
+    def addresses(self, code: Code, located: Located, tap: Value, padding: Pointer) -> Value:
+        (corners, start), table = located.place, self._tap(tap)
+        inside = [
+            (corner + table[2 + axis].to(INT32)).within(size.to(INT32))  # type: ignore[attr-defined]
+            for axis, (corner, size) in enumerate(zip(corners, self.size, strict=True))
+        ]
+        return code.select(functools.reduce(Value.__and__, inside), start + 4 * table[1], padding.address)
+
+    def _corner(self, position: Value, axis: int) -> Value:
+        return position * self.stride[axis].to(INT32)  # type: ignore[attr-defined]
+
+    def _phase(self, phase: Value) -> Pointer:
+        return self.phases + phase * (3 + 2 * len(self.size))
+
+    def _tap(self, tap: Value) -> Pointer:
+        return self.taps + tap * (2 + len(self.size))
+
+
+def _spatial(x: Array) -> Shape:
+    """With fewer than two spatial axes an array gets more, so that it needs no kernel of its own."""
+    return (1,) * (4 - x.ndim) + x.shape[1:-1]
+
+
+def divide(numbers: Value, divisor: Value) -> tuple[Value, Value]:
+    """Is `divmod` for a vector of int32. No processor divides those, but a product of doubles is exact enough."""
+    quotients = ((numbers.to(DOUBLE) + 0.5) * (1.0 / divisor.to(DOUBLE))).to(INT32)
+    return quotients, numbers - quotients * divisor.to(INT32)
+
+
+def _flat(samples: Value, coordinates: Sequence[Value], size: Sequence[Any]) -> Value:
+    for coordinate, length in zip(coordinates, size, strict=True):
+        samples = samples * length.to(INT32) + coordinate
+    return samples

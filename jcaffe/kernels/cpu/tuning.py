@@ -1,0 +1,40 @@
+"""Every tuning constant of the CPU's kernels. Sizes count floats, and work counts vector instructions."""
+
+# Threads
+WORK_FOR_A_THREAD = 40_000  # less is done sooner than another thread can join in
+TASKS_FOR_A_THREAD = 4  # so that a thread that starts late or runs slowly holds up no other
+SPINS = 2_000  # before a waiting thread yields its core
+
+# Memory
+HUGE_PAGE_BYTES = 2**22  # a result of this size asks for huge pages
+SCRATCH_ALIGNMENT = 1024  # a page, so that no core prefetches another's scratch memory
+L1, L2 = 8_192, 131_072  # what a kernel counts on keeping in each cache
+
+# The tile of results in registers is this many rows by up to this many vectors, by the number of registers.
+TILE_ROWS = (6, 4, 2)
+TILE_VECTORS = {16: 2, 32: 4}
+
+# Convolution
+PASS_WEIGHTS = 65_536  # of one panel that are used before the sums go to memory
+MOST_BLOCK_ROWS = 384  # that one panel of weights serves before the next is read
+FEW_CHANNELS = 8  # below this an image is padded in memory, so that each row of a window is one run
+
+# Weight gradients
+OUTER_BLOCK = 128  # rows that are summed in registers
+OUTER_RESULTS = 65_536  # of one task
+MOST_SPLITS = 32  # partial sums. It depends on no number of threads, and so neither does the result
+
+# Winograd's convolution
+WINOGRAD_CHANNELS = 8  # the fewest inputs for which it can pay
+WINOGRAD_TRANSFORM = 7.0  # the work of transforming one vector of a tile, in or out
+WINOGRAD_WEIGHT = 10.0  # the work of reading one vector of weights from memory
+WINOGRAD_PREPARATION = 30.0  # and of transforming it first, if that is done at each call
+WINOGRAD_RANGE = 2.0**15  # a tile with this many times the energy of one of its windows' pixels is computed directly
+WINOGRAD_GRADIENT_RANGE = 2.0**22  # and a weight gradient, if two tiles are so far apart
+WINOGRAD_GRADIENT_CHANNELS = 48  # the fewest inputs and outputs for which it pays there
+
+# Inner products
+FEW_ROWS = 3  # up to so many, the weights are read as vectors, and once
+
+# Kernels that go through rows one by one
+ROWWISE_BLOCK = 32_768
