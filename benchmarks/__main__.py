@@ -25,7 +25,7 @@ class Suite(NamedTuple):
 
 TORCHES = ("torch", "torch_compiled")
 SUITES = {
-    "inference": Suite(partial(turns.run, "inference"), ("caffe", "opencv", "torch", "onnxruntime"), TORCHES),
+    "inference": Suite(partial(turns.run, "inference"), ("caffe", "opencv", "torch", "onnxruntime", "openvino"), TORCHES),
     "models": Suite(models.run, ("caffe", "opencv")),
     "training": Suite(partial(turns.run, "training"), ("caffe", "torch"), TORCHES),
     "octrees": Suite(octrees.run, ("ocnn",), ("ocnn",)),

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 TITLES = {"jcaffe": "jcaffe", "caffe": "Caffe", "opencv": "OpenCV", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
-TITLES |= {"ocnn": "ocnn-pytorch", "torch_compiled": "torch.compile"}
+TITLES |= {"openvino": "OpenVINO", "ocnn": "ocnn-pytorch", "torch_compiled": "torch.compile"}
 
 _CAFFE = "caffe=1.0=py36h3167481_210"
 _WHEELS = {
     "opencv": ["opencv-python-headless==4.14.0.94"],  # OpenCV 5 reads no Caffe files
     "torch": ["torch==2.13.0", "numpy"],
     "onnxruntime": ["onnxruntime", "onnx"],
+    "openvino": ["onnx"],
 }
 
 
@@ -43,6 +44,8 @@ def _installed(engine: str, home: Path, python: str) -> Path:
         else:
             _run(python, "-m", "venv", home)
             _run(interpreter, "-m", "pip", "install", "--quiet", *_WHEELS[engine])
+        if engine == "openvino":  # without its telemetry
+            _run(interpreter, "-m", "pip", "install", "--quiet", "--no-deps", "openvino")
         finished.touch()
     return interpreter
 
