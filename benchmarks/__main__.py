@@ -23,9 +23,9 @@ class Suite(NamedTuple):
     gpu: tuple[str, ...] = ()  # with none, it does not run there
 
 
-TORCHES = ("torch", "torch_compiled")
+TORCHES, RUNTIMES = ("torch", "torch_compiled"), ("onnxruntime", "openvino")
 SUITES = {
-    "inference": Suite(partial(turns.run, "inference"), ("caffe", "opencv", "torch", "onnxruntime", "openvino"), TORCHES),
+    "inference": Suite(partial(turns.run, "inference"), ("caffe", "opencv", "torch", *RUNTIMES), TORCHES),
     "models": Suite(models.run, ("caffe", "opencv")),
     "training": Suite(partial(turns.run, "training"), ("caffe", "torch"), TORCHES),
     "octrees": Suite(octrees.run, ("ocnn",), ("ocnn",)),

@@ -14,7 +14,7 @@ _HUGE_HEAP = 2**30  # bytes, of which only those in use take memory
 
 
 def keep_freed_memory() -> None:
-    """Makes what the process frees serve it again. Call it before XLA starts threads, which would get heaps of their own."""
+    """Makes what the process frees serve it again. Call it before XLA starts threads with heaps of their own."""
     if "GLIBC_TUNABLES" not in os.environ and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_ARENA_MAX, 1)

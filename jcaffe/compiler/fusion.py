@@ -46,8 +46,8 @@ def fuse(plan: Plan, target: Target) -> Plan:
     slots = (slot for step in plan.steps for slot in step.node.slots.values())
     shared = {slot.owner for slot in slots if slot.role is not Role.LEARNED and not slot.owned}
     for step in plan.steps:
-        for old, new in _fused(step, makers, plan, target) or [(None, step)]:
-            steps.pop(old, None)  # type: ignore[arg-type]
+        for old, new in _fused(step, makers, plan, target) or [(step, step)]:
+            steps.pop(old, None)
             steps[new] = None
             top = new.tops[0] if new.tops else None
             may_move = all(slot.owner not in shared for slot in new.node.slots.values())

@@ -1,8 +1,8 @@
 """Runs a large batch on the CPU a few samples at a time, in a loop inside the program.
 
-A microbatch's values stay in the cache, and reuse one piece of memory. Early layers have large values and small weights,
-and late layers the reverse, so a net is cut into stages whose microbatches grow. Layers that mix samples take the whole
-batch.
+A microbatch's values stay in the cache, and reuse one piece of memory. Early layers have large values and small
+weights, and late layers the reverse, so a net is cut into stages whose microbatches grow. Layers that mix samples
+take the whole batch.
 """
 
 import itertools

@@ -76,9 +76,8 @@ class Step:
             own = self.layer.absorb(own, node.layer.affine(blobs))
         if (slope := self.fusion.slope) is None:
             return self.layer.prepare(own)
-        if isinstance(slope, Slot):
-            slope = next(blobs for blobs in others[len(self.folded) :] if blobs)["weight"]
-        return {**self.layer.prepare(own), "slope": jnp.full(self.node.tops[0].shape[1], slope, jnp.float32)}
+        slopes = next(filter(None, others[len(self.folded) :]))["weight"] if isinstance(slope, Slot) else slope
+        return {**self.layer.prepare(own), "slope": jnp.full(self.node.tops[0].shape[1], slopes, jnp.float32)}
 
 
 @dataclass(frozen=True)

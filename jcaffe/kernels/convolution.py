@@ -37,8 +37,10 @@ class Convolution(Operation):
         cls, target: Target, window: Window, groups: int, shape: Shape, outputs: int, transposed: bool = False
     ) -> Self:
         """Chooses the fastest method for an input of `shape`. It is right for any batch and spatial size."""
-        method = target.processor and Method(window, groups, shape[-1], outputs, transposed, target.processor)
-        if method and target.winograd and target.precision != "bfloat16":
+        if not target.processor:
+            return cls(target, window, groups, transposed, None)
+        method = Method(window, groups, shape[-1], outputs, transposed, target.processor)
+        if target.winograd and target.precision != "bfloat16":
             method = method.with_winograd(shape, target.inference)
         return cls(target, window, groups, transposed, method)
 

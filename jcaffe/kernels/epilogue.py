@@ -1,4 +1,4 @@
-"""The cheap steps that follow a convolution or a normalisation, which the CPU's kernels do before they store a result."""
+"""The cheap steps after a convolution or a normalisation, which the CPU's kernels do before they store a result."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jcaffe.kernels.cpu.custom_call import pytree, static
+from jcaffe.kernels.cpu.custom_call import Static, pytree
 
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -23,8 +23,8 @@ class Epilogue:
     residual: Any = None
     slope: Any = None
     into: Any = None
-    bounds: tuple[float, float] = static(default=UNBOUNDED)
-    columns: tuple[int, int] | None = static(default=None)
+    bounds: Static[tuple[float, float]] = UNBOUNDED
+    columns: Static[tuple[int, int] | None] = None
 
     def __call__(self, y: Array) -> Array:
         low, high = self.bounds

@@ -26,11 +26,11 @@ class AcrossChannels(Operation):
         sums = lax.reduce_window(x * x, 0.0, lax.add, (*ones[1:], self.size), ones, padding)
         return x * inverse_power(self.k + self.alpha * (sums / self.size), self.beta)
 
-    def fast(self, x: Array, dy: Array | None = None) -> Array:
-        return lrn.lrn(x, dy, self.size, self.alpha, self.beta, self.k, self.processor)
+    def fast(self, x: Array) -> Array:
+        return lrn.lrn(x, None, self.size, self.alpha, self.beta, self.k, self.processor)
 
     def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
-        return (self.fast(*operands, cotangents),)
+        return (lrn.lrn(operands[0], cotangents, self.size, self.alpha, self.beta, self.k, self.processor),)
 
     def per_sample(self, x: Any) -> Any:
         return x

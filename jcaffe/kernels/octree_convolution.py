@@ -12,7 +12,7 @@ from jax import Array, lax
 from jcaffe.kernels.cpu import packing
 from jcaffe.kernels.cpu.gather import gather
 from jcaffe.kernels.cpu.octree import Neighbours
-from jcaffe.kernels.cpu.outer import outer
+from jcaffe.kernels.cpu.outer import added, outer
 from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.rowwise import epilogue_gradients
 from jcaffe.kernels.cpu.tile import Step
@@ -96,18 +96,18 @@ class _Convolution(Operation):
         others = Epilogue(into=jnp.zeros_like(x), columns=(0, channels)) if level.occupied else NOTHING
         dx = self._gather(back, weight.swapaxes(1, 2), others) if wanted[0] else None
         if level.occupied or self.stencil.rows_in == 1:
-            d_weight = outer(back, x, self.processor, outputs).sum(0).reshape(taps, outputs, channels).swapaxes(1, 2)
+            d_weight = added(outer(back, x, self.processor, outputs)).reshape(taps, outputs, channels).swapaxes(1, 2)
         else:
             count = None if level.groups is None else level.groups * self.stencil.rows_out
             source = Neighbours.of(x, level.around, self.stencil, count=count)
-            d_weight = outer(source, diff, self.processor, channels).sum(0).reshape(weight.shape)
+            d_weight = added(outer(source, diff, self.processor, channels)).reshape(weight.shape)
         return dx, d_weight, _none(level), d_epilogue
 
     def _gather(self, source: Neighbours, weight: Array, epilogue: Epilogue) -> Array:
         _, channels, outputs = weight.shape
         packed = packing.pack_transposed(lax.collapse(self.target.rounded(weight), 0, 2), 1, self.processor)
         results = Results.of((source.rows, outputs), epilogue)
-        return gather(source, Step.PRODUCT, packed, results, outputs, self.processor, channels)
+        return gather(source, Step.PRODUCT, packed, results, self.processor, channels)
 
     def _sweep(self, x: Array, level: Structure, weight: Any = None, diff: Any = None) -> tuple[Any, Any]:
         """From one gather of `x`: the result, given `weight`, and the weights' gradient, given the result's `diff`.

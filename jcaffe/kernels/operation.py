@@ -90,11 +90,11 @@ class _Gradients(Operation):
     def fast(self, *arguments: Any) -> list[Array]:
         return self._by(self.op.fast_gradients, *arguments)
 
-    def result_shapes(self, operands: Any, *_: Any) -> Any:  # type: ignore[override]
+    def result_shapes(self, operands: Any, *_: Any) -> Any:
         return _chosen(jax.tree.leaves(operands), self.wanted)
 
     def _by(self, rule: Callable[..., Any], operands: Any, results: Any, cotangents: Any) -> list[Array]:
-        structure = jax.tree.structure(operands)
+        structure: Any = jax.tree.structure(operands)
         gradients = rule(operands, results, cotangents, jax.tree.unflatten(structure, self.wanted))
         return _chosen(structure.flatten_up_to(gradients), self.wanted)
 
@@ -201,7 +201,7 @@ def _transpose(
     known, tangents = arguments[: -sum(wanted)], arguments[-sum(wanted) :]
     primals, results = known[: len(wanted)], known[len(wanted) :]
     unknown = [ad.is_undefined_primal(tangent) for tangent in tangents]
-    as_results = jax.tree.structure(_result_tree(op, structure, primals)).unflatten
+    as_results = functools.partial(jax.tree.unflatten, jax.tree.structure(_result_tree(op, structure, primals)))
     gradients = _Gradients(op.target, op, tuple(_spread(unknown, wanted, wanted)))(
         jax.tree.unflatten(structure, primals), as_results(results), as_results(map(ad.instantiate_zeros, cotangents))
     )

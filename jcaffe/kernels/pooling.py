@@ -14,7 +14,7 @@ from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.rowwise import rowwise, total
 from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import LOWEST, Step
-from jcaffe.kernels.epilogue import Epilogue
+from jcaffe.kernels.epilogue import NOTHING
 from jcaffe.kernels.operation import Operation
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
@@ -53,7 +53,7 @@ class _Pooling(Operation):
 
     def _gather(self, source: Windows, step: Step, spatial: Shape) -> Array:
         shape = (len(source.x), *spatial, source.channels)
-        return gather(source, step, None, Results.of(shape, Epilogue()), source.channels, self.processor)
+        return gather(source, step, None, Results.of(shape, NOTHING), self.processor)
 
 
 class _Max(_Pooling):

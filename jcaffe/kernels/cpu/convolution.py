@@ -63,7 +63,9 @@ class Method:
             weight = weight.swapaxes(0, 1) if self.transposed else weight
         arrange = packing.pack_transposed if self.transposed else packing.pack
         panels = arrange(weight, 1 if self.is_depthwise else self.groups, self.processor, after)
-        return Packed(panels, self.transform and winograd.transform_weights(panels, self.transform, self.processor))
+        return Packed(
+            panels, winograd.transform_weights(panels, self.transform, self.processor) if self.transform else None
+        )
 
     def __call__(self, x: Array, packed: Packed, epilogue: Epilogue) -> Array:
         spatial = (self.window.reached if self.transposed else self.window.positions)(x.shape[1:-1])
@@ -77,7 +79,6 @@ class Method:
                 packed.transformed,
                 self.transform,
                 results,
-                self.outputs,
                 self.processor,
             )
         if self.transposed and self.is_strided:
@@ -85,7 +86,7 @@ class Method:
         else:
             source, length = self._source(x)
         step = Step.DEPTHWISE if self.is_depthwise else Step.PRODUCT
-        return gather(source, step, packed.panels, results, self.outputs, self.processor, length)
+        return gather(source, step, packed.panels, results, self.processor, length)
 
     def weight_gradient(self, x: Array, dy: Array) -> Array:
         """Returns the gradient of the weights, for a method that is not transposed."""

@@ -7,13 +7,13 @@ for each structure: arrays become pointers and numbers become values that are re
 import ctypes
 import dataclasses
 import functools
-import math
 import re
 import struct
 import threading
+import typing
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar, dataclass_transform
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -31,6 +31,7 @@ Floats = Any  # an array of float32, an `Output` or None; a pointer, which is nu
 Integers = Any  # likewise, for int32. The kernel casts the pointer
 Table = Any  # a NumPy array of integers; a pointer to its entries, row after row
 Number = Any  # an int, a bool or a float; a value
+Static = Annotated[T, "static"]  # the same in both. A kernel is compiled for each of its values
 
 _registered: set[str] = set()
 _lock = threading.Lock()
@@ -38,13 +39,10 @@ _lock = threading.Lock()
 
 @dataclass_transform(frozen_default=True)
 def pytree(cls: type[T]) -> type[T]:
-    """Makes a class a frozen dataclass and a pytree."""
-    return jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
-
-
-def static(**options: Any) -> Any:
-    """Marks a field that is not a leaf. A kernel is compiled for each of its values."""
-    return field(metadata={"static": True}, **options)
+    """Makes a class a frozen dataclass and a pytree. Its `Static` fields are not leaves."""
+    fields = dataclasses.fields(dataclass(frozen=True)(cls))  # type: ignore[arg-type]
+    static = [field.name for field in fields if typing.get_origin(field.type) is Annotated]
+    return jax.tree_util.register_dataclass(cls, [field.name for field in fields if field.name not in static], static)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +65,6 @@ class Kernel:
         return ()
 
 
-def threads_for(work: float, processor: Processor) -> int:
-    """Returns how many threads are worth waking for `work`, which counts vector instructions."""
-    return int(min(max(work // tuning.WORK_FOR_A_THREAD, 1), processor.threads))
-
-
 def launch(
     kernel: Kernel, processor: Processor, tasks: int, threads: int, scratch: int = 0, after: Array | None = None
 ) -> list[Array]:
@@ -87,7 +80,8 @@ def launch(
     operands = [leaf for leaf in (*leaves, *initial, after) if isinstance(leaf, Array)]
     places = {id(buffer): place for place, buffer in enumerate([*operands, *outputs])}
 
-    words, tables = [tasks, threads], []
+    words: list[Any] = [tasks, threads]
+    tables: list[np.ndarray] = []
     for leaf in leaves:
         if isinstance(leaf, np.ndarray):
             words.append(dispatch.HEADER + len(leaves) + sum(table.size for table in tables))
@@ -170,9 +164,3 @@ def round_up(size: int, unit: int) -> int:
 def ceil_div(size: Any, unit: Any) -> Any:
     """Divides and rounds up, for Python's integers and for a kernel's."""
     return (size + unit - 1) // unit
-
-
-def even_parts(size: int, most: int, unit: int = 1) -> tuple[int, int]:
-    """Cuts `size` into parts of about `most` at most. Returns their number and their size, a multiple of `unit`."""
-    part = round_up(ceil_div(size, math.ceil(size / max(most, 1))), unit)
-    return ceil_div(size, part), part

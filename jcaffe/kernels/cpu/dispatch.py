@@ -152,7 +152,7 @@ def _work(code: Code, job: Pointer, thread: Value) -> None:
         share = (thread + turn) % threads
         counter, end = job + (_NEXT + share * _LINE), (share + 1) * tasks // threads
         task = code.variable(counter.add_atomically(1))
-        with code.loop(lambda: task.value < end):  # noqa: B023
+        with code.loop(lambda: task.value < end):
             code.call(function, VOID, task.value, thread, settings, addresses)
             finished.value += 1
             task.value = counter.add_atomically(1)

@@ -133,7 +133,7 @@ class Pointer(Value):
         super().__init__(value.code, POINTER, value.name)
         self.element = to
 
-    def __add__(self, offset: Any) -> Pointer:  # type: ignore[override]
+    def __add__(self, offset: Any) -> Pointer:
         if isinstance(offset, int) and offset == 0:
             return self
         moved = self.code.emit(POINTER, f"getelementptr {self.element}, {self}, {self.code.value(offset)}")
@@ -186,6 +186,11 @@ class Pointer(Value):
             masked()
         else:
             code.either(count < code.lanes, masked, lambda: at.store(vector))
+
+    def fill(self, length: Value, number: float) -> None:
+        """Sets `length` floats, which are a whole number of vectors."""
+        for index in self.code.range(0, length, self.code.lanes):
+            self[index] = self.code.value(number, self.code.floats)
 
     def gather(self, indices: Value) -> Value:
         """Loads the elements at a vector of indices."""

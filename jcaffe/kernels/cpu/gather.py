@@ -1,91 +1,96 @@
 """Gathers rows and multiplies them by weights: every convolution, and pooling too."""
 
-from typing import Any
+from typing import NamedTuple
 
 from jax import Array
 
 from jcaffe.kernels.cpu import linker, tile, tuning
-from jcaffe.kernels.cpu.custom_call import (
-    Floats,
-    Kernel,
-    Number,
-    ceil_div,
-    even_parts,
-    launch,
-    pytree,
-    round_up,
-    static,
-    threads_for,
-)
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Static, ceil_div, launch, pytree, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
+from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.sources import Source, row_addresses, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Tile
 
+Bounds = tuple[Value, Value]
+
 
 def gather(
-    source: Source,
-    step: Step,
-    weights: Array | None,
-    results: Results,
-    outputs: int,
-    processor: Processor,
-    length: int = 1,
+    source: Source, step: Step, weights: Array | None, results: Results, processor: Processor, length: int = 1
 ) -> Array:
-    """Computes `outputs` columns for each of the source's rows.
+    """Computes the results for each of the source's rows.
 
-    `weights` are packed: `(groups, panels, depth, pitch)`, with `length` rows of `depth` for each tap. Group g reads
-    `length` floats of each row that it gathers, from `g * length` on. A channelwise step has one group.
+    `weights` are packed: `(groups, panels, taps * length, pitch)`. Group g reads `length` floats of each row that it
+    gathers, from `g * length` on. A channelwise step has one group.
     """
-    groups, panels, depth, pitch = (1, *_layout(outputs, processor)) if weights is None else weights.shape
+    groups, panels, depth, pitch = (1, *_unweighted(results, processor)) if weights is None else weights.shape
     rows, taps = int(source.phases[:, 0].max()), max(int((source.phases[:, 2] - source.phases[:, 1]).max()), 1)
-    phases, columns = len(source.phases), groups * panels
+    phases, weight_count = len(source.phases), groups * panels * depth * pitch
 
     # A pass is as many taps and channels as keep one panel of weights in the cache.
     most = taps if step.is_channelwise else tuning.PASS_WEIGHTS // pitch
-    pass_length, pass_taps = even_parts(length, most)[1], even_parts(taps, most // length)[1]
-
-    threads = threads_for(phases * rows * (taps * length + 4) * columns * pitch / processor.lanes, processor)
-    wanted = 1 if threads == 1 else ceil_div(threads * tuning.TASKS_FOR_A_THREAD, phases)
-    weight_count = 0 if weights is None else weights.size
+    pass_length, pass_taps = Parts.of_size(length, most).size, Parts.of_size(taps, most // length).size
     if step.is_channelwise or weight_count <= tuning.L1:  # then whole rows are written, one after another
         block = ROWS
     else:
-        block = min(tuning.MOST_BLOCK_ROWS, max(tuning.L2 // (pass_length * min(pass_taps, 2) + pitch) // 2, 8 * ROWS))
+        block = tuning.BLOCK_INPUTS // (pass_length * min(pass_taps, 2) + pitch)
+        block = min(max(block, tuning.BLOCK_ROWS[0]), tuning.BLOCK_ROWS[1])
+
     # Each thread takes its share of whichever is larger, the weights or the input, and reads all of the other.
-    shares = min(columns, wanted) if weight_count > source.x.size else 1
-    spans, span = even_parts(rows, min(ceil_div(rows, ceil_div(wanted, shares)), 8 * tuning.MOST_BLOCK_ROWS), ROWS)
-    shares, share = even_parts(columns, ceil_div(columns, max(shares, ceil_div(wanted, spans))))
-    block = even_parts(span, block, ROWS)[1]
-
-    padding = round_up(max(source.channels, groups * length), 16)
+    threads = threads_for(phases * rows * (taps * length + 8) * groups * panels * pitch, processor)
+    tasks = ceil_div(tasks_for(threads), phases)
+    by_weights = min(groups * panels, tasks) if weight_count > source.x.size else 1
+    spans = Parts.of_count(rows, max(ceil_div(tasks, by_weights), rows // tuning.SPAN_ROWS), ROWS)
     kernel = Gather(
-        *(source, weights, results, step),
-        *(outputs // groups, panels, columns, pitch, depth * pitch, length, pass_length, pass_taps),
-        *(phases, spans, span, block, share, padding),
+        source,
+        step,
+        weights,
+        results,
+        outputs=results.columns // groups,
+        panels=panels,
+        pitch=pitch,
+        panel_size=depth * pitch,
+        length=length,
+        pass_length=pass_length,
+        pass_taps=pass_taps,
+        phases=phases,
+        spans=spans,
+        shares=Parts.of_count(groups * panels, max(by_weights, ceil_div(tasks, spans.count))),
+        block=Parts.of_size(spans.size, block, ROWS).size,
+        padding=round_up(max(source.channels, groups * length), 16),
     )
-    table = 2 * ENTRY * (pass_taps + 2) * (block // ROWS)
-    return launch(kernel, processor, shares * spans * phases, threads, padding + table)[0]
+    table = 2 * ENTRY * (pass_taps + 2) * (kernel.block // ROWS)
+    return launch(kernel, processor, kernel.shares.count * spans.count * phases, threads, kernel.padding + table)[0]
 
 
-def _layout(outputs: int, processor: Processor) -> tuple[int, int, int]:
-    panels, pitch = tile.panels(outputs, processor)
+def _unweighted(results: Results, processor: Processor) -> tuple[int, int, int]:
+    panels, pitch = tile.panels(results.columns, processor)
     return panels, 0, pitch
+
+
+class _Pass(NamedTuple):
+    """Some taps and channels, which are added to a block's sums."""
+
+    channel: Value  # the first
+    length: Value  # of its channels
+    depth: Value  # its rows in each panel of weights
+    done: Value  # those of the passes before
+    is_first: Value
+    is_last: Value
 
 
 @pytree
 class Gather(Kernel):
-    """A task has a span of one phase's rows, and a share of the panels."""
+    """A task has a span of one phase's rows, and a share of the panels of all groups."""
 
     source: Source
+    step: Static[Step]
     weights: Floats
     results: Results
-    step: Step = static()
 
     outputs: Number  # of a group
     panels: Number  # of a group
-    columns: Number  # the panels of all groups
     pitch: Number
     panel_size: Number
     length: Number
@@ -93,10 +98,9 @@ class Gather(Kernel):
     pass_taps: Number
 
     phases: Number
-    spans: Number
-    span: Number
+    spans: Parts
+    shares: Parts
     block: Number  # rows that have their addresses in the table together
-    share: Number
     padding: Number  # floats at the start of the scratch memory that stand for what lies outside. The table follows
 
     def libraries(self, processor: Processor) -> tuple[linker.Library, ...]:
@@ -104,29 +108,33 @@ class Gather(Kernel):
 
     def task(self, code: Code, index: Value, scratch: Pointer) -> None:
         rest, phase = divmod(index, self.phases)
-        share, span = divmod(rest, self.spans)
-        end = ((span + 1) * self.span).at_most(self.source.row_count(code, phase))
-        columns = share * self.share, ((share + 1) * self.share).at_most(self.columns)
-        first_tap, end_tap = self.source.tap_range(phase)
-        for i in code.range(0, self.padding, code.lanes):
-            scratch[i] = code.value(tile.LOWEST if self.step is Step.MAX else 0.0, code.floats)
+        share, span = divmod(rest, self.spans.count)
+        (start, end), (first_tap, end_tap) = self.spans[span], self.source.tap_range(phase)
+        end = end.at_most(self.source.row_count(code, phase))
+        scratch.fill(self.padding, tile.LOWEST if self.step is Step.MAX else 0.0)
 
-        for first in code.range(span * self.span, end, self.block):
+        for first in code.range(start, end, self.block):
             rows = first, (first + self.block).at_most(end)
             for tap in code.range(first_tap, end_tap.at_least(first_tap + 1), self.pass_taps):  # none is still a pass
-                taps = tap, (tap + self.pass_taps).at_most(end_tap)
-                self._list_addresses(code, scratch, phase, rows, taps)
+                last_tap = (tap + self.pass_taps).at_most(end_tap)
+                self._list_addresses(code, scratch, phase, rows, (tap, last_tap))
                 for channel in code.range(0, self.length, self.pass_length):
-                    is_first = tap.equals(first_tap) & channel.equals(0)
-                    is_last = taps[1].equals(end_tap) & (channel + self.pass_length >= self.length)
-                    done = (tap - first_tap) * self.length + channel
-                    self._pass(code, scratch, rows, columns, channel, done, taps[1] - tap, is_first, is_last)
+                    length = (self.length - channel).at_most(self.pass_length)
+                    this = _Pass(
+                        channel,
+                        length,
+                        depth=(last_tap - tap) * length,
+                        done=(tap - first_tap) * self.length + channel,
+                        is_first=tap.equals(first_tap) & channel.equals(0),
+                        is_last=last_tap.equals(end_tap) & (channel + length).equals(self.length),
+                    )
+                    self._add(code, scratch, this, rows[1] - first, self.shares[share])
 
     def _table(self, scratch: Pointer, number: Value) -> Pointer:
-        """A tile's part of the table: its outputs' addresses and the number of its entries, and then those."""
+        """Returns a tile's part of the table: its outputs' addresses and the number of its entries, and then those."""
         return (scratch + self.padding).of(INT) + number * (self.pass_taps + 2) * ENTRY
 
-    def _list_addresses(self, code: Code, scratch: Pointer, phase: Value, rows: Any, taps: Any) -> None:
+    def _list_addresses(self, code: Code, scratch: Pointer, phase: Value, rows: Bounds, taps: Bounds) -> None:
         """Fills the table. A tap that is outside for all the rows of a tile is left out."""
         source, (first, end) = self.source, rows
         for number in code.range(ceil_div(end - first, ROWS)):
@@ -140,44 +148,32 @@ class Gather(Kernel):
                 count.value += (~addresses.equals(scratch.address)).any().to(INT)
             table[ROWS] = count.value
 
-    def _pass(
-        self,
-        code: Code,
-        scratch: Pointer,
-        rows: Any,
-        columns: Any,
-        channel: Value,
-        done: Value,
-        taps: Value,
-        is_first: Value,
-        is_last: Value,
-    ) -> None:
-        """Adds some taps and channels to a block's sums. `done` rows of each panel of weights have been used."""
-        (first, end), length = rows, (self.length - channel).at_most(self.pass_length)
-        tiles, depth = ceil_div(end - first, ROWS), taps * length
+    def _add(self, code: Code, scratch: Pointer, this: _Pass, rows: Value, panels: Bounds) -> None:
+        """Takes a block through one pass, a panel at a time."""
+        tiles = ceil_div(rows, ROWS)
         ahead_step = ceil_div(self.pitch, tiles).at_most(16)
-        group, panel = map(code.variable, divmod(columns[0], self.panels))
-        for number in code.range(*columns):
+        group, panel = map(code.variable, divmod(panels[0], self.panels))
+        for number in code.range(*panels):
             start = panel.value * self.pitch
             column, weights = group.value * self.outputs + start, self.weights + number * self.panel_size
             # Meanwhile the next panel comes from memory. After the last it is the first one again, for the next pass.
-            wraps = (number + 1).equals(columns[1]) & ~is_last
-            again = self.weights + (columns[0] * self.panel_size + depth * self.pitch)
-            ahead = code.select(wraps, again, weights + self.panel_size) + done * self.pitch
-            finishing = self.results.arguments(code, column, is_first, is_last)
+            wraps = (number + 1).equals(panels[1]) & ~this.is_last
+            again = self.weights + (panels[0] * self.panel_size + this.depth * self.pitch)
+            ahead = code.select(wraps, again, weights + self.panel_size) + this.done * self.pitch
+            finishing = self.results.arguments(code, column, this.is_first, this.is_last)
             for t in code.range(tiles):
                 table = self._table(scratch, t)
                 arguments = Tile(
-                    rows=end - first - t * ROWS,
+                    rows=rows - t * ROWS,
                     columns=(self.outputs - start).at_most(self.pitch),
                     entries=table + ENTRY,
-                    count=table[ROWS],
-                    offset=column if self.step.is_channelwise else group.value * self.length + channel,
+                    entry_count=table[ROWS],
+                    offset=column if self.step.is_channelwise else group.value * self.length + this.channel,
                     outputs=table,
-                    weights=weights + channel * self.pitch,
+                    weights=weights + this.channel * self.pitch,
                     pitch=self.pitch,
-                    length=length,
-                    ahead=ahead + t * depth * ahead_step,
+                    length=this.length,
+                    ahead=ahead + t * this.depth * ahead_step,
                     ahead_step=ahead_step,
                     **finishing,
                 )

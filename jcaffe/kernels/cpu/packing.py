@@ -5,18 +5,9 @@ import math
 from jax import Array
 
 from jcaffe.kernels.cpu import tile, tuning
-from jcaffe.kernels.cpu.custom_call import (
-    Floats,
-    Kernel,
-    Number,
-    Output,
-    ceil_div,
-    even_parts,
-    launch,
-    pytree,
-    threads_for,
-)
-from jcaffe.kernels.cpu.emitter import Code, Pointer, Value
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, launch, pytree, round_up
+from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
+from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.limits import Shape
 
@@ -32,6 +23,17 @@ class Axis:
     def offset(self, index: Value) -> Value:
         quotient, remainder = divmod(index, self.period)
         return quotient * self.major + remainder * self.minor
+
+
+@pytree
+class Matrices:
+    """Matrices within an array."""
+
+    array: Floats
+    each: Axis
+    rows: Axis
+    columns: Axis = Axis(1)  # contiguous within each vector. Those of a source are contiguous throughout
+    start: Number = 0
 
 
 class _Cursor:
@@ -52,139 +54,110 @@ def pack(weight: Array, groups: int, processor: Processor, after: Array | None =
     """Packs `(groups * outputs, inputs, *taps)` as `(groups, panels, taps * inputs, pitch)`."""
     outputs, inputs, taps = len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:])
     (panels, pitch), depth = tile.panels(outputs, processor), taps * inputs
-    kernel = Transpose(
-        *(weight, Output((groups, panels, depth, pitch)), outputs, panels * pitch, depth),
-        x_matrices=Axis(outputs * depth),
-        x_rows=Axis(depth),
-        out_matrices=Axis(panels * depth * pitch),
-        out_rows=Axis(pitch, taps, inputs * pitch),
-        out_columns=Axis(depth * pitch, pitch, 1),
+    source = Matrices(weight, each=Axis(outputs * depth), rows=Axis(depth))
+    out = Output((groups, panels, depth, pitch))
+    target = Matrices(
+        out, Axis(panels * depth * pitch), Axis(pitch, taps, inputs * pitch), Axis(depth * pitch, pitch, 1)
     )
-    return _run(kernel, groups, processor, after)
+    return _move(source, target, (groups, outputs, depth), processor, filled=panels * pitch, after=after)
 
 
 def pack_transposed(weight: Array, groups: int, processor: Processor, after: Array | None = None) -> Array:
     """Packs `(groups * inputs, outputs, *taps)` as `(groups, panels, taps * inputs, pitch)`, with the taps reversed."""
     inputs, outputs, taps = len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:])
     (panels, pitch), depth = tile.panels(outputs, processor), taps * inputs
-    kernel = Transpose(
-        *(weight, Output((groups, panels, depth, pitch)), outputs, panels * pitch, taps),
-        x_matrices=Axis(outputs * taps),
-        x_rows=Axis(taps),
-        out_matrices=Axis(panels * depth * pitch, inputs, pitch),
-        out_rows=Axis(-inputs * pitch),
-        out_columns=Axis(depth * pitch, pitch, 1),
-        out_start=(taps - 1) * inputs * pitch,
+    source = Matrices(weight, each=Axis(outputs * taps), rows=Axis(taps))
+    target = Matrices(
+        Output((groups, panels, depth, pitch)),
+        each=Axis(panels * depth * pitch, inputs, pitch),
+        rows=Axis(-inputs * pitch),
+        columns=Axis(depth * pitch, pitch, 1),
+        start=(taps - 1) * inputs * pitch,
     )
-    return _run(kernel, len(weight), processor, after)
+    return _move(source, target, (len(weight), outputs, taps), processor, filled=panels * pitch, after=after)
 
 
 def unpack_sums(sums: Array, shape: Shape, processor: Processor) -> Array:
     """Adds up what `outer` gives, as weights of `shape`, which is `(groups * outputs, inputs, *taps)`."""
     (splits, groups, depth, outputs), taps = sums.shape, math.prod(shape[2:])
-    kernel = Transpose(
-        *(sums, Output(shape), depth, depth, outputs),
-        x_matrices=Axis(depth * outputs),
-        x_rows=Axis(outputs, taps, depth // taps * outputs),
-        out_matrices=Axis(depth * outputs),
-        out_rows=Axis(depth),
-        out_columns=Axis(1),
-        terms=splits,
-        term_size=groups * depth * outputs,
-    )
-    return _run(kernel, groups, processor)
+    source = Matrices(sums, each=Axis(depth * outputs), rows=Axis(outputs, taps, depth // taps * outputs))
+    target = Matrices(Output(shape), each=Axis(depth * outputs), rows=Axis(depth))
+    return _move(source, target, (groups, depth, outputs), processor, terms=splits)
 
 
 def transpose(x: Array, processor: Processor) -> Array:
-    """Swaps the last two axes of `(matrices, rows, columns)`."""
-    matrices, rows, columns = x.shape
-    each = Axis(rows * columns)
-    kernel = Transpose(
-        x, Output((matrices, columns, rows)), rows, rows, columns, each, Axis(columns), each, Axis(rows), Axis(1)
-    )
-    return _run(kernel, matrices, processor)
+    """Transposes a matrix."""
+    rows, columns = x.shape
+    source, target = Matrices(x, Axis(0), Axis(columns)), Matrices(Output((columns, rows)), Axis(0), Axis(rows))
+    return _move(source, target, (1, rows, columns), processor)
 
 
-def _run(kernel: "Transpose", matrices: int, processor: Processor, after: Array | None = None) -> Array:
-    pieces, piece = even_parts(kernel.columns, tuning.L2 // 16 // processor.lanes, processor.lanes)
-    bands = ceil_div(kernel.filled, processor.lanes)
-    threads = threads_for(8 * kernel.x.size / processor.lanes, processor)
-    tasks, span = even_parts(
-        matrices * pieces * bands, ceil_div(matrices * pieces * bands, threads * tuning.TASKS_FOR_A_THREAD)
-    )
-    return launch(
-        _Tasks(kernel, matrices * pieces * bands, span, bands, pieces, piece), processor, tasks, threads, after=after
-    )[0]
-
-
-@pytree
-class Transpose:
-    """Row r and column c of each matrix in `x` go to row c and column r in `out`. The columns of `x` are contiguous."""
-
-    x: Floats
-    out: Floats
-    rows: Number  # of x
-    filled: Number  # columns of out. Those beyond `rows` get zeros
-    columns: Number
-    x_matrices: Axis
-    x_rows: Axis
-    out_matrices: Axis
-    out_rows: Axis
-    out_columns: Axis  # which is contiguous within a vector
-    out_start: Number = 0
-    terms: Number = 1  # `x` is so many arrays, which are added
-    term_size: Number = 0
-
-    def band(self, code: Code, matrix: Value, row: Value, start: Value, end: Value) -> None:
-        """Moves the columns from `start` to `end` of a vector's worth of rows."""
-        lanes, zero = code.lanes, code.value(0.0, code.floats)
-        x, rows, written = self.x + self.x_matrices.offset(matrix), (self.rows - row).at_most(lanes), self.filled - row
-        out = self.out + (self.out_start + self.out_matrices.offset(matrix) + self.out_columns.offset(row))
-        is_copy = (
-            self.columns.equals(1) & self.x_rows.major.equals(1) & self.x_rows.period.equals(1) & self.terms.equals(1)
-        )
-        with code.when(is_copy):
-            out.store(x.load(row, rows), 0, written)
-        with code.when(~is_copy):
-            square, starts, reading = (
-                code.stack(code.floats, lanes),
-                code.stack(row.type, lanes),
-                _Cursor(code, self.x_rows, row),
-            )
-            for r in code.range(rows):
-                starts[r] = reading.next()
-            writing = _Cursor(code, self.out_rows, start)
-            for column in code.range(start, end, lanes):
-                count = (end - column).at_most(lanes)
-                for r in code.range(rows):
-                    square[r] = x.load(starts[r] + column, count)
-                for term in code.range(1, self.terms):
-                    for r in code.range(rows):
-                        square[r] += x.load(term * self.term_size + starts[r] + column, count)
-                vectors = _transposed([code.select(rows > r, square[r], zero) for r in range(lanes)])
-                for c, vector in enumerate(vectors):
-                    square[c] = vector
-                for c in code.range(count):
-                    out.store(square[c], writing.next(), written)
+def _move(
+    source: Matrices,
+    target: Matrices,
+    shape: Shape,
+    processor: Processor,
+    filled: int = 0,
+    terms: int = 1,
+    after: Array | None = None,
+) -> Array:
+    """Transposes a source of `shape`, which is `(matrices, rows, columns)`."""
+    (matrices, rows, columns), threads = shape, threads_for(8 * source.array.size, processor)
+    bands = Parts.of_size(round_up(filled or rows, processor.lanes), processor.lanes)
+    pieces = Parts.of_size(columns, tuning.L1 // processor.lanes, processor.lanes)
+    spans = Parts.of_count(matrices * pieces.count * bands.count, tasks_for(threads))
+    kernel = Transpose(source, target, rows, filled or rows, terms, source.array.size // terms, bands, pieces, spans)
+    return launch(kernel, processor, spans.count, threads, after=after)[0]
 
 
 @pytree
-class _Tasks(Kernel):
-    """A task has a span of bands."""
+class Transpose(Kernel):
+    """Row r and column c of each source matrix go to row c and column r. A task has a span of bands of rows."""
 
-    transpose: Transpose
-    total: Number
-    span: Number
-    bands: Number  # in a matrix
-    pieces: Number  # of its columns
-    piece: Number
+    source: Matrices
+    target: Matrices
+    rows: Number  # of the source
+    filled: Number  # columns of the target. Those beyond `rows` get zeros
+    terms: Number  # the source is so many arrays, which are added
+    term_size: Number
+    bands: Parts  # of a vector's worth of rows
+    pieces: Parts  # of the source's columns
+    spans: Parts
 
     def task(self, code: Code, index: Value, scratch: Pointer) -> None:
-        for number in code.range(index * self.span, ((index + 1) * self.span).at_most(self.total)):
-            rest, band = divmod(number, self.bands)
-            matrix, piece = divmod(rest, self.pieces)
-            end = ((piece + 1) * self.piece).at_most(self.transpose.columns)
-            self.transpose.band(code, matrix, band * code.lanes, piece * self.piece, end)
+        source, target = self.source, self.target
+        is_copy = self.pieces.total.equals(1) & source.rows.major.equals(1) & source.rows.period.equals(1)
+        is_copy &= self.terms.equals(1)
+        for number in code.range(*self.spans[index]):
+            rest, band = divmod(number, self.bands.count)
+            (matrix, piece), row = divmod(rest, self.pieces.count), band * code.lanes
+            x = source.array + source.each.offset(matrix)
+            out = target.array + (target.start + target.each.offset(matrix) + target.columns.offset(row))
+            rows, written = (self.rows - row).at_most(code.lanes), self.filled - row
+            with code.when(is_copy):
+                out.store(x.load(row, rows), 0, written)
+            with code.when(~is_copy):
+                self._transpose_band(code, x, out, row, rows, written, *self.pieces[piece])
+
+    def _transpose_band(
+        self, code: Code, x: Pointer, out: Pointer, row: Value, rows: Value, written: Value, start: Value, end: Value
+    ) -> None:
+        lanes, zero = code.lanes, code.value(0.0, code.floats)
+        square, starts = code.stack(code.floats, lanes), code.stack(INT, lanes)
+        reading, writing = _Cursor(code, self.source.rows, row), _Cursor(code, self.target.rows, start)
+        for r in code.range(rows):
+            starts[r] = reading.next()
+        for column in code.range(start, end, lanes):
+            count = (end - column).at_most(lanes)
+            for r in code.range(rows):
+                square[r] = x.load(starts[r] + column, count)
+            for term in code.range(1, self.terms):
+                for r in code.range(rows):
+                    square[r] += x.load(term * self.term_size + starts[r] + column, count)
+            for i, vector in enumerate(_transposed([code.select(rows > r, square[r], zero) for r in range(lanes)])):
+                square[i] = vector
+            for c in code.range(count):
+                out.store(square[c], writing.next(), written)
 
 
 def _transposed(rows: list[Value]) -> list[Value]:

@@ -3,26 +3,16 @@
 from jax import Array
 
 from jcaffe.kernels.cpu import packing, tuning
-from jcaffe.kernels.cpu.custom_call import (
-    Floats,
-    Kernel,
-    Number,
-    Output,
-    ceil_div,
-    even_parts,
-    launch,
-    pytree,
-    static,
-    threads_for,
-)
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, launch, pytree
 from jcaffe.kernels.cpu.emitter import Code, Pointer, Value
 from jcaffe.kernels.cpu.gather import gather
-from jcaffe.kernels.cpu.outer import outer
+from jcaffe.kernels.cpu.outer import added, outer
+from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import Step
-from jcaffe.kernels.epilogue import Epilogue
+from jcaffe.kernels.epilogue import NOTHING
 
 _STREAMS = 4  # rows of weights that are read side by side
 
@@ -31,11 +21,11 @@ def times_transposed(left: Array, right: Array, processor: Processor) -> Array:
     """Returns `left @ right.T`. Whichever has fewer rows is packed."""
     (rows, depth), columns = left.shape, len(right)
     if rows <= tuning.FEW_ROWS:
-        threads = threads_for(8 * right.size / processor.lanes, processor)
-        tasks, span = even_parts(columns, ceil_div(columns, threads * tuning.TASKS_FOR_A_THREAD), _STREAMS)
-        return launch(
-            Dots(left, right, Output((rows, columns)), rows, columns, depth, span), processor, tasks, threads
-        )[0]
+        threads = threads_for(8 * right.size, processor)
+        spans = Parts.of_count(columns, tasks_for(threads), _STREAMS)
+        return launch(Dots(left, right, Output((rows, columns)), rows, depth, spans), processor, spans.count, threads)[
+            0
+        ]
     if rows < columns:
         return _transposed(times_transposed(right, left, processor), processor)
     return _times_packed(left, packing.pack(right, 1, processor), columns, processor)
@@ -43,7 +33,7 @@ def times_transposed(left: Array, right: Array, processor: Processor) -> Array:
 
 def transposed_times(left: Array, right: Array, processor: Processor) -> Array:
     """Returns `left.T @ right`."""
-    return outer(Windows.rows(left), right, processor, left.shape[1]).sum((0, 1))
+    return added(outer(Windows.rows(left), right, processor, left.shape[1]))
 
 
 def times(left: Array, right: Array, processor: Processor) -> Array:
@@ -54,12 +44,12 @@ def times(left: Array, right: Array, processor: Processor) -> Array:
 
 
 def _times_packed(left: Array, packed: Array, columns: int, processor: Processor) -> Array:
-    results = Results.of((len(left), columns), Epilogue())
-    return gather(Windows.rows(left), Step.PRODUCT, packed, results, columns, processor, left.shape[1])
+    results = Results.of((len(left), columns), NOTHING)
+    return gather(Windows.rows(left), Step.PRODUCT, packed, results, processor, left.shape[1])
 
 
 def _transposed(x: Array, processor: Processor) -> Array:
-    return x.T if 1 in x.shape else packing.transpose(x[None], processor)[0]
+    return x.T if 1 in x.shape else packing.transpose(x, processor)
 
 
 @pytree
@@ -69,14 +59,13 @@ class Dots(Kernel):
     x: Floats
     weights: Floats
     out: Floats
-    rows: int = static()
-    columns: Number
+    rows: Static[int]
     depth: Number
-    span: Number
+    spans: Parts
 
     def task(self, code: Code, index: Value, scratch: Pointer) -> None:
-        end = ((index + 1) * self.span).at_most(self.columns)
-        for first in code.range(index * self.span, end, _STREAMS):
+        start, end = self.spans[index]
+        for first in code.range(start, end, _STREAMS):
             columns = [(first + c).at_most(end - 1) for c in range(_STREAMS)]
             streams = [self.weights + column * self.depth for column in columns]
             sums = [[code.variable(code.value(0.0, code.floats)) for _ in columns] for _ in range(self.rows)]
@@ -88,4 +77,4 @@ class Dots(Kernel):
                         total.value = x * weight + total.value
             for r, row in enumerate(sums):
                 for total, column in zip(row, columns, strict=True):
-                    self.out[r * self.columns + column] = total.value.sum()
+                    self.out[r * self.spans.total + column] = total.value.sum()

@@ -1,6 +1,5 @@
 """Where a convolution puts its results, and what it does to them on the way."""
 
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ class Results:
     out: Floats
     pitch: Number  # floats in a row of `out`
     start: Number  # the first column that is written
+    columns: Number
     bias: Floats
     residual: Floats
     slope: Floats
@@ -29,11 +29,9 @@ class Results:
         """Describes results of `shape`, which are perhaps some columns of a wider array."""
         start, pitch = epilogue.columns or (0, shape[-1])
         out = Output((*shape[:-1], pitch), epilogue.into)
-        return cls(out, pitch, start, epilogue.bias, epilogue.residual, epilogue.slope, *map(float, epilogue.bounds))
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.out.shape)
+        return cls(
+            out, pitch, start, shape[-1], epilogue.bias, epilogue.residual, epilogue.slope, *map(float, epilogue.bounds)
+        )
 
     def arguments(self, code: Code, column: Value, is_first: Any = None, is_last: Any = None) -> dict[str, Any]:
         """Returns the fields of a `Tile` for a column. Sums of several passes meet in `out`, and the last activates."""

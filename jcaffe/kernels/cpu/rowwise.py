@@ -8,19 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import (
-    Floats,
-    Integers,
-    Kernel,
-    Number,
-    Output,
-    even_parts,
-    launch,
-    pytree,
-    static,
-    threads_for,
-)
+from jcaffe.kernels.cpu.custom_call import Floats, Integers, Kernel, Number, Output, Static, launch, pytree
 from jcaffe.kernels.cpu.emitter import INT, INT32, Code, Pointer, Value
+from jcaffe.kernels.cpu.parts import Parts, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.epilogue import UNBOUNDED, Epilogue
 
@@ -44,15 +34,15 @@ def rowwise(
     """
     shape = next(iter(operands.values())).shape
     rows, channels = math.prod(shape[:-1]) // segments, shape[-1]
-    blocks, block = even_parts(rows, max(tuning.ROWWISE_BLOCK // channels, 64))
+    blocks = Parts.of_size(rows, max(tuning.ROWWISE_BLOCK // channels, 64))
     by_rank: dict[int, dict[str, Any]] = {0: {}, 1: {}, 2: {}}
     for name, operand in operands.items():
         if operand is not None:
             by_rank[min(jnp.ndim(operand), 2)][name] = operand
-    outputs = [Output(shape) for _ in range(results)], [Output((segments, blocks, channels)) for _ in range(sums)]
-    kernel = Rowwise(formula, by_rank[2], by_rank[1], by_rank[0], *outputs, count, rows, channels, blocks, block)
-    threads = threads_for(4 * (len(by_rank[2]) + results) * math.prod(shape) / processor.lanes, processor)
-    arrays = launch(kernel, processor, segments * blocks, threads)
+    outputs = [Output(shape) for _ in range(results)], [Output((segments, blocks.count, channels)) for _ in range(sums)]
+    kernel = Rowwise(formula, by_rank[2], by_rank[1], by_rank[0], *outputs, count, channels, blocks)
+    threads = threads_for(4 * (len(by_rank[2]) + results) * math.prod(shape), processor)
+    arrays = launch(kernel, processor, segments * blocks.count, threads)
     return [*arrays[:results], *(each.sum(1 if segments > 1 else (0, 1)) for each in arrays[results:])]
 
 
@@ -60,22 +50,19 @@ def rowwise(
 class Rowwise(Kernel):
     """A task has a block of one segment's rows, and gives its own sums."""
 
-    formula: Formula = static()
+    formula: Static[Formula]
     arrays: dict[str, Floats]
     vectors: dict[str, Floats]
     scalars: dict[str, Number]
     results: list[Floats]
     sums: list[Floats]
     count: Integers
-    rows: Number  # of a segment
     channels: Number
-    blocks: Number
-    block: Number
+    blocks: Parts  # of a segment's rows
 
     def task(self, code: Code, index: Value, scratch: Pointer) -> None:
-        segment, block = divmod(index, self.blocks)
-        start = segment * self.rows + block * self.block
-        end = (start + self.block).at_most((segment + 1) * self.rows)
+        segment, block = divmod(index, self.blocks.count)
+        start, end = (segment * self.blocks.total + row for row in self.blocks[block])
         real = code.either(
             self.count.exists, lambda: self.count.of(INT32)[0].to(INT).at_least(start).at_most(end), lambda: end
         )

@@ -1,7 +1,7 @@
 """Where the rows that a result reads lie, and those of a sliding window.
 
 A source divides the rows of a result into phases, whose rows all have the same taps. A convolution has one phase. A
-transposed convolution has one for each remainder modulo its stride, so it never multiplies the zeros between its inputs.
+transposed convolution has one for each remainder modulo its stride, so it multiplies no zeros between its inputs.
 Rows are located `ENTRY` at a time, one in each lane of a vector.
 """
 
@@ -75,10 +75,10 @@ def row_addresses(start: Pointer, rows: Value, pitch: Value) -> Value:
 class Windows(Source):
     """A phase's position p reads the pixels `p * stride + offset`, and is the result's pixel `p * step + origin`."""
 
-    size: Shape  # of x
-    stride: Shape
-    result_size: Shape
-    step: Shape
+    size: tuple[Number, ...]  # of x
+    stride: tuple[Number, ...]
+    result_size: tuple[Number, ...]
+    step: tuple[Number, ...]
 
     @classmethod
     def sliding(cls, x: Array, window: Window) -> Self:
@@ -113,16 +113,19 @@ class Windows(Source):
     def _of(cls, x: Any, phases: Iterable[Any], stride: Shape, result_size: Shape, step: Shape, **more: Any) -> Self:
         batch, size, channels = x.shape[0], _spatial(x), x.shape[-1]
         pitches = [channels * math.prod(size[axis + 1 :]) for axis in range(len(size))]
-        phase_rows, tap_rows = [], []
+        phase_rows: list[Offset] = []
+        tap_rows: list[Offset] = []
         for positions, origin, taps in phases:
             rows = batch * math.prod(positions)
             phase_rows.append((rows, len(tap_rows), len(tap_rows) + len(taps), *positions, *origin))
             tap_rows += [(index, sum(map(int.__mul__, offset, pitches)), *offset) for index, offset in taps]
-        tables = (np.array(rows, np.int64) for rows in (phase_rows, tap_rows))
-        return cls(x, channels, *tables, tuple(size), stride, result_size, step, **more)
+        return cls(
+            x, channels, np.array(phase_rows), np.array(tap_rows, int), tuple(size), stride, result_size, step, **more
+        )
 
     def locate(self, code: Code, phase: Value, rows: Value) -> Located:
-        rank, table, positions = len(self.size), self._phase(phase), []
+        rank, table = len(self.size), self._phase(phase)
+        positions: list[Value] = []
         for axis in reversed(range(rank)):
             rows, position = divide(rows, table[3 + axis])
             positions.insert(0, position)
@@ -134,13 +137,13 @@ class Windows(Source):
     def addresses(self, code: Code, located: Located, tap: Value, padding: Pointer) -> Value:
         (corners, start), table = located.place, self._tap(tap)
         inside = [
-            (corner + table[2 + axis].to(INT32)).within(size.to(INT32))  # type: ignore[attr-defined]
+            (corner + table[2 + axis].to(INT32)).within(size.to(INT32))
             for axis, (corner, size) in enumerate(zip(corners, self.size, strict=True))
         ]
         return code.select(functools.reduce(Value.__and__, inside), start + 4 * table[1], padding.address)
 
     def _corner(self, position: Value, axis: int) -> Value:
-        return position * self.stride[axis].to(INT32)  # type: ignore[attr-defined]
+        return position * self.stride[axis].to(INT32)
 
     def _phase(self, phase: Value) -> Pointer:
         return self.phases + phase * (3 + 2 * len(self.size))

@@ -24,7 +24,7 @@ LOWEST = float(np.finfo(np.float32).min)
 
 
 class Step(enum.Enum):
-    """What is added to row `r` and column `c` of the tile, for each entry `e`. `x(e, r)` is the address in the table."""
+    """What each entry `e` adds to row `r` and column `c` of the tile. `x(e, r)` is the address in the table."""
 
     PRODUCT = "the sum over k of x(e, r)[k] * weights[offset(e) + k, c]"
     DEPTHWISE = "x(e, r)[c] * weights[offset(e), c]"
@@ -45,7 +45,7 @@ class Tile(NamedTuple):
     rows: Any
     columns: Any
     entries: Any
-    count: Any  # of the entries
+    entry_count: Any
     offset: Any  # is added to every address in them
     outputs: Any  # a table with each row's address
     column: Any  # is added to those
@@ -146,7 +146,7 @@ def _sum_tile(code: Code, step: Step, arguments: Callable[[], Tile], rows: int, 
         return current.pointer()
 
     row_numbers = [(tile.rows - 1).at_most(r) for r in range(rows)]
-    for e in code.range(tile.count):
+    for e in code.range(tile.entry_count):
         entry = tile.entries + e * ENTRY
         if step is Step.PRODUCT:
             x = [entry[r].pointer() + tile.offset for r in range(rows)]
@@ -154,14 +154,14 @@ def _sum_tile(code: Code, step: Step, arguments: Callable[[], Tile], rows: int, 
             for k in code.range(tile.length):
                 ahead.value.pointer().prefetch()
                 ahead.value += 4 * tile.ahead_step
-                add_products(lambda r: scalar(x[r] + k), next_weights())  # noqa: B023
+                add_products(lambda r: scalar(x[r] + k), next_weights())
         elif step is Step.OUTER:
             pixel = tile.entries[e].pointer() + tile.offset
-            add_products(lambda r: scalar(pixel + row_numbers[r]), next_weights())  # noqa: B023
+            add_products(lambda r: scalar(pixel + row_numbers[r]), next_weights())
         elif step is Step.OUTER_DEPTHWISE:
-            add_products(lambda r: channels(tile.entries[row_numbers[r] * tile.length + e]), next_weights())  # noqa: B023
+            add_products(lambda r: channels(tile.entries[row_numbers[r] * tile.length + e]), next_weights())
         elif step is Step.DEPTHWISE:
-            add_products(lambda r: channels(entry[r]), tile.weights + entry[ROWS])  # noqa: B023
+            add_products(lambda r: channels(entry[r]), tile.weights + entry[ROWS])
         else:
             for r, row in enumerate(sums):
                 for total, value in zip(row, channels(entry[r]), strict=True):

@@ -16,19 +16,25 @@ TILE_VECTORS = {16: 2, 32: 4}
 
 # Convolution
 PASS_WEIGHTS = 65_536  # of one panel that are used before the sums go to memory
-MOST_BLOCK_ROWS = 384  # that one panel of weights serves before the next is read
+BLOCK_INPUTS = 65_536  # of the rows that one panel of weights serves before the next is read
+BLOCK_ROWS = (48, 384)  # the fewest and the most of those rows
+SPAN_ROWS = 3_072  # a task has about so many at most
 FEW_CHANNELS = 8  # below this an image is padded in memory, so that each row of a window is one run
 
 # Weight gradients
 OUTER_BLOCK = 128  # rows that are summed in registers
+OUTER_COLUMNS = 256  # of one task
 OUTER_RESULTS = 65_536  # of one task
 MOST_SPLITS = 32  # partial sums. It depends on no number of threads, and so neither does the result
 
 # Winograd's convolution
 WINOGRAD_CHANNELS = 8  # the fewest inputs for which it can pay
-WINOGRAD_TRANSFORM = 7.0  # the work of transforming one vector of a tile, in or out
-WINOGRAD_WEIGHT = 10.0  # the work of reading one vector of weights from memory
-WINOGRAD_PREPARATION = 30.0  # and of transforming it first, if that is done at each call
+TRANSFORM_WORK = 7.0  # for one vector of a tile, in or out
+WEIGHT_WORK = 0.6  # to read one weight from memory
+WEIGHT_TRANSFORM_WORK = 2.0  # and to transform it first, if that is done at each call
+WINOGRAD_CACHED_WEIGHTS = 196_608  # up to so many stay in the cache from block to block
+WINOGRAD_BLOCK = 65_536  # transformed values of a block of tiles
+WINOGRAD_TILES = (12, 48)  # the fewest in a block, if the weights stay in the cache and if they do not
 WINOGRAD_RANGE = 2.0**15  # a tile with this many times the energy of one of its windows' pixels is computed directly
 WINOGRAD_GRADIENT_RANGE = 2.0**22  # and a weight gradient, if two tiles are so far apart
 WINOGRAD_GRADIENT_CHANNELS = 48  # the fewest inputs and outputs for which it pays there

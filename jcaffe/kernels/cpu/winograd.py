@@ -3,11 +3,10 @@
 Along one axis, `m` outputs of a kernel of size `r` are `A' ((G w) * (B' x))` for `m + r - 1` inputs `x`: that many
 products in place of `m * r`. The three matrices evaluate and interpolate polynomials at fixed points.
 
-The transforms mix a tile's pixels, so one huge value or NaN would spoil outputs whose windows do not hold it. Such a tile
-is computed directly.
+The transforms mix a tile's pixels, so one huge value or NaN would spoil outputs whose windows do not hold it. Such a
+tile is computed directly.
 """
 
-import functools
 import itertools
 import math
 from types import SimpleNamespace
@@ -16,20 +15,9 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jcaffe.kernels.cpu import linker, tile, tuning
-from jcaffe.kernels.cpu.custom_call import (
-    Floats,
-    Kernel,
-    Number,
-    Output,
-    ceil_div,
-    even_parts,
-    launch,
-    pytree,
-    round_up,
-    static,
-    threads_for,
-)
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, ceil_div, launch, pytree, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
+from jcaffe.kernels.cpu.parts import Parts, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.sources import row_addresses, row_vector
@@ -44,22 +32,21 @@ def best_transform(
 ) -> Transform | None:
     """Returns the transform that costs least for an input of `shape`, or None if the direct method does.
 
-    `inputs` and `outputs` are those of one group. `is_prepared` says that the weights are transformed once for all calls.
+    `inputs` and `outputs` are those of one group. If `is_prepared`, the weights are transformed once for all calls.
     """
     size, positions = window.size[0], window.positions(shape[1:-1])
-    if window.size != (size, size) or window.stride != (1, 1) or inputs < tuning.WINOGRAD_CHANNELS:
+    if window.size != (size, size) or inputs < tuning.WINOGRAD_CHANNELS:
         return None
     vectors_in, vectors_out = (ceil_div(count, processor.lanes) for count in (inputs, outputs))
-    weight_cost = tuning.WINOGRAD_WEIGHT if is_prepared else tuning.WINOGRAD_PREPARATION
+    weight_cost = processor.lanes * (tuning.WEIGHT_WORK if is_prepared else tuning.WEIGHT_TRANSFORM_WORK)
 
     def cost(transform: Transform | None) -> float:
         if transform is None:
-            return (
-                window.tap_count * inputs * vectors_out * (shape[0] * math.prod(positions) + tuning.WINOGRAD_WEIGHT / 2)
-            )
+            rows = shape[0] * math.prod(positions)
+            return window.tap_count * inputs * vectors_out * (rows + processor.lanes * tuning.WEIGHT_WORK / 2)
         tiles = shape[0] * math.prod(Tiles.counts(window, positions, transform))
         products = inputs * vectors_out * (round_up(tiles, 2) + weight_cost)
-        return transform.points * (products + tiles * (vectors_in + vectors_out + 1) * tuning.WINOGRAD_TRANSFORM)
+        return transform.points * (products + tiles * (vectors_in + vectors_out + 1) * tuning.TRANSFORM_WORK)
 
     return min([None, *Transform.choices(size)], key=cost)
 
@@ -68,10 +55,9 @@ def transform_weights(packed: Array, transform: Transform, processor: Processor)
     """Turns `(groups, panels, taps * inputs, pitch)` into `(groups, panels, points * inputs, pitch)`."""
     groups, panels, depth, pitch = packed.shape
     inputs = depth // transform.size**2
-    kernel = WeightTransform(
-        packed, Output((groups, panels, transform.points * inputs, pitch)), transform, inputs * pitch
-    )
-    return launch(kernel, processor, groups * panels, threads_for(16 * packed.size / processor.lanes, processor))[0]
+    out = Output((groups, panels, transform.points * inputs, pitch))
+    kernel = WeightTransform(packed, out, transform, inputs * pitch)
+    return launch(kernel, processor, groups * panels, threads_for(16 * packed.size, processor))[0]
 
 
 @pytree
@@ -80,14 +66,17 @@ class WeightTransform(Kernel):
 
     packed: Floats
     out: Floats
-    transform: Transform = static()
+    transform: Static[Transform]
     plane: Number  # the floats of one tap or point
 
     def task(self, code: Code, index: Value, scratch: Pointer) -> None:
         size, side = self.transform.size, self.transform.side
         taps, points = self.packed + index * self.plane * size**2, self.out + index * self.plane * side**2
         for at in code.range(0, self.plane, code.lanes):
-            load = lambda i, j: taps.load((i * size + j) * self.plane + at)  # noqa: B023, E731
+
+            def load(i: int, j: Value) -> Value:
+                return taps.load((i * size + j) * self.plane + at)
+
             for i, row in transform_square(code, self.transform.of_weights, size, load):
                 for j, value in enumerate(row):
                     points[(i * side + j) * self.plane + at] = value
@@ -100,50 +89,52 @@ def convolve(
     transformed: Array,
     transform: Transform,
     results: Results,
-    outputs: int,
     processor: Processor,
 ) -> Array:
-    """Convolves `x`, which is `(batch, height, width, channels)`. `packed` serves the tiles that are computed directly."""
+    """Convolves `x`, which is `(batch, height, width, channels)`. `packed` serves tiles that are computed directly."""
     (groups, panels, _, pitch), points = packed.shape, transform.points
     source, inputs = Tiles.of_inputs(x, window, transform), x.shape[-1] // groups
     tiles, width = int(source.phases[0, 0]), round_up(inputs, processor.lanes)
-    threads = threads_for(tiles * points * (inputs + 16) * groups * panels * pitch / processor.lanes, processor)
+    threads = threads_for(tiles * points * (inputs + 16) * groups * panels * pitch, processor)
 
     # Weights that stay in the cache suit small blocks, which stay there too. Others are best read for many tiles.
-    is_cached = transformed.size <= groups * tuning.L2 * 3 // 2
-    most = (
-        max(tuning.L2 // 2 // (points * (width + pitch)), 2 * ROWS)
-        if is_cached
-        else 6 * ROWS
-        if inputs < 256
-        else 10 * ROWS
-    )
-    blocks = ceil_div(tiles, most)
-    if threads > 1 and (blocks > 1 or panels == 1 or is_cached):
-        blocks = round_up(blocks * groups, threads) // groups or 1
-    blocks, block = even_parts(tiles, ceil_div(tiles, blocks), ROWS if tiles > 2 * ROWS * blocks else 2)
-    shares, share = even_parts(panels, ceil_div(panels, ceil_div(threads, blocks * groups)))
+    is_cached = transformed.size <= groups * tuning.WINOGRAD_CACHED_WEIGHTS
+    most = max(tuning.WINOGRAD_BLOCK // (points * (width + pitch)), tuning.WINOGRAD_TILES[not is_cached])
+    count = ceil_div(tiles, most)
+    if count > 1 or panels == 1 or is_cached:  # then threads share out the tiles, and otherwise the panels
+        count = max(round_up(count * groups, threads) // groups, 1)
+    blocks = Parts.of_count(tiles, count, ROWS if tiles > 2 * ROWS * count else 2)
 
     sizes = {
-        "padding": round_up(x.shape[-1], 16),
+        "zeros": round_up(x.shape[-1], 16),
         "sink": round_up(results.pitch, 16),
-        "inputs": points * (block * width + 16),  # a line more for each point, or all would share a set of the cache
-        "products": points * (block * pitch + 16),
-        "tables": 2 * round_up(block, ENTRY) * (points + transform.outputs**2 + 1),
+        "inputs": points * (blocks.size * width + 16),  # a line more for each point, or all would share a cache set
+        "products": points * (blocks.size * pitch + 16),
+        "tables": 2 * round_up(blocks.size, ENTRY) * (points + transform.outputs**2 + 1),
     }
-    starts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
     kernel = Winograd(
-        *(source, Tiles.of_outputs(results.out.shape, window, transform), packed, transformed, results, transform),
-        *(inputs, width, outputs // groups, panels, pitch, blocks, block, shares, share, starts),
+        source,
+        Tiles.of_outputs(results.out.shape, window, transform),
+        packed,
+        transformed,
+        results,
+        transform,
+        inputs=inputs,
+        width=width,
+        outputs=results.columns // groups,
+        pitch=pitch,
+        blocks=blocks,
+        shares=Parts.of_count(panels, ceil_div(threads, blocks.count * groups)),
+        starts=dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False)),
     )
-    return launch(kernel, processor, groups * shares * blocks, threads, sum(sizes.values()))[0]
+    return launch(kernel, processor, groups * kernel.shares.count * blocks.count, threads, sum(sizes.values()))[0]
 
 
 class _Block(NamedTuple):
     """The tiles of one task, and its parts of the scratch memory."""
 
     group: Value
-    count: Value
+    tiles: Value
     zeros: Pointer
     sink: Pointer  # takes the outputs that lie beyond an edge
     inputs: Pointer  # (points, tiles, width), transformed
@@ -163,60 +154,62 @@ class Winograd(Kernel):
     packed: Floats
     transformed: Floats
     results: Results
-    transform: Transform = static()
+    transform: Static[Transform]
 
     inputs: Number  # of a group
     width: Number  # those, in whole vectors
     outputs: Number  # of a group
-    panels: Number
     pitch: Number
-    blocks: Number
-    block: Number
-    shares: Number
-    share: Number
+    blocks: Parts
+    shares: Parts
     starts: dict[str, Number]  # of the parts of the scratch memory
 
     def libraries(self, processor: Processor) -> tuple[linker.Library, ...]:
         return (tile.library(Step.PRODUCT, processor),)
 
     def task(self, code: Code, index: Value, scratch: Pointer) -> None:
-        rest, number = divmod(index, self.blocks)
-        group, share = divmod(rest, self.shares)
-        block = self._list_addresses(code, scratch, group, number * self.block)
-        for t in code.range(block.count):
+        rest, number = divmod(index, self.blocks.count)
+        group, share = divmod(rest, self.shares.count)
+        block = self._list_addresses(code, scratch, group, *self.blocks[number])
+        for t in code.range(block.tiles):
             self._transform_inputs(code, block, t)
-        for panel in code.range(share * self.share, ((share + 1) * self.share).at_most(self.panels)):
+        for panel in code.range(*self.shares[share]):
             columns = (self.outputs - panel * self.pitch).at_most(self.pitch)
             self._multiply(code, block, panel, columns)
-            for t in code.range(block.count):
-                code.either(
-                    block.is_direct[t] > 0,
-                    functools.partial(self._convolve_directly, code, block, t, panel, columns),
-                    functools.partial(self._transform_outputs, code, block, t, panel, columns),
-                )
+            for t in code.range(block.tiles):
+                with code.when(block.is_direct[t].equals(0)):
+                    self._transform_outputs(code, block, t, panel, columns)
+                with code.when(block.is_direct[t] > 0):
+                    self._convolve_directly(code, block, t, panel, columns)
 
-    def _list_addresses(self, code: Code, scratch: Pointer, group: Value, first: Value) -> _Block:
-        phase, points, outputs = code.value(0), self.transform.points, self.transform.outputs**2
-        count = (self.source.row_count(code, phase) - first).at_most(self.block)
-        reads, stride = (scratch + self.starts["tables"]).of(INT), ceil_div(self.block, ENTRY) * ENTRY
-        parts = (scratch + self.starts[name] for name in ("padding", "sink", "inputs", "products"))
-        block = _Block(
-            group, count, *parts, reads, reads + points * stride, reads + (points + outputs) * stride, stride
+    def _list_addresses(self, code: Code, scratch: Pointer, group: Value, first: Value, end: Value) -> _Block:
+        zeros, sink, inputs, products, tables = (
+            scratch + self.starts[name] for name in ("zeros", "sink", "inputs", "products", "tables")
         )
-        for i in code.range(0, self.starts["sink"], code.lanes):
-            block.zeros[i] = code.value(0.0, code.floats)
-        self.source.list_addresses(code, first, count, block.zeros, block.reads, stride)
-        self.targets.at(self.results.out).list_addresses(code, first, count, block.sink, block.writes, stride)
-        return block
+        reads, stride = tables.of(INT), ceil_div(self.blocks.size, ENTRY) * ENTRY
+        writes = reads + self.transform.points * stride
+        zeros.fill(self.starts["sink"], 0.0)
+        self.source.list_addresses(code, first, end - first, zeros, reads, stride)
+        self.targets.at(self.results.out).list_addresses(code, first, end - first, sink, writes, stride)
+        is_direct = writes + self.transform.outputs**2 * stride
+        return _Block(group, end - first, zeros, sink, inputs, products, reads, writes, is_direct, stride)
+
+    def _read(self, block: _Block, t: Value, i: Any, j: Any) -> Value:
+        """Returns the address of a tile's input pixel."""
+        return block.reads[(i * self.transform.side + j) * block.stride + t]
+
+    def _write(self, block: _Block, t: Value, i: Any, j: Any) -> Value:
+        """Returns the address of a tile's output pixel."""
+        return block.writes[(i * self.transform.outputs + j) * block.stride + t]
 
     def _transform_inputs(self, code: Code, block: _Block, t: Value) -> None:
-        side, plane = self.transform.side, self.block * self.width + 16
+        side, plane = self.transform.side, self.blocks.size * self.width + 16
 
         def pixel(i: Any, j: Any) -> Pointer:
-            return block.reads[(i * side + j) * block.stride + t].pointer() + block.group * self.inputs
+            return self._read(block, t, i, j).pointer() + block.group * self.inputs
 
         def exists(i: Value, j: Value) -> Value:
-            return ~block.writes[(i * self.transform.outputs + j) * block.stride + t].equals(block.sink.address)
+            return ~self._write(block, t, i, j).equals(block.sink.address)
 
         def store(i: Value, j: int, channel: Value, count: Value | None, value: Value) -> None:
             block.inputs[(i * side + j) * plane + t * self.width + channel] = value
@@ -227,69 +220,74 @@ class Winograd(Kernel):
     def _multiply(self, code: Code, block: _Block, panel: Value, columns: Value) -> None:
         """Takes one matrix product for each point."""
         size, entry, outputs = self.inputs * self.pitch, code.stack(INT, ENTRY), code.stack(INT, ENTRY)
-        tiles = ceil_div(block.count, ROWS)
-        ahead_step = ceil_div(self.pitch, tiles).at_most(16)
+        ahead_step = ceil_div(self.pitch, ceil_div(block.tiles, ROWS)).at_most(16)
         for point in code.range(self.transform.points):
-            weights = self.transformed + ((block.group * self.panels + panel) * self.transform.points + point) * size
-            inputs = block.inputs + point * (self.block * self.width + 16)
-            products = block.products + point * (self.block * self.pitch + 16)
-            for number in code.range(tiles):
-                rows = row_vector(code, number * ROWS, block.count)
+            weights = (
+                self.transformed + ((block.group * self.shares.total + panel) * self.transform.points + point) * size
+            )
+            inputs = block.inputs + point * (self.blocks.size * self.width + 16)
+            products = block.products + point * (self.blocks.size * self.pitch + 16)
+            for number in code.range(ceil_div(block.tiles, ROWS)):
+                rows = row_vector(code, number * ROWS, block.tiles)
                 entry[0], entry[ROWS] = row_addresses(inputs, rows, self.width), 0
                 outputs[0] = row_addresses(products, rows, self.pitch)
                 arguments = Tile(
-                    *(block.count - number * ROWS, ceil_div(columns, code.lanes) * code.lanes, entry, 1, 0, outputs, 0),
-                    *(
-                        weights,
-                        self.pitch,
-                        self.inputs,
-                        weights + (size + number * self.inputs * ahead_step),
-                        ahead_step,
-                    ),
+                    rows=block.tiles - number * ROWS,
+                    columns=ceil_div(columns, code.lanes) * code.lanes,
+                    entries=entry,
+                    entry_count=1,
+                    offset=0,
+                    outputs=outputs,
+                    column=0,
+                    weights=weights,
+                    pitch=self.pitch,
+                    length=self.inputs,
+                    ahead=weights + (size + number * self.inputs * ahead_step),
+                    ahead_step=ahead_step,
                 )
                 tile.compute(code, Step.PRODUCT, arguments)
 
     def _transform_outputs(self, code: Code, block: _Block, t: Value, panel: Value, columns: Value) -> None:
-        side, outputs, plane = self.transform.side, self.transform.outputs, self.block * self.pitch + 16
+        side, plane = self.transform.side, self.blocks.size * self.pitch + 16
         for c in code.range(0, columns, code.lanes):
             finishing = SimpleNamespace(
                 **self.results.arguments(code, block.group * self.outputs + panel * self.pitch + c)
             )
 
             def load(i: Any, j: Any) -> Value:
-                return block.products.load((i * side + j) * plane + t * self.pitch + c)  # noqa: B023
+                return block.products.load((i * side + j) * plane + t * self.pitch + c)
 
             def addend_of(output: Pointer) -> Pointer:
-                is_outside = (output.address - 4 * finishing.column).equals(block.sink.address)  # noqa: B023
-                return (output.address + code.select(is_outside, 0, finishing.addend)).pointer()  # noqa: B023
+                is_outside = (output.address - 4 * finishing.column).equals(block.sink.address)
+                return (output.address + code.select(is_outside, 0, finishing.addend)).pointer()
 
             for i, row in transform_square(code, self.transform.of_outputs, side, load):
-                targets = [
-                    block.writes[(i * outputs + j) * block.stride + t].pointer() + finishing.column
-                    for j in range(outputs)
-                ]
+                targets = [self._write(block, t, i, j).pointer() + finishing.column for j in range(len(row))]
                 tile.finish(code, finishing, [[code.variable(y)] for y in row], targets, addend_of, [columns - c])
 
     def _convolve_directly(self, code: Code, block: _Block, t: Value, panel: Value, columns: Value) -> None:
         """Computes the tile one row of outputs at a time, from the pixels that the table lists."""
-        size, side, count = self.transform.size, self.transform.side, self.transform.outputs
-        entries, outputs = code.stack(INT, size * size * ENTRY), code.stack(INT, ENTRY)
-        for i in code.range(count):
+        size, taps = self.transform.size, self.transform.size**2
+        entries, outputs = code.stack(INT, taps * ENTRY), code.stack(INT, ENTRY)
+        weights = self.packed + (block.group * self.shares.total + panel) * taps * self.inputs * self.pitch
+        for i in code.range(self.transform.outputs):
             rows = code.variable(0)
-            for j in code.range(count):
-                rows.value += (~block.writes[(i * count + j) * block.stride + t].equals(block.sink.address)).to(INT)
+            for j in code.range(self.transform.outputs):
+                rows.value += (~self._write(block, t, i, j).equals(block.sink.address)).to(INT)
             with code.when(rows.value > 0):
                 for r in code.range(ROWS):
                     j = r.at_most(rows.value - 1)
-                    outputs[r] = block.writes[(i * count + j) * block.stride + t]
-                    for tap in code.range(size * size):
-                        entries[tap * ENTRY + r] = block.reads[
-                            ((i + tap // size) * side + j + tap % size) * block.stride + t
-                        ]
+                    outputs[r] = self._write(block, t, i, j)
+                    for tap in code.range(taps):
+                        entries[tap * ENTRY + r] = self._read(block, t, i + tap // size, j + tap % size)
                         entries[tap * ENTRY + ROWS] = tap * self.inputs * self.pitch
-                weights = self.packed + (block.group * self.panels + panel) * size * size * self.inputs * self.pitch
                 arguments = Tile(
-                    *(rows.value, columns, entries, size * size, block.group * self.inputs, outputs),
+                    rows=rows.value,
+                    columns=columns,
+                    entries=entries,
+                    entry_count=taps,
+                    offset=block.group * self.inputs,
+                    outputs=outputs,
                     weights=weights,
                     pitch=self.pitch,
                     length=self.inputs,

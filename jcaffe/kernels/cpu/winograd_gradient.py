@@ -6,21 +6,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import (
-    Floats,
-    Kernel,
-    Number,
-    Output,
-    ceil_div,
-    even_parts,
-    launch,
-    pytree,
-    round_up,
-    static,
-    threads_for,
-)
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, launch, pytree, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.outer import outer
+from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import ENTRY
@@ -44,23 +33,22 @@ def weight_sums(
     def by_tiles() -> Array:
         (outputs, *_) = _transformed(Tiles.of_outputs(dy.shape, window, transform).at(dy), transform, False, processor)
         rows = Windows.rows(lax.collapse(inputs, 0, 2))
-        sums = outer(rows, outputs, processor, x.shape[-1] // groups, groups, split=inputs.shape[1])
+        sums = outer(rows, outputs, processor, x.shape[-1] // groups, groups, splits=transform.points)
         _, _, depth, width = sums.shape
-        pieces, piece = even_parts(depth * width, tuning.L1 // 4, processor.lanes)
-        out = Output((1, groups, transform.size**2 * depth, width))
-        kernel = SumTransform(sums, out, transform, groups, depth * width, pieces, piece)
-        return launch(kernel, processor, groups * pieces, threads_for(8 * sums.size / processor.lanes, processor))[0]
+        pieces = Parts.of_size(depth * width, tuning.L1 // 4, processor.lanes)
+        kernel = SumTransform(sums, Output((1, groups, transform.size**2 * depth, width)), transform, groups, pieces)
+        return launch(kernel, processor, groups * pieces.count, threads_for(8 * sums.size, processor))[0]
 
     return lax.cond(is_safe, by_tiles, lambda: directly().sum(0, keepdims=True))
 
 
 def _transformed(source: Tiles, transform: Transform, is_input: bool, processor: Processor) -> list[Array]:
     tiles, channels = int(source.phases[0, 0]), source.channels
-    threads = threads_for(8 * tiles * transform.points * channels / processor.lanes, processor)
-    tasks, span = even_parts(tiles, ceil_div(tiles, threads * tuning.TASKS_FOR_A_THREAD), ENTRY)
+    threads = threads_for(8 * tiles * transform.points * channels, processor)
+    spans = Parts.of_count(tiles, tasks_for(threads), ENTRY)
     outputs = Output((transform.points, tiles, channels)), Output((tiles,)), Output((tiles,))
-    kernel = TileTransform(source, *outputs, transform, is_input, tiles, span, padding := round_up(channels, 16))
-    return launch(kernel, processor, tasks, threads, padding + 2 * ENTRY * transform.points)
+    kernel = TileTransform(source, *outputs, transform, is_input, spans, padding := round_up(channels, 16))
+    return launch(kernel, processor, spans.count, threads, padding + 2 * ENTRY * transform.points)
 
 
 @pytree
@@ -71,28 +59,23 @@ class TileTransform(Kernel):
     out: Floats  # (points, tiles, channels)
     totals: Floats  # for the input, each tile's energy, and that of its probes
     probes: Floats
-    transform: Transform = static()
-    is_input: bool = static()
-    tiles: Number
-    span: Number
+    transform: Static[Transform]
+    is_input: Static[bool]
+    spans: Parts
     padding: Number
 
     def task(self, code: Code, index: Value, scratch: Pointer) -> None:
         transform, channels, table = self.transform, self.source.channels, (scratch + self.padding).of(INT)
-        side, end = (
-            transform.side if self.is_input else transform.outputs,
-            ((index + 1) * self.span).at_most(self.tiles),
-        )
-        for i in code.range(0, self.padding, code.lanes):
-            scratch[i] = code.value(0.0, code.floats)
+        side, (start, end) = transform.side if self.is_input else transform.outputs, self.spans[index]
+        scratch.fill(self.padding, 0.0)
 
         def pixel(i: int | Value, j: int | Value) -> Pointer:
             return table[(i * side + j) * ENTRY + t].pointer()
 
         def store(i: Value, j: int, channel: Value, count: Value | None, value: Value) -> None:
-            self.out.store(value, ((i * transform.side + j) * self.tiles + first + t) * channels + channel, count)
+            self.out.store(value, ((i * transform.side + j) * self.spans.total + first + t) * channels + channel, count)
 
-        for first in code.range(index * self.span, end, ENTRY):
+        for first in code.range(start, end, ENTRY):
             self.source.list_addresses(code, first, tiles := (end - first).at_most(ENTRY), scratch, table, ENTRY)
             for t in code.range(tiles):
                 if self.is_input:
@@ -100,8 +83,8 @@ class TileTransform(Kernel):
                     self.totals[first + t], self.probes[first + t] = energies.total, sum(energies.probes)
                     continue
                 for c, count in code.vectors(channels):
-                    load = lambda i, j: pixel(i, j).load(c, count)  # noqa: B023, E731
-                    for i, row in transform_square(code, transform.of_output_gradients, side, load):
+                    rule = transform.of_output_gradients
+                    for i, row in transform_square(code, rule, side, lambda i, j: pixel(i, j).load(c, count)):
                         for j, value in enumerate(row):
                             store(i, j, c, count, value)
 
@@ -112,20 +95,18 @@ class SumTransform(Kernel):
 
     sums: Floats
     out: Floats
-    transform: Transform = static()
+    transform: Static[Transform]
     groups: Number
-    plane: Number
-    pieces: Number
-    piece: Number
+    pieces: Parts
 
     def task(self, code: Code, index: Value, scratch: Pointer) -> None:
-        (group, piece), size, side = divmod(index, self.pieces), self.transform.size, self.transform.side
-        start = piece * self.piece
-        for at, count in code.vectors((self.plane - start).at_most(self.piece)):
+        (group, piece), size, side = divmod(index, self.pieces.count), self.transform.size, self.transform.side
+        (start, end), plane = self.pieces[piece], self.pieces.total
+        for at, count in code.vectors(end - start):
 
             def load(i: int, j: Value) -> Value:
-                return self.sums.load(((i * side + j) * self.groups + group) * self.plane + start + at, count)  # noqa: B023
+                return self.sums.load(((i * side + j) * self.groups + group) * plane + start + at, count)
 
             for i, row in transform_square(code, self.transform.of_weight_gradients, side, load):
                 for j, value in enumerate(row):
-                    self.out.store(value, ((group * size + i) * size + j) * self.plane + start + at, count)
+                    self.out.store(value, ((group * size + i) * size + j) * plane + start + at, count)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import ceil_div, pytree
+from jcaffe.kernels.cpu.custom_call import Number, ceil_div, pytree
 from jcaffe.kernels.cpu.emitter import FLOAT, INT32, Code, Pointer, Value
 from jcaffe.kernels.cpu.sources import Windows, divide, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY
@@ -95,7 +95,7 @@ class Transform:
         for channel, count in code.vectors(channels):
 
             def load(i: int, j: Value) -> Value:
-                x = pixel(i, j).load(channel, count)  # noqa: B023
+                x = pixel(i, j).load(channel, count)
                 rows[i].value += x * x
                 return x
 
@@ -104,7 +104,10 @@ class Transform:
                     store(i, j, channel, count, value)
             for energy, probe in zip(at_probes, probes, strict=True):
                 energy.value += (x := pixel(*probe).load(channel, count)) * x
-        return Energies(sum(row.value for row in rows).sum(), [energy.value.sum() for energy in at_probes])
+        return Energies(
+            functools.reduce(Value.__add__, [row.value for row in rows]).sum(),
+            [energy.value.sum() for energy in at_probes],
+        )
 
 
 def is_safe(
@@ -139,8 +142,8 @@ def transform_square(
         column = transform([load(i, j) for i in range(side)])
         for i, value in enumerate(column):
             between[i * side + j] = value
-    for i in code.range(len(column)):
-        yield i, transform([between[i * side + j] for j in range(side)])
+    for row in code.range(len(column)):
+        yield row, transform([between[row * side + j] for j in range(side)])
 
 
 def _times(matrix: np.ndarray, values: Sequence[Value]) -> list[Value]:
@@ -161,7 +164,7 @@ def _times(matrix: np.ndarray, values: Sequence[Value]) -> list[Value]:
 class Tiles(Windows):
     """Its rows are tiles, and its taps their pixels. Under a dilation of d, each d tiles along an axis interleave."""
 
-    dilation: Shape
+    dilation: tuple[Number, ...]
 
     @staticmethod
     def counts(window: Window, positions: Shape, transform: Transform) -> Shape:
@@ -199,5 +202,5 @@ class Tiles(Windows):
                 table[tap * stride + t] = self.addresses(code, located, tap, outside)
 
     def _corner(self, position: Value, axis: int) -> Value:
-        number, remainder = divide(position, self.dilation[axis])  # type: ignore[arg-type]
-        return number * self.stride[axis].to(INT32) + remainder  # type: ignore[attr-defined]
+        number, remainder = divide(position, self.dilation[axis])
+        return number * self.stride[axis].to(INT32) + remainder
