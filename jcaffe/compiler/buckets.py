@@ -1,7 +1,7 @@
 """Rounds the sizes of inputs, so that a caller whose batches or pictures keep changing needs few programs.
 
-If no layer mixes samples, a batch runs in chunks of one size, and the last is filled out with copies of its last
-sample. If pictures can be extended as well, a light net takes them in tiles of one size, and a heavy one at the next of
+If no layer mixes samples, a batch is filled out to the next of a few sizes with copies of its last sample.
+If pictures can be extended as well, a light net takes them in tiles of one size, and a heavy one at the next of
 a few sizes.
 """
 
@@ -23,10 +23,10 @@ from jcaffe.graph import Shape
 
 # A size gets a program of its own if it is among the first few, or comes several times in a row, or often.
 _FIRST, _IN_A_ROW, _OFTEN, _MOST_EXACT = 3, 3, 200, 32
-_TILES, _SMALLEST_SIDE, _LARGEST_CHUNK = (96, 128, 192, 256), 64, 256
+_TILES, _SMALLEST_SIDE, _MOST_SMALLEST_BATCH = (96, 128, 192, 256), 64, 256
 # Work is counted in multiply-adds.
 _LIGHT = 2e9  # up to this a call costs so much less than compiling that most of it may be wasted
-_CUTTING, _CALL, _WEIGHT, _VALUE = 1e7, 5e6, 8, 20  # to cut inputs up, make a call, read a weight and copy a value
+_CALL, _WEIGHT = 5e6, 8  # to make a call, and to read a weight
 
 Forms = tuple[Form, ...]
 Window = tuple[slice, ...]
@@ -74,7 +74,7 @@ class Buckets:
                 return None
             self._has_cut = True
             shape = forms[0].shape
-            return self._cut_pictures(shape) if self._is_new_picture(shape) else self._cut_batch(shape[0])
+            return self._cut_pictures(shape) if self._is_new_picture(shape) else self._pad_batch(shape[0])
 
     def _deserves_its_own(self, forms: Forms, may_start_cut: bool) -> bool:
         if len(self._exact) >= _MOST_EXACT:
@@ -85,11 +85,9 @@ class Buckets:
         if (forms == self._declared and not self._has_cut) or self._calls[forms] >= _OFTEN:
             return True
         is_early, recurs = not self._has_cut and len(self._exact) < _FIRST, self._last.count(forms) == _IN_A_ROW
-        if not (may_start_cut and (is_early or recurs)):
-            return is_early or recurs
-        if self._is_new_picture(forms[0].shape):
-            return recurs or not self._tile
-        return not self._chunks_are_as_good(forms[0].shape[0])
+        if may_start_cut and is_early and not recurs and self._is_new_picture(forms[0].shape):
+            return not self._tile
+        return is_early or recurs
 
     def _differs_in_size_only(self, forms: Forms) -> bool:
         if not forms or not all(shape and all(shape) for shape in (*self._shapes, *(form.shape for form in forms))):
@@ -101,10 +99,13 @@ class Buckets:
         """As opposed to another batch of the pictures that came first."""
         return bool(self._axes) and (shape[2:] != self._shapes[0][2:] or (shape[0] == 1 and bool(self._tile)))
 
-    def _cut_batch(self, batch: int) -> Cutting:
-        places = [slice(start, min(start + self._chunk, batch)) for start in range(0, batch, self._chunk)]
-        pieces = [Piece((p,), None, [((slice(p.stop - p.start),), (p,))] * len(self._wanted)) for p in places]
-        return Cutting([(self._chunk, *shape[1:]) for shape in self._shapes], pieces)
+    def _pad_batch(self, batch: int) -> Cutting:
+        size, real = (
+            max(_round_up(batch, 1 if self._work * batch < _LIGHT else 4), self._smallest_batch),
+            (slice(batch),),
+        )
+        piece = Piece(real, None, [(real, real)] * len(self._wanted))
+        return Cutting([(size, *shape[1:]) for shape in self._shapes], [piece])
 
     def _cut_pictures(self, shape: Shape) -> Cutting | None:
         batch, channels, *plane = shape
@@ -144,19 +145,10 @@ class Buckets:
         return next(([side] * 2 for side in sides if all(axis.step(side) >= 0.8 * side for axis in self._axes)), [])
 
     @functools.cached_property
-    def _chunk(self) -> int:
-        """How many samples are worth a call."""
-        return min(_round_up(math.ceil(5 * self._overhead / self._work), 1), _LARGEST_CHUNK)
-
-    def _chunks_are_as_good(self, batch: int) -> bool:
-        """As a program for this very batch. Where a sample fills a call, that program's own stages are better."""
-        copied = sum(math.prod(self._plan.forms[edge].shape[1:]) for edge in (*self._plan.fed, *self._wanted))
-        in_chunks = -(-batch // self._chunk) * (self._overhead + self._chunk * (self._work + _VALUE * copied))
-        return 1 < self._chunk < batch and _CUTTING + in_chunks <= 1.5 * (self._overhead + batch * self._work)
-
-    @functools.cached_property
-    def _overhead(self) -> float:
-        return _CALL + _WEIGHT * self._plan.weight_count
+    def _smallest_batch(self) -> int:
+        """Fewer samples than this cost less than the call itself and the reading of the weights."""
+        overhead = _CALL + _WEIGHT * self._plan.weight_count
+        return min(_round_up(math.ceil(overhead / self._work), 1), _MOST_SMALLEST_BATCH)
 
     @functools.cached_property
     def _work(self) -> float:
