@@ -72,7 +72,7 @@ def launch(
 
     Each thread gets `scratch` floats. XLA starts the kernel only once it has computed `after`.
     """
-    threads, scratch = min(threads, tasks), round_up(scratch, tuning.SCRATCH_ALIGNMENT)
+    threads, scratch = min(threads, tasks, tuning.MOST_THREADS), round_up(scratch, tuning.SCRATCH_ALIGNMENT)
     workspace = Output((threads, scratch)) if scratch else None
     leaves, structure = jax.tree.flatten((kernel, workspace, scratch), is_leaf=lambda leaf: leaf is None)
     outputs = [leaf for leaf in leaves if isinstance(leaf, Output)]

@@ -208,6 +208,11 @@ class Pointer(Value):
         """Adds to the first element, and returns what it held before."""
         return self.code.emit(self.element, f"atomicrmw add {self}, {self.code.value(amount)} acq_rel")
 
+    def replace_atomically(self, old: Any, new: Any) -> Value:
+        """Sets the first element to `new` if it holds `old`, and returns whether it did."""
+        pair = self.code.emit(VOID, f"cmpxchg {self}, {self.code.value(old)}, {self.code.value(new)} acq_rel acquire")
+        return self.code.emit(BOOL, f"extractvalue {{{self.element}, i1}} {pair.name}, 1")
+
     def load_atomically(self) -> Value:
         return self.code.emit(self.element, f"load atomic {self.element}, {self} acquire, align 8")
 
@@ -277,6 +282,11 @@ class Code:
         name = self._label()
         self._functions[name] = f'@{name} = private constant [{len(text) + 1} x i8] c"{text}\\00"'
         return Pointer(Value(self, POINTER, f"@{name}"), FLOAT)
+
+    def shared(self, name: str, words: int) -> Pointer:
+        """Returns the address of an array that starts as zeros, and that all calls and threads share."""
+        self._functions[name] = f"@{name} = internal global [{words} x i64] zeroinitializer, align 128"
+        return Pointer(Value(self, POINTER, f"@{name}"), INT)
 
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)

@@ -3,7 +3,9 @@
 # Threads
 WORK_FOR_A_THREAD = 40_000  # less is done sooner than another thread can join in
 TASKS_FOR_A_THREAD = 4  # so that a thread that starts late or runs slowly holds up no other
-SPINS = 2_000  # before a waiting thread yields its core
+MOST_THREADS = 256
+SPINS = 256  # after which a waiting thread offers its core to others
+WAIT = 200_000  # nanoseconds for which a worker waits for the next kernel
 
 # Memory
 HUGE_PAGE_BYTES = 2**22  # a result of this size asks for huge pages
