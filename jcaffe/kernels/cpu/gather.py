@@ -10,8 +10,8 @@ from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.results import Results
-from jcaffe.kernels.cpu.sources import Source, row_addresses, row_vector
-from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Tile
+from jcaffe.kernels.cpu.sources import Locate, Source, row_addresses, row_vector
+from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Strip
 
 Bounds = tuple[Value, Value]
 
@@ -31,8 +31,8 @@ def gather(
     # A pass is as many taps and channels as keep one panel of weights in the cache.
     most = taps if step.is_channelwise else tuning.PASS_WEIGHTS // pitch
     pass_length, pass_taps = Parts.of_size(length, most).size, Parts.of_size(taps, most // length).size
-    if step.is_channelwise or weight_count <= tuning.L1:  # then whole rows are written, one after another
-        block = ROWS
+    if step.is_channelwise or weight_count <= tuning.L1:  # then the rows are best finished soon
+        block = tuning.BLOCK_ROWS[0]
     else:
         block = tuning.BLOCK_INPUTS // (pass_length * min(pass_taps, 2) + pitch)
         block = min(max(block, tuning.BLOCK_ROWS[0]), tuning.BLOCK_ROWS[1])
@@ -110,14 +110,14 @@ class Gather(Kernel):
         rest, phase = divmod(index, self.phases)
         share, span = divmod(rest, self.spans.count)
         (start, end), (first_tap, end_tap) = self.spans[span], self.source.tap_range(phase)
-        end = end.at_most(self.source.row_count(code, phase))
+        end, locate = end.at_most(self.source.row_count(code, phase)), self.source.locator(code, phase)
         scratch.fill(self.padding, tile.LOWEST if self.step is Step.MAX else 0.0)
 
         for first in code.range(start, end, self.block):
             rows = first, (first + self.block).at_most(end)
             for tap in code.range(first_tap, end_tap.at_least(first_tap + 1), self.pass_taps):  # none is still a pass
                 last_tap = (tap + self.pass_taps).at_most(end_tap)
-                self._list_addresses(code, scratch, phase, rows, (tap, last_tap))
+                self._list_addresses(code, scratch, locate, rows, (tap, last_tap))
                 for channel in code.range(0, self.length, self.pass_length):
                     length = (self.length - channel).at_most(self.pass_length)
                     this = _Pass(
@@ -130,28 +130,26 @@ class Gather(Kernel):
                     )
                     self._add(code, scratch, this, rows[1] - first, self.shares[share])
 
-    def _table(self, scratch: Pointer, number: Value) -> Pointer:
-        """Returns a tile's part of the table: its outputs' addresses and the number of its entries, and then those."""
-        return (scratch + self.padding).of(INT) + number * (self.pass_taps + 2) * ENTRY
+    def _table(self, scratch: Pointer) -> tuple[Pointer, Value]:
+        """Returns the table for a `Strip`, and its step."""
+        return (scratch + self.padding).of(INT), (self.pass_taps + 2) * ENTRY
 
-    def _list_addresses(self, code: Code, scratch: Pointer, phase: Value, rows: Bounds, taps: Bounds) -> None:
+    def _list_addresses(self, code: Code, scratch: Pointer, locate: Locate, rows: Bounds, taps: Bounds) -> None:
         """Fills the table. A tap that is outside for all the rows of a tile is left out."""
-        source, (first, end) = self.source, rows
+        source, (first, end), (start, step) = self.source, rows, self._table(scratch)
         for number in code.range(ceil_div(end - first, ROWS)):
-            row, table, count = first + number * ROWS, self._table(scratch, number), code.variable(0)
-            located = source.locate(code, phase, row_vector(code, row, (row + ROWS).at_most(end)))
+            row, table, count = first + number * ROWS, start + number * step, code.variable(0)
+            located = locate(row_vector(code, row, (row + ROWS).at_most(end)))
             table[0] = row_addresses(self.results.out, located.results, self.results.pitch)
-            for tap in code.range(*taps):
+            for tap, addresses, is_needed in source.each_tap(code, located, taps, scratch):
                 entry = table + (count.value + 1) * ENTRY
-                entry[0] = addresses = source.addresses(code, located, tap, scratch)
-                entry[ROWS] = source.weight_index(tap) * self.length * self.pitch
-                count.value += (~addresses.equals(scratch.address)).any().to(INT)
+                entry[0], entry[ROWS] = addresses, source.weight_index(tap) * (self.length * self.pitch)
+                count.value += is_needed
             table[ROWS] = count.value
 
     def _add(self, code: Code, scratch: Pointer, this: _Pass, rows: Value, panels: Bounds) -> None:
         """Takes a block through one pass, a panel at a time."""
-        tiles = ceil_div(rows, ROWS)
-        ahead_step = ceil_div(self.pitch, tiles).at_most(16)
+        ahead_step = tile.ahead_step(rows, self.pitch)
         group, panel = map(code.variable, divmod(panels[0], self.panels))
         for number in code.range(*panels):
             start = panel.value * self.pitch
@@ -160,23 +158,18 @@ class Gather(Kernel):
             wraps = (number + 1).equals(panels[1]) & ~this.is_last
             again = self.weights + (panels[0] * self.panel_size + this.depth * self.pitch)
             ahead = code.select(wraps, again, weights + self.panel_size) + this.done * self.pitch
-            finishing = self.results.arguments(code, column, this.is_first, this.is_last)
-            for t in code.range(tiles):
-                table = self._table(scratch, t)
-                arguments = Tile(
-                    rows=rows - t * ROWS,
-                    columns=(self.outputs - start).at_most(self.pitch),
-                    entries=table + ENTRY,
-                    entry_count=table[ROWS],
-                    offset=column if self.step.is_channelwise else group.value * self.length + this.channel,
-                    outputs=table,
-                    weights=weights + this.channel * self.pitch,
-                    pitch=self.pitch,
-                    length=this.length,
-                    ahead=ahead + t * this.depth * ahead_step,
-                    ahead_step=ahead_step,
-                    **finishing,
-                )
-                tile.compute(code, self.step, arguments)
+            strip = Strip(
+                rows,
+                (self.outputs - start).at_most(self.pitch),
+                *self._table(scratch),
+                offset=column if self.step.is_channelwise else group.value * self.length + this.channel,
+                weights=weights + this.channel * self.pitch,
+                pitch=self.pitch,
+                length=this.length,
+                ahead=ahead,
+                ahead_step=ahead_step,
+                **self.results.arguments(code, column, this.is_first, this.is_last),
+            )
+            tile.compute(code, self.step, strip)
             ends_group = (panel.value + 1).equals(self.panels)
             group.value, panel.value = group.value + ends_group.to(INT), code.select(ends_group, 0, panel.value + 1)

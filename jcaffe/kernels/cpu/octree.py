@@ -1,5 +1,6 @@
 """An octree's neighbours as a source of rows."""
 
+import functools
 from typing import Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from jax import Array
 
 from jcaffe.kernels.cpu.custom_call import Integers, Number, pytree
 from jcaffe.kernels.cpu.emitter import INT, INT32, Code, Pointer, Value
-from jcaffe.kernels.cpu.sources import Located, Source, row_addresses
+from jcaffe.kernels.cpu.sources import Locate, Located, Source, row_addresses
 from jcaffe.kernels.octree_neighbours import located
 from jcaffe.kernels.octree_stencils import Stencil, siblings
 
@@ -43,7 +44,10 @@ class Neighbours(Source):
         sizes = len(x) // stencil.rows_in, stencil.rows_in, stencil.rows_out, len(by_phase), rows
         return cls(x, x.shape[1], phases, np.concatenate(by_phase), around, *sizes, nodes, count)
 
-    def locate(self, code: Code, phase: Value, rows: Value) -> Located:
+    def locator(self, code: Code, phase: Value) -> Locate:
+        return functools.partial(self._locate, code, phase)
+
+    def _locate(self, code: Code, phase: Value, rows: Value) -> Located:
         nodes = code.variable(rows * self.step.to(INT32) + phase.to(INT32))
         with code.when(self.nodes.exists):
             nodes.value = self.nodes.of(INT32).gather(rows).at_least(0).at_most((self.rows - 1).to(INT32))

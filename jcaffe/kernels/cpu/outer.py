@@ -1,6 +1,6 @@
 """Sums the outer products of gathered rows and the rows of a gradient: the weight gradient of every convolution."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -10,7 +10,7 @@ from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.sources import Source, row_addresses, row_vector
-from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Tile
+from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Strip
 
 
 def outer(
@@ -50,6 +50,7 @@ def outer(
         chunks=Parts.of_size(length, chunk, ROWS),
         block=block,
         together=together,
+        strip=ROWS if min(together, shares.size) > pitch and runs.size == block else length,
         padding=round_up(max(source.channels, groups * length), 16),
     )
     scratch = kernel.padding + block * shares.size + 2 * block * (taps + 1)
@@ -88,6 +89,7 @@ class Outer(Kernel):
     chunks: Parts
     block: Number
     together: Number  # outputs whose part of a block of `dy` stays in the first-level cache
+    strip: Number  # rows of the result that go through all those outputs together
     padding: Number  # zeros at the start of the scratch memory. The block of `dy` and the table follow
 
     def libraries(self, processor: Processor) -> tuple[linker.Library, ...]:
@@ -111,20 +113,20 @@ class Outer(Kernel):
             for near in code.range(0, width, self.together):
                 columns = near, (near + self.together).at_most(width)
                 if self.step.is_channelwise:
-                    for tap in code.range(0, self.taps, ROWS):
-                        self._add(code, block, tap, self.taps - tap, columns, tap, first_column)
+                    self._add(code, block, 0, self.taps, columns, 0, first_column)
                     continue
                 for tap in code.range(self.taps):
-                    for channel in code.range(*channels, ROWS):
+                    for channel in code.range(*channels, self.strip):
                         row, offset = tap * length + channel, group * length + channel
-                        self._add(code, block, row, channels[1] - channel, columns, tap, offset)
+                        self._add(code, block, row, (channels[1] - channel).at_most(self.strip), columns, tap, offset)
 
     def _list_addresses(self, code: Code, block: _Block, first: Value, zeros: Pointer, dy: Pointer) -> None:
         """Lists what a block's rows read at each tap, and then their rows of `dy`."""
+        locate = self.source.locator(code, code.value(0))
         for row in code.range(0, block.rows, ENTRY):
-            located = self.source.locate(code, code.value(0), row_vector(code, first + row, first + block.rows))
-            for tap in code.range(self.taps):
-                block.table[tap * self.block + row] = self.source.addresses(code, located, tap, zeros)
+            located = locate(row_vector(code, first + row, first + block.rows))
+            for tap, addresses, _ in self.source.each_tap(code, located, [self.taps], zeros):
+                block.table[tap * self.block + row] = addresses
             block.table[self.taps * self.block + row] = row_addresses(
                 dy, located.results, self.groups * self.shares.total
             )
@@ -138,30 +140,22 @@ class Outer(Kernel):
                     block.packed[column * self.block + row * self.pitch + i] = dy.load(column + i, count)
 
     def _add(
-        self,
-        code: Code,
-        block: _Block,
-        row: Value,
-        rows: Value,
-        columns: tuple[Value, Value],
-        tap: Value,
-        offset: Value,
+        self, code: Code, block: _Block, row: Any, rows: Value, columns: tuple[Value, Value], tap: Any, offset: Value
     ) -> None:
-        """Adds a block's products to a tile's worth of the result's rows, from `row` on."""
-        outputs = code.stack(INT, ENTRY)
-        outputs[0] = row_addresses(block.out, row_vector(code, row, row + rows.at_most(ROWS)), self.shares.total)
+        """Adds a block's products to some rows of the result, from `row` on."""
         for column in code.range(*columns, self.pitch):
-            arguments = Tile(
-                rows=rows,
-                columns=(columns[1] - column).at_most(self.pitch),
-                entries=block.table + tap * self.block,
-                entry_count=block.rows,
+            strip = Strip(
+                rows,
+                (columns[1] - column).at_most(self.pitch),
+                table=block.table + tap * self.block,
+                table_step=self.block,
                 offset=offset + column if self.step.is_channelwise else offset,
-                outputs=outputs,
                 column=column,
                 weights=block.packed + column * self.block,
                 pitch=self.pitch,
-                length=self.block,
+                length=block.rows,
+                out=block.out + row * self.shares.total,
+                out_pitch=self.shares.total,
                 adds=block.adds,
             )
-            tile.compute(code, self.step, arguments)
+            tile.compute(code, self.step, strip)

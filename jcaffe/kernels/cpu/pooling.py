@@ -52,6 +52,7 @@ class MaxGradient(Kernel):
         (first_sample, end_sample), (start, stop), phase = self.spans[span], self.shares[share], code.value(0)
         table, taps = (scratch + self.padding).of(INT), self.source.tap_range(phase)[1]
         cleared, end, channels = code.variable(first_sample), end_sample * self.positions, self.source.channels
+        locate = self.source.locator(code, phase)
         scratch.fill(self.padding, -np.inf)
 
         for first in code.range(first_sample * self.positions, end, ENTRY):
@@ -61,9 +62,8 @@ class MaxGradient(Kernel):
                     for c, count in code.vectors(stop - start):
                         self.dx.store(code.value(0.0, code.floats), pixel * channels + start + c, count)
                 cleared.value += 1
-            located = self.source.locate(code, phase, row_vector(code, first, end))
-            for tap in code.range(taps):
-                table[tap * ENTRY] = self.source.addresses(code, located, tap, scratch)
+            for tap, addresses, _ in self.source.each_tap(code, locate(row_vector(code, first, end)), [taps], scratch):
+                table[tap * ENTRY] = addresses
             for row in code.range(rows):
                 for c, count in code.vectors(stop - start):
                     at = (first + row) * channels + start + c

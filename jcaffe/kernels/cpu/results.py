@@ -34,7 +34,7 @@ class Results:
         )
 
     def arguments(self, code: Code, column: Value, is_first: Any = None, is_last: Any = None) -> dict[str, Any]:
-        """Returns the fields of a `Tile` for a column. Sums of several passes meet in `out`, and the last activates."""
+        """Returns the fields of a `Strip` for a column. Several passes add up in `out`, and the last activates."""
 
         def only_if(condition: Value | None, value: Any, otherwise: Any) -> Any:
             return value if condition is None else code.select(condition, value, otherwise)

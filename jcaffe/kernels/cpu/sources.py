@@ -8,7 +8,7 @@ Rows are located `ENTRY` at a time, one in each lane of a vector.
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,6 +30,10 @@ class Located(NamedTuple):
     place: Any  # whatever `addresses` needs
 
 
+Locate = Callable[[Value], Located]
+"""Finds a vector of rows, all of which must exist."""
+
+
 @pytree
 class Source:
     x: Floats
@@ -37,13 +41,21 @@ class Source:
     phases: Table  # for each: its number of rows, its first tap, the end of its taps, and more
     taps: Table  # for each: its number among the weights' taps, and more
 
-    def locate(self, code: Code, phase: Value, rows: Value) -> Located:
-        """Finds a vector of rows, all of which must exist."""
+    def locator(self, code: Code, phase: Value) -> Locate:
+        """Returns the function that finds the rows of a phase."""
         raise NotImplementedError
 
     def addresses(self, code: Code, located: Located, tap: Value, padding: Pointer) -> Value:
         """Returns the address of what each row reads at one tap, which is `padding` if there is nothing."""
         raise NotImplementedError
+
+    def each_tap(
+        self, code: Code, located: Located, taps: Sequence[Any], padding: Pointer
+    ) -> Iterator[tuple[Value, Value, Any]]:
+        """Loops over a range of taps. Yields each with its addresses, and 1 if any of them is not padding, else 0."""
+        for tap in code.range(*taps):
+            addresses = self.addresses(code, located, tap, padding)
+            yield tap, addresses, (~addresses.equals(padding.address)).any().to(INT)
 
     def row_count(self, code: Code, phase: Value) -> Value:
         return self._phase(phase)[0]
@@ -73,7 +85,11 @@ def row_addresses(start: Pointer, rows: Value, pitch: Value) -> Value:
 
 @pytree
 class Windows(Source):
-    """A phase's position p reads the pixels `p * stride + offset`, and is the result's pixel `p * step + origin`."""
+    """A phase's position p reads the pixels `p * stride + offset`, and is the result's pixel `p * step + origin`.
+
+    A phase also lists its numbers of positions, its origin, and its least and greatest offsets. A tap also lists its
+    offset in floats, and along each axis.
+    """
 
     size: tuple[Number, ...]  # of x
     stride: tuple[Number, ...]
@@ -116,37 +132,63 @@ class Windows(Source):
         phase_rows: list[Offset] = []
         tap_rows: list[Offset] = []
         for positions, origin, taps in phases:
-            rows = batch * math.prod(positions)
-            phase_rows.append((rows, len(tap_rows), len(tap_rows) + len(taps), *positions, *origin))
+            rows, offsets = batch * math.prod(positions), np.array([offset for _, offset in taps] or [origin])
+            phase_rows.append(
+                (rows, len(tap_rows), len(tap_rows) + len(taps), *positions, *origin, *offsets.min(0), *offsets.max(0))
+            )
             tap_rows += [(index, sum(map(int.__mul__, offset, pitches)), *offset) for index, offset in taps]
         return cls(
             x, channels, np.array(phase_rows), np.array(tap_rows, int), tuple(size), stride, result_size, step, **more
         )
 
-    def locate(self, code: Code, phase: Value, rows: Value) -> Located:
+    def locator(self, code: Code, phase: Value) -> Locate:
         rank, table = len(self.size), self._phase(phase)
-        positions: list[Value] = []
-        for axis in reversed(range(rank)):
-            rows, position = divide(rows, table[3 + axis])
-            positions.insert(0, position)
-        corners = [self._corner(position, axis) for axis, position in enumerate(positions)]
-        results = [p * self.step[axis].to(INT32) + table[3 + rank + axis].to(INT32) for axis, p in enumerate(positions)]
-        start = row_addresses(self.x, _flat(rows, corners, self.size), self.channels)
-        return Located(_flat(rows, results, self.result_size), (corners, start))
+        counts, origins, least, most = ([table[3 + part * rank + axis] for axis in range(rank)] for part in range(4))
+        divisors = list(map(Divisor, counts))
+
+        def locate(rows: Value) -> Located:
+            positions: list[Value] = []
+            for divisor in reversed(divisors):
+                rows, position = divisor.divide(rows)
+                positions.insert(0, position)
+            corners = [self._corner(position, axis) for axis, position in enumerate(positions)]
+            results = [
+                p * step.to(INT32) + origin.to(INT32)
+                for p, step, origin in zip(positions, self.step, origins, strict=True)
+            ]
+            start = row_addresses(self.x, _flat(rows, corners, self.size), self.channels)
+            is_inside = ~(~(self._are_inside(corners, least) & self._are_inside(corners, most))).any()
+            return Located(_flat(rows, results, self.result_size), (corners, start, is_inside))
+
+        return locate
 
     def addresses(self, code: Code, located: Located, tap: Value, padding: Pointer) -> Value:
-        (corners, start), table = located.place, self._tap(tap)
-        inside = [
-            (corner + table[2 + axis].to(INT32)).within(size.to(INT32))
-            for axis, (corner, size) in enumerate(zip(corners, self.size, strict=True))
-        ]
-        return code.select(functools.reduce(Value.__and__, inside), start + 4 * table[1], padding.address)
+        (corners, start, _), table = located.place, self._tap(tap)
+        inside = self._are_inside(corners, [table[2 + axis] for axis in range(len(corners))])
+        return code.select(inside, start + 4 * table[1], padding.address)
+
+    def each_tap(
+        self, code: Code, located: Located, taps: Sequence[Any], padding: Pointer
+    ) -> Iterator[tuple[Value, Value, Any]]:
+        """Most windows lie wholly inside, and need no check for each tap."""
+        _, start, is_inside = located.place
+        with code.when(is_inside):
+            for tap in code.range(*taps):
+                yield tap, start + 4 * self._tap(tap)[1], 1
+        with code.when(~is_inside):
+            yield from super().each_tap(code, located, taps, padding)
+
+    def _are_inside(self, corners: Sequence[Value], offsets: Sequence[Value]) -> Value:
+        axes = zip(corners, offsets, self.size, strict=True)
+        return functools.reduce(
+            Value.__and__, [(at + offset.to(INT32)).within(size.to(INT32)) for at, offset, size in axes]
+        )
 
     def _corner(self, position: Value, axis: int) -> Value:
         return position * self.stride[axis].to(INT32)
 
     def _phase(self, phase: Value) -> Pointer:
-        return self.phases + phase * (3 + 2 * len(self.size))
+        return self.phases + phase * (3 + 4 * len(self.size))
 
     def _tap(self, tap: Value) -> Pointer:
         return self.taps + tap * (2 + len(self.size))
@@ -157,10 +199,16 @@ def _spatial(x: Array) -> Shape:
     return (1,) * (4 - x.ndim) + x.shape[1:-1]
 
 
-def divide(numbers: Value, divisor: Value) -> tuple[Value, Value]:
-    """Is `divmod` for a vector of int32. No processor divides those, but a product of doubles is exact enough."""
-    quotients = ((numbers.to(DOUBLE) + 0.5) * (1.0 / divisor.to(DOUBLE))).to(INT32)
-    return quotients, numbers - quotients * divisor.to(INT32)
+class Divisor:
+    """Divides vectors of int32. No processor does that, but a product of doubles is exact enough."""
+
+    def __init__(self, number: Value) -> None:
+        self._number, self._inverse = number.to(INT32), 1.0 / number.to(DOUBLE)
+
+    def divide(self, numbers: Value) -> tuple[Value, Value]:
+        """Returns the quotients and the remainders."""
+        quotients = ((numbers.to(DOUBLE) + 0.5) * self._inverse).to(INT32)
+        return quotients, numbers - quotients * self._number
 
 
 def _flat(samples: Value, coordinates: Sequence[Value], size: Sequence[Any]) -> Value:

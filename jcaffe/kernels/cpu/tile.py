@@ -6,6 +6,7 @@ im2col buffer and no padded copy. Weights come in panels: `(depth, pitch)`, wher
 
 import enum
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ class Step(enum.Enum):
     SUM = "x(e, r)[c]"
     MAX = "x(e, r)[c], of which the greatest is kept"
     OUTER = "x(e)[r] * weights[e, c], where an entry is one address"
-    OUTER_DEPTHWISE = "x(r, e)[c] * weights[e, c], where each row has `length` addresses"
+    OUTER_DEPTHWISE = "x(r, e)[c] * weights[e, c], where each row is a tap"
 
     @property
     def is_channelwise(self) -> bool:
@@ -39,21 +40,27 @@ class Step(enum.Enum):
         return self not in (Step.PRODUCT, Step.OUTER)
 
 
-class Tile(NamedTuple):
-    """The arguments for one tile. Rows beyond `rows` repeat the last one's addresses."""
+class Strip(NamedTuple):
+    """The arguments for a column of tiles.
+
+    Each tile has a part of the table, `table_step` words apart: a first entry with its rows' output addresses and the
+    number of entries that follow, and then those. A ragged tile repeats its last row's addresses. For the outer steps
+    the table is the same for all tiles, and has `length` addresses for each tap.
+    """
 
     rows: Any
     columns: Any
-    entries: Any
-    entry_count: Any
-    offset: Any  # is added to every address in them
-    outputs: Any  # a table with each row's address
-    column: Any  # is added to those
+    table: Any
+    table_step: Any
+    offset: Any  # is added to every address that is read
+    column: Any  # and this to every address that is written
     weights: Any = None
     pitch: Any = 0
     length: Any = 1
-    ahead: Any = None  # weights that a later tile needs. They are prefetched, `ahead_step` floats for each k
+    ahead: Any = None  # weights that a later strip needs. They are prefetched, `ahead_step` floats for each k
     ahead_step: Any = 0
+    out: Any = None  # the outer steps write rows of `out_pitch` floats from here on
+    out_pitch: Any = 0
     # The results are `clip(leaky(sum + bias + addend, slope), low, high)`.
     bias: Any = None
     adds: Any = 0
@@ -70,10 +77,15 @@ def panels(columns: int, processor: Processor) -> tuple[int, int]:
     return count, ceil_div(vectors, count) * processor.lanes
 
 
-def compute(code: Code, step: Step, tile: Tile) -> None:
-    """Emits a call that computes one tile."""
-    arguments = code.stack(INT, len(tile))
-    for index, value in enumerate(tile):
+def ahead_step(rows: Value, pitch: Value) -> Value:
+    """Returns the step at which a strip prefetches as many weights as it reads itself, or a cache line for each k."""
+    return ceil_div(pitch, (rows // ROWS).at_least(1)).at_most(16)
+
+
+def compute(code: Code, step: Step, strip: Strip) -> None:
+    """Emits a call that computes a strip."""
+    arguments = code.stack(INT, len(strip))
+    for index, value in enumerate(strip):
         arguments[index] = code.value(value)
     code.call(library(step, code.processor).name, VOID, arguments)
 
@@ -83,51 +95,64 @@ def library(step: Step, processor: Processor) -> linker.Library:
     """Compiles the loop for each size of tile, and a function that chooses among them."""
     heights = [ROWS] if step in (Step.DEPTHWISE, Step.SUM, Step.MAX) else sorted(tuning.TILE_ROWS)
     widths = range(1, tuning.TILE_VECTORS[processor.registers] + 1)
+    types = POINTER, INT, INT
 
     def define(code: Code, name: str) -> None:
-        for rows in heights:
-            for vectors in widths:
-                with code.function(f"tile_{rows}x{vectors}", VOID, POINTER, exported=False) as (arguments,):
-                    _sum_tile(code, step, functools.partial(_read, arguments.of(INT)), rows, vectors)
-        with code.function(name, VOID, POINTER) as (arguments,):
-            tile = _read(arguments.of(INT))
+        for rows, vectors in itertools.product(heights, widths):
+            with code.function(f"tile_{rows}x{vectors}", VOID, *types, exported=False) as (arguments, start, end):
+                ahead = code.variable(_read(arguments).ahead.address)
+                for first in code.range(start, end, ROWS):
+                    _sum_tile(code, step, arguments, first, ahead, rows, vectors)
 
-            def smallest(sizes: Sequence[int], needed: Value, option: Callable[[int], Pointer]) -> Any:
-                first, *others = sizes
-                return (
-                    code.select(needed <= first, option(first), smallest(others, needed, option))
-                    if others
-                    else option(first)
-                )
+        def smallest(sizes: Sequence[int], needed: Any, option: Callable[[int], Pointer]) -> Any:
+            first, *others = sizes
+            return (
+                code.select(needed <= first, option(first), smallest(others, needed, option))
+                if others
+                else option(first)
+            )
+
+        with code.function(name, VOID, POINTER) as (arguments,):
+            strip = _read(arguments)
 
             def of_height(rows: int) -> Any:
-                needed = ceil_div(tile.columns, code.lanes)
-                return smallest(widths, needed, lambda vectors: code.declare(f"tile_{rows}x{vectors}", VOID, POINTER))
+                needed = ceil_div(strip.columns, code.lanes)
+                return smallest(widths, needed, lambda vectors: code.declare(f"tile_{rows}x{vectors}", VOID, *types))
 
-            code.call(smallest(heights, tile.rows, of_height), VOID, arguments)
+            left = strip.rows % ROWS
+            code.call(of_height(ROWS), VOID, arguments, 0, strip.rows - left)
+            with code.when(left > 0):
+                code.call(smallest(heights, left, of_height), VOID, arguments, strip.rows - left, strip.rows)
 
     return linker.build(step.name.lower(), processor, define)
 
 
-def _read(arguments: Pointer) -> Tile:
-    def read(index: int, name: str) -> Value:
+def _read(arguments: Pointer) -> Strip:
+    def read(name: str, word: Pointer) -> Value:
         if name in ("low", "high"):
-            return (arguments + index).of(FLOAT)[0]
-        if name in ("entries", "outputs"):
-            return arguments[index].pointer(INT)
-        return arguments[index].pointer() if name in ("weights", "ahead", "bias", "slope") else arguments[index]
+            return word.of(FLOAT)[0]
+        if name in ("table", "weights", "ahead", "out", "bias", "slope"):
+            return word[0].pointer(INT if name == "table" else FLOAT)
+        return word[0]
 
-    return Tile(*(read(index, name) for index, name in enumerate(Tile._fields)))
+    return Strip(*(read(name, arguments.of(INT) + index) for index, name in enumerate(Strip._fields)))
 
 
-def _sum_tile(code: Code, step: Step, arguments: Callable[[], Tile], rows: int, vectors: int) -> None:
-    tile, lanes = arguments(), code.lanes
-    counts = [*[None] * (vectors - 1), tile.columns - (vectors - 1) * lanes]  # only the last vector can be ragged
+def _sum_tile(
+    code: Code, step: Step, arguments: Pointer, first: Value, ahead: Variable, rows: int, vectors: int
+) -> None:
+    """Computes the tile whose first row is `first`."""
+    strip, lanes = _read(arguments), code.lanes
+    counts = [*[None] * (vectors - 1), strip.columns - (vectors - 1) * lanes]  # only the last vector can be ragged
     start = code.value(LOWEST if step is Step.MAX else 0.0, code.floats)
     sums = [[code.variable(start) for _ in range(vectors)] for _ in range(rows)]
+    numbers = [(first + r).at_most(strip.rows - 1) for r in range(rows)]
+    table, weights = strip.table + first // ROWS * strip.table_step, code.variable(strip.weights.address)
 
-    def add_products(x: Callable[[int], list[Value]], weights: Pointer) -> None:
-        columns = [weights.load(v * lanes) for v in range(vectors)]
+    def add_products(x: Callable[[int], list[Value]]) -> None:
+        """Multiplies by the next row of weights."""
+        columns = [weights.value.pointer().load(v * lanes) for v in range(vectors)]
+        weights.value += 4 * strip.pitch
         for r, row in enumerate(sums):
             for total, left, right in zip(row, x(r), columns, strict=True):
                 total.value = left * right + total.value
@@ -136,59 +161,58 @@ def _sum_tile(code: Code, step: Step, arguments: Callable[[], Tile], rows: int, 
         return [code.broadcast(at[0])] * vectors
 
     def channels(address: Value) -> list[Value]:
-        at = address.pointer() + tile.offset
-        return [at.load(v * lanes, count) for v, count in enumerate(counts)]
+        return [(address.pointer() + strip.offset).load(v * lanes, count) for v, count in enumerate(counts)]
 
-    weights, ahead = code.variable(tile.weights.address), code.variable(tile.ahead.address)
+    if step is Step.OUTER:
+        offsets = [strip.offset + number for number in numbers]
+        for e in code.range(strip.length):
+            pixel = strip.table[e].pointer()
+            add_products(lambda r: scalar(pixel + offsets[r]))
+    elif step is Step.OUTER_DEPTHWISE:
+        for e in code.range(strip.length):
+            add_products(lambda r: channels(strip.table[numbers[r] * strip.table_step + e]))
+    else:
+        for e in code.range(table[ROWS]):
+            entry = table + (e + 1) * ENTRY
+            weights.value = (strip.weights + entry[ROWS]).address
+            if step is Step.PRODUCT:
+                x = [entry[r].pointer() + strip.offset for r in range(rows)]
+                for k in code.range(strip.length):
+                    ahead.value.pointer().prefetch()
+                    ahead.value += 4 * strip.ahead_step
+                    add_products(lambda r: scalar(x[r] + k))
+            elif step is Step.DEPTHWISE:
+                add_products(lambda r: channels(entry[r]))
+            else:
+                for r, row in enumerate(sums):
+                    for total, value in zip(row, channels(entry[r]), strict=True):
+                        total.value = total.value + value if step is Step.SUM else _maximum(total.value, value)
 
-    def next_weights() -> Pointer:
-        current, weights.value = weights.value, weights.value + 4 * tile.pitch
-        return current.pointer()
-
-    row_numbers = [(tile.rows - 1).at_most(r) for r in range(rows)]
-    for e in code.range(tile.entry_count):
-        entry = tile.entries + e * ENTRY
-        if step is Step.PRODUCT:
-            x = [entry[r].pointer() + tile.offset for r in range(rows)]
-            weights.value = (tile.weights + entry[ROWS]).address
-            for k in code.range(tile.length):
-                ahead.value.pointer().prefetch()
-                ahead.value += 4 * tile.ahead_step
-                add_products(lambda r: scalar(x[r] + k), next_weights())
-        elif step is Step.OUTER:
-            pixel = tile.entries[e].pointer() + tile.offset
-            add_products(lambda r: scalar(pixel + row_numbers[r]), next_weights())
-        elif step is Step.OUTER_DEPTHWISE:
-            add_products(lambda r: channels(tile.entries[row_numbers[r] * tile.length + e]), next_weights())
-        elif step is Step.DEPTHWISE:
-            add_products(lambda r: channels(entry[r]), tile.weights + entry[ROWS])
-        else:
-            for r, row in enumerate(sums):
-                for total, value in zip(row, channels(entry[r]), strict=True):
-                    total.value = total.value + value if step is Step.SUM else maximum(total.value, value)
-
-    tile = arguments()  # read again, so that nothing of it need stay in a register meanwhile
-    outputs = [tile.outputs[r].pointer() + tile.column for r in range(rows)]
+    strip = _read(arguments)  # again, so that nothing of it need stay in a register meanwhile
+    if step in (Step.OUTER, Step.OUTER_DEPTHWISE):
+        outputs = [strip.out + (number * strip.out_pitch + strip.column) for number in numbers]
+    else:
+        outputs = [table[r].pointer() + strip.column for r in range(rows)]
     if step in (Step.SUM, Step.MAX):
         store(sums, outputs, counts)
     else:
-        finish(code, tile, sums, outputs, lambda output: (output.address + tile.addend).pointer(), counts)
+        finish(code, strip, sums, outputs, lambda output: (output.address + strip.addend).pointer(), counts)
 
 
-def maximum(best: Value, value: Value) -> Value:
+def _maximum(best: Value, value: Value) -> Value:
     """Returns the greater of two values, or NaN if either is."""
-    return best.code.select(value.equals(value), best.at_least(value), value)
+    return best.code.select(best.equals(best), value.at_least(best), best)
 
 
 def finish(
     code: Code,
-    tile: Any,
+    strip: Any,
     sums: list[list[Variable]],
     outputs: list[Pointer],
     addend_of: Callable[[Pointer], Pointer],
     counts: Sequence[Value | None],
 ) -> None:
-    """Applies the bias, the addend and the activation that `tile` names, and stores the results."""
+    """Applies the bias, the addend and the activation that `strip` names, and stores the results."""
 
     def vectors_at(at: Pointer) -> list[Value]:
         return [at.load(v * code.lanes, count) for v, count in enumerate(counts)]
@@ -198,16 +222,18 @@ def finish(
             for total, operand in zip(row, row_operands, strict=True):
                 total.value = function(total.value, operand)
 
-    with code.when(tile.bias.exists):
-        update(Value.__add__, [vectors_at(tile.bias)] * len(sums))
-    with code.when(tile.adds > 0):
+    with code.when(strip.bias.exists):
+        update(Value.__add__, [vectors_at(strip.bias)] * len(sums))
+    with code.when(strip.adds > 0):
         for row, output in zip(sums, outputs, strict=True):
             for total, addend in zip(row, vectors_at(addend_of(output)), strict=True):
                 total.value += addend
-    with code.when(tile.slope.exists):
-        update(lambda y, slope: code.select(y > 0.0, y, y * slope), [vectors_at(tile.slope)] * len(sums))
-    low, high = code.broadcast(tile.low), code.broadcast(tile.high)
-    update(lambda y, _: y.at_least(low).at_most(high), sums)
+    with code.when(strip.slope.exists):
+        update(lambda y, slope: code.select(y > 0.0, y, y * slope), [vectors_at(strip.slope)] * len(sums))
+    with code.when(strip.low > -np.inf):
+        update(Value.at_least, [[code.broadcast(strip.low)] * len(counts)] * len(sums))
+    with code.when(strip.high < np.inf):
+        update(Value.at_most, [[code.broadcast(strip.high)] * len(counts)] * len(sums))
     store(sums, outputs, counts)
 
 

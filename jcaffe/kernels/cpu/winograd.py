@@ -21,8 +21,8 @@ from jcaffe.kernels.cpu.parts import Parts, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.sources import row_addresses, row_vector
-from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Tile
-from jcaffe.kernels.cpu.winograd_tiles import Tiles, Transform, is_safe, transform_square
+from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Strip
+from jcaffe.kernels.cpu.winograd_tiles import Tiles, Transform, is_safe, transform_square, transform_unrolled
 from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
 
@@ -110,7 +110,7 @@ def convolve(
         "sink": round_up(results.pitch, 16),
         "inputs": points * (blocks.size * width + 16),  # a line more for each point, or all would share a cache set
         "products": points * (blocks.size * pitch + 16),
-        "tables": 2 * round_up(blocks.size, ENTRY) * (points + transform.outputs**2 + 1),
+        "tables": 2 * round_up(blocks.size, ENTRY) * (points + transform.outputs**2 + 4),
     }
     kernel = Winograd(
         source,
@@ -143,6 +143,7 @@ class _Block(NamedTuple):
     writes: Pointer  # (outputs, tiles) addresses
     is_direct: Pointer  # (tiles,)
     stride: Value  # of those three tables
+    strip: Pointer  # the table for the products of the first point
 
 
 @pytree
@@ -192,7 +193,12 @@ class Winograd(Kernel):
         self.source.list_addresses(code, first, end - first, zeros, reads, stride)
         self.targets.at(self.results.out).list_addresses(code, first, end - first, sink, writes, stride)
         is_direct = writes + self.transform.outputs**2 * stride
-        return _Block(group, end - first, zeros, sink, inputs, products, reads, writes, is_direct, stride)
+        strip = is_direct + stride
+        for number in code.range(ceil_div(end - first, ROWS)):
+            rows, table = row_vector(code, number * ROWS, end - first), strip + number * 2 * ENTRY
+            table[0], table[ROWS] = row_addresses(products, rows, self.pitch), 1
+            table[ENTRY], table[ENTRY + ROWS] = row_addresses(inputs, rows, self.width), 0
+        return _Block(group, end - first, zeros, sink, inputs, products, reads, writes, is_direct, stride, strip)
 
     def _read(self, block: _Block, t: Value, i: Any, j: Any) -> Value:
         """Returns the address of a tile's input pixel."""
@@ -219,33 +225,24 @@ class Winograd(Kernel):
 
     def _multiply(self, code: Code, block: _Block, panel: Value, columns: Value) -> None:
         """Takes one matrix product for each point."""
-        size, entry, outputs = self.inputs * self.pitch, code.stack(INT, ENTRY), code.stack(INT, ENTRY)
-        ahead_step = ceil_div(self.pitch, ceil_div(block.tiles, ROWS)).at_most(16)
-        for point in code.range(self.transform.points):
-            weights = (
-                self.transformed + ((block.group * self.shares.total + panel) * self.transform.points + point) * size
+        size, points = self.inputs * self.pitch, self.transform.points
+        first = self.transformed + (block.group * self.shares.total + panel) * points * size
+        ahead_step = tile.ahead_step(block.tiles, self.pitch)
+        for point in code.range(points):
+            strip = Strip(
+                block.tiles,
+                ceil_div(columns, code.lanes) * code.lanes,
+                table=block.strip,
+                table_step=2 * ENTRY,
+                offset=point * (self.blocks.size * self.width + 16),
+                column=point * (self.blocks.size * self.pitch + 16),
+                weights=first + point * size,
+                pitch=self.pitch,
+                length=self.inputs,
+                ahead=first + (point + 1) * size,
+                ahead_step=ahead_step,
             )
-            inputs = block.inputs + point * (self.blocks.size * self.width + 16)
-            products = block.products + point * (self.blocks.size * self.pitch + 16)
-            for number in code.range(ceil_div(block.tiles, ROWS)):
-                rows = row_vector(code, number * ROWS, block.tiles)
-                entry[0], entry[ROWS] = row_addresses(inputs, rows, self.width), 0
-                outputs[0] = row_addresses(products, rows, self.pitch)
-                arguments = Tile(
-                    rows=block.tiles - number * ROWS,
-                    columns=ceil_div(columns, code.lanes) * code.lanes,
-                    entries=entry,
-                    entry_count=1,
-                    offset=0,
-                    outputs=outputs,
-                    column=0,
-                    weights=weights,
-                    pitch=self.pitch,
-                    length=self.inputs,
-                    ahead=weights + (size + number * self.inputs * ahead_step),
-                    ahead_step=ahead_step,
-                )
-                tile.compute(code, Step.PRODUCT, arguments)
+            tile.compute(code, Step.PRODUCT, strip)
 
     def _transform_outputs(self, code: Code, block: _Block, t: Value, panel: Value, columns: Value) -> None:
         side, plane = self.transform.side, self.blocks.size * self.pitch + 16
@@ -261,14 +258,17 @@ class Winograd(Kernel):
                 is_outside = (output.address - 4 * finishing.column).equals(block.sink.address)
                 return (output.address + code.select(is_outside, 0, finishing.addend)).pointer()
 
-            for i, row in transform_square(code, self.transform.of_outputs, side, load):
-                targets = [self._write(block, t, i, j).pointer() + finishing.column for j in range(len(row))]
-                tile.finish(code, finishing, [[code.variable(y)] for y in row], targets, addend_of, [columns - c])
+            rows = dict(transform_unrolled(self.transform.of_outputs, side, load))
+            places = list(itertools.product(rows, repeat=2))
+            targets = [self._write(block, t, i, j).pointer() + finishing.column for i, j in places]
+            sums = [[code.variable(rows[i][j])] for i, j in places]
+            tile.finish(code, finishing, sums, targets, addend_of, [columns - c])
 
     def _convolve_directly(self, code: Code, block: _Block, t: Value, panel: Value, columns: Value) -> None:
         """Computes the tile one row of outputs at a time, from the pixels that the table lists."""
         size, taps = self.transform.size, self.transform.size**2
-        entries, outputs = code.stack(INT, taps * ENTRY), code.stack(INT, ENTRY)
+        table = code.stack(INT, (taps + 1) * ENTRY)
+        entries, table[ROWS] = table + ENTRY, taps
         weights = self.packed + (block.group * self.shares.total + panel) * taps * self.inputs * self.pitch
         for i in code.range(self.transform.outputs):
             rows = code.variable(0)
@@ -277,21 +277,20 @@ class Winograd(Kernel):
             with code.when(rows.value > 0):
                 for r in code.range(ROWS):
                     j = r.at_most(rows.value - 1)
-                    outputs[r] = self._write(block, t, i, j)
+                    table[r] = self._write(block, t, i, j)
                     for tap in code.range(taps):
                         entries[tap * ENTRY + r] = self._read(block, t, i + tap // size, j + tap % size)
                         entries[tap * ENTRY + ROWS] = tap * self.inputs * self.pitch
-                arguments = Tile(
+                strip = Strip(
                     rows=rows.value,
                     columns=columns,
-                    entries=entries,
-                    entry_count=taps,
+                    table=table,
+                    table_step=0,
                     offset=block.group * self.inputs,
-                    outputs=outputs,
                     weights=weights,
                     pitch=self.pitch,
                     length=self.inputs,
                     ahead=weights,
                     **self.results.arguments(code, block.group * self.outputs + panel * self.pitch),
                 )
-                tile.compute(code, Step.PRODUCT, arguments)
+                tile.compute(code, Step.PRODUCT, strip)

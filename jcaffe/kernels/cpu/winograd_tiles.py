@@ -13,7 +13,7 @@ from jax import Array
 from jcaffe.kernels.cpu import tuning
 from jcaffe.kernels.cpu.custom_call import Number, ceil_div, pytree
 from jcaffe.kernels.cpu.emitter import FLOAT, INT32, Code, Pointer, Value
-from jcaffe.kernels.cpu.sources import Windows, divide, row_vector
+from jcaffe.kernels.cpu.sources import Divisor, Windows, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY
 from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
@@ -94,12 +94,13 @@ class Transform:
         )
         for channel, count in code.vectors(channels):
 
-            def load(i: int, j: Value) -> Value:
+            def load(i: int, j: Any) -> Value:
                 x = pixel(i, j).load(channel, count)
                 rows[i].value += x * x
                 return x
 
-            for i, row in transform_square(code, self.of_inputs, self.side, load):
+            square = transform_unrolled if count is None else functools.partial(transform_square, code)
+            for i, row in square(self.of_inputs, self.side, load):
                 for j, value in enumerate(row):
                     store(i, j, channel, count, value)
             for energy, probe in zip(at_probes, probes, strict=True):
@@ -144,6 +145,14 @@ def transform_square(
             between[i * side + j] = value
     for row in code.range(len(column)):
         yield row, transform([between[row * side + j] for j in range(side)])
+
+
+def transform_unrolled(
+    transform: Callable[[Sequence[Value]], list[Value]], side: int, load: Callable[[int, int], Value]
+) -> Iterator[tuple[int, list[Value]]]:
+    """Is `transform_square` with no loop. It runs sooner and compiles later."""
+    columns = [transform([load(i, j) for i in range(side)]) for j in range(side)]
+    return ((i, transform(row)) for i, row in enumerate(zip(*columns, strict=True)))
 
 
 def _times(matrix: np.ndarray, values: Sequence[Value]) -> list[Value]:
@@ -196,11 +205,12 @@ class Tiles(Windows):
     ) -> None:
         """Fills a table, with a row of `stride` words for each pixel, for `count` tiles."""
         phase = code.value(0)
+        locate = self.locator(code, phase)
         for t in code.range(0, count, ENTRY):
-            located = self.locate(code, phase, row_vector(code, first + t, first + count))
-            for tap in code.range(*self.tap_range(phase)):
-                table[tap * stride + t] = self.addresses(code, located, tap, outside)
+            located = locate(row_vector(code, first + t, first + count))
+            for tap, addresses, _ in self.each_tap(code, located, self.tap_range(phase), outside):
+                table[tap * stride + t] = addresses
 
     def _corner(self, position: Value, axis: int) -> Value:
-        number, remainder = divide(position, self.dilation[axis])
+        number, remainder = Divisor(self.dilation[axis]).divide(position)
         return number * self.stride[axis].to(INT32) + remainder
