@@ -12,13 +12,13 @@ from jcaffe.kernels.cpu.gather import gather
 from jcaffe.kernels.cpu.pooling import max_gradient
 from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.rowwise import rowwise, total
+from jcaffe.kernels.cpu.sliding import can_slide, slide
 from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import LOWEST, Step
 from jcaffe.kernels.epilogue import NOTHING
 from jcaffe.kernels.operation import Operation
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
-from jcaffe.limits import Shape
 
 
 def window_max(x: Array, window: Window, target: Target) -> Array:
@@ -51,9 +51,8 @@ class _Pooling(Operation):
     def per_sample(self, x: Any) -> Any:
         return x
 
-    def _gather(self, source: Windows, step: Step, spatial: Shape) -> Array:
-        shape = (len(source.x), *spatial, source.channels)
-        return gather(source, step, None, Results.of(shape, NOTHING), self.processor)
+    def _results(self, x: Array) -> Results:
+        return Results.of((len(x), *self.window.positions(x.shape[1:-1]), x.shape[-1]), NOTHING)
 
 
 class _Max(_Pooling):
@@ -62,7 +61,9 @@ class _Max(_Pooling):
         return jnp.where(y < LOWEST, LOWEST, y)
 
     def fast(self, x: Array) -> Array:
-        return self._gather(Windows.sliding(x, self.window), Step.MAX, self.window.positions(x.shape[1:-1]))
+        if can_slide(self.window, results := self._results(x)):
+            return slide(x, self.window, None, results, self.processor)
+        return gather(Windows.sliding(x, self.window), Step.MAX, None, results, self.processor)
 
     def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
         return (max_gradient(operands[0], results, cotangents, self.window, self.processor),)
@@ -73,12 +74,12 @@ class _Sum(_Pooling):
         return self.window.reduce(x, 0.0, lax.add)
 
     def fast(self, x: Array) -> Array:
-        return self._gather(Windows.sliding(x, self.window), Step.SUM, self.window.positions(x.shape[1:-1]))
+        return gather(Windows.sliding(x, self.window), Step.SUM, None, self._results(x), self.processor)
 
     def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
         spatial = operands[0].shape[1:-1]
         source = Windows.transposed(cotangents, self.window.fitted(spatial, results.shape[1:-1]))
-        return (self._gather(source, Step.SUM, spatial),)
+        return (gather(source, Step.SUM, None, Results.of(operands[0].shape, NOTHING), self.processor),)
 
 
 class _PlaneSum(Operation):

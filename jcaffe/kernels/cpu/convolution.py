@@ -13,6 +13,7 @@ from jcaffe.kernels.cpu.gather import gather
 from jcaffe.kernels.cpu.outer import outer
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.results import Results
+from jcaffe.kernels.cpu.sliding import can_slide, slide
 from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import Step
 from jcaffe.kernels.cpu.winograd_tiles import Transform
@@ -83,6 +84,8 @@ class Method:
             )
         if self.transposed and self.is_strided:
             source, length = Windows.transposed(x, self.window), self.inputs // self.groups
+        elif self.is_depthwise and can_slide(self._sliding, results):
+            return slide(x, self._sliding, packed.panels, results, self.processor)
         else:
             source, length = self._source(x)
         step = Step.DEPTHWISE if self.is_depthwise else Step.PRODUCT

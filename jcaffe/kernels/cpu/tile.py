@@ -186,7 +186,7 @@ def _sum_tile(
             else:
                 for r, row in enumerate(sums):
                     for total, value in zip(row, channels(entry[r]), strict=True):
-                        total.value = total.value + value if step is Step.SUM else _maximum(total.value, value)
+                        total.value = total.value + value if step is Step.SUM else maximum(total.value, value)
 
     strip = _read(arguments)  # again, so that nothing of it need stay in a register meanwhile
     if step in (Step.OUTER, Step.OUTER_DEPTHWISE):
@@ -199,7 +199,7 @@ def _sum_tile(
         finish(code, strip, sums, outputs, lambda output: (output.address + strip.addend).pointer(), counts)
 
 
-def _maximum(best: Value, value: Value) -> Value:
+def maximum(best: Value, value: Value) -> Value:
     """Returns the greater of two values, or NaN if either is."""
     return best.code.select(best.equals(best), value.at_least(best), best)
 

@@ -38,7 +38,7 @@ WINOGRAD_CACHED_WEIGHTS = 196_608  # up to so many stay in the cache from block 
 WINOGRAD_BLOCK = 65_536  # transformed values of a block of tiles
 WINOGRAD_TILES = (12, 48)  # the fewest in a block, if the weights stay in the cache and if they do not
 WINOGRAD_RANGE = 2.0**15  # a tile with this many times the energy of one of its windows' pixels is computed directly
-WINOGRAD_GRADIENT_RANGE = 2.0**22  # and a weight gradient, if two tiles are so far apart
+WINOGRAD_GRADIENT_RANGE = 2.0**10  # and a weight gradient, if that holds on average over its tiles
 WINOGRAD_GRADIENT_CHANNELS = 48  # the fewest inputs and outputs for which it pays there
 
 # Inner products

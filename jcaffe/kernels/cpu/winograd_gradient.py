@@ -1,8 +1,8 @@
 """The weight gradient of Winograd's convolution: the same products, summed over the tiles instead of the channels."""
 
+import functools
 from collections.abc import Callable
 
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.kernels.cpu import tuning
@@ -26,12 +26,15 @@ def weight_sums(
     processor: Processor,
     directly: Callable[[], Array],
 ) -> Array:
-    """Returns `(1, groups, taps * inputs, outputs)`, as `outer` does. If `x` has outliers, `directly` computes it."""
+    """Returns `(1, groups, taps * inputs, outputs)`, as `outer` does. If there are outliers, `directly` computes it."""
     inputs, totals, probes = _transformed(Tiles.of_inputs(x, window, transform), transform, True, processor)
-    is_safe = totals.max() < tuning.WINOGRAD_GRADIENT_RANGE * jnp.where(probes > 0, probes, jnp.inf).min()
+    outputs, weights, _ = _transformed(
+        Tiles.of_outputs(dy.shape, window, transform).at(dy), transform, False, processor
+    )
+    # Rounding grows with all that a tile mixes. Each window holds a probe, so the true terms are at least the probes'.
+    is_safe = (weights * totals).sum() < tuning.WINOGRAD_GRADIENT_RANGE * (weights * probes).sum()
 
     def by_tiles() -> Array:
-        (outputs, *_) = _transformed(Tiles.of_outputs(dy.shape, window, transform).at(dy), transform, False, processor)
         rows = Windows.rows(lax.collapse(inputs, 0, 2))
         sums = outer(rows, outputs, processor, x.shape[-1] // groups, groups, splits=transform.points)
         _, _, depth, width = sums.shape
@@ -57,8 +60,8 @@ class TileTransform(Kernel):
 
     source: Tiles
     out: Floats  # (points, tiles, channels)
-    totals: Floats  # for the input, each tile's energy, and that of its probes
-    probes: Floats
+    totals: Floats  # each tile's energy
+    probes: Floats  # for the input, that of its weakest probe
     transform: Static[Transform]
     is_input: Static[bool]
     spans: Parts
@@ -80,13 +83,20 @@ class TileTransform(Kernel):
             for t in code.range(tiles):
                 if self.is_input:
                     energies = transform.transform_inputs(code, pixel, channels, store)
-                    self.totals[first + t], self.probes[first + t] = energies.total, sum(energies.probes)
+                    self.totals[first + t] = energies.total
+                    self.probes[first + t] = functools.reduce(Value.at_most, energies.probes)
                     continue
+                energy = code.variable(code.value(0.0, code.floats))
                 for c, count in code.vectors(channels):
-                    rule = transform.of_output_gradients
-                    for i, row in transform_square(code, rule, side, lambda i, j: pixel(i, j).load(c, count)):
+
+                    def load(i: int, j: Value) -> Value:
+                        energy.value += (dy := pixel(i, j).load(c, count)) * dy
+                        return dy
+
+                    for i, row in transform_square(code, transform.of_output_gradients, side, load):
                         for j, value in enumerate(row):
                             store(i, j, c, count, value)
+                self.totals[first + t] = energy.value.sum()
 
 
 @pytree
