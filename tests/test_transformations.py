@@ -72,8 +72,9 @@ def test_an_accelerators_path_lowers_for_it_and_gives_caffes_numbers(case, platf
 
 
 @pytest.mark.parametrize("case", EVERY_LAYER)
-def test_plain_kernels_have_forward_mode_too(case):
-    model, inputs = case.load(kernels="plain"), case.arrays("in")
+@pytest.mark.parametrize("kernels", ["tuned", "plain"])
+def test_forward_mode_agrees_with_reverse_mode(case, kernels):
+    model, inputs = case.load(kernels=kernels), case.arrays("in")
     objective = case.objective(model.net)
 
     def both_modes(params, inputs):

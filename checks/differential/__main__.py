@@ -5,7 +5,6 @@ import contextlib
 import gc
 import json
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -18,6 +17,7 @@ import jax
 
 import jcaffe
 from checks.differential.comparison import CHEAP_CODE, TOLERANCE, Caffe, errors_of, steady_case
+from jcaffe.kernels.cpu.convolution import Method
 
 
 @dataclass
@@ -47,11 +47,11 @@ class Tally:
 
 
 def _features(net: jcaffe.Net) -> set[str]:
-    """Its layer types and wiring, and the classes of the kernels that its convolutions take."""
+    """Its layer types and wiring, and the methods that its convolutions take."""
     found = {node.type for node in net.graph}
     for node in net.graph:
         tuned = node.layer.tuned(net.options.target(inference=True), *(edge.shape for edge in node.bottoms))
-        kernels = set(re.findall(r"(\w+)\(", repr(getattr(tuned, "method", None)))) - {"Window", "Target"}
+        kernels = _methods(getattr(getattr(tuned, "method", None), "method", None))
         wiring = {
             "in place": any(top.version for top in node.tops),
             "branch": any(len(top.consumers) > 1 for top in node.tops),
@@ -60,6 +60,13 @@ def _features(net: jcaffe.Net) -> set[str]:
         }
         found |= {f"kernel {name}" for name in kernels} | {f"wiring {name}" for name, has in wiring.items() if has}
     return found
+
+
+def _methods(method: Method | None) -> set[str]:
+    if method is None:
+        return set()
+    kinds = {"depthwise": method.is_depthwise, "grouped": method.groups > 1, "transposed": method.transposed}
+    return {str(method.transform or "direct"), *(name for name, has in kinds.items() if has)}
 
 
 def main() -> int:

@@ -18,7 +18,7 @@ from jcaffe.graph import Role
 
 _MOVES = moves.MOVES | windows.MOVES
 _STARTS = ["tiles"] * 4 + ["volume", "groups", "enlarging", "enlarging", "stem", "few rows", "any window"]
-_STARTS = [*_STARTS * 3, "strips", "chunks"]  # the last two cost the most
+_STARTS = [*_STARTS * 3, "large picture", "large batch"]  # the last two cost the most
 _MOST_VALUES = 100_000  # in a blob that is read by more than a loss
 
 
@@ -32,7 +32,7 @@ class RandomNet:
 
     @classmethod
     def of(cls, seed: int | str, large: bool = True) -> Self:
-        """Without `large`, it is too small for Winograd's kernels, strips and chunks."""
+        """Without `large`, it is too small for Winograd's kernels, and has no large picture or batch."""
         draft = Draft(Random(seed))
         x = _large_start(draft) if large and draft.chance(0.3) else draft.input(_small_shape(draft))
         for _ in range(draft.between(1, 4) if x.size < 2000 else draft.between(0, 2)):
@@ -96,7 +96,7 @@ def _small_shape(draft: Draft) -> Shape:
 
 
 def _large_start(draft: Draft) -> Blob:
-    """An input and a convolution of the sizes at which the CPU's kernels differ (jcaffe/kernels/methods.py)."""
+    """An input and a convolution of the sizes at which the CPU's kernels differ (jcaffe/kernels/cpu/convolution.py)."""
 
     def picture(batch: int, channels: int, low: int, high: int) -> Blob:
         return draft.input((batch, channels, draft.between(low, high), draft.between(low, high)))
@@ -116,15 +116,15 @@ def _large_start(draft: Draft) -> Blob:
         kernel, stride = draft.pick((2, 2), (3, 1), (3, 2), (4, 2), (4, 2), (6, 2), (8, 4))
         x, group = picture(batch, wide, 6, 14), draft.pick(1, 1, wide)
         y = windows.square(draft, x, wide, kernel, stride, group, kind="Deconvolution")
-    elif kind == "stem":  # blocks of pixels go into the channels
+    elif kind == "stem":  # a tap reads a whole row of the window
         kernel, stride = draft.pick((3, 2), (5, 2), (7, 2), (7, 3), (11, 4))
         y = windows.square(draft, picture(batch, draft.between(3, 4), 40, 64), wide, kernel, stride)
     elif kind == "few rows":
         y = windows.square(draft, picture(1, draft.between(64, 200), 2, 7), draft.between(64, 200), draft.pick(1, 3))
     elif kind == "any window":
         y = windows.block(draft, picture(batch, draft.between(16, 64), 8, 18))
-    elif kind == "strips":
+    elif kind == "large picture":
         y = windows.square(draft, picture(1, 16, 118, 130), 64, 3)
-    else:  # a batch that goes in chunks
+    else:  # a large batch
         y = windows.square(draft, picture(draft.between(9, 14), 6, 60, 70), 16, 3)
     return windows.finished(draft, y) or draft.blobs[-1]

@@ -74,7 +74,7 @@ def test_an_input_that_cannot_fit_still_gets_its_own_error(shape):
     assert str(shape) in str(caught.value)
 
 
-def test_batches_that_fill_their_chunks_share_a_program_from_the_start():
+def test_batches_that_fill_their_pieces_share_a_program_from_the_start():
     model = model_of(
         inputs(x=(1, 16, 16, 16)), conv("c", "x", 64, "kernel_size: 5"), inner_product("y", "c", 2), platform="cpu"
     )

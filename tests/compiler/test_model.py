@@ -130,7 +130,7 @@ def test_batch_norm_and_scale_fold_into_the_convolution():
         compiled = program.program(model.net, program.request(X, outputs)[0])
         return [[node.name for node in step.nodes] for step in compiled.plan.steps][:2]
 
-    assert steps(None) == [["conv", "norm", "scale"], ["relu"]]
+    assert steps(None) == [["conv", "norm", "scale", "relu"], ["pool"]]
     assert steps([model.net.graph["norm"].tops[0], "fc"]) == [["conv", "norm"], ["scale"]]
     assert_close(model(X), model_of(CLASSIFIER, kernels="plain")(X))
 
@@ -170,7 +170,7 @@ class TestLargeBatches:
         ],
         ids=["per sample", "across samples", "batch size spelt out"],
     )
-    def test_chunks_change_nothing(self, head):
+    def test_microbatches_change_nothing(self, head):
         model, x = model_of(self.NET, head, platform="cpu"), normal(7, 3, 200, 200)
         asked, _ = program.request(x, ["p", "y"], keeps_state=False, inference=True)
 

@@ -171,8 +171,9 @@ def test_lower_precisions_have_gradients(precision):
     assert_close(gradient(precision), gradient("float32"), 0.1)  # bfloat16 has eight bits
 
 
-def test_plain_kernels_give_a_hessian():
-    model = model_of(inputs(x=(1, 2, 3, 3)), conv("c", "x", 1), kernels="plain")
+@pytest.mark.parametrize("kernels", ["tuned", "plain"])
+def test_a_hessian_is_right(kernels):
+    model = model_of(inputs(x=(1, 2, 3, 3)), conv("c", "x", 1), kernels=kernels)
 
     hessian = jax.hessian(lambda x: model(x)["c"].sum() ** 2)(normal(1, 2, 3, 3))
 
@@ -183,7 +184,7 @@ def test_plain_kernels_give_a_hessian():
 def test_the_platform_is_an_option_and_not_the_default_back_end():
     def lowered(platform):
         model = model_of(inputs(x=(1, 4, 5, 5)), conv("c", "x", 4, "kernel_size: 3 group: 4"), platform=platform)
-        return jax.export.export(jax.jit(lambda x: model(x)), platforms=["cuda"])(normal(1, 4, 5, 5)).mlir_module()
+        return jax.jit(lambda x: model(x)).trace(normal(1, 4, 5, 5)).lower(lowering_platforms=("cpu",)).as_text()
 
     assert "feature_group_count = 4" in lowered("gpu")
     assert "stablehlo.convolution" not in lowered("cpu")

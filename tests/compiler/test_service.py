@@ -1,6 +1,7 @@
 """What a service needs of a model: any array, from any thread, for as long as it runs."""
 
 import gc
+import subprocess
 import sys
 import threading
 import weakref
@@ -13,7 +14,7 @@ import pytest
 
 import jcaffe
 from jcaffe import dnn, pycaffe
-from jcaffe.compiler import program, threads
+from jcaffe.compiler import program
 from tests.nets import CLASSIFIER, assert_close, conv, inner_product, inputs, layer, model_of, normal
 
 SUM = inputs(x=(2, 3)) + layer("y", "Power", "x", "power_param { scale: 2 } loss_weight: 1")
@@ -126,20 +127,6 @@ def test_threads_with_their_own_sizes_and_weights_get_their_own_results(in_threa
     assert all(in_threads(serve, range(1, 7)))
 
 
-def test_a_piece_that_fails_in_another_thread_fails_the_call():
-    done = []
-
-    def work(item):
-        done.append(1 / item)
-
-    with pytest.raises(ZeroDivisionError):
-        threads.for_each(work, [1, 2, 0, 4])
-    done.clear()
-    threads.for_each(work, [1, 2, 4])
-
-    assert sorted(done) == [0.25, 0.5, 1]
-
-
 def test_prepared_weights_go_with_their_last_program():
     model = model_of(CLASSIFIER, level=8)
     model(normal(2, 3, 8, 8))
@@ -163,15 +150,22 @@ def test_blobs_that_can_never_fit_are_refused_before_they_are_made(monkeypatch):
         model(np.zeros((1, 1000)))
 
 
-def test_pieces_run_in_a_thread_that_outlives_the_main_one(monkeypatch):
-    ended, done = ThreadPoolExecutor(), []
-    ended.shutdown()
-    monkeypatch.setattr(threads, "_helpers", ended)
-    monkeypatch.setattr(threads, "CORES", 2)
+def test_a_large_batch_runs_in_a_thread_that_outlives_the_main_one():
+    script = """if True:
+        import sys, threading, jax, numpy as np, jcaffe
+        net = jcaffe.compile(jcaffe.parse_net(sys.argv[1]))
+        model = jcaffe.Model(net, {"y": {"weight": np.ones((8, 1, 1, 1), "f"), "bias": np.ones(8, "f")}}, {})
+        model(np.ones((1, 1, 2, 2)))
 
-    threads.for_each(done.append, range(3))
+        def late():
+            threading.main_thread().join()
+            print(np.unique(model(np.ones((40, 1, 200, 200)))["y"]))
 
-    assert done == [0, 1, 2]
+        threading.Thread(target=late).start()
+    """
+    net = inputs(x=(1, 1, 2, 2)) + conv("y", "x", 8, "kernel_size: 1")
+
+    assert subprocess.check_output([sys.executable, "-c", script, net], text=True) == "[2.]\n"
 
 
 def test_blobs_that_are_joined_from_tiles_must_fit_too(monkeypatch):

@@ -5,8 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jcaffe.kernels.lrn import channel_window_sum
-from jcaffe.kernels.pointwise import add_to_channels, rectify
+from jcaffe import Padded
+from jcaffe.kernels.convolution import Convolution
+from jcaffe.kernels.epilogue import Epilogue
+from jcaffe.kernels.lrn import AcrossChannels
 from jcaffe.kernels.pooling import window_argmax, window_max, window_sum
 from jcaffe.kernels.product import linear
 from jcaffe.kernels.statistics import standardize
@@ -22,6 +24,12 @@ WINDOWS = {
     "large": Window((5, 6), (2, 1), ((2, 1), (3, 2)), (1, 1)),
     "whole": Window((8, 7), (1, 1), ((0, 0), (0, 0)), (1, 1)),
 }
+
+
+def rectify(x, bias, target):
+    """Through a convolution that changes nothing."""
+    op = Convolution.of(target, Window((), (), (), ()), 1, x.shape, x.shape[-1])
+    return op(x, np.eye(x.shape[-1], dtype=np.float32), Epilogue(bias, bounds=(0.0, np.inf)))
 
 
 def assert_agrees(function, *arguments):
@@ -54,11 +62,12 @@ def test_a_nan_is_not_hidden(target):
     x = jnp.ones((1, 8, 7, 1)).at[0, 1, 1, 0].set(jnp.nan)
 
     assert np.isnan(window_max(x, WINDOWS["overlapping"], target)[0, 0, 0, 0])
-    assert np.isnan(rectify(x, target)[0, 1, 1, 0])
+    assert np.isnan(rectify(x[0, 1], None, target)[1, 0])
 
 
-def test_sums_over_neighbouring_channels_agree():
-    assert_agrees(lambda target, x: channel_window_sum(x, 5, target), normal(2, 3, 4, 7))
+@pytest.mark.parametrize("beta", [0.75, 0.6])
+def test_normalising_across_channels_agrees(beta):
+    assert_agrees(lambda target, x: AcrossChannels(target, 5, 0.7, beta, 2)(x), normal(2, 3, 4, 7))
 
 
 @pytest.mark.parametrize("axis", [1, 3])
@@ -67,16 +76,15 @@ def test_standardizing_agrees(axis, count):
     real = (np.arange(5) < count).reshape(5, 1, 1, 1)
 
     def function(target, x, scale, shift):
-        y, _, _ = standardize(jnp.where(real, x, 0), axis, real, count * 24, 1e-5, target, (scale, shift))
+        padding = Padded(x, jnp.int32(count), 0) if count < len(x) else None
+        y, _, _ = standardize(jnp.where(real, x, 0), axis, padding, 1e-5, scale, Epilogue(shift), target)
         return jnp.where(real, y, 0)
 
     assert_agrees(function, normal(5, 6, 4, 6) + 3, normal(6, seed=1), normal(6, seed=2))
 
 
 def test_bias_and_rectifier_agree():
-    assert_agrees(
-        lambda t, x, bias: rectify(add_to_channels(x, bias, t), t), normal(2, 3, 4).round(), normal(4).round()
-    )
+    assert_agrees(lambda target, x, bias: rectify(x, bias, target), normal(6, 4).round(), normal(4).round())
 
 
 @pytest.mark.parametrize("rows", [1, 3, 40])

@@ -14,10 +14,10 @@ from tests.octree.nets import blob_points, conv, fed
 
 CUBE = Stencil.of((3, 3, 3), 1)
 WAYS = {
-    "tiles": (3, 4, Target(), 2**28),
-    "wide tiles": (4, 3, Target(), 2**28),
-    "one group at a time": (3, 4, Target(), 1),
-    "winograd": (32, 32, Target(), 2**21),
+    "more outputs": (3, 4, Target(), 2**28),
+    "fewer outputs": (4, 3, Target(), 2**28),
+    "wide": (32, 32, Target(), 2**21),
+    "one group at a time": (3, 4, Target("gpu"), 1),
     "gpu": (3, 4, Target("gpu"), 2**16),
     "plain": (3, 4, Target(plain=True), 2**16),
 }

@@ -57,7 +57,8 @@ def test_iter_size_takes_a_list_or_cuts_one_batch():
 def test_a_frozen_layer_costs_no_gradient():
     def products(prototxt):
         solver = jcaffe.Solver(net=jcaffe.parse_net(prototxt), **SGD)
-        return jax.jit(solver.step).lower(solver.init(KEY), samples(4)).as_text().count("dot_general")
+        lowered = jax.jit(solver.step).lower(solver.init(KEY), samples(4)).as_text()
+        return len(re.findall(r"dot_general|custom_call @jcaffe_(?:Gather|Outer|Dots)", lowered))
 
     frozen = text().replace('name: "fc1"', 'name: "fc1" param { lr_mult: 0 } param { lr_mult: 0 }')
 
