@@ -13,7 +13,8 @@ from PIL import Image
 
 import jcaffe
 from jcaffe.compiler import cache, evaluate, program
-from tests.nets import inputs, layer
+from jcaffe.kernels.cpu.processor import host
+from tests.nets import conv, inputs, layer, model_of
 
 X = np.float32([1, 2, 3])
 
@@ -150,3 +151,33 @@ def test_the_command_enables_it_and_the_library_does_not(tmp_path):
 
     assert "1  9.0000" in printed
     assert list((tmp_path / "jcaffe" / "programs").iterdir())
+
+
+@pytest.mark.skipif(host() is None, reason="this processor gets XLA's own operations")
+def test_a_second_process_takes_the_cpus_kernels_from_the_disk(tmp_path):
+    text = (
+        inputs(x=(1, 1, 3, 4))
+        + conv("c", "x", 3)
+        + layer("y", "Pooling", "c", "pooling_param { kernel_h: 1 kernel_w: 2 }")
+    )
+    (tmp_path / "net.prototxt").write_text(text)
+    model, picture = model_of(text), np.arange(12, dtype=np.uint8).reshape(3, 4)
+    model.net.save_weights(tmp_path / "net.caffemodel", model.params, model.state)
+    Image.fromarray(picture).save(tmp_path / "a.png")
+    script = """if True:
+        import sys, jcaffe.cli
+        sys.argv[1:] = "run -model net.prototxt -weights net.caffemodel a.png".split()
+        assert not jcaffe.cli.main()
+        from jcaffe.kernels.cpu import custom_call, linker
+        print(sorted(linker.loaded), custom_call.library.cache_info().misses, sep="\\n")
+    """
+    settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "true"}
+
+    (*first, made), (*second, made_again) = (
+        subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=settings, text=True).splitlines()
+        for _ in range(2)
+    )
+
+    assert f"{model(picture[None, None])['y'].max():.4f}" in "".join(first)
+    assert second == first
+    assert int(made) > int(made_again) == 0

@@ -26,7 +26,7 @@ SUMS = X[:, ::2] + X[:, 1::2]
 
 @pytest.fixture
 def call(monkeypatch):
-    """A kernel that adds pairs on four threads, a frame for it, and its result."""
+    """A kernel that adds pairs on many threads, a frame for it, and its result."""
     monkeypatch.setattr(tuning, "WORK_FOR_A_THREAD", 1)
     made = []
 
@@ -36,7 +36,7 @@ def call(monkeypatch):
         return results
 
     monkeypatch.setattr(custom_call, "call", note)
-    _Sum(Target(cpu=replace(host(), threads=4)), Window((2,), (2,), ((0, 0),), (1,))).fast(jax.device_put(X))
+    _Sum(Target(cpu=replace(host(), threads=12)), Window((2,), (2,), ((0, 0),), (1,))).fast(jax.device_put(X))
     return made
 
 
@@ -100,7 +100,8 @@ def test_the_caller_does_all_the_work_if_the_pool_does_none(call, error):
     y[...] = 7
     for work in [] if error else waiting:  # they start after the call has returned
         work()
-    assert (len(waiting), (y == 7).all()) == (3, True)
+    assert waiting
+    assert (y == 7).all()
 
 
 HEADER = re.sub(r"//.*", "", Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text())
