@@ -108,7 +108,7 @@ HEADER = re.sub(r"//.*", "", Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").
 
 
 def c_structure(name):
-    """Lays out a structure of the header. A field is a pointer, another structure, a word, or else an int or an enum."""
+    """Lays out a structure of the header. A field is a pointer, another structure, a word, or else an int."""
     body = re.search(rf"struct {name} {{(.*?)}}", HEADER, re.DOTALL)[1]
     fields = []
     for line in re.sub(r"_XLA_FFI_API_STRUCT_FIELD\((\w+)\)", r"void* \1", body).split(";")[:-1]:

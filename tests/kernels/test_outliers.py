@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from checks.kernels.cases import surroundings
+from checks.kernels.guards import guarding
 from jcaffe.kernels import octree_convolution
 from jcaffe.kernels.convolution import Convolution
 from jcaffe.kernels.cpu import tuning
@@ -79,14 +80,18 @@ def assert_contained(found, expected, shape, where, tolerance):
                 assert error <= tolerance * np.abs(exact[finite]).max(initial=0), note
 
 
+def force_winograd(monkeypatch, side):
+    monkeypatch.setattr(tuning, "TRANSFORM_WORK", -1e9)
+    monkeypatch.setattr(tuning, "WINOGRAD_GRADIENT_CHANNELS", 1)
+    monkeypatch.setattr(Transform, "choices", lambda size: [Transform(side - size + 1, size)])
+
+
 @pytest.fixture(params=CONVOLUTIONS.values(), ids=CONVOLUTIONS)
 def convolutions(request, monkeypatch):
     """Ours and XLA's, as functions of the input and the weights, and then some weights."""
     window, groups, transposed, side = request.param
     if side:
-        monkeypatch.setattr(tuning, "TRANSFORM_WORK", -1e9)
-        monkeypatch.setattr(tuning, "WINOGRAD_GRADIENT_CHANNELS", 1)
-        monkeypatch.setattr(Transform, "choices", lambda size: [Transform(side - size + 1, size)])
+        force_winograd(monkeypatch, side)
     ours, plain = (Convolution.of(target, window, groups, SHAPE, 20, transposed) for target in (Target(), PLAIN))
     assert side is None or ours.method.transform.side == side
     weight = jnp.asarray(normal(20, 20 // groups, *window.size, seed=1) / 10)
@@ -122,6 +127,18 @@ def test_a_marker_whose_outputs_have_no_gradient_leaves_the_weights_gradient_alo
             for marker in FINITE:
                 error = np.abs(found(with_value(background, place, marker), dy) - clean).max()
                 assert error <= 2e-5 * np.abs(clean).max(), f"{marker} at {place}"
+
+
+@pytest.mark.parametrize("side", [4, 6])
+@pytest.mark.parametrize("size", [4, 7, 14])
+def test_ordinary_values_keep_winograds_weight_gradient(monkeypatch, size, side):
+    force_winograd(monkeypatch, side)
+    x, dy = np.maximum(normal(2, size, size, 20), 0), normal(2, size, size, 20, seed=1)
+
+    with guarding(at_end=True) as kernels:
+        Convolution.of(Target(), square(3, 1), 1, x.shape, 20).method.weight_gradient(*jax.device_put((x, dy)))
+
+    assert any("SumTransform" in name for name in kernels)
 
 
 @pytest.mark.parametrize(

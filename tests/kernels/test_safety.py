@@ -146,7 +146,7 @@ def test_many_threads_may_call_at_once(monkeypatch):
 
 
 def run_sparse(monkeypatch, function, *buffers):
-    """Traces a function of huge arrays, and runs its kernels on the buffers themselves. Returns the last one's result."""
+    """Traces a function of huge arrays, and runs its kernels on the buffers. Returns the last one's result."""
     outputs = []
 
     def traced(*tracers):
