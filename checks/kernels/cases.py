@@ -199,8 +199,8 @@ def inner_product(draw: Draw) -> Case:
     return Case(lambda target: product._Product(target, is_transposed), (draw.normal(rows, inputs), weight))
 
 
-def _pooling(draw: Draw, kind: Any) -> Case:
-    window = draw.window(draw.pick(1, 2, 2, 2, 3), dilates=False)
+def _pooling(draw: Draw, kind: Any, window: Window | None = None) -> Case:
+    window = window or draw.window(draw.pick(1, 2, 2, 2, 3), dilates=False)
     x = draw.normal(draw.between(1, 5), *draw.spatial(window), draw.channels(140))
     return Case(lambda target: kind(target, window), (x.round() if draw.chance(0.5) else x,))  # whole numbers tie
 
@@ -211,6 +211,19 @@ def max_pooling(draw: Draw) -> Case:
 
 def sum_pooling(draw: Draw) -> Case:
     return _pooling(draw, pooling._Sum)
+
+
+def _sliding_window(draw: Draw) -> Window:
+    """Returns one of the windows that have a kernel of their own."""
+    return Window((3, 3), draw.pick((1, 1), (2, 2)), draw.padding(2), (1, 1))
+
+
+def sliding_depthwise(draw: Draw) -> Case:
+    return _convolution(draw, _sliding_window(draw), max(draw.channels(140), 2), 1, 1, draw.chance(0.2))
+
+
+def sliding_max(draw: Draw) -> Case:
+    return _pooling(draw, pooling._Max, _sliding_window(draw))
 
 
 def _picture(draw: Draw, ranks: tuple[int, ...]) -> np.ndarray:
@@ -242,5 +255,5 @@ def batch_norm(draw: Draw) -> Case:
 
 KINDS: list[Callable[[Draw], Case]] = [
     *(dense, grouped, depthwise, transposed, winograd, octree, inner_product),
-    *(max_pooling, sum_pooling, global_pooling, across_channels, batch_norm),
+    *(max_pooling, sum_pooling, global_pooling, across_channels, batch_norm, sliding_depthwise, sliding_max),
 ]

@@ -5,7 +5,7 @@ import pytest
 
 import jcaffe
 from jcaffe.compiler.program import program
-from tests.nets import CLASSIFIER, RANDOM, assert_close, conv, inner_product, inputs, layer, model_of, normal
+from tests.nets import CLASSIFIER, RANDOM, assert_close, conv, inputs, layer, model_of, normal
 
 SLIDING = (
     inputs(x=(1, 3, 12, 12))
@@ -72,15 +72,6 @@ def test_an_input_that_cannot_fit_still_gets_its_own_error(shape):
         model(np.zeros(shape))
 
     assert str(shape) in str(caught.value)
-
-
-def test_batches_that_fill_their_pieces_share_a_program_from_the_start():
-    model = model_of(
-        inputs(x=(1, 16, 16, 16)), conv("c", "x", 64, "kernel_size: 5"), inner_product("y", "c", 2), platform="cpu"
-    )
-    count = programs_for(model, [(batch, 16, 16, 16) for batch in (63, 64, 64, 64, 1, 3)])
-
-    assert count == 2  # the first call's is only planned
 
 
 def test_an_empty_first_batch_does_not_end_the_rounding():

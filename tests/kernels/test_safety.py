@@ -49,6 +49,20 @@ def test_every_stencil_of_an_octree(number):
     assert check(cases.octree(draw, STENCILS[number]), draw, [LANES[number % 3]])
 
 
+@pytest.mark.parametrize("tiles", range(1, 27))
+def test_a_block_of_any_number_of_winograds_tiles_fits_its_scratch_memory(tiles, monkeypatch):
+    monkeypatch.setattr(tuning, "TRANSFORM_WORK", -1e9)
+    monkeypatch.setattr(tuning, "SCRATCH_ALIGNMENT", 1)
+    x, weight = np.ones((tiles, 1, 1, 8), np.float32), np.ones((3, 8, 3, 3), np.float32)
+    op = Convolution.of(Target(cpu=replace(host(), threads=1)), SQUARE, 1, x.shape, 3)
+
+    with guards.guarding(at_end=False) as kernels:
+        y = op.fast(*jax.device_put((x, weight)), NOTHING)
+
+    assert "Winograd" in kernels[-1]
+    assert_close(y, np.full((tiles, 1, 1, 3), 8), 5e-6)
+
+
 @pytest.mark.parametrize("at_end", [True, False])
 def test_the_guards_stop_an_access_one_float_outside(at_end):
     script = f"""if True:
