@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -96,11 +96,19 @@ class Draw:
         ), mask
 
 
+def _misleads_xla(window: Window) -> bool:
+    """XLA's convolution reads beyond its input if padding such as (-1, 1) cancels on every axis. No layer has that."""
+    return all(low == -high for low, high in window.padding) and any(low < 0 for low, _ in window.padding)
+
+
 def _convolution(
     draw: Draw, window: Window, groups: int, inputs: int, outputs: int, transposed: bool = False, **options: Any
 ) -> Case:
     """`inputs` and `outputs` are those of one group."""
     batch, large, inference = draw.pick(1, 2, 3), draw.spatial(window), draw.chance(0.4)
+    while any(map(_misleads_xla, (window, window.reversed(), window.fitted(large, window.positions(large))))):
+        (low, high), *others = window.padding
+        window = replace(window, padding=((low, high + 1), *others))
     small = window.positions(large)
     if transposed:
         window = window.fitted(large, small)

@@ -232,7 +232,7 @@ def test_new_shapes_and_nets_load_no_more_kernels():
             conv("a", "x", 3 + 9 * number, f"kernel_size: {2 + number} pad: {number} stride: 2"),
             layer("r", "ReLU", "a", f"relu_param {{ negative_slope: {number / 10} }}"),
             layer("n", "LRN", "r", f"lrn_param {{ alpha: {1 + number} }}"),
-            layer("p", "Pooling", "n", f"pooling_param {{ kernel_size: {2 + number} }}"),
+            layer("p", "Pooling", "n", f"pooling_param {{ kernel_size: {2 + 2 * number} }}"),
             inner_product("y", "p", 2 + number),
         )
         model(normal(*shape))
