@@ -110,7 +110,8 @@ def convolve(
         "sink": round_up(results.pitch, 16),
         "inputs": points * (blocks.size * width + 16),  # a line more for each point, or all would share a cache set
         "products": points * (blocks.size * pitch + 16),
-        "tables": 2 * round_up(blocks.size, ENTRY) * (points + transform.outputs**2 + 4),
+        "tables": 2 * round_up(blocks.size, ENTRY) * (points + transform.outputs**2 + 1),
+        "strip": 4 * ENTRY * ceil_div(blocks.size, ROWS),
     }
     kernel = Winograd(
         source,
@@ -193,7 +194,7 @@ class Winograd(Kernel):
         self.source.list_addresses(code, first, end - first, zeros, reads, stride)
         self.targets.at(self.results.out).list_addresses(code, first, end - first, sink, writes, stride)
         is_direct = writes + self.transform.outputs**2 * stride
-        strip = is_direct + stride
+        strip = (scratch + self.starts["strip"]).of(INT)
         for number in code.range(ceil_div(end - first, ROWS)):
             rows, table = row_vector(code, number * ROWS, end - first), strip + number * 2 * ENTRY
             table[0], table[ROWS] = row_addresses(products, rows, self.pitch), 1
