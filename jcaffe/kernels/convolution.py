@@ -78,7 +78,8 @@ class Convolution(Operation):
         dx = back.fast(dy, weight, Epilogue()) if wanted[0] else None
         x, dy = map(target.rounded, (x, dy))
         sliding, pair = (back.method, (dy, x)) if self.transposed else (self.method, (x, dy))
-        return dx, sliding.weight_gradient(*pair) if wanted[1] else None, d_epilogue
+        # Only after the last use of the weights can XLA update them in place.
+        return dx, sliding.weight_gradient(*pair, after=dx) if wanted[1] else None, d_epilogue
 
     def per_sample(self, x: Any, weight: Any, epilogue: Epilogue) -> Any:
         return x, epilogue.residual, epilogue.into

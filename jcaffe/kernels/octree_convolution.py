@@ -96,11 +96,15 @@ class _Convolution(Operation):
         others = Epilogue(into=jnp.zeros_like(x), columns=(0, channels)) if level.occupied else NOTHING
         dx = self._gather(back, weight.swapaxes(1, 2), others) if wanted[0] else None
         if level.occupied or self.stencil.rows_in == 1:
-            d_weight = added(outer(back, x, self.processor, outputs)).reshape(taps, outputs, channels).swapaxes(1, 2)
+            d_weight = (
+                added(outer(back, x, self.processor, outputs), self.processor)
+                .reshape(taps, outputs, channels)
+                .swapaxes(1, 2)
+            )
         else:
             count = None if level.groups is None else level.groups * self.stencil.rows_out
             source = Neighbours.of(x, level.around, self.stencil, count=count)
-            d_weight = added(outer(source, diff, self.processor, channels)).reshape(weight.shape)
+            d_weight = added(outer(source, diff, self.processor, channels), self.processor).reshape(weight.shape)
         return dx, d_weight, _none(level), d_epilogue
 
     def _gather(self, source: Neighbours, weight: Array, epilogue: Epilogue) -> Array:

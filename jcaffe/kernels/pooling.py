@@ -11,7 +11,7 @@ from jax import Array, lax
 from jcaffe.kernels.cpu.gather import gather
 from jcaffe.kernels.cpu.pooling import max_gradient
 from jcaffe.kernels.cpu.results import Results
-from jcaffe.kernels.cpu.rowwise import rowwise, total
+from jcaffe.kernels.cpu.rowwise import rowwise, totalled
 from jcaffe.kernels.cpu.sliding import can_slide, slide
 from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import LOWEST, Step
@@ -89,7 +89,7 @@ class _PlaneSum(Operation):
         return x.sum(range(1, x.ndim - 1), keepdims=True)
 
     def fast(self, x: Array) -> Array:
-        (sums,) = rowwise(total, self.processor, {"x": x}, sums=1, segments=len(x))
+        (sums,) = rowwise(totalled, self.processor, {"x": x}, sums=1, segments=len(x))
         return sums.reshape(len(x), *(1,) * (x.ndim - 2), x.shape[-1])
 
     def per_sample(self, x: Any) -> Any:

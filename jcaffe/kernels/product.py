@@ -32,9 +32,9 @@ class _Product(Operation):
 
     def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
         x, weight, dy = map(self.target.rounded, (*operands, cotangents))
-        if self.transposed:
-            return times_transposed(dy, weight, self.processor), transposed_times(x, dy, self.processor)
-        return times(dy, weight, self.processor), transposed_times(dy, x, self.processor)
+        dx = (times_transposed if self.transposed else times)(dy, weight, self.processor) if wanted[0] else None
+        # Only after the last use of the weights can XLA update them in place.
+        return dx, transposed_times(*((x, dy) if self.transposed else (dy, x)), self.processor, after=dx)
 
     def per_sample(self, x: Any, weight: Any) -> Any:
         return x

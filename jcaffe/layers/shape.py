@@ -11,6 +11,7 @@ from jax import Array, lax
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import ConcatParameter, LayerParameter, SliceParameter
 from jcaffe.graph import Shape
+from jcaffe.kernels.concatenation import Concatenation
 from jcaffe.layers.base import MANY, Axes, Flow, Layer, Layout, Pointwise
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, one_or_each, positive
@@ -54,6 +55,8 @@ class Concat(AlongAxis):
             raise DefinitionError(
                 f"its bottoms may differ in shape along axis {axis} only, but have {' and '.join(map(str, shapes))}."
             )
+        if call.channels_last and axis == 1:
+            return Concatenation(call.target)(bottoms)
         return jnp.concatenate(bottoms, call.axis(axis, bottoms[0]))
 
 

@@ -61,7 +61,8 @@ def gradients(
         operands["dy"] = d_residual
     total, d_scale = _total(x, count), moment * inverse
     operands |= {"offset": d_bias / total, "slope": d_scale * inverse / total}
-    (dx,) = rowwise(_input_gradient, processor, operands, results=1, count=count)
+    overwrites = "dy" if d_residual is None else None
+    (dx,) = rowwise(_input_gradient, processor, operands, results=1, count=count, overwrites=overwrites)
     return dx, d_scale, Epilogue(d_bias, d_residual, bounds=epilogue.bounds)
 
 

@@ -91,7 +91,7 @@ class Method:
         step = Step.DEPTHWISE if self.is_depthwise else Step.PRODUCT
         return gather(source, step, packed.panels, results, self.processor, length)
 
-    def weight_gradient(self, x: Array, dy: Array) -> Array:
+    def weight_gradient(self, x: Array, dy: Array, after: Array | None = None) -> Array:
         """Returns the gradient of the weights, for a method that is not transposed."""
 
         def directly() -> Array:
@@ -106,7 +106,9 @@ class Method:
             )
         else:
             sums = directly()
-        return packing.unpack_sums(sums, (self.outputs, self.inputs // self.groups, *self.window.size), self.processor)
+        return packing.unpack_sums(
+            sums, (self.outputs, self.inputs // self.groups, *self.window.size), self.processor, after
+        )
 
     @property
     def _sliding(self) -> Window:

@@ -9,7 +9,6 @@ the next kernel can hand it a job, before it returns to XLA's pool.
 
 import ctypes
 import functools
-import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +29,7 @@ _FUNCTION, _SETTINGS, _TASKS, _THREADS = range(4)
 _OWNERS, _FINISHED, _LINES = _LINE, 2 * _LINE, 3 * _LINE
 _NEXT_TASK, _JOB, _THREAD = range(3)  # in a thread's line, whose address is what its worker is handed
 _ABSENT, _WAITING = 0, 1  # what a mailbox holds, unless it is such an address
-_PAGE, _MADV_HUGEPAGE = mmap.PAGESIZE, 14
+_HUGE_PAGE, _MADV_HUGEPAGE = 2**21, 14
 
 
 @functools.cache
@@ -151,7 +150,8 @@ def _ask_for_huge_pages(code: Code, buffer: _Structure) -> None:
     for axis in code.range(buffer["rank"]):
         size.value *= buffer["dimensions"].pointer(INT)[axis]
     with code.when(size.value >= tuning.HUGE_PAGE_BYTES):
-        code.call("madvise", INT32, buffer["data"] & -_PAGE, size.value, code.value(_MADV_HUGEPAGE, INT32))
+        start, end = buffer["data"] & -_HUGE_PAGE, (buffer["data"] + size.value + (_HUGE_PAGE - 1)) & -_HUGE_PAGE
+        code.call("madvise", INT32, start, end - start, code.value(_MADV_HUGEPAGE, INT32))
 
 
 def _serve(code: Code, first: Value, mailboxes: Pointer) -> None:

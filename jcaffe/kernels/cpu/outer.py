@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from jax import Array
+from jax import Array, lax
 
 from jcaffe.kernels.cpu import linker, tile, tuning
 from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, ceil_div, launch, pytree, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
+from jcaffe.kernels.cpu.rowwise import rowwise, totalled
 from jcaffe.kernels.cpu.sources import Source, row_addresses, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Strip
 
@@ -21,6 +22,7 @@ def outer(
     groups: int = 1,
     step: Step = Step.OUTER,
     splits: int | None = None,
+    after: Array | None = None,
 ) -> Array:
     """Returns sums over equal runs of the rows, `(splits, groups, taps * length, outputs)`, for the caller to add up.
 
@@ -29,8 +31,9 @@ def outer(
     """
     (rows, _, taps, *_), outputs = source.phases[0].tolist(), dy.shape[-1] // groups
     pitch, size = tile.panels(outputs, processor)[1], taps * length * dy.shape[-1]
-    # Threads had better split the rows, which are then read once, if adding up their sums costs little.
-    runs = Parts.of_count(rows, splits or min(tuning.MOST_SPLITS, max((source.x.size + dy.size) // (8 * size), 1)))
+    # Threads had better split the rows, which are then read once, if there are few results to share and to add up.
+    most = min(tuning.MOST_SPLITS * tuning.OUTER_COLUMNS // outputs, (source.x.size + dy.size) // (8 * size))
+    runs = Parts.of_count(rows, splits or min(max(most, 1), tuning.MOST_SPLITS))
     block = Parts.of_size(runs.size, tuning.OUTER_BLOCK, ENTRY).size
 
     threads, together = threads_for(rows * size, processor), max(tuning.L1 // (block * pitch), 1) * pitch
@@ -54,12 +57,17 @@ def outer(
         padding=round_up(max(source.channels, groups * length), 16),
     )
     scratch = kernel.padding + block * shares.size + 2 * block * (taps + 1)
-    return launch(kernel, processor, runs.count * groups * shares.count * kernel.chunks.count, threads, scratch)[0]
+    return launch(kernel, processor, runs.count * groups * shares.count * kernel.chunks.count, threads, scratch, after)[
+        0
+    ]
 
 
-def added(sums: Array) -> Array:
+def added(sums: Array, processor: Processor) -> Array:
     """Adds up what `outer` gives for one group."""
-    return sums[0, 0] if len(sums) == 1 else sums[:, 0].sum(0)
+    if len(sums) > 1:
+        (total,) = rowwise(totalled, processor, {"x": lax.collapse(sums, 1)}, sums=1)
+        return total.reshape(sums.shape[2:])
+    return sums[0, 0]
 
 
 class _Block(NamedTuple):

@@ -77,12 +77,12 @@ def pack_transposed(weight: Array, groups: int, processor: Processor, after: Arr
     return _move(source, target, (len(weight), outputs, taps), processor, filled=panels * pitch, after=after)
 
 
-def unpack_sums(sums: Array, shape: Shape, processor: Processor) -> Array:
+def unpack_sums(sums: Array, shape: Shape, processor: Processor, after: Array | None = None) -> Array:
     """Adds up what `outer` gives, as weights of `shape`, which is `(groups * outputs, inputs, *taps)`."""
     (splits, groups, depth, outputs), taps = sums.shape, math.prod(shape[2:])
     source = Matrices(sums, each=Axis(depth * outputs), rows=Axis(outputs, taps, depth // taps * outputs))
     target = Matrices(Output(shape), each=Axis(depth * outputs), rows=Axis(depth))
-    return _move(source, target, (groups, depth, outputs), processor, terms=splits)
+    return _move(source, target, (groups, depth, outputs), processor, terms=splits, after=after)
 
 
 def transpose(x: Array, processor: Processor) -> Array:

@@ -31,9 +31,9 @@ def times_transposed(left: Array, right: Array, processor: Processor) -> Array:
     return _times_packed(left, packing.pack(right, 1, processor), columns, processor)
 
 
-def transposed_times(left: Array, right: Array, processor: Processor) -> Array:
+def transposed_times(left: Array, right: Array, processor: Processor, after: Array | None = None) -> Array:
     """Returns `left.T @ right`."""
-    return added(outer(Windows.rows(left), right, processor, left.shape[1]))
+    return added(outer(Windows.rows(left), right, processor, left.shape[1], after=after), processor)
 
 
 def times(left: Array, right: Array, processor: Processor) -> Array:

@@ -26,11 +26,13 @@ def rowwise(
     sums: int = 0,
     count: Array | None = None,
     segments: int = 1,
+    overwrites: str | None = None,
 ) -> list[Array]:
     """Returns the results, and then the sums over all rows, or `(segments, channels)` for so many equal runs of rows.
 
     An operand is an array `(..., channels)` like the first, one value for each channel, a float, or None to leave it
-    out. Only the first `count` rows are real, if that is given, and results are zero in the others.
+    out. Only the first `count` rows are real, if that is given, and results are zero in the others. The one result
+    takes over the memory of the operand that it `overwrites`.
     """
     shape = next(iter(operands.values())).shape
     rows, channels = math.prod(shape[:-1]) // segments, shape[-1]
@@ -39,11 +41,16 @@ def rowwise(
     for name, operand in operands.items():
         if operand is not None:
             by_rank[min(jnp.ndim(operand), 2)][name] = operand
-    outputs = [Output(shape) for _ in range(results)], [Output((segments, blocks.count, channels)) for _ in range(sums)]
-    kernel = Rowwise(formula, by_rank[2], by_rank[1], by_rank[0], *outputs, count, channels, blocks)
+    initial = by_rank[2].pop(overwrites) if overwrites else None
+    outputs = (
+        [Output(shape, initial) for _ in range(results)],
+        [Output((segments, blocks.count, channels)) for _ in range(sums)],
+    )
+    kernel = Rowwise(formula, overwrites, by_rank[2], by_rank[1], by_rank[0], *outputs, count, channels, blocks)
     threads = threads_for(4 * (len(by_rank[2]) + results) * math.prod(shape), processor)
     arrays = launch(kernel, processor, segments * blocks.count, threads)
-    return [*arrays[:results], *(each.sum(1 if segments > 1 else (0, 1)) for each in arrays[results:])]
+    totals = [each.sum(1) if blocks.count > 1 else each[:, 0] for each in arrays[results:]]
+    return [*arrays[:results], *(each if segments > 1 else each[0] for each in totals)]
 
 
 @pytree
@@ -51,6 +58,7 @@ class Rowwise(Kernel):
     """A task has a block of one segment's rows, and gives its own sums."""
 
     formula: Static[Formula]
+    overwrites: Static[str | None]
     arrays: dict[str, Floats]
     vectors: dict[str, Floats]
     scalars: dict[str, Number]
@@ -67,6 +75,7 @@ class Rowwise(Kernel):
             self.count.exists, lambda: self.count.of(INT32)[0].to(INT).at_least(start).at_most(end), lambda: end
         )
         sums, zero = [each + index * self.channels for each in self.sums], code.value(0.0, code.floats)
+        sources = self.arrays | ({self.overwrites: self.results[0]} if self.overwrites else {})
         scalars = {name: code.broadcast(value) for name, value in self.scalars.items()}
         for c, lanes in code.vectors(self.channels):
             for total in sums:
@@ -74,7 +83,7 @@ class Rowwise(Kernel):
         for row in code.range(start, real):
             for c, lanes in code.vectors(self.channels):
                 at = row * self.channels + c
-                arrays = {name: array.load(at, lanes) for name, array in self.arrays.items()}
+                arrays = {name: array.load(at, lanes) for name, array in sources.items()}
                 vectors = {name: vector.load(c, lanes) for name, vector in self.vectors.items()}
                 values, terms = self.formula(**arrays, **vectors, **scalars)
                 for result, value in zip(self.results, values, strict=False):
@@ -95,16 +104,16 @@ def _epilogue_gradient(dy: Value, y: Value, low: Value, high: Value) -> tuple[li
     return [dx := within_bounds(dy, y, low, high)], [dx]
 
 
-def total(x: Value) -> tuple[list[Value], list[Value]]:
+def totalled(x: Value) -> tuple[list[Value], list[Value]]:
     return [], [x]
 
 
 def epilogue_gradients(epilogue: Epilogue, y: Array, dy: Array, processor: Processor) -> tuple[Array, Epilogue]:
     """Returns the gradient of what an epilogue is applied to, and those of its own arrays."""
     if epilogue.bounds == UNBOUNDED:
-        dx, (d_bias,) = dy, rowwise(total, processor, {"x": dy}, sums=1)
+        dx, (d_bias,) = dy, rowwise(totalled, processor, {"x": dy}, sums=1)
     else:
         operands = {"dy": dy, "y": y, "low": float(epilogue.bounds[0]), "high": float(epilogue.bounds[1])}
-        dx, d_bias = rowwise(_epilogue_gradient, processor, operands, results=1, sums=1)
+        dx, d_bias = rowwise(_epilogue_gradient, processor, operands, results=1, sums=1, overwrites="dy")
     gradients = (None if epilogue.bias is None else d_bias), (None if epilogue.residual is None else dx)
     return dx, Epilogue(*gradients, bounds=epilogue.bounds)

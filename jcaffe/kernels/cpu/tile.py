@@ -30,6 +30,7 @@ class Step(enum.Enum):
     PRODUCT = "the sum over k of x(e, r)[k] * weights[offset(e) + k, c]"
     DEPTHWISE = "x(e, r)[c] * weights[offset(e), c]"
     SUM = "x(e, r)[c]"
+    COPY = "x(e, r)[c], bit for bit, for a single entry"
     MAX = "x(e, r)[c], of which the greatest is kept"
     OUTER = "x(e)[r] * weights[e, c], where an entry is one address"
     OUTER_DEPTHWISE = "x(r, e)[c] * weights[e, c], where each row is a tap"
@@ -93,7 +94,7 @@ def compute(code: Code, step: Step, strip: Strip) -> None:
 @functools.cache
 def library(step: Step, processor: Processor) -> linker.Library:
     """Compiles the loop for each size of tile, and a function that chooses among them."""
-    heights = [ROWS] if step in (Step.DEPTHWISE, Step.SUM, Step.MAX) else sorted(tuning.TILE_ROWS)
+    heights = [ROWS] if step in (Step.DEPTHWISE, *_UNWEIGHTED) else sorted(tuning.TILE_ROWS)
     widths = range(1, tuning.TILE_VECTORS[processor.registers] + 1)
     types = POINTER, INT, INT
 
@@ -186,14 +187,14 @@ def _sum_tile(
             else:
                 for r, row in enumerate(sums):
                     for total, value in zip(row, channels(entry[r]), strict=True):
-                        total.value = total.value + value if step is Step.SUM else maximum(total.value, value)
+                        total.value = _UNWEIGHTED[step](total.value, value)
 
     strip = _read(arguments)  # again, so that nothing of it need stay in a register meanwhile
     if step in (Step.OUTER, Step.OUTER_DEPTHWISE):
         outputs = [strip.out + (number * strip.out_pitch + strip.column) for number in numbers]
     else:
         outputs = [table[r].pointer() + strip.column for r in range(rows)]
-    if step in (Step.SUM, Step.MAX):
+    if step in _UNWEIGHTED:
         store(sums, outputs, counts)
     else:
         finish(code, strip, sums, outputs, lambda output: (output.address + strip.addend).pointer(), counts)
@@ -202,6 +203,9 @@ def _sum_tile(
 def maximum(best: Value, value: Value) -> Value:
     """Returns the greater of two values, or NaN if either is."""
     return best.code.select(best.equals(best), value.at_least(best), best)
+
+
+_UNWEIGHTED = {Step.SUM: Value.__add__, Step.COPY: lambda _, value: value, Step.MAX: maximum}
 
 
 def finish(

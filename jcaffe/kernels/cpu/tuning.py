@@ -8,7 +8,7 @@ SPINS = 256  # after which a waiting thread offers its core to others
 WAIT = 200_000  # nanoseconds for which a worker waits for the next kernel
 
 # Memory
-HUGE_PAGE_BYTES = 2**22  # a result of this size asks for huge pages
+HUGE_PAGE_BYTES = 2**20  # a result of this size asks for huge pages
 SCRATCH_ALIGNMENT = 1024  # a page, so that no core prefetches another's scratch memory
 L1, L2 = 8_192, 131_072  # what a kernel counts on keeping in each cache
 
