@@ -1,6 +1,7 @@
 """Rounds the sizes of inputs, so that a caller whose batches or pictures keep changing needs few programs.
 
 If no layer mixes samples, a batch is filled out to the next of a few sizes with copies of its last sample.
+A light net's sizes lie far apart, as its program loops over the real samples alone.
 If pictures can be extended as well, a light net takes them in tiles of one size, and a heavy one at the next of
 a few sizes.
 """
@@ -11,7 +12,7 @@ import math
 import threading
 from collections import Counter, deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,10 +24,11 @@ from jcaffe.graph import Shape
 
 # A size gets a program of its own if it is among the first few, or comes several times in a row, or often.
 _FIRST, _IN_A_ROW, _OFTEN, _MOST_EXACT = 3, 3, 200, 32
-_TILES, _SMALLEST_SIDE, _MOST_SMALLEST_BATCH = (96, 128, 192, 256), 64, 256
+_TILES, _SMALLEST_SIDE, _LARGEST_MICROBATCH = (128, 192, 256), 64, 256
 # Work is counted in multiply-adds.
 _LIGHT = 2e9  # up to this a call costs so much less than compiling that most of it may be wasted
-_CALL, _WEIGHT = 5e6, 8  # to make a call, and to read a weight
+_TURN, _WEIGHT = 5e6, 8  # to start a net's kernels, and to read a weight
+_GROWTH, _MOST_PADDED = 16, 2**21  # from one capacity to the next, and the most values in its inputs and outputs
 
 Forms = tuple[Form, ...]
 Window = tuple[slice, ...]
@@ -36,13 +38,14 @@ class Piece(NamedTuple):
     """What one call of a shared program takes and gives."""
 
     taken: Window  # of each input
-    planes: np.ndarray | None  # for a picture, the height and width to the far corner of each blob that is read
+    extent: Any  # the real samples or, for a picture, the height and width to the far corner of each blob that is read
     kept: list[tuple[Window, Window]]  # for each output: a part of the piece's, and its place in the whole
 
 
 class Cutting(NamedTuple):
     shapes: list[Shape]  # of each piece's inputs
     pieces: list[Piece]
+    microbatch: int = 0  # if given, the program goes through the real samples so many at a time
 
     def whole(self, index: int, shape: Shape) -> Shape:
         """The shape of an output, given that of each piece's."""
@@ -85,9 +88,9 @@ class Buckets:
         if (forms == self._declared and not self._has_cut) or self._calls[forms] >= _OFTEN:
             return True
         is_early, recurs = not self._has_cut and len(self._exact) < _FIRST, self._last.count(forms) == _IN_A_ROW
-        if may_start_cut and is_early and not recurs and self._is_new_picture(forms[0].shape):
-            return not self._tile
-        return is_early or recurs
+        if recurs or not (may_start_cut and is_early):
+            return is_early or recurs
+        return not (self._tile if self._is_new_picture(forms[0].shape) else self._capacity(forms[0].shape[0]))
 
     def _differs_in_size_only(self, forms: Forms) -> bool:
         if not forms or not all(shape and all(shape) for shape in (*self._shapes, *(form.shape for form in forms))):
@@ -100,12 +103,22 @@ class Buckets:
         return bool(self._axes) and (shape[2:] != self._shapes[0][2:] or (shape[0] == 1 and bool(self._tile)))
 
     def _pad_batch(self, batch: int) -> Cutting:
-        size, real = (
-            max(_round_up(batch, 1 if self._work * batch < _LIGHT else 4), self._smallest_batch),
-            (slice(batch),),
-        )
-        piece = Piece(real, None, [(real, real)] * len(self._wanted))
-        return Cutting([(size, *shape[1:]) for shape in self._shapes], [piece])
+        capacity, real = self._capacity(batch), (slice(batch),)
+        size = capacity or _round_up(batch, 1 if self._work * batch < _LIGHT else 4)
+        piece = Piece(real, np.int32(batch) if capacity else None, [(real, real)] * len(self._wanted))
+        return Cutting([(size, *shape[1:]) for shape in self._shapes], [piece], self._microbatch if capacity else 0)
+
+    def _capacity(self, batch: int) -> int:
+        """Returns the batch size of a program that computes only the real samples, or 0 if none would serve well."""
+        if (
+            not self._on_cpu
+            or self._work * self._microbatch > _LIGHT / 8
+            or any(step.checks for step in self._plan.steps)
+        ):
+            return 0
+        capacity = self._microbatch * _GROWTH ** max(math.ceil(math.log(batch / self._microbatch, _GROWTH)), 1)
+        copied = sum(math.prod(self._plan.forms[edge].shape[1:]) for edge in (*self._plan.fed, *self._wanted))
+        return capacity if capacity * copied <= _MOST_PADDED else 0
 
     def _cut_pictures(self, shape: Shape) -> Cutting | None:
         batch, channels, *plane = shape
@@ -145,10 +158,10 @@ class Buckets:
         return next(([side] * 2 for side in sides if all(axis.step(side) >= 0.8 * side for axis in self._axes)), [])
 
     @functools.cached_property
-    def _smallest_batch(self) -> int:
-        """Fewer samples than this cost less than the call itself and the reading of the weights."""
-        overhead = _CALL + _WEIGHT * self._plan.weight_count
-        return min(_round_up(math.ceil(overhead / self._work), 1), _MOST_SMALLEST_BATCH)
+    def _microbatch(self) -> int:
+        """So many samples are worth a turn of a loop, in which all the weights are read."""
+        overhead = _TURN + _WEIGHT * self._plan.weight_count
+        return min(_round_up(math.ceil(5 * overhead / self._work), 1), _LARGEST_MICROBATCH)
 
     @functools.cached_property
     def _work(self) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jcaffe import limits
-from jcaffe.compiler.buckets import Buckets, Cutting
+from jcaffe.compiler.buckets import Buckets, Cutting, Piece
 from jcaffe.compiler.net import Net
 from jcaffe.compiler.prepared import Weights
 from jcaffe.compiler.program import Program, Request, Result, program
@@ -18,7 +19,7 @@ from jcaffe.compiler.values import Form
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
 
-_MOST_KINDS = 64
+_MOST_KINDS, _MOST_RUNNING = 64, 4
 
 
 class Eager(NamedTuple):
@@ -56,19 +57,27 @@ class Eager(NamedTuple):
 
     def _in_pieces(self, asked: Request, arrays: list[Any], cutting: Cutting) -> tuple[Program, Result]:
         """They are cut and joined on the host, as JAX would compile a slice for each size."""
-        last, arrays = cutting.pieces[-1], [np.asarray(x) for x in arrays]
-        forms = tuple(map(Form, cutting.shapes))
-        compiled = program(self.net, asked._replace(forms=forms, is_extended=last.planes is not None))
+        arrays, is_picture = [np.asarray(x) for x in arrays], np.ndim(cutting.pieces[0].extent) > 0
+        sized = asked._replace(
+            forms=tuple(map(Form, cutting.shapes)), is_extended=is_picture, microbatch=cutting.microbatch
+        )
+        compiled = program(self.net, sized)
         shapes = [cutting.whole(index, shape) for index, shape in enumerate(compiled.output_shapes)]
         self._check_memory(compiled, shapes)
         prepared = self.weights.for_program(compiled)
         outputs: list[Any] = [np.empty(shape, np.float32) for shape in shapes]
+        running: deque[tuple[Piece, Result]] = deque()  # XLA computes these while the next ones are cut
         for piece in cutting.pieces:
-            inputs = [_extended(x[piece.taken], shape) for x, shape in zip(arrays, cutting.shapes, strict=True)]
-            result = compiled.run(prepared, inputs, None, piece.planes)
-            result.raise_faults()
-            for whole, blob, (part, place) in zip(outputs, result.outputs, piece.kept, strict=True):
-                whole[place] = np.asarray(blob)[part]
+            inputs = [
+                _extended(x[piece.taken], shape, cutting.microbatch > 0)
+                for x, shape in zip(arrays, cutting.shapes, strict=True)
+            ]
+            running.append((piece, compiled.run(prepared, inputs, None, piece.extent)))
+            while len(running) > (0 if piece is cutting.pieces[-1] else _MOST_RUNNING):
+                done, result = running.popleft()
+                result.raise_faults()
+                for whole, blob, (part, place) in zip(outputs, result.outputs, done.kept, strict=True):
+                    whole[place] = np.asarray(blob)[part]
         return compiled, Result(outputs, None, {}, {})
 
 
@@ -81,11 +90,12 @@ def _is_tracing() -> bool:
         return find_top_trace(()) is not current
 
 
-def _extended(x: np.ndarray, shape: Shape) -> np.ndarray:
-    """With zeros beside a picture, and copies of the last sample after a batch, which are as valid as it is."""
+def _extended(x: np.ndarray, shape: Shape, is_counted: bool) -> np.ndarray:
+    """With zeros beside a picture. If samples are not counted, copies of the last, being valid, fill a batch."""
     if x.shape == shape:
         return np.ascontiguousarray(x, np.float32)
     grown = np.zeros(shape, np.float32)
     grown[tuple(map(slice, x.shape))] = x
-    grown[len(x) :] = grown[len(x) - 1]
+    if not is_counted:
+        grown[len(x) :] = grown[len(x) - 1]
     return grown

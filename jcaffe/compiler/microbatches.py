@@ -5,13 +5,13 @@ weights, and late layers the reverse, so a net is cut into stages whose microbat
 take the whole batch.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.compiler.evaluate import infer
@@ -40,15 +40,16 @@ def stages(plan: Plan, threads: int) -> list[Stage]:
     from_here_on = list(itertools.accumulate(largest[::-1], max))[::-1]
     sizes = {step: _size(count, batch, threads) for step, count in zip(steps, from_here_on, strict=True)}
 
-    found: list[Stage] = []
-    for size, group in itertools.groupby(steps, sizes.__getitem__):
-        if size < batch:
-            members = dict.fromkeys(group)
-            made = dict.fromkeys(top for step in members for top in step.tops if top not in plan.fed)
-            needed = plan.wanted.union(*(step.bottoms for step in plan.steps if step not in members))
-            fed = dict.fromkeys(edge for step in members for edge in step.bottoms if edge not in made)
-            found.append(Stage(tuple(members), tuple(fed), tuple(edge for edge in made if edge in needed), size))
-    return found
+    groups = itertools.groupby(steps, sizes.__getitem__)
+    return [stage(plan, tuple(group), size) for size, group in groups if size < batch]
+
+
+def stage(plan: Plan, steps: tuple[Step, ...], size: int) -> Stage:
+    """Finds the blobs that enter and leave some of a plan's steps."""
+    members, made = set(steps), dict.fromkeys(top for step in steps for top in step.tops if top not in plan.fed)
+    needed = plan.wanted.union(*(step.bottoms for step in plan.steps if step not in members))
+    fed = dict.fromkeys(edge for step in steps for edge in step.bottoms if edge not in made)
+    return Stage(steps, tuple(fed), tuple(edge for edge in made if edge in needed), size)
 
 
 def _size(values: int, batch: int, threads: int) -> int:
@@ -64,19 +65,22 @@ def _size(values: int, batch: int, threads: int) -> int:
     )
 
 
-def in_microbatches(function: Callable[[Any], Any], values: Any, size: int) -> Any:
-    """Applies a function to `size` samples of a tree of arrays at a time, and joins the results."""
-    batch = len(jax.tree.leaves(values)[0])
+def in_microbatches(function: Callable[[Any], Any], values: Any, size: int, count: Array | None = None) -> Any:
+    """Applies a function to `size` samples of a tree of arrays at a time, and joins the results.
 
-    def of_one(start: Array) -> Any:  # a slice that would pass the end is moved back
+    With `count`, it stops once it has done so many samples.
+    """
+    batch, function = len(jax.tree.leaves(values)[0]), jax.jit(function, inline=True)  # so that it is traced once
+
+    def of_one(start: Any) -> Any:  # a slice that would pass the end is moved back, here and below
         return function(jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), values))
 
-    def joined(stacked: Array) -> Array:
-        if not (repeated := -batch % size):
-            return lax.collapse(stacked, 0, 2)
-        return jnp.concatenate([lax.collapse(stacked[:-1], 0, 2), stacked[-1, repeated:]])
+    def turn(index: Array, results: Any) -> Any:
+        put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=index * size, axis=0)
+        return jax.tree.map(put, results, of_one(index * size))
 
-    return jax.tree.map(joined, lax.map(of_one, jnp.arange(0, batch, size)))
+    empty = jax.tree.map(lambda y: lax.empty((batch, *y.shape[1:]), y.dtype), jax.eval_shape(of_one, 0))
+    return lax.fori_loop(0, ((batch if count is None else count) + size - 1) // size, turn, empty)
 
 
 def per_sample_steps(plan: Plan, batch: int, allows: Callable[[Step], bool] = lambda step: True) -> Iterator[Step]:

@@ -54,6 +54,7 @@ class Request(NamedTuple):
     inference: bool = False
     room: Growth = Growth()  # the option of that name multiplies it
     is_extended: bool = False  # the input is a tile, or a picture that has been made larger
+    microbatch: int = 0  # if given, the program takes a count of the real samples, and runs them so many at a time
 
 
 @jax.tree_util.register_dataclass
@@ -148,6 +149,8 @@ class Program:
 
     @functools.cached_property
     def stages(self) -> list[microbatches.Stage]:
+        if self._request.microbatch:
+            return [microbatches.stage(self.plan, self.plan.steps, self._request.microbatch)]
         has_octrees, processor = any(form.octrees for form in self.plan.forms.values()), self.target.processor
         may_split = self.target.inference and not has_octrees
         return microbatches.stages(self.plan, processor.threads) if processor and may_split else []
@@ -182,10 +185,10 @@ class Program:
         return cache.jit(prepare, lambda: (self._identity(), places), {})
 
     def _run(
-        self, packed: Packed, inputs: Sequence[BlobValue], key: Array | None, planes: Array | None = None
+        self, packed: Packed, inputs: Sequence[BlobValue], key: Array | None, extent: Array | None = None
     ) -> Result:
-        """If it `is_extended`, `planes` has the real heights, and then widths, of the blobs that `unfolded` reads."""
-        return self._pass(jax.tree.unflatten(packed.structure, packed.leaves), inputs, key, None, planes)
+        """`extent` is the count of samples, or the real heights and then widths of the blobs that `unfolded` reads."""
+        return self._pass(jax.tree.unflatten(packed.structure, packed.leaves), inputs, key, None, extent)
 
     def _apply(
         self,
@@ -204,16 +207,18 @@ class Program:
         inputs: Sequence[BlobValue],
         key: Array | None,
         nudges: Mapping[Edge, Array] | None = None,
-        planes: Array | None = None,
+        extent: Array | None = None,
     ) -> Result:
         if any(jax.typeof(leaf).sharding.mesh.explicit_axes for leaf in jax.tree.leaves(inputs)):
             # Layers reshape freely, which explicit sharding forbids. Let XLA choose, and give whole results.
             mesh = jax.typeof(jax.tree.leaves(inputs)[0]).sharding.mesh
             run = jax.sharding.auto_axes(self._pass, out_sharding=jax.NamedSharding(mesh, jax.P()))
-            return run(prepared, inputs, key, nudges, planes)
+            return run(prepared, inputs, key, nudges, extent)
         forward = Pass(self.target, key, self._request.keeps_state, nudges or {}, self._sizes)
-        if planes is not None:
-            forward.planes = dict(zip(self.unfolded.read, planes.T, strict=True))
+        if self._request.microbatch:
+            forward.count = extent
+        elif extent is not None:
+            forward.planes = dict(zip(self.unfolded.read, extent.T, strict=True))
             (forward.extended,) = self.fed
         for edge, blob in zip(self.fed, inputs, strict=True):
             forward.put(edge, Value.of(blob))

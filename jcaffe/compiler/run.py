@@ -35,6 +35,7 @@ class Pass:
     values: dict[Edge, Value] = field(default_factory=dict)
     planes: Mapping[Edge, Array] = field(default_factory=dict)  # the real sizes of blobs that have been extended
     extended: Edge | None = None  # the input that has been
+    count: Array | None = None  # if given, microbatches go no further than so many samples
     updates: Tree = field(default_factory=dict)
     faults: dict[str, Fault] = field(default_factory=OrderedDict)  # JAX would sort a plain dict, and hide the first
 
@@ -56,7 +57,7 @@ class Pass:
             inner._run_steps(stage.steps, prepared)
             return [inner.values[edge] for edge in stage.wanted]
 
-        results = in_microbatches(run, [self.values[edge] for edge in stage.fed], stage.size)
+        results = in_microbatches(run, [self.values[edge] for edge in stage.fed], stage.size, self.count)
         self.values |= zip(stage.wanted, results, strict=True)
 
     def _run_steps(self, steps: Sequence[Step], prepared: Sequence[Prepared]) -> None:
