@@ -17,7 +17,7 @@ from jcaffe.octree.batches import Batch
 from jcaffe.padded import Padded
 
 
-def evaluate(layer: Layer, call: Call, bottoms: Sequence[Value], top_count: int) -> list[Value]:
+def evaluate(layer: Layer, call: Call, bottoms: Sequence[Value], top_count: int, masks: bool = True) -> list[Value]:
     """The tops. The layer leaves its new state and the faults that it found in `call`."""
     bottoms = bottoms if layer.takes_padded else _of_one_length(layer, bottoms)
     shapes = [bottom.form.shape for bottom in bottoms]
@@ -39,7 +39,7 @@ def evaluate(layer: Layer, call: Call, bottoms: Sequence[Value], top_count: int)
     for top in tops[:top_count]:
         if count is not None and top_axis is not None and not isinstance(top, Padded | Batch) and top.ndim:
             top = Padded(top, count, axis_order(top.ndim, tops_last).index(top_axis))
-        values.append(Value.of(top, tops_last))
+        values.append(Value.of(top, tops_last, masks))
     if not call.faults:
         return values
     # Traced code cannot raise. A factor, unlike a choice, spoils the gradients as well.

@@ -47,6 +47,7 @@ class Step:
     draws: bool = False  # it draws random numbers, which depend on the sizes of its blobs
     checks: bool = False  # it may report a fault in the data
     fusion: Fusion = Fusion()
+    masks: bool = True  # false if its kernel leaves zeros in the padding, and ignores the gradient there
 
     @property
     def nodes(self) -> tuple[Node, ...]:

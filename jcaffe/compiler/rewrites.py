@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from jcaffe.compiler.fusion import fuse
-from jcaffe.compiler.octree_rewrites import skip_empty_nodes
+from jcaffe.compiler.octree_rewrites import skip_empty_nodes, skip_masks
 from jcaffe.compiler.plan import Plan, Step
 from jcaffe.compiler.values import Form
 from jcaffe.graph import Edge, Node, Role, Shape
@@ -20,7 +20,7 @@ def tuned(plan: Plan, target: Target, may_resize: bool) -> Plan:
         return plan
     plan = skip_empty_nodes(fold_affine(plan))
     plan = hoist_strides(plan, target) if may_resize else plan
-    return fuse(plan, target) if target.processor else plan
+    return skip_masks(fuse(plan, target)) if target.processor else plan
 
 
 def fold_affine(plan: Plan) -> Plan:

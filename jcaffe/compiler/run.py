@@ -79,7 +79,7 @@ class Pass:
             call = Call({**blobs, **newer}, self.target, make_key=key, keeps_state=self.keeps_state, sizes=self.sizes)
             call.epilogue = _epilogue(step.fusion, values[-1:], blobs)
             with located(node), jax.named_scope(node.name or node.type):
-                tops = evaluate(step.layer, call, bottoms, len(step.tops))
+                tops = evaluate(step.layer, call, bottoms, len(step.tops), step.masks)
             for edge, value in zip(step.tops, tops, strict=True):
                 self.put(edge, value)
             for name, array in call.updates.items():

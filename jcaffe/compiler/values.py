@@ -58,14 +58,14 @@ class Value:
     channels_last: bool = field(default=False, metadata={"static": True})
 
     @classmethod
-    def of(cls, blob: BlobValue, channels_last: bool = False) -> Self:
-        """From an input or a layer's top."""
+    def of(cls, blob: BlobValue, channels_last: bool = False, masks: bool = True) -> Self:
+        """From an input or a layer's top. Unless it `masks`, the padding must hold zeros already."""
         if isinstance(blob, Batch):
             return cls(blob)
         if not isinstance(blob, Padded):
             return cls(jnp.asarray(blob, jnp.float32), channels_last=channels_last and jnp.ndim(blob) > 2)
         rank = blob.data.ndim
-        array = jnp.where(blob.mask, jnp.asarray(blob.data, jnp.float32), 0)
+        array = jnp.where(blob.mask, jnp.asarray(blob.data, jnp.float32), 0) if masks else blob.data
         return cls(array, blob.count, axis_order(rank, channels_last)[blob.axis], channels_last and rank > 2)
 
     @property

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,32 @@ from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
 
 
+class Scaled(NamedTuple):
+    """Weights, and a factor for each output. The CPU's kernels multiply them as they pack them, which saves a pass."""
+
+    weight: Array
+    scale: Array
+
+    def product(self) -> Array:
+        return self.weight * lax.expand_dims(self.scale, range(1, self.weight.ndim))
+
+
+def _whole(weight: Array | Scaled) -> Array:
+    return weight.product() if isinstance(weight, Scaled) else weight
+
+
+def _packed(method: Method, weight: Array | Scaled, target: Target, after: Array | None = None) -> Packed:
+    if isinstance(weight, Scaled) and target.precision != "bfloat16":
+        return method.pack(weight.weight, after, weight.scale)
+    return method.pack(target.rounded(_whole(weight)), after)
+
+
 @dataclass(frozen=True)
 class Convolution(Operation):
     """Takes `x` of shape `(batch, *spatial, inputs)`, weights and an `Epilogue`.
 
-    Weights are `(outputs, inputs / groups, *size)`, or `(inputs, outputs / groups, *size)` if it is `transposed`, or
-    what `prepare` makes of those.
+    Weights are `(outputs, inputs / groups, *size)`, or `(inputs, outputs / groups, *size)` if it is `transposed`.
+    They may be `Scaled`, unless it is transposed, or be what `prepare` makes of them.
     """
 
     window: Window
@@ -44,14 +64,17 @@ class Convolution(Operation):
             method = method.with_winograd(shape, target.inference)
         return cls(target, window, groups, transposed, method)
 
-    def prepare(self, weight: Array) -> Any:
+    def prepare(self, weight: Array | Scaled) -> Any:
         """Does the work on the weights alone, for a program that keeps the result from call to call."""
-        return _Pack(self.target, self.method)(weight) if self.method and self.target.inference else weight
+        if not self.method:
+            return _whole(weight)
+        return _Pack(self.target, self.method)(weight) if self.target.inference else weight
 
     def plain(self, x: Array, weight: Any, epilogue: Epilogue) -> Array:
         if isinstance(weight, Packed):
             assert self.method
             weight = _unpacked(weight.panels, self.method)
+        weight = _whole(weight)
         if not self.transposed:
             return epilogue(_convolve(x, weight, self.window, self.groups, self.target))
         top = (x.shape[0], *self.window.reached(x.shape[1:-1]), weight.shape[1] * self.groups)
@@ -62,7 +85,7 @@ class Convolution(Operation):
 
     def fast(self, x: Array, weight: Any, epilogue: Epilogue) -> Array:
         assert self.method
-        packed = weight if isinstance(weight, Packed) else self.method.pack(self.target.rounded(weight), after=x)
+        packed = weight if isinstance(weight, Packed) else _packed(self.method, weight, self.target, after=x)
         return self.method(self.target.rounded(x), packed, epilogue)
 
     def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
@@ -75,11 +98,12 @@ class Convolution(Operation):
         back = self.of(target, window, self.groups, dy.shape, x.shape[-1], not self.transposed)
         assert self.method
         assert back.method
-        dx = back.fast(dy, weight, Epilogue()) if wanted[0] else None
+        dx = back.fast(dy, _whole(weight), Epilogue()) if wanted[0] else None
         x, dy = map(target.rounded, (x, dy))
         sliding, pair = (back.method, (dy, x)) if self.transposed else (self.method, (x, dy))
         # Only after the last use of the weights can XLA update them in place.
-        return dx, sliding.weight_gradient(*pair, after=dx) if wanted[1] else None, d_epilogue
+        d_weight = sliding.weight_gradient(*pair, after=dx)
+        return dx, jax.vjp(_whole, weight)[1](d_weight)[0], d_epilogue
 
     def per_sample(self, x: Any, weight: Any, epilogue: Epilogue) -> Any:
         return x, epilogue.residual, epilogue.into
@@ -110,10 +134,10 @@ class _Pack(Operation):
 
     method: Any
 
-    def plain(self, weight: Array) -> Packed:
+    def plain(self, weight: Any) -> Packed:
         method, taps = self.method, self.method.window.tap_count
         groups = 1 if method.is_depthwise else method.groups
-        weight = self.target.rounded(weight).reshape(method.groups, -1, weight.shape[1], taps)
+        weight = self.target.rounded(whole := _whole(weight)).reshape(method.groups, -1, whole.shape[1], taps)
         by_output = (weight.swapaxes(1, 2)[..., ::-1] if method.transposed else weight).reshape(
             groups, method.outputs // groups, -1, taps
         )
@@ -126,8 +150,8 @@ class _Pack(Operation):
             transformed = lax.collapse(jnp.einsum("pt,gntic->gnpic", matrix, packed, precision="highest"), 2, 4)
         return Packed(lax.collapse(packed, 2, 4), transformed)
 
-    def fast(self, weight: Array) -> Packed:
-        return self.method.pack(self.target.rounded(weight))
+    def fast(self, weight: Any) -> Packed:
+        return _packed(self.method, weight, self.target)
 
 
 def _unpacked(panels: Array, method: Method) -> Array:

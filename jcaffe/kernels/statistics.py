@@ -30,9 +30,15 @@ def standardize(
             [padding.axis, *others, axis],
             jnp.int32(padding.count) * math.prod(x.shape[each] for each in others),
         )
-    y, *moments = _Standardize(target, eps)(x.transpose(order), count, scale, epilogue)
+    y, *moments = _Standardize(target, eps)(_permuted(x, order), count, scale, epilogue)
     mean, variance = lax.stop_gradient(moments)
-    return y.transpose([order.index(each) for each in range(x.ndim)]), mean, variance
+    return _permuted(y, [order.index(each) for each in range(x.ndim)]), mean, variance
+
+
+def _permuted(x: Array, order: list[int]) -> Array:
+    """Transposes `x`. If only axes of length 1 move, as in an octree's blob, it reshapes, or XLA would make a copy."""
+    long = [axis for axis in order if x.shape[axis] != 1]
+    return x.reshape([x.shape[axis] for axis in order]) if long == sorted(long) else x.transpose(order)
 
 
 @dataclass(frozen=True)

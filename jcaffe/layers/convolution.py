@@ -19,7 +19,7 @@ from jcaffe.layers.base import MANY, Affine, Blob, Layer, Layout, Reach
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, one_or_each, positive, same_shapes
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Filters, absorbed, epilogue_of
+from jcaffe.layers.weighted import Filters, epilogue_of
 from jcaffe.limits import dimensions
 
 
@@ -176,8 +176,10 @@ class Convolution(Sliding):
     def absorbs(self, *shapes: Shape) -> bool:
         return len(shapes) == 1 and self.geometry.channel_axis(shapes[0]) == 1
 
-    def absorb(self, blobs: Mapping[str, Array], affine: Affine) -> Mapping[str, Array]:
-        return absorbed(blobs, affine)
+    def absorb(self, blobs: Mapping[str, Any], affine: Affine) -> Mapping[str, Any]:
+        weight, scale = blobs["weight"] if isinstance(blobs["weight"], convolution.Scaled) else (blobs["weight"], 1)
+        bias = blobs.get("bias", 0) * affine.scale + affine.shift
+        return {"weight": convolution.Scaled(weight, scale * affine.scale), "bias": bias}
 
     def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return sum(map(math.prod, tops)) * math.prod(self.blobs(*bottoms)["weight"].shape[1:])

@@ -10,6 +10,7 @@ from jax import Array
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
+from jcaffe.kernels.convolution import Scaled
 from jcaffe.kernels.octree_convolution import Structure, columns, convolve
 from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.layers.base import Affine, Blob
@@ -25,7 +26,7 @@ from jcaffe.layers.octree_base import (
     to_parents,
 )
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Filters, absorbed, epilogue_of
+from jcaffe.layers.weighted import Filters, epilogue_of
 from jcaffe.octree.batches import Batch
 
 
@@ -112,7 +113,8 @@ class OctreeConv(Filtering):
         return self.stride == 1
 
     def absorb(self, blobs: Mapping[str, Array], affine: Affine) -> Mapping[str, Array]:
-        return absorbed(blobs, affine)
+        weight = Scaled(blobs["weight"], affine.scale).product()
+        return {"weight": weight, "bias": blobs.get("bias", 0) * affine.scale + affine.shift}
 
     def structure(self, octree: Batch, depth: int) -> Structure:
         whole = super().structure(octree, depth)

@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from jax import Array
-
 from jcaffe.formats import schema
 from jcaffe.formats.blobs import StoredBlob
 from jcaffe.graph import Shape
 from jcaffe.kernels.epilogue import Epilogue
-from jcaffe.layers.base import Affine, Blob, Layer
+from jcaffe.layers.base import Blob, Layer
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import positive
 from jcaffe.layers.fillers import Filler
@@ -48,12 +46,3 @@ def scale_filler(param: Any, name: str) -> Filler:
 def epilogue_of(call: Call) -> Epilogue:
     """Returns what follows a layer's product: its bias, if it has one, and whatever the compiler has fused into it."""
     return replace(call.epilogue, bias=call.blobs.get("bias"))
-
-
-def absorbed(blobs: Mapping[str, Array], affine: Affine) -> dict[str, Array]:
-    """The blobs of filters, one along each row of the weights, whose outputs then go through `affine`."""
-    weight = blobs["weight"]
-    return {
-        "weight": weight * affine.scale.reshape(-1, *(1,) * (weight.ndim - 1)),
-        "bias": blobs.get("bias", 0) * affine.scale + affine.shift,
-    }

@@ -3,6 +3,7 @@
 Values are `(batch, *spatial, channels)`, and weights `(outputs, inputs / groups, *size)`.
 """
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -58,11 +59,14 @@ class Method:
             self, transform=winograd.best_transform(self._sliding, shape, *counts, self.processor, is_prepared)
         )
 
-    def pack(self, weight: Array, after: Array | None = None) -> Packed:
-        """Packs the weights. With `after`, XLA does that no sooner than it has computed that array."""
+    def pack(self, weight: Array, after: Array | None = None, scale: Array | None = None) -> Packed:
+        """Packs the weights. With `after`, XLA does that no sooner than it has computed that array.
+
+        A method that is not transposed can multiply each output's weights by a `scale`.
+        """
         if self.is_depthwise:  # as one group with one input. A transpose has its taps reversed
             weight = weight.swapaxes(0, 1) if self.transposed else weight
-        arrange = packing.pack_transposed if self.transposed else packing.pack
+        arrange = packing.pack_transposed if self.transposed else functools.partial(packing.pack, scale=scale)
         panels = arrange(weight, 1 if self.is_depthwise else self.groups, self.processor, after)
         return Packed(
             panels, winograd.transform_weights(panels, self.transform, self.processor) if self.transform else None

@@ -193,12 +193,12 @@ class Pointer(Value):
             self[index] = self.code.value(number, self.code.floats)
 
     def gather(self, indices: Value) -> Value:
-        """Loads the elements at a vector of indices."""
-        code, lanes = self.code, indices.type.lanes
-        pointers = code.emit(Type("ptr", lanes), f"getelementptr {self.element}, {self}, {indices}")
-        type, every = Type(self.element.element, lanes), code.value(1, Type("i1", lanes))
-        arguments = pointers, code.value(4, INT32), every, code.value(0, type)
-        return code.call(f"llvm.masked.gather.{type.suffix}.v{lanes}p0", type, *arguments)
+        """Loads the elements at a vector of indices, one by one. That is quicker than most processors' gather."""
+        code, stored = self.code, self.code.stack(Type(indices.type.element), indices.type.lanes)
+        stored[0], result = indices, code.value(0, Type(self.element.element, indices.type.lanes))
+        for lane in range(indices.type.lanes):
+            result = code.emit(result.type, f"insertelement {result}, {self[stored[lane]]}, i32 {lane}")
+        return result
 
     def prefetch(self) -> None:
         """Asks for this address in the second-level cache. It need not be a valid one."""

@@ -50,8 +50,10 @@ class _Cursor:
         return offset
 
 
-def pack(weight: Array, groups: int, processor: Processor, after: Array | None = None) -> Array:
-    """Packs `(groups * outputs, inputs, *taps)` as `(groups, panels, taps * inputs, pitch)`."""
+def pack(
+    weight: Array, groups: int, processor: Processor, after: Array | None = None, scale: Array | None = None
+) -> Array:
+    """Packs `(groups * outputs, inputs, *taps)` as `(groups, panels, taps * inputs, pitch)`, times each output's scale."""
     outputs, inputs, taps = len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:])
     (panels, pitch), depth = tile.panels(outputs, processor), taps * inputs
     source = Matrices(weight, each=Axis(outputs * depth), rows=Axis(depth))
@@ -59,7 +61,7 @@ def pack(weight: Array, groups: int, processor: Processor, after: Array | None =
     target = Matrices(
         out, Axis(panels * depth * pitch), Axis(pitch, taps, inputs * pitch), Axis(depth * pitch, pitch, 1)
     )
-    return _move(source, target, (groups, outputs, depth), processor, filled=panels * pitch, after=after)
+    return _move(source, target, (groups, outputs, depth), processor, filled=panels * pitch, after=after, scale=scale)
 
 
 def pack_transposed(weight: Array, groups: int, processor: Processor, after: Array | None = None) -> Array:
@@ -100,13 +102,16 @@ def _move(
     filled: int = 0,
     terms: int = 1,
     after: Array | None = None,
+    scale: Array | None = None,
 ) -> Array:
     """Transposes a source of `shape`, which is `(matrices, rows, columns)`."""
     (matrices, rows, columns), threads = shape, threads_for(8 * source.array.size, processor)
     bands = Parts.of_size(round_up(filled or rows, processor.lanes), processor.lanes)
     pieces = Parts.of_size(columns, tuning.L1 // processor.lanes, processor.lanes)
     spans = Parts.of_count(matrices * pieces.count * bands.count, tasks_for(threads))
-    kernel = Transpose(source, target, rows, filled or rows, terms, source.array.size // terms, bands, pieces, spans)
+    kernel = Transpose(
+        source, target, scale, rows, filled or rows, terms, source.array.size // terms, bands, pieces, spans
+    )
     return launch(kernel, processor, spans.count, threads, after=after)[0]
 
 
@@ -116,6 +121,7 @@ class Transpose(Kernel):
 
     source: Matrices
     target: Matrices
+    scale: Floats  # if given, a factor for each row of each source matrix
     rows: Number  # of the source
     filled: Number  # columns of the target. Those beyond `rows` get zeros
     terms: Number  # the source is so many arrays, which are added
@@ -134,13 +140,24 @@ class Transpose(Kernel):
             x = source.array + source.each.offset(matrix)
             out = target.array + (target.start + target.each.offset(matrix) + target.columns.offset(row))
             rows, written = (self.rows - row).at_most(code.lanes), self.filled - row
+            one = code.value(1.0, code.floats)
+            scale = code.either(self.scale.exists, lambda: self.scale.load(matrix * self.rows + row, rows), lambda: one)
             with code.when(is_copy):
-                out.store(x.load(row, rows), 0, written)
+                out.store(x.load(row, rows) * scale, 0, written)
             with code.when(~is_copy):
-                self._transpose_band(code, x, out, row, rows, written, *self.pieces[piece])
+                self._transpose_band(code, x, out, row, rows, written, scale, *self.pieces[piece])
 
     def _transpose_band(
-        self, code: Code, x: Pointer, out: Pointer, row: Value, rows: Value, written: Value, start: Value, end: Value
+        self,
+        code: Code,
+        x: Pointer,
+        out: Pointer,
+        row: Value,
+        rows: Value,
+        written: Value,
+        scale: Value,
+        start: Value,
+        end: Value,
     ) -> None:
         lanes, zero = code.lanes, code.value(0.0, code.floats)
         square, starts = code.stack(code.floats, lanes), code.stack(INT, lanes)
@@ -157,7 +174,7 @@ class Transpose(Kernel):
             for i, vector in enumerate(_transposed([code.select(rows > r, square[r], zero) for r in range(lanes)])):
                 square[i] = vector
             for c in code.range(count):
-                out.store(square[c], writing.next(), written)
+                out.store(square[c] * scale, writing.next(), written)
 
 
 def _transposed(rows: list[Value]) -> list[Value]:

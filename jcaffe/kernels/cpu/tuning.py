@@ -1,7 +1,7 @@
 """Every tuning constant of the CPU's kernels. Sizes count floats, and work counts vector instructions."""
 
 # Threads
-WORK_FOR_A_THREAD = 40_000  # less is done sooner than another thread can join in
+WORK_FOR_A_THREAD = 20_000  # less is done sooner than another thread can join in
 TASKS_FOR_A_THREAD = 4  # so that a thread that starts late or runs slowly holds up no other
 MOST_THREADS = 256
 SPINS = 256  # after which a waiting thread offers its core to others
@@ -32,11 +32,11 @@ MOST_SPLITS = 32  # partial sums. It depends on no number of threads, and so nei
 # Winograd's convolution
 WINOGRAD_CHANNELS = 8  # the fewest inputs for which it can pay
 TRANSFORM_WORK = 7.0  # for one vector of a tile, in or out
-WEIGHT_WORK = 0.6  # to read one weight from memory
+WEIGHT_WORK = 0.9  # to read one weight from memory
 WEIGHT_TRANSFORM_WORK = 2.0  # and to transform it first, if that is done at each call
-WINOGRAD_CACHED_WEIGHTS = 196_608  # up to so many stay in the cache from block to block
+WINOGRAD_CACHED_WEIGHTS = 100_000  # up to so many stay in the cache from block to block
 WINOGRAD_BLOCK = 65_536  # transformed values of a block of tiles
-WINOGRAD_TILES = (12, 48)  # the fewest in a block, if the weights stay in the cache and if they do not
+WINOGRAD_TILES = (12, 96)  # the fewest in a block, if the weights stay in the cache and if they do not
 WINOGRAD_RANGE = 2.0**15  # a tile with this many times the energy of one of its windows' pixels is computed directly
 WINOGRAD_GRADIENT_RANGE = 2.0**10  # and a weight gradient, if that holds on average over its tiles
 WINOGRAD_GRADIENT_CHANNELS = 48  # the fewest inputs and outputs for which it pays there
