@@ -14,8 +14,8 @@ import jcaffe
 from benchmarks import cases
 from benchmarks.table import markdown
 from jcaffe import dnn, pycaffe
-from jcaffe.compiler.prepared import PreparedWeights
-from jcaffe.compiler.program import program, request
+from jcaffe.runtime.calls import make_request
+from jcaffe.runtime.packed_weights import PackedWeightsCache
 
 TURN = 0.1  # seconds
 
@@ -37,13 +37,13 @@ def _calls(definition: str, weights: str, inputs: dict[str, np.ndarray]) -> dict
     model, opencv = jcaffe.load(definition, weights), dnn.readNetFromCaffe(definition, weights)
     free, holding = (pycaffe.Net(definition, weights, pycaffe.TEST) for _ in range(2))
     held = [blob.data for blobs in holding.params.values() for blob in blobs]
-    asked, arrays = request(inputs, None, keeps_state=False, inference=True)
-    compiled = program(model.net, asked)
-    leaves, structure = jax.tree.flatten(PreparedWeights().of(model.params, model.state).for_program(compiled))
+    request, arrays = make_request(inputs, None, keeps_state=False, inference=True)
+    compiled = model.net.compiled(request)
+    leaves, structure = jax.tree.flatten(PackedWeightsCache().of(model.params, model.state).packed_for(compiled))
 
     @functools.partial(jax.jit, compiler_options=compiled.compiler_options)
     def bare(leaves: list[jax.Array], arrays: list[np.ndarray]) -> Any:
-        return compiled.run(structure.unflatten(leaves), arrays, None).outputs
+        return compiled.run_packed(structure.unflatten(leaves), arrays, None).blobs
 
     def as_opencv() -> Any:
         for name, array in inputs.items():

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks import cases
 from benchmarks.processes import Failure, environment
 from benchmarks.table import markdown
-from jcaffe.data.pictures import encode_picture
+from jcaffe.data.images import encode_picture
 
 HEADING = ["Net", "`import jax`", "First start", "Second start", "Second start, beyond `import jax`"]
 

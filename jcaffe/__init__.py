@@ -1,22 +1,19 @@
 """Caffe, reborn in JAX: a prototxt compiles to a pure function over a parameter pytree."""
 
 import importlib.util
-import sys
 from typing import TYPE_CHECKING, Any
 
 from jcaffe import forking as forking  # it must see every fork
 
 if TYPE_CHECKING:
     from jcaffe import octree
-    from jcaffe.compiler.gradients import blob_grads, per_sample_grads
-    from jcaffe.compiler.model import Model, load
-    from jcaffe.compiler.net import Net, compile
     from jcaffe.errors import DataError, DefinitionError, Error, WeightsError
     from jcaffe.formats.definition import parse_net
     from jcaffe.graph import Edge, Graph, Node
     from jcaffe.layers import Blob, Call, Elementwise, Filler, Layer, Settings, layer
     from jcaffe.netspec import L, NetSpec, P
     from jcaffe.padded import Padded
+    from jcaffe.runtime import Model, Net, Result, blob_grads, compile, load, per_sample_grads
     from jcaffe.training.run import Run, train
     from jcaffe.training.solver import Solver
 
@@ -38,6 +35,7 @@ __all__ = [
     "Node",
     "P",
     "Padded",
+    "Result",
     "Run",
     "Settings",
     "Solver",
@@ -53,15 +51,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "compiler.gradients": ("blob_grads", "per_sample_grads"),
-    "compiler.model": ("Model", "load"),
-    "compiler.net": ("Net", "compile"),
     "errors": ("DataError", "DefinitionError", "Error", "WeightsError"),
     "formats.definition": ("parse_net",),
     "graph": ("Edge", "Graph", "Node"),
     "layers": ("Blob", "Call", "Elementwise", "Filler", "Layer", "Settings", "layer"),
     "netspec": ("L", "NetSpec", "P"),
     "padded": ("Padded",),
+    "runtime": ("Model", "Net", "Result", "blob_grads", "compile", "load", "per_sample_grads"),
     "training.run": ("Run", "train"),
     "training.solver": ("Solver",),
 }
@@ -71,7 +67,6 @@ def _load() -> None:
     for home, names in _HOMES.items():
         module = importlib.import_module(f"{__name__}.{home}")
         globals().update({name: getattr(module, name) for name in names})
-    importlib.import_module(f"{__name__}.view.display").attach()
 
 
 def __getattr__(name: str) -> Any:
@@ -86,7 +81,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__, "dnn", "export", "pycaffe", "view"})
-
-
-if "IPython" in sys.modules:  # a notebook's values show themselves, from whichever package they were imported
-    _load()

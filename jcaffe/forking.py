@@ -22,9 +22,10 @@ def check_not_forked() -> None:
 
 def _after_fork() -> None:
     global _lost_threads
-    # JAX has no public way to ask, and its private function takes a lock that a thread of the parent may hold.
-    bridge = sys.modules.get("jax._src.xla_bridge")
-    _lost_threads = bool(bridge and bridge._backends)
+    if "jax" in sys.modules:
+        from jcaffe.jax_internals import has_started  # here, as a process without JAX must not wait for its import
+
+        _lost_threads = has_started()
 
 
 if hasattr(os, "register_at_fork"):  # Windows cannot fork

@@ -1,12 +1,10 @@
 """How much a file may declare. Each limit lies far above any real net, and is checked before anything is allocated."""
 
 import math
-import os
 from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 
 from jcaffe.errors import DefinitionError, Error
+from jcaffe.resources import memory, usable_cores
 
 Shape = tuple[int, ...]
 
@@ -16,7 +14,7 @@ AXES, VALUES = 32, 2**31 - 1  # of one blob, as in Caffe
 PROTOBUF_BYTES = 2**31 - 1  # Caffe's reader stops here
 HDF5_BYTES, HDF5_EXPANSION = 2**26, 2048  # a file unpacks to the larger of these bytes and this multiple of its size
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1  # ours to use
+CORES = usable_cores()
 
 
 def dimensions(sizes: Iterable[int], kind: type[Error] = DefinitionError) -> Shape:
@@ -31,17 +29,5 @@ def dimensions(sizes: Iterable[int], kind: type[Error] = DefinitionError) -> Sha
 
 def check_memory(size: int, what: str, kind: type[Error]) -> None:
     """Refuses `size` bytes that could never fit. The system might grant them, and kill the process as they fill."""
-    if size > 2**28 and size > (most := _memory()):
+    if size > 2**28 and size > (most := memory()):
         raise kind(f"{what} would take {size / 1e9:.1f} GB, but this process can have {most / 1e9:.1f} GB of memory.")
-
-
-def _memory() -> float:
-    """The least of the machine's memory, its container's and `ulimit -v`, as far as the system tells them."""
-    sizes = [math.inf]
-    with suppress(ImportError, OSError, ValueError):
-        import resource
-
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * resource.getpagesize())
-        sizes.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(size for size in sizes if size > 0)

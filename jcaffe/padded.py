@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jcaffe.errors import DataError
 
@@ -42,3 +42,9 @@ class Padded:
                 f'Blob "{self.name}" has {count} entries along axis {self.axis}, but room for {data.shape[self.axis]}.'
             )
         return data.take(range(int(count)), self.axis)
+
+
+def resized(x: Array, size: int, axis: int = 0, fill: int = 0) -> Array:
+    """Cuts or pads the end of one axis, so that it has this size."""
+    changes = [(0, size - length if each == axis else 0, 0) for each, length in enumerate(x.shape)]
+    return x if x.shape[axis] == size else lax.pad(x, jnp.array(fill, x.dtype), changes)

@@ -22,3 +22,27 @@ def pytest_report_header():
 def _temporary_files_under_pytests_folder(tmp_path_factory):
     """Training that fails with no snapshot_prefix leaves a temporary folder behind."""
     tempfile.tempdir = str(tmp_path_factory.mktemp("temporary"))
+
+
+@pytest.fixture
+def fresh_programs():
+    """An empty program cache, so that a test neither finds the programs of others nor leaves them its own."""
+    from jcaffe.runtime.program_cache import programs
+
+    programs.clear()
+    yield programs
+    programs.clear()
+
+
+@pytest.fixture
+def compilations(fresh_programs):
+    """The names of the functions that XLA compiles during a test."""
+    names = []
+
+    def note(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(note)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 import jcaffe
+from jcaffe.runtime.calls import make_request
 
 KEY = jax.random.key(0)
 
@@ -48,6 +49,11 @@ def model_of(*parts, **options):
                 blob: jax.numpy.asarray(1 + abs(normal(*x.shape, seed=len(blob)))) for blob, x in sums.items()
             }
     return jcaffe.Model(net, params, state)
+
+
+def program_of(model, x, outputs=None):
+    """The compiled program that a model runs for exactly this input."""
+    return model.net.compiled(make_request(x, outputs, keeps_state=False, inference=True)[0])
 
 
 def normal(*shape, seed=0):

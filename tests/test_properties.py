@@ -15,7 +15,7 @@ from jax.flatten_util import ravel_pytree
 import jcaffe
 from checks.differential.comparison import CHEAP_CODE, NOISE, TOLERANCE
 from checks.differential.nets import RandomNet, random_model
-from jcaffe.compiler.plan import is_input
+from jcaffe.compiler.dependencies import is_input
 from tests.octree import nets as octree_nets
 
 quick_jit = functools.partial(jax.jit, compiler_options=CHEAP_CODE)
@@ -213,8 +213,8 @@ def test_a_nan_shows_in_every_result_that_its_value_could_change(seed):
                 changed = inputs[name].copy()
                 changed.flat[place] = value
                 results.append(np.asarray(run(model, inputs | {name: changed})))
-            low, high, spoiled = results
-            assert np.isnan(spoiled[np.abs(high - low) > TOLERANCE * np.abs(high)]).all()
+            low, high, propagate_nan = results
+            assert np.isnan(propagate_nan[np.abs(high - low) > TOLERANCE * np.abs(high)]).all()
 
 
 @for_seeds(5)

@@ -7,11 +7,11 @@ import jax
 import jcaffe
 from benchmarks.engines.on_jcaffe import VERSION  # noqa: F401
 from jcaffe import octree
-from jcaffe.kernels.octree_convolution import Structure, convolve
-from jcaffe.kernels.octree_rows import resized
-from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.kernels.target import Target
 from jcaffe.layers.call import Sizes
+from jcaffe.ocnn.kernels.convolution import Structure, convolve
+from jcaffe.ocnn.kernels.stencils import Stencil
+from jcaffe.padded import resized
 
 
 def convolution(case: dict, inputs: dict) -> Callable:

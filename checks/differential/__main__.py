@@ -17,6 +17,7 @@ import jax
 
 import jcaffe
 from checks.differential.comparison import CHEAP_CODE, TOLERANCE, Caffe, errors_of, steady_case
+from jcaffe.compiler import tables
 from jcaffe.kernels.cpu.convolution import Method
 
 
@@ -50,7 +51,9 @@ def _features(net: jcaffe.Net) -> set[str]:
     """Its layer types and wiring, and the methods that its convolutions take."""
     found = {node.type for node in net.graph}
     for node in net.graph:
-        tuned = node.layer.tuned(net.options.target(inference=True), *(edge.shape for edge in node.bottoms))
+        tuned = tables.select_kernel(
+            node.layer, net.options.target(inference=True), *(edge.shape for edge in node.bottoms)
+        )
         kernels = _methods(getattr(getattr(tuned, "method", None), "method", None))
         wiring = {
             "in place": any(top.version for top in node.tops),

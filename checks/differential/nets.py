@@ -15,6 +15,7 @@ from checks.differential.draft import Blob, Draft, Draw, Move, Shape
 from checks.differential.heads import HEADS
 from jcaffe.formats.schema import NetParameter
 from jcaffe.graph import Role
+from jcaffe.layers.base import multiply_adds
 
 _MOVES = moves.MOVES | windows.MOVES
 _STARTS = ["tiles"] * 4 + ["volume", "groups", "enlarging", "enlarging", "stem", "few rows", "any window"]
@@ -76,7 +77,7 @@ def random_model(net: jcaffe.Net, random: np.random.Generator) -> jcaffe.Model:
 
 
 def _multiply_adds(node: Any) -> int:
-    return node.layer.multiply_adds([edge.shape for edge in node.bottoms], [edge.shape for edge in node.tops])
+    return multiply_adds(node.layer, [edge.shape for edge in node.bottoms], [edge.shape for edge in node.tops])
 
 
 def _moved(draft: Draft, choices: Mapping[Move, float], x: Blob) -> Blob:

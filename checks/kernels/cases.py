@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.kernels import lrn, octree_convolution, pooling, product, statistics
+from jcaffe.kernels import lrn, pooling, product, statistics
 from jcaffe.kernels.convolution import Convolution
 from jcaffe.kernels.epilogue import UNBOUNDED, Epilogue
-from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.kernels.operation import Operation
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
+from jcaffe.ocnn.kernels import convolution as octree_convolution
+from jcaffe.ocnn.kernels.stencils import Stencil
 
 
 @dataclass(frozen=True)

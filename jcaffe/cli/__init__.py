@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from types import ModuleType
 
-from jcaffe.cli import gflags, glog, process, verbs
+from jcaffe.cli import commands, gflags, glog, process
 from jcaffe.errors import Error
 
 _RETIRED = {"finetune_net": "train", "net_speed_benchmark": "time", "test_net": "test", "train_net": "train"}
@@ -17,17 +17,18 @@ _RETIRED = {"finetune_net": "train", "net_speed_benchmark": "time", "test_net": 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    names = [module.name for module in pkgutil.iter_modules(verbs.__path__)]
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     words = list(sys.argv[1:] if argv is None else argv)
-    verb = next((word for word in words if word in names), None)
+    command_name = next((word for word in words if word in names), None)
     try:
         if words and words[0] in _RETIRED:
             raise Error(f"{words[0]} is retired, as it is in Caffe. Use jcaffe {_RETIRED[words[0]]}.")
-        if verb:  # Caffe takes flags before the verb too
-            words = [words.pop(words.index(verb)), *glog.from_environment(), *gflags.expanded(words)]
+        if command_name:  # Caffe takes flags before the verb too
+            words = [words.pop(words.index(command_name)), *glog.from_environment(), *gflags.expanded(words)]
         with process.starting(words) if argv is None else nullcontext():
             modules = {
-                name: importlib.import_module(f"{verbs.__name__}.{name}") for name in ([verb] if verb else names)
+                name: importlib.import_module(f"{commands.__name__}.{name}")
+                for name in ([command_name] if command_name else names)
             }
         arguments = gflags.parse(_parser(modules), words)
         with glog.logging_as_asked(arguments):
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             modules[arguments.verb].main(arguments)
         sys.stdout.flush()
     except Error as error:
-        print(f"jcaffe {verb}: {error}" if verb else f"jcaffe: {error}", file=sys.stderr)
+        print(f"jcaffe {command_name}: {error}" if command_name else f"jcaffe: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

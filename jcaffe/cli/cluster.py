@@ -15,10 +15,10 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import jax
-from jax._src.distributed import global_state  # JAX has no public name for the store
 from jax.errors import JaxRuntimeError
 
 from jcaffe.errors import Error
+from jcaffe.jax_internals import cluster_client
 from jcaffe.training import snapshots
 from jcaffe.training.signals import die_of
 
@@ -37,7 +37,7 @@ def joined(coordinator: str, hosts: int, index: int) -> Iterator[None]:
         )
     except RuntimeError as error:
         raise Error(f"Cannot join the cluster at {coordinator}: {error}") from None
-    member = _Member(global_state.client, index)
+    member = _Member(cluster_client(), index)
     signal.signal(signal.SIGTERM, member.terminate)
     try:
         yield

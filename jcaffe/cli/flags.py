@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from jcaffe.errors import Error
 from jcaffe.formats.database import BACKENDS
-from jcaffe.formats.meanings import DIALECTS
+from jcaffe.formats.dialects import DIALECTS
 
 T = TypeVar("T")
 

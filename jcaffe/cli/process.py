@@ -33,7 +33,7 @@ def starting(words: Sequence[str]) -> Iterator[None]:
     finally:
         gc.freeze()  # or the collector would go through the modules again and again, and once more at the exit
         gc.enable()
-    if cache := sys.modules.get("jcaffe.compiler.cache"):  # a verb that runs no net imports no JAX
+    if cache := sys.modules.get("jcaffe.runtime.disk_cache"):  # a verb that runs no net imports no JAX
         cache.enable(began)
 
 

@@ -4,26 +4,26 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from jcaffe.compiler.evaluate import infer
-from jcaffe.compiler.octrees import with_octree_bottoms
+from jcaffe import plugins
+from jcaffe.compiler.inference import Infer, infer_layer
 from jcaffe.compiler.options import Options
-from jcaffe.compiler.values import Form
+from jcaffe.compiler.values import BlobSpec
 from jcaffe.compiler.weights import inline_weights
 from jcaffe.data.feeds import open_feed
 from jcaffe.errors import DataError, DefinitionError, Error, advice, located, quoted, suggest
-from jcaffe.formats import meanings, schema
+from jcaffe.formats import dialects, schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.graph import Edge, Graph, Shape, selection
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.graph.wiring import Wiring
 from jcaffe.layers import MANY, Blob, Layer, registry
 from jcaffe.layers.data import FileSource
-from jcaffe.layers.octree_data import OctreeDataBase
 from jcaffe.layers.sources import Source
 from jcaffe.limits import dimensions
 
 
-def build_graph(definition: Definition, options: Options) -> Graph:
+def build_graph(definition: Definition, options: Options, infer: Infer = infer_layer) -> Graph:
+    """Returns the graph of the layers that the options select. Raises `DefinitionError` if they make no net."""
     net, given = definition.net, dict(options.shapes)
     phase = options.caffe_phase
     state = schema.NetState(phase=phase, level=options.level, stage=[*net.state.stage, *options.stages])
@@ -33,9 +33,11 @@ def build_graph(definition: Definition, options: Options) -> Graph:
     with located(definition.origin):
         if not layers:
             raise DefinitionError(f"no layer belongs to phase {options.phase}, level {state.level} and these stages.")
-    layers = meanings.with_one_meaning(layers, options.dialect)
+    layers = dialects.with_one_meaning(layers, options.dialect)
     with located(definition.origin):
-        written, layers = layers, with_octree_bottoms(layers, classes)
+        written = layers
+        for plugin in plugins.installed():
+            layers = plugin.rewrite_definition(layers, classes)
         _check_given_shapes(given, [*written, *layers])
         with_nodes = (layer for layer in layers if layer.spec.type != "Input")
         places = {id(layer): place for place, layer in enumerate(with_nodes)}
@@ -44,7 +46,7 @@ def build_graph(definition: Definition, options: Options) -> Graph:
     _check_types(layers, classes)
     registry.check_settings(definition.layers, layers, classes)
 
-    graph = _Binder(definition, options, classes, places).graph(layers)
+    graph = _Binder(definition, options, classes, places, infer).graph(layers)
     inline_weights(graph)  # raises if they do not fit
     return graph
 
@@ -55,11 +57,12 @@ class _Binder:
     options: Options
     classes: Mapping[str, type[Layer]]
     places: Mapping[int, int]  # each node's `place`, by the id of its layer
+    infer: Infer
 
     def graph(self, layers: Sequence[LayerDefinition]) -> Graph:
         net, given = self.definition.net, dict(self.options.shapes)
         wiring = Wiring(layers, net.force_backward)
-        forms: dict[Edge, Form] = {}
+        specs: dict[Edge, BlobSpec] = {}
         for layer in layers:
             behaviour = self._behaviour(layer)
             if isinstance(behaviour, Source):
@@ -69,7 +72,7 @@ class _Binder:
             with located(layer):
                 if isinstance(behaviour, Source):
                     _check_sized(behaviour, layer.spec.top)
-                forms.update(_add(wiring, layer, behaviour, forms, self.places.get(id(layer), 0)))
+                specs.update(_add(wiring, layer, behaviour, specs, self.places.get(id(layer), 0), self.infer))
         return wiring.finish(net.name)
 
     def _behaviour(self, layer: LayerDefinition) -> Layer:
@@ -81,7 +84,7 @@ class _Binder:
     def _missing_shapes(
         self, source: FileSource, layer: LayerDefinition, layers: Sequence[LayerDefinition]
     ) -> list[Shape | None]:
-        """Its tops' shapes: as given, or from its first record, or, if it has no files, as their readers need."""
+        """Returns its tops' shapes: as given, or from its first record, or else as their readers need."""
         given = list(zip(layer.spec.top, source.shapes, strict=True))
         batch = next((shape[0] for shape in source.shapes if shape), source.batch_size)
         try:
@@ -97,7 +100,7 @@ class _Binder:
         return [own or (batch, *record) for own, record in zip(source.shapes, records, strict=True)]
 
     def _target_shape(self, top: str, batch: int, layers: Sequence[LayerDefinition]) -> Shape | None:
-        """A shape that suits a top which nothing reads, or which is only compared with scores, as by a loss."""
+        """Finds a shape that suits a top which nothing reads, or which is only compared with scores, as by a loss."""
         read = {bottom for layer in layers for bottom in layer.spec.bottom}
         readers = [layer for layer in layers if top in layer.spec.bottom and layer.spec.type != "Silence"]
         if not readers:
@@ -109,22 +112,20 @@ class _Binder:
         scores = self.graph(selection.needed_for(before, [name])).edge(name).shape
         for shape in (scores[:1], (*scores[:1], 1, *scores[2:]), scores):
             with suppress(DefinitionError):
-                blobs, _ = infer(reader, (Form(scores), Form(shape)), len(readers[0].spec.top))
+                blobs = self.infer(reader, (BlobSpec(scores), BlobSpec(shape)), len(readers[0].spec.top), None).blobs
                 return None if blobs else shape
         return None
 
 
 def _add(
-    wiring: Wiring, layer: LayerDefinition, behaviour: Layer, forms: Mapping[Edge, Form], place: int
-) -> dict[Edge, Form]:
+    wiring: Wiring, layer: LayerDefinition, behaviour: Layer, specs: Mapping[Edge, BlobSpec], place: int, infer: Infer
+) -> dict[Edge, BlobSpec]:
     blobs: Mapping[str, Blob] = {}
     if isinstance(behaviour, Source) and behaviour.is_fed:
-        tops = tuple(Form(shape or ()) for shape in behaviour.shapes)
-        if isinstance(behaviour, OctreeDataBase):
-            tops = (*tops[:-1], Form.of(behaviour.stand_in(*tops[-1].shape)))
+        tops = tuple(map(BlobSpec.of, behaviour.abstract_tops()))
     else:
-        bottoms = tuple(forms[edge] for edge in wiring.bottoms(layer))
-        blobs, tops = infer(behaviour, bottoms, max(len(layer.spec.top), behaviour.is_loss))
+        bottoms = tuple(specs[edge] for edge in wiring.bottoms(layer))
+        blobs, tops, *_ = infer(behaviour, bottoms, max(len(layer.spec.top), behaviour.is_loss), None)
     shapes = [dimensions(top.shape) for top in tops]
     for blob in blobs.values():
         blob.filler.check(dimensions(blob.shape))

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array, lax
 
-from jcaffe.compiler.evaluate import infer
-from jcaffe.compiler.plan import Plan, Step
-from jcaffe.compiler.values import Form
+from jcaffe.compiler.plan import Plan
+from jcaffe.compiler.steps import Step
+from jcaffe.compiler.values import BlobSpec
 from jcaffe.errors import Error
 from jcaffe.graph import Edge
 from jcaffe.layers import Flow
@@ -25,18 +25,20 @@ _VALUES = 1_000_000  # for each thread, in a microbatch's largest blob
 
 
 class Stage(NamedTuple):
+    """Consecutive steps that run in one loop over microbatches."""
+
     steps: tuple[Step, ...]
-    fed: tuple[Edge, ...]
-    wanted: tuple[Edge, ...]
+    feeds: tuple[Edge, ...]
+    fetches: tuple[Edge, ...]
     size: int  # of a microbatch
 
 
 def stages(plan: Plan, threads: int) -> list[Stage]:
     """Returns the stages that run in microbatches. What they leave, and all of a small batch, runs whole."""
-    batch = next((plan.forms[edge].shape[0] for edge in sorted(plan.fed) if plan.forms[edge].shape), 0)
+    batch = next((plan.specs[edge].shape[0] for edge in sorted(plan.feeds) if plan.specs[edge].shape), 0)
     steps = list(per_sample_steps(plan, batch, lambda step: not step.draws and not step.checks)) if batch > 1 else []
     # Once values have shrunk for good, microbatches can grow.
-    largest = [max(math.prod(plan.forms[edge].shape[1:]) for edge in (*s.bottoms, *s.tops)) for s in steps]
+    largest = [max(math.prod(plan.specs[edge].shape[1:]) for edge in (*s.bottoms, *s.tops)) for s in steps]
     from_here_on = list(itertools.accumulate(largest[::-1], max))[::-1]
     sizes = {step: _size(count, batch, threads) for step, count in zip(steps, from_here_on, strict=True)}
 
@@ -46,14 +48,14 @@ def stages(plan: Plan, threads: int) -> list[Stage]:
 
 def stage(plan: Plan, steps: tuple[Step, ...], size: int) -> Stage:
     """Finds the blobs that enter and leave some of a plan's steps."""
-    members, made = set(steps), dict.fromkeys(top for step in steps for top in step.tops if top not in plan.fed)
-    needed = plan.wanted.union(*(step.bottoms for step in plan.steps if step not in members))
-    fed = dict.fromkeys(edge for step in steps for edge in step.bottoms if edge not in made)
-    return Stage(steps, tuple(fed), tuple(edge for edge in made if edge in needed), size)
+    members, made = set(steps), dict.fromkeys(top for step in steps for top in step.tops if top not in plan.feeds)
+    needed = plan.fetches.union(*(step.bottoms for step in plan.steps if step not in members))
+    feeds = dict.fromkeys(edge for step in steps for edge in step.bottoms if edge not in made)
+    return Stage(steps, tuple(feeds), tuple(edge for edge in made if edge in needed), size)
 
 
 def _size(values: int, batch: int, threads: int) -> int:
-    """For samples of this many values. Sizes go up in fours, so that there are few stages."""
+    """Returns the microbatch size for samples of so many values. Sizes go up in fours, so there are few stages."""
     if values > 8 * _VALUES:  # one sample keeps all threads busy, and more would only take memory
         return 1
     most = threads * 4 ** max(int(math.log(_VALUES / max(values, 1), 4)), 0)
@@ -85,7 +87,7 @@ def in_microbatches(function: Callable[[Any], Any], values: Any, size: int, coun
 
 def per_sample_steps(plan: Plan, batch: int, allows: Callable[[Step], bool] = lambda step: True) -> Iterator[Step]:
     """Yields the steps that take samples one by one along axis 0, from the inputs or from other such steps."""
-    apart = {edge for edge in plan.fed if plan.forms[edge] == Form((batch, *plan.forms[edge].shape[1:]))}
+    apart = {edge for edge in plan.feeds if plan.specs[edge] == BlobSpec((batch, *plan.specs[edge].shape[1:]))}
     for step in plan.steps:
         if (
             step.bottoms
@@ -98,13 +100,13 @@ def per_sample_steps(plan: Plan, batch: int, allows: Callable[[Step], bool] = la
 
 
 def _takes_batches_of(size: int, step: Step, plan: Plan) -> bool:
-    def resized(edges: Sequence[Edge]) -> tuple[Form, ...]:
-        return tuple(Form((size, *plan.forms[edge].shape[1:])) for edge in edges)
+    def resized(edges: Sequence[Edge]) -> tuple[BlobSpec, ...]:
+        return tuple(BlobSpec((size, *plan.specs[edge].shape[1:])) for edge in edges)
 
     node = step.node
     if node.layer.flow((0,) * len(node.bottoms), *plan.shapes(node)) != Flow(0):
         return False
     try:  # a Reshape may spell out the batch size
-        return infer(node.layer, resized(node.bottoms), len(node.tops))[1] == resized(node.tops)
+        return plan.infer(node.layer, resized(node.bottoms), len(node.tops), None).tops == resized(node.tops)
     except Error:
         return False

@@ -11,7 +11,7 @@ import jax
 
 from jcaffe.errors import DefinitionError, quoted
 from jcaffe.formats import schema
-from jcaffe.formats.meanings import DIALECTS
+from jcaffe.formats.dialects import DIALECTS
 from jcaffe.graph import Shape
 from jcaffe.kernels.target import PLATFORMS, PRECISIONS, Target
 from jcaffe.layers import Layer
@@ -30,7 +30,8 @@ class Options:
     platform: str | None
     workspace: int
     room: int
-    dialect: str | None = None
+    dialect: str | None
+    exact_shapes: bool
 
     @classmethod
     def of(
@@ -46,7 +47,8 @@ class Options:
         platform: str | None,
         workspace: int,
         room: int,
-        dialect: str | None = None,
+        dialect: str | None,
+        exact_shapes: bool,
     ) -> Self:
         try:
             sizes = {name: tuple(map(operator.index, shape)) for name, shape in dict(shapes or {}).items()}
@@ -69,6 +71,7 @@ class Options:
             _whole("workspace", workspace),
             _whole("room", room),
             None if dialect is None else _one_of("dialect", str(dialect).lower(), DIALECTS),
+            bool(exact_shapes),
         )
 
     @property

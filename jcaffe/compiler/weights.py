@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jcaffe import limits
-from jcaffe.compiler.plan import Tree, find, view
+from jcaffe.compiler.slots import Tree, find, view
 from jcaffe.errors import DefinitionError, WeightsError, advice, located, quoted, suggest
 from jcaffe.formats import schema
 from jcaffe.formats.blobs import StoredBlob, inline_blobs
@@ -27,7 +27,7 @@ Found = dict[tuple[str, str], np.ndarray]
 
 def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
     """Every blob: its value in `found`, or else the one written in the definition, or else its filler's."""
-    _check_room(graph)
+    _check_memory(graph)
     found = inline_weights(graph) | found
     params: Tree = {}
     state: Tree = {}
@@ -85,8 +85,14 @@ def _inline_arrays(node: Node) -> dict[str, np.ndarray]:
             )
         arrays[name] = blob.values.reshape(shape)
     if len(arrays) == len(shapes):
-        node.layer.check_blobs(arrays)
+        _check_values(node, arrays)
     return arrays
+
+
+def _check_values(node: Node, arrays: Mapping[str, np.ndarray]) -> None:
+    """Lets a layer that has a `check_blobs` method refuse values from a file that make no sense."""
+    if hasattr(node.layer, "check_blobs"):
+        node.layer.check_blobs(arrays)
 
 
 def lacking(graph: Graph, found: Found) -> list[str]:
@@ -96,7 +102,7 @@ def lacking(graph: Graph, found: Found) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _check_room(graph: Graph) -> None:
+def _check_memory(graph: Graph) -> None:
     """Drawing a blob takes twice its size besides."""
     sizes = {node: sum(math.prod(slot.shape) for slot in node.slots.values() if slot.owned) for node in graph}
     if largest := max(sizes, key=sizes.__getitem__, default=None):
@@ -220,7 +226,7 @@ def _match(node: Node, blobs: Mapping[int, StoredBlob], path: StrPath) -> Found:
                 arrays[name] = blob.array()
         if len(arrays) == len(slots):
             with located(path):
-                node.layer.check_blobs(arrays)
+                _check_values(node, arrays)
     return {(node.slots[name].owner, node.slots[name].name): array for name, array in arrays.items()}
 
 

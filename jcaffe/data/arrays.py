@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jcaffe import plugins
 from jcaffe.data.batches import Batches, Feed
-from jcaffe.data.octree_feeds import OctreeListFeed
 from jcaffe.data.order import Chance, Order
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
-from jcaffe.octree.tree import Octree
 
 
 def array_batches(
@@ -32,17 +31,18 @@ def array_batches(
     """
     if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
         raise DataError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
-    octrees = {name: column for name, column in arrays.items() if is_octree_list(column)}
-    columns = {name: _as_array(name, array) for name, array in arrays.items() if name not in octrees}
-    rows = count_rows(columns | {name: np.empty(len(column)) for name, column in octrees.items()})
+    lists = {name: column for name, column in arrays.items() if is_sample_list(column)}
+    columns = {name: _as_array(name, array) for name, array in arrays.items() if name not in lists}
+    rows = count_rows(columns | {name: np.empty(len(column)) for name, column in lists.items()})
     order = Order([rows], Chance(seed, "arrays"), shuffle)
     feeds: list[Feed] = [ArrayFeed(tuple(columns), batch_size, tuple(columns.values()), order)]
-    feeds += [OctreeListFeed(name, batch_size, column, order) for name, column in octrees.items()]
+    feeds += [plugins.owner(column).list_feed(name, batch_size, column, order) for name, column in lists.items()]
     return Batches(lambda: feeds, start, replicas, share)
 
 
-def is_octree_list(column: object) -> bool:
-    return isinstance(column, Sequence) and bool(column) and all(isinstance(each, Octree) for each in column)
+def is_sample_list(column: object) -> bool:
+    """Tells whether a column is a list of samples that are not arrays, such as octrees."""
+    return isinstance(column, Sequence) and plugins.owner(column) is not None
 
 
 def count_rows(arrays: Mapping[str, np.ndarray]) -> int:

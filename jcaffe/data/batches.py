@@ -14,10 +14,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from jcaffe import plugins
 from jcaffe.data.threads import worker_count
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
-from jcaffe.octree.dealing import joined
 
 Batch = dict[str, Any]
 """float32 arrays, or batches of octrees, by top name."""
@@ -133,7 +133,7 @@ class Batches(Iterator[Batch]):
 
     def _joined(self, feed: Feed, item: int, parts: Sequence[Any]) -> Any:
         if not isinstance(parts[0], np.ndarray):
-            return joined(parts)
+            return plugins.owner(parts[0]).join(parts)
         if len(parts) == 1:
             return parts[0]
         for position, part in zip(self._positions(feed, item), parts, strict=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jcaffe.data.pictures import decode_picture, encode_picture, resize
+from jcaffe.data.images import decode_picture, encode_picture, resize
 from jcaffe.data.records import decode_records, record_name
 from jcaffe.data.threads import in_threads
 from jcaffe.errors import DataError, located

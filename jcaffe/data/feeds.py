@@ -1,21 +1,26 @@
 """Opens the files behind a net's data layers."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jcaffe.data.batches import Feed
 from jcaffe.data.hdf5_feed import HDF5Feed
+from jcaffe.data.image_feeds import DatabaseFeed, ListFeed
 from jcaffe.data.lists import CLASS_NAMES, folder_names, read_class_names
-from jcaffe.data.octree_feeds import OctreeDatabaseFeed
 from jcaffe.data.order import Chance
-from jcaffe.data.picture_feeds import DatabaseFeed, ListFeed
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Graph
 from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData
-from jcaffe.layers.octree_data import OctreeDataBase
 from jcaffe.layers.sources import is_fed
+
+OPENERS: dict[type, Callable[..., Feed]] = {
+    Data: lambda layer, tops, size, chance, **_: DatabaseFeed(layer, tops, size, chance),
+    ImageData: ListFeed,
+    HDF5Data: lambda layer, tops, size, chance, folder, **_: HDF5Feed(layer, tops, size, chance, folder),
+}
+"""For each data layer, a function of the layer, its tops and the batch size that opens its files."""
 
 
 def open_feeds(graph: Graph, seed: int, folder: StrPath | None) -> list[Feed]:
@@ -45,16 +50,12 @@ def open_feed(
 ) -> Feed:
     if not layer.source:
         raise DataError("it has no source.")
-    tops, chance = tuple(tops), Chance(seed, tops[0])
-    if isinstance(layer, OctreeDataBase):
-        return OctreeDatabaseFeed(layer, tops, batch_size)
-    if isinstance(layer, Data):
-        return DatabaseFeed(layer, tops, batch_size, chance)
-    if isinstance(layer, ImageData):
-        return ListFeed(layer, tops, batch_size, chance, folder, needs_labels)
-    if isinstance(layer, HDF5Data):
-        return HDF5Feed(layer, tops, batch_size, chance, folder)
-    raise DataError(f"Not supported: reading the files of a {type(layer).__name__} layer.")
+    opener = next((OPENERS[cls] for cls in type(layer).__mro__ if cls in OPENERS), None)
+    if opener is None:
+        raise DataError(f"Not supported: reading the files of a {type(layer).__name__} layer.")
+    return opener(
+        layer, tuple(tops), batch_size, chance=Chance(seed, tops[0]), folder=folder, needs_labels=needs_labels
+    )
 
 
 def check_classes_agree(graph: Graph, others: Iterable[Graph]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jcaffe.data import pictures
+from jcaffe.data import images
 from jcaffe.errors import DataError, quoted
 from jcaffe.formats import files
 
@@ -90,7 +90,7 @@ def read_class_folders(root: str, classes: Sequence[str] = ()) -> tuple[list[str
     """The classes, which unless given are the sorted folders, and the pictures at any depth in each, with labels."""
     if has_splits(root):
         raise DataError(f"{root}: {quoted(folder_names(root))} are parts of a data set, not classes. Name one of them.")
-    return class_folders(root, pictures.extensions(), "pictures", classes)
+    return class_folders(root, images.extensions(), "pictures", classes)
 
 
 def class_folders(

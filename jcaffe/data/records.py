@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jcaffe.data.pictures import decode_picture
+from jcaffe.data.images import decode_picture
 from jcaffe.errors import located
 from jcaffe.formats.database import Record
 from jcaffe.formats.datum import parse_datum, raw_batch, raw_pixels

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.data import pictures
+from jcaffe.data.images import resize
 from jcaffe.errors import DataError
 
 CV_8U, CV_32F = 0, 5
@@ -94,7 +94,7 @@ def _checked(image: Any) -> np.ndarray:
 
 def _resized(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     if picture.dtype == np.uint8:
-        return pictures.resize(picture, height, width)
+        return resize(picture, height, width)
     rows, columns = (
         (np.arange(new) + 0.5) * (old / new) for old, new in zip(picture.shape, (height, width), strict=False)
     )

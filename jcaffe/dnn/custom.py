@@ -9,14 +9,14 @@ import numpy as np
 from google.protobuf.message import Message
 from jax import Array
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.plan import trace_back
+from jcaffe.compiler import trace_back
 from jcaffe.dnn.blobs import as_matrix
 from jcaffe.errors import DataError, DefinitionError, located
 from jcaffe.formats import text
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Edge, Shape
 from jcaffe.layers import MANY, Call, Layer
+from jcaffe.runtime import Model
 
 _registered: dict[str, list[Callable[..., Any]]] = {}
 

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jcaffe.compiler import trace_back
 from jcaffe.compiler import weights as compiler_weights
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import Net, compile
-from jcaffe.compiler.plan import trace_back
 from jcaffe.dnn import custom
 from jcaffe.dnn.blobs import as_matrix
 from jcaffe.dnn.layers import AS_IN_OPENCV
@@ -22,6 +20,7 @@ from jcaffe.formats.schema import LayerParameter
 from jcaffe.formats.weights import Repeated, Weights
 from jcaffe.graph import Edge, Graph, Node, Shape
 from jcaffe.layers.weighted import Forked
+from jcaffe.runtime import Model, Net, compile
 
 
 class Engine:

@@ -9,7 +9,8 @@ from jax import Array
 
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
-from jcaffe.layers import Call, Layer, Layout, regions, ssd
+from jcaffe.layers import Call, Layer, Layout
+from jcaffe.layers.forks import regions, ssd
 
 _PARTS = 2**16  # of a pixel
 

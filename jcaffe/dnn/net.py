@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jcaffe.compiler.values import as_array
+from jcaffe.compiler import as_blob
 from jcaffe.dnn.blobs import as_matrix, normalised
 from jcaffe.dnn.costs import flops
 from jcaffe.dnn.engine import Engine, tops_of
@@ -45,7 +45,7 @@ class Net:
 
     def setInput(self, blob: Any, name: str = "", scalefactor: float = _ONE, mean: Any = _ZERO) -> None:
         """Keeps `(blob - mean) * scalefactor` for the input with this name, or for the first."""
-        name, array = self._input(name), np.array(as_array(blob, "The input"), np.float32, order="C")
+        name, array = self._input(name), np.array(as_blob(blob, "The input"), np.float32, order="C")
         is_as_given = scalefactor is _ONE and mean is _ZERO
         self._inputs[name] = array if is_as_given else normalised(array, mean, scalefactor)
 
@@ -251,7 +251,7 @@ class Layer:
     def blobs(self, arrays: Sequence[Any]) -> None:
         if self._entry is None or self._entry.port is not None:
             raise DefinitionError(f'The layer "{self.name}" takes no blobs.')
-        arrays = [np.array(as_array(array, f'A blob of layer "{self.name}"')) for array in arrays]
+        arrays = [np.array(as_blob(array, f'A blob of layer "{self.name}"')) for array in arrays]
         self._net._engine.assign(self._entry, arrays)
 
     def outputNameToIndex(self, outputName: str) -> int:

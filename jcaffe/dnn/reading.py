@@ -14,7 +14,7 @@ from jcaffe.dnn.net import Net
 from jcaffe.errors import DefinitionError, Error, WeightsError, quoted
 from jcaffe.formats import files, text
 from jcaffe.formats.definition import Definition, parse_net, read_definition
-from jcaffe.formats.meanings import told_apart
+from jcaffe.formats.dialects import disambiguate
 from jcaffe.formats.weights import read_weights
 
 _Buffer = bytes | bytearray | memoryview | np.ndarray
@@ -71,7 +71,9 @@ def _definition(source: Any) -> Definition:
 
 def _read(definition: Definition, weights: files.StrPath | None) -> Net:
     stored = read_weights(weights) if weights else {}
-    engine = Engine(told_apart(definition, weights, lambda _: stored) if weights else definition, stored, str(weights))
+    engine = Engine(
+        disambiguate(definition, weights, lambda _: stored) if weights else definition, stored, str(weights)
+    )
     if stored and stored.keys().isdisjoint(entry.spec.name for entry in engine.outline.layers.values()):
         raise WeightsError(
             f"{weights} has weights for {quoted(stored)}, but the net's layers are {quoted(engine.outline.layers)}. "

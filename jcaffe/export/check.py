@@ -8,19 +8,19 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jcaffe.compiler.model import Model
 from jcaffe.errors import DataError, Error
-from jcaffe.export.freedom import planned
+from jcaffe.export.dynamic_axes import planned
 from jcaffe.export.translate import Translation
 from jcaffe.extras import require
 from jcaffe.graph import Edge, Node, Role, Shape
 from jcaffe.layers.activation import Threshold
-from jcaffe.layers.boxes import Detector
+from jcaffe.layers.forks.boxes import Detector
+from jcaffe.layers.forks.regions import Proposal, RegionPooling
 from jcaffe.layers.linear import Embed
 from jcaffe.layers.pooling import Pooling
-from jcaffe.layers.regions import Proposal, RegionPooling
 from jcaffe.layers.selection import ArgMax, Filter
 from jcaffe.padded import Padded
+from jcaffe.runtime import Model
 
 TOLERANCE = 1e-3
 """Of a blob's largest value. Rounding alone gives about 1e-6, and a hundred times that after a steep Softmax."""
@@ -35,7 +35,9 @@ def check(model: Model, translation: Translation) -> float:
     """
     model = _as_exported(model)
     stages = [*(node.bottoms for node in translation.nodes if _chooses(node)), translation.outputs]
-    compared = [edge for edge in dict.fromkeys(sum(map(tuple, stages), ())) if edge not in translation.freedom.axes]
+    compared = [
+        edge for edge in dict.fromkeys(sum(map(tuple, stages), ())) if edge not in translation.dynamic_axes.axes
+    ]
     largest = 0.0
     for inputs, found in _runs(translation, compared, list(_inputs(model, translation))):
         known = dict(inputs)
@@ -70,11 +72,11 @@ def _like(ours: Any, theirs: np.ndarray) -> Any:
 
 def _inputs(model: Model, translation: Translation) -> Iterator[Arrays]:
     """At the declared sizes and, if any are free, at others."""
-    freedom, random = translation.freedom, np.random.default_rng(0)
-    declared = freedom.shapes()
-    other = freedom.shapes(batch=1, steps=1)
+    dynamic_axes, random = translation.dynamic_axes, np.random.default_rng(0)
+    declared = dynamic_axes.shapes()
+    other = dynamic_axes.shapes(batch=1, steps=1)
     with suppress(DataError):
-        planned(model.net.graph, wider := freedom.shapes(batch=1, steps=1, margin=32), translation.outputs)
+        planned(model.net.graph, wider := dynamic_axes.shapes(batch=1, steps=1, margin=32), translation.outputs)
         other = wider
     for shapes in [declared] if other == declared else [declared, other]:
         yield {edge: _sample(edge, shapes, random) for edge in shapes}

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from jcaffe.compiler.model import Model
 from jcaffe.errors import Error
 from jcaffe.export import check as checking
 from jcaffe.export.translate import translate
 from jcaffe.formats import files
+from jcaffe.runtime import Model
 
 _LARGEST_FILE = 2**31 - 1  # protobuf stops here
 

@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.plan import find, is_input, trace_back, view
-from jcaffe.compiler.values import Form
+from jcaffe.compiler import BlobSpec, find, is_input, trace_back, view
 from jcaffe.errors import DataError, DefinitionError, advice, located, quoted
-from jcaffe.export.freedom import Freedom, freedoms, planned
+from jcaffe.export.dynamic_axes import DynamicAxes, candidates, planned
 from jcaffe.export.registry import rules
 from jcaffe.export.tensor import NeedsFixedSizeError, Tensor, size_of
 from jcaffe.export.writer import Dimensions, Writer
 from jcaffe.graph import Edge, Node, Role
 from jcaffe.layers.sources import DummyData
+from jcaffe.runtime import Model
 
 
 @dataclass(frozen=True)
 class Translation:
     onnx: Any
-    freedom: Freedom
+    dynamic_axes: DynamicAxes
     nodes: Sequence[Node]
     outputs: Sequence[Edge]
     names: Mapping[Edge, str]
@@ -43,10 +42,10 @@ def translate(model: Model, free: str) -> Translation:
         inputs = [top for node in nodes if isinstance(node.layer, DummyData) for top in node.tops if top not in outputs]
         nodes, _ = trace_back(graph, outputs, inputs)
     _check_rules(nodes)
-    *loose, fixed = freedoms(inputs, nodes, free)
-    for freedom in loose:
+    *loose, fixed = candidates(inputs, nodes, free)
+    for dynamic_axes in loose:
         try:
-            return _translate(model, freedom, nodes, outputs)
+            return _translate(model, dynamic_axes, nodes, outputs)
         except (DataError, NeedsFixedSizeError):
             continue
     return _translate(model, fixed, nodes, outputs)
@@ -64,24 +63,24 @@ def _check_rules(nodes: Sequence[Node]) -> None:
         raise DefinitionError("\n".join([*lines, _stop_before()]))
 
 
-def _translate(model: Model, freedom: Freedom, nodes: Sequence[Node], outputs: Sequence[Edge]) -> Translation:
+def _translate(model: Model, dynamic_axes: DynamicAxes, nodes: Sequence[Node], outputs: Sequence[Edge]) -> Translation:
     # A size is free if it changes with the inputs'. The zoom is large, so that no stride hides the change.
-    forms = planned(model.net.graph, freedom.shapes(batch=1, steps=1, zoom=8), outputs).forms
+    specs = planned(model.net.graph, dynamic_axes.shapes(batch=1, steps=1, zoom=8), outputs).specs
     # A name belongs to the input that has it, or else to the blob's last value.
-    owners = {edge.name: edge for edge in (*forms, *freedom.axes)}
+    owners = {edge.name: edge for edge in (*specs, *dynamic_axes.axes)}
     writer = Writer(model.net.graph.name or "net", list(owners))
-    names = {edge: edge.name if owners[edge.name] == edge else writer.unused(edge.name) for edge in forms}
+    names = {edge: edge.name if owners[edge.name] == edge else writer.unused(edge.name) for edge in specs}
 
     values = {
-        edge: _shaped(writer.add_input(names[edge], freedom.dimensions(edge)), edge, forms[edge])
-        for edge in freedom.axes
+        edge: _shaped(writer.add_input(names[edge], dynamic_axes.dimensions(edge)), edge, specs[edge])
+        for edge in dynamic_axes.axes
     }
     for edge in outputs:
-        writer.add_output(names[edge], _dimensions(edge, forms[edge], freedom, forms))
+        writer.add_output(names[edge], _dimensions(edge, specs[edge], dynamic_axes, specs))
     for node in nodes:
         tops = _write_node(writer, model, node, [values[edge] for edge in node.bottoms], [names[e] for e in node.tops])
-        values |= {edge: _shaped(top, edge, forms[edge]) for edge, top in zip(node.tops, tops, strict=True)}
-    return Translation(writer.model, freedom, nodes, outputs, names)
+        values |= {edge: _shaped(top, edge, specs[edge]) for edge, top in zip(node.tops, tops, strict=True)}
+    return Translation(writer.model, dynamic_axes, nodes, outputs, names)
 
 
 def _write_node(writer: Writer, model: Model, node: Node, bottoms: list[Tensor], names: list[str]) -> list[Tensor]:
@@ -107,25 +106,27 @@ def _write_node(writer: Writer, model: Model, node: Node, bottoms: list[Tensor],
     return tops[:count]
 
 
-def _is_fixed(edge: Edge, form: Form, axis: int) -> bool:
-    return edge.shape[axis] == form.shape[axis] and axis != form.padded_axis
+def _is_fixed(edge: Edge, spec: BlobSpec, axis: int) -> bool:
+    return edge.shape[axis] == spec.shape[axis] and axis != spec.padded_axis
 
 
-def _shaped(tensor: Tensor, edge: Edge, form: Form) -> Tensor:
+def _shaped(tensor: Tensor, edge: Edge, spec: BlobSpec) -> Tensor:
     tensor.declared = edge.shape
     tensor.shape = tuple(
-        size if _is_fixed(edge, form, axis) else size_of(tensor, axis) for axis, size in enumerate(edge.shape)
+        size if _is_fixed(edge, spec, axis) else size_of(tensor, axis) for axis, size in enumerate(edge.shape)
     )
     return tensor
 
 
-def _dimensions(edge: Edge, form: Form, freedom: Freedom, forms: Mapping[Edge, Form]) -> list[int | str]:
+def _dimensions(
+    edge: Edge, spec: BlobSpec, dynamic_axes: DynamicAxes, specs: Mapping[Edge, BlobSpec]
+) -> list[int | str]:
     """An output's shape. Its first axis is the batch if there is one input, and the two grow alike."""
-    found = [size if _is_fixed(edge, form, axis) else f"{edge.name}_{axis}" for axis, size in enumerate(edge.shape)]
-    if len(freedom.axes) == 1 and found and form.padded_axis != 0:
-        (source,) = freedom.axes
-        if (source.shape[:1], forms[source].shape[:1]) == (edge.shape[:1], form.shape[:1]):
-            found[0] = freedom.dimensions(source)[0]
+    found = [size if _is_fixed(edge, spec, axis) else f"{edge.name}_{axis}" for axis, size in enumerate(edge.shape)]
+    if len(dynamic_axes.axes) == 1 and found and spec.padded_axis != 0:
+        (source,) = dynamic_axes.axes
+        if (source.shape[:1], specs[source].shape[:1]) == (edge.shape[:1], spec.shape[:1]):
+            found[0] = dynamic_axes.dimensions(source)[0]
     return found
 
 

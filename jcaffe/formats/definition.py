@@ -156,7 +156,7 @@ def _from_file(path: Path) -> Definition:
 
 def _from_text(prototxt: str, origin: str, folder: Path | None = None) -> Definition:
     """Unknown settings are set aside, so that a fork's net is refused for its layer types and not for its syntax."""
-    prototxt = escapes.settled(prototxt, origin)
+    prototxt = escapes.block_if_aliased(prototxt, origin)
     with located(origin):
         layers = [entry for entry in text.entries(prototxt) if entry.name in ("layer", "layers")]
         _check_count(sum(len(entry.values) for entry in layers))

@@ -18,7 +18,7 @@ _AS_PROTOBUF_WRITES = re.compile(r"""(?:[^\\]|\\[\\"'](?!$)|\\[23][0-7]{2})*+"""
 _ESCAPES = re.compile(r"""(?:[^\\]|(?!\\{256})\\(?:[abfnrtv\\'"xuU0-3]|[4-7](?![0-7]{2})))*+""")
 
 
-def settled(text: str, origin: str) -> str:
+def block_if_aliased(text: str, origin: str) -> str:
     r"""The text with `/` in each path such as "data\train", whose `\t` nobody means for a tab. Nothing else moves."""
 
     def settle(token: re.Match[str]) -> str:

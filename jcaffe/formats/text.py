@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 def parse(text: str, message: M, origin: str) -> M:
     """Fills `message` from `text`. `origin` names the text in errors."""
     try:
-        return text_format.Parse(escapes.settled(text, origin), message)
+        return text_format.Parse(escapes.block_if_aliased(text, origin), message)
     except text_format.ParseError as error:
         line, column = error.GetLine(), error.GetColumn()
         # The message may quote the whole line before it gives the reason.

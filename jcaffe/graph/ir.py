@@ -12,6 +12,7 @@ from jcaffe.errors import DefinitionError, suggest
 from jcaffe.formats.definition import LayerDefinition
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.limits import Shape
+from jcaffe.plugins import display
 
 AUTOMATIC = "(automatic)"
 """The name of a loss layer's unnamed top. No lookup by name reaches it."""
@@ -132,6 +133,8 @@ class Graph:
     edges: tuple[Edge, ...]
     multipliers: dict[str, dict[str, Multipliers]]  # shaped like params
     force_backward: bool
+
+    _repr_html_ = display("graph_html")
 
     @property
     def inputs(self) -> tuple[Edge, ...]:

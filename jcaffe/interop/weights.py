@@ -17,10 +17,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.plan import Tree
+from jcaffe.compiler import Tree
+from jcaffe.runtime import Model
 
-Place = tuple[str, str]
+ParameterPath = tuple[str, str]
 
 
 class Mirror:
@@ -32,7 +32,9 @@ class Mirror:
         self._lent: weakref.ref[np.ndarray] | None = None  # the base of every view of the memory
         self._shape: tuple[int, ...] = ()
         self._known = memoryview(b"")  # the bytes of the value, while there is memory to compare with them
-        self.readers: list[tuple[set[Place], Place]] = []  # each has its place put in its set at any chance of a change
+        self.readers: list[
+            tuple[set[ParameterPath], ParameterPath]
+        ] = []  # each has its place put in its set at any chance of a change
 
     def lend(self) -> np.ndarray:
         """A writable array. All that are alive at one time share their memory."""
@@ -96,14 +98,14 @@ class HostWeights:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.mirrors: dict[Place, Mirror] = {}
-        self._touched: set[Place] = set()
-        self._values: dict[Place, Any] = {}  # those in the model
+        self.mirrors: dict[ParameterPath, Mirror] = {}
+        self._touched: set[ParameterPath] = set()
+        self._values: dict[ParameterPath, Any] = {}  # those in the model
         for owner, blobs in (*model.params.items(), *model.state.items()):
             for name, array in blobs.items():
                 self.attach((owner, name), Mirror(array))
 
-    def attach(self, place: Place, mirror: Mirror) -> None:
+    def attach(self, place: ParameterPath, mirror: Mirror) -> None:
         """From now on that blob is the one behind this mirror, which other nets may have too."""
         self.mirrors[place] = mirror
         mirror.readers.append((self._touched, place))
@@ -130,7 +132,7 @@ class HostWeights:
                     self.mirrors[owner, name].write(array)
 
 
-def _with(tree: Tree, changed: dict[Place, Any]) -> Tree:
+def _with(tree: Tree, changed: dict[ParameterPath, Any]) -> Tree:
     return {owner: {name: changed.get((owner, name), x) for name, x in blobs.items()} for owner, blobs in tree.items()}
 
 

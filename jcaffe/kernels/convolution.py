@@ -103,7 +103,10 @@ class Convolution(Operation):
         sliding, pair = (back.method, (dy, x)) if self.transposed else (self.method, (x, dy))
         # Only after the last use of the weights can XLA update them in place.
         d_weight = sliding.weight_gradient(*pair, after=dx)
-        return dx, jax.vjp(_whole, weight)[1](d_weight)[0], d_epilogue
+        if isinstance(weight, Scaled):
+            d_scale = (d_weight * weight.weight).sum(tuple(range(1, d_weight.ndim)))
+            return dx, Scaled(Scaled(d_weight, weight.scale).product(), d_scale), d_epilogue
+        return dx, d_weight, d_epilogue
 
     def per_sample(self, x: Any, weight: Any, epilogue: Epilogue) -> Any:
         return x, epilogue.residual, epilogue.into

@@ -15,9 +15,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, xla
 
+from jcaffe import jax_internals
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.target import Target, varying_as
 from jcaffe.limits import VALUES
@@ -140,16 +139,10 @@ def _fast(*leaves: Array, op: Operation, structure: Any) -> list[Array]:
     return jax.tree.leaves(op.fast(*jax.tree.unflatten(structure, leaves)))
 
 
-def _lower_for_cpu(context: Any, *values: Any, op: Operation, structure: Any) -> Any:
-    """The kernels count rows in 32 bits, and need at least one."""
-    module, axes = context.module_context, context.module_context.axis_context
-    if hasattr(axes, "manual_axes"):
-        is_partitioned = any(size > 1 for name, size in axes.mesh.shape.items() if name not in axes.manual_axes)
-    else:
-        is_partitioned = getattr(axes, "num_devices", 1) > 1
-    fits = all(aval.size and math.prod(aval.shape[:-1]) <= VALUES for aval in (*context.avals_in, *context.avals_out))
-    is_fast = op.target.processor and not (module.lowering_parameters.for_export or is_partitioned) and fits
-    return mlir.lower_fun(_fast if is_fast else _plain)(context, *values, op=op, structure=structure)
+def _choose_cpu_lowering(avals: Sequence[Any], runs_whole: bool, *, op: Operation, **_: Any) -> Callable[..., Any]:
+    """Chooses the CPU's kernels if they can run. They count rows in 32 bits, and need at least one."""
+    fits = all(aval.size and math.prod(aval.shape[:-1]) <= VALUES for aval in avals)
+    return _fast if op.target.processor and runs_whole and fits else _plain
 
 
 def _vmap(leaves: Sequence[Array], axes: Sequence[int | None], *, op: Operation, structure: Any) -> Any:
@@ -175,7 +168,7 @@ def _vmap_of(function: Callable[..., Any], leaves: Sequence[Array], axes: Sequen
 
 
 def _jvp_of(function: Callable[..., Any], primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
-    flags = [not isinstance(tangent, ad.Zero) for tangent in tangents]
+    flags = [not jax_internals.is_zero_tangent(tangent) for tangent in tangents]
     of_chosen = _of_chosen(functools.partial(function, **params), primals, flags)
     return jax.jvp(of_chosen, _chosen(primals, flags), _chosen(tangents, flags))
 
@@ -184,7 +177,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, op: Operation, st
     """The tangents come from a second primitive, which is linear in them. Its transpose is `_Gradients`."""
     results, wanted = (
         _operation.bind(*primals, op=op, structure=structure),
-        tuple(not isinstance(t, ad.Zero) for t in tangents),
+        tuple(not jax_internals.is_zero_tangent(t) for t in tangents),
     )
     arguments = *primals, *results, *_chosen(tangents, wanted)
     return results, _tangents.bind(*arguments, op=op, structure=structure, wanted=wanted)
@@ -200,29 +193,29 @@ def _transpose(
 ) -> Any:
     known, tangents = arguments[: -sum(wanted)], arguments[-sum(wanted) :]
     primals, results = known[: len(wanted)], known[len(wanted) :]
-    unknown = [ad.is_undefined_primal(tangent) for tangent in tangents]
+    unknown = [jax_internals.is_undefined_primal(tangent) for tangent in tangents]
     as_results = functools.partial(jax.tree.unflatten, jax.tree.structure(_result_tree(op, structure, primals)))
     gradients = _Gradients(op.target, op, tuple(_spread(unknown, wanted, wanted)))(
-        jax.tree.unflatten(structure, primals), as_results(results), as_results(map(ad.instantiate_zeros, cotangents))
+        jax.tree.unflatten(structure, primals),
+        as_results(results),
+        as_results(map(jax_internals.instantiate_zeros, cotangents)),
     )
     return [None] * len(known) + _spread(gradients, unknown, [None] * len(unknown))
 
 
-def _primitive(name: str, plain: Callable[..., Any]) -> Primitive:
-    primitive = Primitive(name)
-    primitive.multiple_results = True
-    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
-    primitive.def_abstract_eval(_abstract)
-    mlir.register_lowering(primitive, mlir.lower_fun(plain))
-    return primitive
-
-
-_operation = _primitive("jcaffe_operation", _plain)
-mlir.register_lowering(_operation, _lower_for_cpu, platform="cpu")
-batching.primitive_batchers[_operation] = _vmap
-ad.primitive_jvps[_operation] = _jvp
-
-_tangents = _primitive("jcaffe_tangents", _plain_tangents)
-batching.primitive_batchers[_tangents] = functools.partial(_vmap_of, _plain_tangents)
-ad.primitive_jvps[_tangents] = functools.partial(_jvp_of, _plain_tangents)
-ad.primitive_transposes[_tangents] = _transpose
+_operation = jax_internals.define_primitive(
+    "jcaffe_operation",
+    abstract_eval=_abstract,
+    lowering=_plain,
+    choose_cpu_lowering=_choose_cpu_lowering,
+    vmap=_vmap,
+    jvp=_jvp,
+)
+_tangents = jax_internals.define_primitive(
+    "jcaffe_tangents",
+    abstract_eval=_abstract,
+    lowering=_plain_tangents,
+    vmap=functools.partial(_vmap_of, _plain_tangents),
+    jvp=functools.partial(_jvp_of, _plain_tangents),
+    transpose=_transpose,
+)

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
+from jcaffe.jax_internals import not_inlined
 from jcaffe.kernels.cpu.processor import Processor, host
 
 T = TypeVar("T")
@@ -29,14 +29,14 @@ class Target:
     cpu: Processor | None = None  # in place of this machine's
 
     @property
-    def tuned(self) -> bool:
-        """Whether the program is tuned for a CPU."""
+    def optimizes_for_cpu(self) -> bool:
+        """Tells whether the program runs on a CPU, with our kernels and passes allowed."""
         return self.platform == "cpu" and not self.plain
 
     @property
     def processor(self) -> Processor | None:
         """The processor to generate kernels for, or None if XLA's own operations are to run."""
-        return (self.cpu or host()) if self.tuned else None
+        return (self.cpu or host()) if self.optimizes_for_cpu else None
 
     def rounded(self, x: Array) -> Array:
         """Rounds an operand of a product to this precision, for a kernel that works in float32."""
@@ -67,13 +67,13 @@ def _varying_axes(array: Array) -> frozenset[Any]:
     return jax.typeof(array).manual_axis_type.varying
 
 
-def stored(x: Array) -> Array:
+def materialize(x: Array) -> Array:
     """Has the CPU compute `x` once, into memory. Otherwise XLA computes it anew inside each operation that reads it.
 
     A call that is not inlined does it. `lax.optimization_barrier` would be plainer, but JAX 0.10 drops that before it
     fuses operations, and a layout constraint cannot be exported.
     """
-    with set_xla_metadata(inlineable="false"):
+    with not_inlined():
         flat = _ravel(x)
     return flat.reshape(x.shape)
 

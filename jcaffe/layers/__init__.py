@@ -24,5 +24,5 @@ __all__ = [
     "layer",
 ]
 
-for _family in pkgutil.iter_modules(__path__):  # importing a family registers its layers
-    importlib.import_module(f"{__name__}.{_family.name}")
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):  # importing a family registers its layers
+    importlib.import_module(_family.name)

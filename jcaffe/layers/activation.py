@@ -16,7 +16,7 @@ from jcaffe.graph import Shape
 from jcaffe.layers.base import Blob, Elementwise, Pointwise
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
-from jcaffe.layers.functions import absolute, leaky_relu, spoiled
+from jcaffe.layers.functions import absolute, leaky_relu, propagate_nan
 from jcaffe.layers.registry import layer
 
 
@@ -33,25 +33,6 @@ class ReLU(Pointwise):
 
     def forward(self, call: Call, x: Array) -> Array:
         return leaky_relu(x, self.negative_slope) if self.negative_slope else jax.nn.relu(x)
-
-
-@layer("ReLU6")
-@layer("ReLUX")
-@dataclass(frozen=True)
-class CappedReLU(Elementwise):
-    """ReLU, held to at most `cap`. The gradient at the cap is 0."""
-
-    negative_slope: float
-    cap: float
-
-    @classmethod
-    def parse(cls, spec: LayerParameter) -> Self:
-        if spec.type == "ReLUX":
-            return cls(spec.relux_param.negative_slope, spec.relux_param.maximal_value)
-        return cls(spec.relu6_param.negative_slope, 6.0)
-
-    def __call__(self, x: Array) -> Array:
-        return jnp.where(x >= self.cap, self.cap, leaky_relu(x, self.negative_slope))
 
 
 @layer("PReLU")
@@ -128,17 +109,6 @@ class Swish(Elementwise):
         return x * jax.nn.sigmoid(self.beta * x)
 
 
-@layer("Mish")
-@dataclass(frozen=True)
-class Mish(Elementwise):
-    """y = x * tanh(log(1 + exp(x)))."""
-
-    def __call__(self, x: Array) -> Array:
-        # With e = exp(x) the tanh is n / (n + 2) for n = e * (e + 2), which beyond x = 20 is 1.
-        e = jnp.exp(jnp.minimum(x, 20))
-        return x * (e * (e + 2) / (e * (e + 2) + 2))
-
-
 @layer("BNLL")
 @dataclass(frozen=True)
 class BNLL(Elementwise):
@@ -189,7 +159,7 @@ class Threshold(Elementwise):
         return cls(spec.threshold_param.threshold)
 
     def __call__(self, x: Array) -> Array:
-        return spoiled((x > self.threshold).astype(x.dtype), x)
+        return propagate_nan((x > self.threshold).astype(x.dtype), x)
 
 
 @layer("Power")

@@ -7,8 +7,8 @@ adds the file, the line and the layer's name.
 
 import enum
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 from jax import Array
@@ -16,17 +16,16 @@ from jax import Array
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Role, Shape
-from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
-from jcaffe.octree.batches import Batch
 from jcaffe.padded import Padded
+from jcaffe.plugins import StructuredBlob
 
 MANY = sys.maxsize
 """No upper limit, as in `bottom_count = range(1, MANY)`."""
 
-Tops = Array | Padded | Batch | Sequence[Array | Padded]
+Tops = Array | Padded | StructuredBlob | Sequence[Array | Padded]
 Axes = tuple[int | None, ...]
 
 
@@ -83,132 +82,93 @@ class Reach(NamedTuple):
 
 
 class Layer:
-    """The base of all layers. Shapes and axes that its methods take are always in Caffe's order."""
+    """The base of all layers. Shapes and axes that its methods take are always in Caffe's order.
+
+    What the optimiser may do with a class, such as folding it into a convolution, is in `jcaffe.compiler.tables`.
+    """
 
     bottom_count: ClassVar[int | range] = 1
     top_count: ClassVar[int | range] = 1
     is_loss: ClassVar[bool] = False  # the first top has a loss weight of 1, and need not be named
     takes_padded: ClassVar[bool] = False  # it is given `Padded` bottoms as they are, and its tops inherit no padding
-    grows: ClassVar[bool] = False  # it may run out of room
 
     def __init_subclass__(cls) -> None:
-        """Takes from a subclass the inherited claims, of what may be folded, cut or tuned, that it may have broken.
+        """Resets `layout`, `keeps` and `flow` in a subclass that replaces the mathematics which they describe."""
+        inherited_layout = cls.layout
 
-        A claim describes the methods of the class that makes it. It is lost if a class that comes earlier in the method
-        resolution order, such as a mixin, replaces one of them.
-        """
-        for name, default in _unclaimed(cls).items():
-            replaced = _replaced_since(name, cls)
-            if replaced - _ON_BLOBS if name in _ON_AXES else replaced:
+        def layout(self: Layer, *shapes: Shape) -> Layout:
+            return Layout.LAST if inherited_layout(self, *shapes) is Layout.LAST else Layout.CAFFE
+
+        for name, default in {"layout": layout, "keeps": Layer.keeps, "flow": Layer.flow}.items():
+            if _replaces_mathematics(cls, since=name):
                 setattr(cls, name, default)
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        """Reads and checks the settings. `spec.phase` is always set."""
+        """Reads and checks the settings in a definition, and returns the layer. `spec.phase` is always set."""
         return cls()
 
     def blobs(self, *shapes: Shape) -> dict[str, Blob]:
-        """The arrays that it keeps, in Caffe's order, for bottoms of these shapes."""
+        """Declares the layer's weights and state, in Caffe's order, for bottoms of these shapes."""
         return {}
 
+    def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
+        """Does the work that depends on the blobs alone, and returns what `forward` will find in `call.blobs`.
+
+        A `Model` calls it once for each set of weights.
+        """
+        return blobs
+
     def forward(self, call: Call, /, *bottoms: Any, **_: Any) -> Tops:
-        """The mathematics, reading sizes from its arguments. Tops beyond those in the definition are dropped."""
+        """Computes the tops from the bottoms, whose sizes may vary. Tops that the definition lacks are dropped."""
         raise DefinitionError(f"its class {type(self).__name__} has no forward method.")
 
     def layout(self, *shapes: Shape) -> Layout:
+        """Returns the order of axes in which `forward` takes bottoms of these shapes."""
         return Layout.CAFFE
 
     def keeps(self, axis: int, shape: Shape) -> bool:
-        """Whether it treats the entries along this axis of its bottoms one by one, and leaves the axis in place."""
+        """Tells whether the layer treats the entries along an axis one by one, and leaves that axis in place."""
         return False
 
     def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
-        """`keeps` in full. `axes` tells where one axis lies in each bottom that has it. None: it cannot be followed."""
+        """Maps a batch or padded axis from the bottoms to the tops, like a `vmap` rule.
+
+        `axes[i]` is its position in bottom `i`, or None if that lacks it. Returns None if the layer cannot follow the
+        axis. Write `keeps` instead if the axis simply stays where it is.
+        """
         axis = axes[0]
         return Flow(axis) if axis is not None and set(axes) == {axis} and self.keeps(axis, shapes[0]) else None
 
-    def reach(self, *shapes: Shape) -> Reach | None:
-        """Given if extending its bottoms downward and rightward with one value leaves its results as they are."""
-        return None
 
-    def strided(self, every: Shape, *shapes: Shape) -> tuple[Self, Shape] | None:
-        """A layer that makes only each `every`-th row and column of the top, and which of the bottoms' it takes."""
-        return None
-
-    def tuned(self, target: Target, *shapes: Shape) -> Self:
-        """This layer with its kernel chosen. The compiler calls `prepare` and `forward` on the result."""
-        return self
-
-    def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
-        """Work on the blobs alone, which a `Model` does once. The result is what `forward` finds in `call.blobs`."""
-        return blobs
-
-    @property
-    def prepares(self) -> bool:
-        return type(self).prepare is not Layer.prepare
-
-    def is_affine(self, *shapes: Shape) -> bool:
-        """Whether `affine` describes the whole layer, so that the one before can absorb it."""
-        return False
-
-    def affine(self, blobs: Mapping[str, Array]) -> Affine:
-        raise NotImplementedError
-
-    def absorbs(self, *shapes: Shape) -> bool:
-        """Whether `absorb` can fold an affine map of its top's channels into its blobs."""
-        return False
-
-    def absorb(self, blobs: Mapping[str, Array], affine: Affine) -> Mapping[str, Array]:
-        raise NotImplementedError
-
-    def check_blobs(self, blobs: Mapping[str, Any]) -> None:
-        """Raises `WeightsError` if values read from a file make no sense."""
-
-    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
-        """Those of its convolutions and matrix products."""
-        return 0
+_NOT_MATHEMATICS = {"parse", "blobs", "prepare", "layout", "keeps", "flow", "reach", "strided", "adopt", "check_blobs"}
 
 
-_ON_AXES = {"keeps", "flow", "layout"}  # claims that hold whatever the values of the blobs are
-_REWRITES = {"reach", "strided", "is_affine", "absorbs"}
-_ON_BLOBS = {"blobs", "prepare"}
-_NOT_MATHEMATICS = {*_ON_AXES, *_REWRITES, "affine", "absorb", "parse", "adopt", "check_blobs", "multiply_adds"}
+def _replaces_mathematics(cls: type[Layer], since: str) -> bool:
+    """Tells whether `cls` or a mixin replaces a computing method of the class that gives it the method `since`.
 
-
-def _unclaimed(cls: type[Layer]) -> dict[str, Callable[..., Any]]:
-    """Returns, for each claim, the method that is right whatever `cls` computes."""
-    inherited_layout, inherited_tuned = cls.layout, cls.tuned
-
-    def layout(self: Layer, *shapes: Shape) -> Layout:
-        return Layout.LAST if inherited_layout(self, *shapes) is Layout.LAST else Layout.CAFFE
-
-    def tuned(self: Layer, target: Target, *shapes: Shape) -> Layer:
-        # What a tuned kernel makes of the weights depends on the sizes, and the subclass may read or change it.
-        return inherited_tuned(self, replace(target, plain=True), *shapes)
-
-    methods = {name: getattr(Layer, name) for name in _ON_AXES | _REWRITES} | {"layout": layout}
-    return methods if _is_ours(cls) else methods | {"tuned": tuned}
-
-
-def _replaced_since(claim: str, cls: type[Layer]) -> set[str]:
-    """Returns the methods that `cls` replaces of a complete layer from which it inherits `claim`.
-
-    Of jcaffe's own classes, which are tested with the claims that they inherit, only `forward` counts.
+    In jcaffe's own classes, which are tested with what they inherit, only `forward` counts.
     """
     order, replaced = cls.__mro__, set[str]()
     for position, each in enumerate(order):
-        if claim in vars(each):
-            return replaced if each is not Layer else set()
+        if since in vars(each):
+            return bool(replaced) and each is not Layer
         inherited = {name for later in order[position + 1 :] if later is not Layer for name in vars(later)}
         if "forward" in inherited:
             methods = {name for name, value in vars(each).items() if hasattr(value, "__get__") and name[:2] != "__"}
-            counted = {"forward"} if _is_ours(each) else (inherited | vars(Layer).keys()) - _NOT_MATHEMATICS
-            replaced |= methods & counted
-    return replaced
+            replaced |= methods & (
+                {"forward"} if each.__module__.startswith("jcaffe.") else inherited - _NOT_MATHEMATICS
+            )
+    return False
 
 
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("jcaffe.")
+class Growing(Layer):
+    """A layer whose tops can outgrow any capacity. It sizes them by `call.sizes`, and calls `call.check_capacity`."""
+
+
+def multiply_adds(layer: Any, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+    """Counts the multiply-adds of a layer's convolutions and matrix products, if it has a method of this name."""
+    return layer.multiply_adds(bottoms, tops) if hasattr(layer, "multiply_adds") else 0
 
 
 class Pointwise(Layer):

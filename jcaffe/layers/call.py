@@ -14,7 +14,6 @@ from jcaffe.graph import Shape
 from jcaffe.kernels.epilogue import NOTHING, Epilogue
 from jcaffe.kernels.target import Target
 from jcaffe.layers.checks import axis_index
-from jcaffe.octree.growth import Growth
 from jcaffe.padded import Padded
 
 
@@ -30,24 +29,36 @@ def layer_key(key: Array | None, place: int) -> Array:
     return jax.random.fold_in(key, place)
 
 
-class Fault(NamedTuple):
-    found: Array
-    sample: Array | None  # the first that has it
-    numbers: Array | None = None  # what there is, and what is needed
-    shortfall: Array | None = None  # if more room would mend it, how many times more
+class Check(NamedTuple):
+    """The outcome of a check on the data. Traced code cannot raise, so a program returns these with its blobs."""
 
-    def worded(self, message: str, place: tuple[int, ...] = ()) -> str:
-        """The message with its numbers. In training, faults are stacked, and this is the one at `place`."""
+    failed: Array
+    sample: Array | None  # the first that fails it
+    numbers: Array | None = None  # what was found, and what is needed
+    demand: Array | None = None  # of a capacity check: the capacity, the rows needed, the group and the samples
+
+    def describe(self, message: str, index: tuple[int, ...] = ()) -> str:
+        """Returns the message with its numbers. In training, checks are stacked, and `index` picks one."""
         if self.numbers is None:
             return message
-        return "{} It has {}, but needs {}.".format(message, *np.asarray(self.numbers)[place])
+        return "{} It has {}, but needs {}.".format(message, *np.asarray(self.numbers)[index])
+
+
+class Capacity(NamedTuple):
+    """Tells a `Growing` layer how many rows to give a top whose length depends on the data."""
+
+    factor: int = 1  # multiplies the layer's own default
+    estimates: tuple[tuple[int, float], ...] = ()  # for each group, the rows for one sample that have sufficed so far
+
+
+DEFAULT_CAPACITY = Capacity()
 
 
 class Sizes(NamedTuple):
     """What a layer needs to know of sizes, beside those of its bottoms."""
 
     workspace: int = 2**28  # bytes that a kernel may take beyond its operands
-    room: Growth = Growth()  # what a growing layer takes
+    capacity: Capacity = Capacity()
     batches: tuple[tuple[int, int], ...] = ()  # each data layer's batch_size, and the size that it is fed
 
 
@@ -62,7 +73,7 @@ class Call:
     sizes: Sizes = field(default_factory=Sizes)
     epilogue: Epilogue = NOTHING  # later layers that the compiler has fused into this one, with channels last
     updates: dict[str, Array] = field(default_factory=dict)  # set a blob's new value here
-    faults: dict[str, Fault] = field(default_factory=dict)
+    checks: dict[str, Check] = field(default_factory=dict)  # by message
 
     @property
     def key(self) -> Array:
@@ -87,12 +98,20 @@ class Call:
         """
         rows = found.any(tuple(range(1, found.ndim)))
         has_samples = rows.ndim and rows.size and (self.padding is None or self.padding.axis == 0)
-        self.faults[message] = Fault(rows.any(), rows.argmax() if has_samples else None)
+        self.checks[message] = Check(rows.any(), rows.argmax() if has_samples else None)
 
     def expect(self, found: Array | int, needed: Array | int, message: str) -> None:
         """Reports a fault, with both numbers, unless they are equal."""
         numbers = jnp.array([found, needed], jnp.int32)
-        self.faults[message] = Fault(numbers[0] != numbers[1], None, numbers)
+        self.checks[message] = Check(numbers[0] != numbers[1], None, numbers)
+
+    def check_capacity(self, needed: Array, capacity: int, group: int, samples: int, message: str) -> None:
+        """Reports a fault if more rows are needed than there is capacity for. A `Model` then runs again with more.
+
+        The capacities of all the tops in one `group`, such as a level of an octree, are estimated together.
+        """
+        demand = jnp.array([capacity, needed, group, samples], jnp.int32)
+        self.checks[message] = Check(needed > capacity, None, demand[:2], demand)
 
     def order(self, rank: int) -> tuple[int, ...]:
         return axis_order(rank, self.channels_last)

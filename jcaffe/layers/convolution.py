@@ -120,7 +120,7 @@ class Convolution(Sliding):
 
     filters: Filters
     group: int
-    method: Any = None  # chosen by `tuned`
+    method: Any = None  # set by `select_kernel`
 
     bottom_count = top_count = range(1, MANY)
 
@@ -144,9 +144,14 @@ class Convolution(Sliding):
     def weight_channels(self, channels: int) -> Shape:
         return self.filters.count, channels // self.group
 
-    def tuned(self, target: Target, *shapes: Shape) -> Self:
-        window, rows = self.geometry.sliding_window(shapes[0]), self.geometry.rows_shape(shapes[0])
-        return replace(self, method=convolution.Convolution.of(target, window, self.group, rows, self.filters.count))
+    def operation(self, target: Target, shape: Shape) -> convolution.Convolution:
+        """Returns the array operation, with the algorithm that suits a bottom of this shape."""
+        window, rows = self.geometry.sliding_window(shape), self.geometry.rows_shape(shape)
+        return convolution.Convolution.of(target, window, self.group, rows, self.filters.count)
+
+    def select_kernel(self, target: Target, *shapes: Shape) -> Self:
+        """Returns the layer with its algorithm fixed, so that `prepare` can pack the weights for it."""
+        return replace(self, method=self.operation(target, shapes[0]))
 
     def reach(self, *shapes: Shape) -> Reach | None:
         if self.geometry.channel_axis(shapes[0]) != 1:
@@ -165,39 +170,28 @@ class Convolution(Sliding):
         return self.geometry.sliding_window(shape).positions(shape[2:])
 
     def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
-        return {**blobs, "weight": self.method.prepare(blobs["weight"])}
+        return {**blobs, "weight": self.method.prepare(blobs["weight"])} if self.method else blobs
 
     def forward(self, call: Call, *bottoms: Array) -> list[Array]:
+        method = self.method or self.operation(replace(call.target, inference=False), call.shape(bottoms[0]))
+
         def convolve(x: Array) -> Array:
-            return self.method(x, call.blobs["weight"], epilogue_of(call))
+            return method(x, call.blobs["weight"], epilogue_of(call))
 
         return [self.slide(call, convolve, x) for x in bottoms]
 
-    def absorbs(self, *shapes: Shape) -> bool:
+    def is_single(self, *shapes: Shape) -> bool:
+        """Tells whether it has one top, with channels on axis 1, so that later layers can be folded or fused."""
         return len(shapes) == 1 and self.geometry.channel_axis(shapes[0]) == 1
 
-    def absorb(self, blobs: Mapping[str, Any], affine: Affine) -> Mapping[str, Any]:
+    def fold(self, blobs: Mapping[str, Any], affine: Affine) -> Mapping[str, Any]:
+        """Returns blobs that also apply an affine map to the top's channels."""
         weight, scale = blobs["weight"] if isinstance(blobs["weight"], convolution.Scaled) else (blobs["weight"], 1)
         bias = blobs.get("bias", 0) * affine.scale + affine.shift
         return {"weight": convolution.Scaled(weight, scale * affine.scale), "bias": bias}
 
     def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return sum(map(math.prod, tops)) * math.prod(self.blobs(*bottoms)["weight"].shape[1:])
-
-
-@layer("ConvolutionDepthwise")
-class ConvolutionDepthwise(Convolution):
-    """A Convolution with one group for each channel, whatever its `group` says."""
-
-    @classmethod
-    def parse(cls, spec: LayerParameter) -> Self:
-        parsed = super().parse(spec)
-        return parsed if parsed.group > 1 else replace(parsed, group=parsed.filters.count)
-
-    def weight_channels(self, channels: int) -> Shape:
-        if channels != self.group:
-            raise DefinitionError(f"its num_output must be the {channels} channels of its bottom, not {self.group}.")
-        return super().weight_channels(channels)
 
 
 @layer("Deconvolution")
@@ -207,23 +201,16 @@ class Deconvolution(Convolution):
     def weight_channels(self, channels: int) -> Shape:
         return channels, self.filters.count // self.group
 
-    def tuned(self, target: Target, *shapes: Shape) -> Self:
-        window, rows = self.geometry.window(shapes[0]), self.geometry.rows_shape(shapes[0])
-        self.top_plane(shapes[0])  # raises if there is none
-        method = convolution.Convolution.of(target, window, self.group, rows, self.filters.count, transposed=True)
-        return replace(self, method=method)
+    def operation(self, target: Target, shape: Shape) -> convolution.Convolution:
+        window, rows = self.geometry.window(shape), self.geometry.rows_shape(shape)
+        self.top_plane(shape)  # raises if there is none
+        return convolution.Convolution.of(target, window, self.group, rows, self.filters.count, transposed=True)
 
     def top_plane(self, shape: Shape) -> Shape:
         plane = self.geometry.window(shape).reached(self.geometry.rows_shape(shape)[1:-1])
         if min(plane, default=1) < 1:
             raise DefinitionError(f"its pad, {self.geometry.pad}, crops away all that it makes of the shape {shape}.")
         return plane
-
-    def strided(self, every: Shape, *shapes: Shape) -> None:
-        return None
-
-    def absorbs(self, *shapes: Shape) -> bool:
-        return False
 
     def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return super().multiply_adds(bottoms, bottoms)

@@ -51,7 +51,7 @@ class FileSource(Source):
 
 
 @dataclass(frozen=True)
-class PictureSource(FileSource):
+class ImageSource(FileSource):
     """Pictures (N, C, H, W) and, as a second top, their labels (N,)."""
 
     transformation: Transformation
@@ -66,7 +66,7 @@ class PictureSource(FileSource):
 
 @layer("Data")
 @dataclass(frozen=True)
-class Data(PictureSource):
+class Data(ImageSource):
     """The records of a database, in the order of their keys. As in Caffe 1.0, `rand_skip` has no effect here."""
 
     backend: str
@@ -83,7 +83,7 @@ class Data(PictureSource):
 
 @layer("ImageData")
 @dataclass(frozen=True)
-class ImageData(PictureSource):
+class ImageData(ImageSource):
     """The pictures that a text file lists, each with its label."""
 
     root_folder: str

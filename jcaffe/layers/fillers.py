@@ -14,6 +14,7 @@ from jax import Array
 from jcaffe.errors import DefinitionError, quoted, suggest
 from jcaffe.formats.schema import FillerParameter
 from jcaffe.graph import Shape
+from jcaffe.jax_internals import is_traced
 
 _BLOCK = 2**15
 _TYPES = ("bilinear", "constant", "gaussian", "msra", "positive_unitball", "uniform", "xavier")
@@ -82,7 +83,7 @@ class Filler:
 def _draw(distribution: Callable[..., Array], key: Array, count: int) -> Any:
     """In blocks of one size, joined by NumPy: JAX would compile anew for each shape, which takes a net many seconds."""
     numbers = np.arange(max(-(-count // _BLOCK), 1))
-    if isinstance(first := _block(distribution, key, numbers[0]), jax.core.Tracer):
+    if is_traced(first := _block(distribution, key, numbers[0])):
         return jax.vmap(partial(_block, distribution, key))(numbers).ravel()[:count]
     return np.concatenate([first, *(_block(distribution, key, number) for number in numbers[1:])])[:count]
 

@@ -34,7 +34,7 @@ def floored(x: Array, lowest: float) -> Array:
 floored.defjvp(lambda lowest, primals, tangents: (floored(primals[0], lowest), tangents[0]))
 
 
-def spoiled(y: Array, x: Array) -> Array:
+def propagate_nan(y: Array, x: Array) -> Array:
     """`y`, but NaN where `x` is: for a result of comparisons, which would hide it."""
     return jnp.where(jnp.isnan(x), jnp.nan, y)
 

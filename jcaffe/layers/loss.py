@@ -17,7 +17,7 @@ from jcaffe.graph import Shape
 from jcaffe.layers.base import Axes, Flow, Layer, Mixing
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, positive
-from jcaffe.layers.functions import as_rows, floored, indices, safe_sqrt, spoiled
+from jcaffe.layers.functions import as_rows, floored, indices, propagate_nan, safe_sqrt
 from jcaffe.layers.registry import layer
 
 _SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
@@ -207,7 +207,7 @@ class Accuracy(Classifying):
         behind = (x < own) | ((x == own) & (classes <= labels.classes))
         right = (~behind).sum(axis, keepdims=True) < self.top_k
         seen, others = labels.marks(x, axis) & labels.counted, [i for i in range(x.ndim) if i != axis]
-        hits = jnp.where(seen, spoiled(right.astype(x.dtype), x.max(axis, keepdims=True)), 0).sum(others)
+        hits = jnp.where(seen, propagate_nan(right.astype(x.dtype), x.max(axis, keepdims=True)), 0).sum(others)
         totals = seen.sum(others, jnp.float32)
         return hits.sum() / jnp.maximum(totals.sum(), 1), hits / jnp.maximum(totals, 1)
 
@@ -278,26 +278,6 @@ class EuclideanLoss(Pairwise):
         return total / (2 * jnp.maximum(call.count(a, axes), 1))
 
 
-@layer("AccuracyBinary")
-class AccuracyBinary(Pairwise):
-    """The share of labels, 0 or 1, that say whether the score is above 0, with the shape (1,).
-
-    A second top holds the share of each outcome, at 2 * label + prediction.
-    """
-
-    top_count = range(1, 3)
-    is_loss = False
-
-    def forward(self, call: Call, x: Array, label: Array) -> tuple[Array, Array]:
-        if x.size != label.size:
-            raise DefinitionError(f"its bottoms need as many values, but have the shapes {x.shape}, {label.shape}.")
-        real = call.real(x)
-        outcomes = 2 * indices(call, label.reshape(x.shape), 2, "a label", real) + (x > 0)
-        table = jnp.stack([(real & (outcomes == each)).sum() for each in range(4)]) / jnp.maximum(real.sum(), 1)
-        table = spoiled(table, x.max(initial=0))
-        return table[:1] + table[3:], table
-
-
 @layer("ContrastiveLoss")
 @dataclass(frozen=True)
 class ContrastiveLoss(Loss):
@@ -324,4 +304,4 @@ class ContrastiveLoss(Loss):
         squares = jnp.square(differences).sum(axis=1)
         apart = relu(self.margin - squares) if self.legacy_version else relu(self.margin - safe_sqrt(squares)) ** 2
         costs = jnp.where(jnp.trunc(similar.ravel()) != 0, squares, apart)
-        return mean_of_rows(call, spoiled(costs, similar.ravel())) / 2
+        return mean_of_rows(call, propagate_nan(costs, similar.ravel())) / 2

@@ -20,11 +20,9 @@ from jcaffe.kernels.window import Window
 from jcaffe.layers.base import Affine, Axes, Blob, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index
-from jcaffe.layers.fillers import Filler
 from jcaffe.layers.functions import safe_sqrt
 from jcaffe.layers.pooling import Planar
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Forked, scale_filler
 
 
 @dataclass(frozen=True)
@@ -68,13 +66,14 @@ class BatchNorm(Layer):
         mean, scale = self._stored(blobs)
         return Affine(scale, -mean * scale)
 
-    def absorbs(self, *shapes: Shape) -> bool:
-        """With the Scale after it, the backward pass needs two sums over the batch in place of four."""
-        return not self.use_global_stats
+    def uses_batch_statistics(self, *shapes: Shape) -> bool:
+        """Tells whether it normalises each channel by the batch's own mean and variance."""
+        return not self.use_global_stats and len(shapes[0]) > 1
 
-    def absorb(self, blobs: Mapping[str, Any], affine: Affine) -> Mapping[str, Any]:
-        scale, shift = blobs.get("absorbed", (1, 0))
-        return {**blobs, "absorbed": Affine(scale * affine.scale, shift * affine.scale + affine.shift)}
+    def fold(self, blobs: Mapping[str, Any], affine: Affine) -> Mapping[str, Any]:
+        """Takes over the Scale after it, so that the backward pass needs two sums over the batch and not four."""
+        scale, shift = blobs.get("folded", (1, 0))
+        return {**blobs, "folded": Affine(scale * affine.scale, shift * affine.scale + affine.shift)}
 
     def forward(self, call: Call, x: Array) -> Array:
         if x.ndim < 2:  # all one channel
@@ -85,7 +84,7 @@ class BatchNorm(Layer):
 
         axis = call.axis(1, x)
         count = call.count(x, (other for other in range(x.ndim) if other != axis))
-        scale, shift = call.blobs.get("absorbed") or (
+        scale, shift = call.blobs.get("folded") or (
             jnp.ones(x.shape[axis], x.dtype),
             jnp.zeros(x.shape[axis], x.dtype),
         )
@@ -160,48 +159,6 @@ class MVN(Layer):
         if not self.normalize_variance:
             return centred
         return centred / (safe_sqrt(jnp.square(centred).mean(axes, keepdims=True)) + self.eps)
-
-
-@layer("Normalize")
-@layer("NormalizeBBox")
-@dataclass(frozen=True)
-class Normalize(Forked):
-    """y = weight * x / sqrt(sum(x^2) + eps), summed over the channels or, `across_spatial`, over the whole sample.
-
-    This is SSD's. With no `norm_param` it is O-CNN's, which sums over the channels and has no weight.
-    """
-
-    across_spatial: bool = False
-    channel_shared: bool = True
-    eps: float = 1e-30
-    filler: Filler | None = None
-
-    @classmethod
-    def parse(cls, spec: LayerParameter) -> Self:
-        if spec.type == "Normalize" and not (
-            spec.HasField("norm_param") or spec.HasField("normalize_bbox_param") or spec.param
-        ):
-            return cls()
-        param = spec.normalize_bbox_param if spec.HasField("normalize_bbox_param") else spec.norm_param
-        return cls(param.across_spatial, param.channel_shared, param.eps, scale_filler(param, "scale_filler"))
-
-    def blobs(self, *shapes: Shape) -> dict[str, Blob]:
-        shape = () if self.channel_shared else shapes[0][1:2]
-        return {} if self.filler is None else {"weight": Blob(shape, self.filler)}
-
-    def layout(self, *shapes: Shape) -> Layout:
-        return Layout.EITHER
-
-    def keeps(self, axis: int, shape: Shape) -> bool:
-        return axis == 0 if self.across_spatial else axis != 1
-
-    def forward(self, call: Call, x: Array) -> Array:
-        channels = call.axis(1, x)
-        total = jnp.square(x).sum(channels, keepdims=True)
-        total = total.sum(range(1, x.ndim), keepdims=True) if self.across_spatial else total
-        # Where all is zero the slope of the root would overflow, and it is multiplied by zero.
-        y = x / jnp.sqrt(jnp.where(total == 0, 0, total) + self.eps)
-        return y if self.filler is None else y * call.align(call.blobs["weight"], x)
 
 
 @layer("Softmax")

@@ -19,7 +19,7 @@ from jcaffe.layers.base import Layer, Layout, Reach
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import needs_axes, one_or_each, positive
 from jcaffe.layers.convolution import per_axis
-from jcaffe.layers.functions import spoiled
+from jcaffe.layers.functions import propagate_nan
 from jcaffe.layers.registry import layer
 
 _PLANES = ("batch", "channels", "height", "width")
@@ -147,7 +147,7 @@ def _sample(key: Array, taps: Array) -> Array:
     """One of each window's values, with a chance in proportion to its size."""
     totals = jnp.cumsum(taps, axis=0)
     chosen = jnp.argmax(totals >= totals[-1:] * (1 - jax.random.uniform(key, totals[-1:].shape, taps.dtype)), axis=0)
-    return spoiled(jnp.take_along_axis(taps, chosen[None], axis=0)[0], totals[-1])
+    return propagate_nan(jnp.take_along_axis(taps, chosen[None], axis=0)[0], totals[-1])
 
 
 @layer("SPP")

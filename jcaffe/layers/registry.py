@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
+from jcaffe import plugins
 from jcaffe.errors import DefinitionError, advice
 from jcaffe.formats.definition import LayerDefinition
 from jcaffe.formats.schema import LayerParameter
@@ -19,7 +20,9 @@ def layer(type_name: str) -> Callable[[L], L]:
         raise DefinitionError('@layer takes the name of the type: write @layer("MyType").')
 
     def register(cls: L) -> L:
-        registered[type_name] = checked(cls)
+        if not is_built_in(checked(cls)):
+            plugins.installed()  # first, so that a user's class replaces theirs
+        registered[type_name] = cls
         return cls
 
     return register
@@ -38,12 +41,14 @@ def type_name(spec: LayerParameter) -> str:
     return spec.python_param.layer if spec.type == "Python" else spec.type
 
 
-def available(extra: Mapping[str, type[Layer]]) -> dict[str, type[Layer]]:
-    return registered | {name: checked(cls) for name, cls in extra.items()}
+def available(extra: Mapping[str, type[Layer]] | None = None) -> dict[str, type[Layer]]:
+    """Returns every layer class by its type: the built-in ones, the plugins', the registered ones and `extra`."""
+    plugins.installed()
+    return registered | {name: checked(cls) for name, cls in (extra or {}).items()}
 
 
 def is_built_in(cls: type[Layer]) -> bool:
-    return cls.__module__.startswith(("jcaffe.layers.", "jcaffe.dnn."))
+    return cls.__module__.startswith(("jcaffe.layers.", "jcaffe.ocnn.", "jcaffe.dnn."))
 
 
 def suits_python(name: str, cls: type[Layer]) -> bool:

@@ -13,7 +13,7 @@ from jcaffe.graph import Shape
 from jcaffe.layers.base import MANY, Axes, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, positive, top_for_each_bottom
-from jcaffe.layers.functions import as_rows, indices, refuse_nan, spoiled
+from jcaffe.layers.functions import as_rows, indices, propagate_nan, refuse_nan
 from jcaffe.layers.registry import layer
 from jcaffe.padded import Padded
 
@@ -58,7 +58,9 @@ class ArgMax(Layer):
         found = flipped.argmax(-1, keepdims=True) if self.top_k == 1 else lax.top_k(flipped, self.top_k)[1]
         positions = x.shape[-1] - 1 - found
         largest = flipped.max(-1, keepdims=True)
-        return spoiled(positions.astype(x.dtype), largest), spoiled(jnp.take_along_axis(x, positions, -1), largest)
+        return propagate_nan(positions.astype(x.dtype), largest), propagate_nan(
+            jnp.take_along_axis(x, positions, -1), largest
+        )
 
 
 @layer("BatchReindex")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 from jax import Array
@@ -27,6 +27,11 @@ class Source(Layer):
     top_count: ClassVar[int | range] = range(1, MANY)
     is_fed: ClassVar[bool] = True
     has_node: ClassVar[bool] = True
+    implicit_tops: ClassVar[tuple[str, ...]] = ()  # inputs that it supplies although no definition names them
+
+    def abstract_tops(self) -> list[Any]:
+        """Returns the shape and type of each top that is fed."""
+        return [jax.ShapeDtypeStruct(shape or (), "float32") for shape in self.shapes]
 
     def sized(self, given: Sequence[Shape | None]) -> Self:
         """This layer with the shapes that the user has `given` for its tops."""

@@ -1,7 +1,7 @@
 """Keeping training from changing a layer, which in Caffe's terms takes an `lr_mult` of 0 for each of its blobs."""
 
 from jcaffe.errors import DefinitionError
-from jcaffe.formats import meanings, schema
+from jcaffe.formats import dialects, schema
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.layers import Layer, registry
 from jcaffe.netspec.settings import CONVOLUTIONS, blocks_of
@@ -13,13 +13,13 @@ def freeze(layer: LayerParameter, bottom_count: int) -> None:
         param.lr_mult = 0
     if layer.type == "BatchNorm":
         layer.batch_norm_param.use_global_stats = True
-    elif layer.type == "BN" and not meanings.given(layer.bn_param) & meanings.SEGNET_BN:
+    elif layer.type == "BN" and not dialects.given(layer.bn_param) & dialects.SEGNET_BN:
         layer.bn_param.frozen = True
 
 
 def _learned_blobs(layer: LayerParameter, bottom_count: int) -> int:
     """How many entries of `param` reach them all. A class can tell only once it has shapes, which are not known yet."""
-    cls = registry.registered.get(registry.type_name(layer))
+    cls = registry.available().get(registry.type_name(layer))
     if cls is None or not registry.is_built_in(cls):
         if not layer.param and (cls is None or cls.blobs is not Layer.blobs):
             raise DefinitionError(
@@ -36,7 +36,7 @@ def _learned_blobs(layer: LayerParameter, bottom_count: int) -> int:
             blobs, states = (3, 2) if layer.type == "LSTM" else (5, 1)
             return blobs + (bottom_count > 2 + states * layer.recurrent_param.expose_hidden)  # a static input
         case "BatchNorm":
-            return (4 + layer.batch_norm_param.bias_term) * meanings.has_scale(layer.batch_norm_param)
+            return (4 + layer.batch_norm_param.bias_term) * dialects.has_scale(layer.batch_norm_param)
         case "BN":
             return 2
     return layer.type in ("CenterLoss", "NormalizeBBox", "Parameter", "PReLU") or layer.HasField("norm_param")

@@ -1,7 +1,7 @@
 """Octrees as a net takes them: a pytree whose levels are padded to fixed sizes."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from jcaffe.errors import DataError
-from jcaffe.kernels.octree_neighbours import blocks, surroundings
-from jcaffe.kernels.octree_rows import take
 from jcaffe.octree.encoding import HEADER_SIZE, octree_bytes
 from jcaffe.octree.keys import child_keys, root_keys
+from jcaffe.octree.neighbours import blocks, surroundings, take
 from jcaffe.octree.tree import Header, Octree, selected
+from jcaffe.plugins import StructuredBlob, display
 
 _STATIC = {"static": True}
 
@@ -36,7 +36,7 @@ class Level:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(StructuredBlob):
     """Several shapes. `np.asarray(batch)` is the blob that O-CNN has for them: a file's bytes, as floats."""
 
     levels: tuple[Level, ...]
@@ -45,6 +45,12 @@ class Batch:
     has_neighbours: bool = field(default=True, metadata=_STATIC)  # as O-CNN's blob would
     is_grown: bool = field(default=False, metadata=_STATIC)
     is_planned: bool = field(default=False, metadata=_STATIC)  # its sizes were chosen with other batches in mind
+
+    input_name: ClassVar[str] = "octree"
+    plural: ClassVar[str] = "octrees"
+    misuse: ClassVar[str] = "it is given an octree. Read its values with an OctreeProperty layer."
+
+    _repr_mimebundle_ = display("octree_bundle")
 
     @property
     def depth(self) -> int:

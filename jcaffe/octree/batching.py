@@ -9,8 +9,8 @@ import numpy as np
 from jcaffe.errors import DataError
 from jcaffe.octree import files
 from jcaffe.octree.batches import Batch, Level
+from jcaffe.octree.capacity import default_capacity, rows_for
 from jcaffe.octree.keys import DEEPEST
-from jcaffe.octree.rooms import default_room, rows_for
 from jcaffe.octree.tree import Octree, blank, ranks, ranks_of, selected, total_counts
 
 _TRAITS = ["depth", "full_depth", "adaptive", "key2xyz", "node_dis", "adp_depth"]
@@ -29,7 +29,9 @@ def batch(octrees: Any, room: Sequence[int] | None = None) -> Batch:
     counts, header = total_counts(listed), listed[0].header
     if room is not None and (np.shape(room) != counts.shape or np.asarray(room).dtype.kind not in "iu"):
         raise DataError(f"room needs a size for each of the {len(counts)} levels, not {room!r}.")
-    rows = default_room(counts, header.full_depth) if room is None else rows_for(np.maximum(np.add(room, -8), counts))
+    rows = (
+        default_capacity(counts, header.full_depth) if room is None else rows_for(np.maximum(np.add(room, -8), counts))
+    )
 
     levels, occupied = [], np.empty(0, np.int64)
     for depth, count in enumerate(counts.tolist()):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jcaffe.octree.keys import child_keys, root_keys
+from jcaffe.plugins import display
 
 PROPERTIES = ("key", "child", "neigh", "feature", "label", "split")
 """All that a file can hold for each node, in its order. The first three are integers."""
@@ -44,6 +45,8 @@ class Octree:
     boxes: np.ndarray  # (shapes, 2, 3): the lowest and the highest corner of each shape's cube
     stored_keys: tuple[np.ndarray, ...] | None = field(default=None, repr=False)  # as a file had them
     point_keys: np.ndarray | None = field(default=None, repr=False)  # if built here, each point's finest cell
+
+    _repr_mimebundle_ = display("octree_bundle")
 
     @property
     def depth(self) -> int:

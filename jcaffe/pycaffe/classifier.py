@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.compiler.net import Source
 from jcaffe.formats import schema
+from jcaffe.formats.definition import Source
 from jcaffe.formats.files import StrPath
 from jcaffe.pycaffe import io
 from jcaffe.pycaffe.net import Net

@@ -5,9 +5,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jcaffe.compiler.net import Source
 from jcaffe.errors import DataError, DefinitionError
 from jcaffe.formats import schema
+from jcaffe.formats.definition import Source
 from jcaffe.formats.files import StrPath
 from jcaffe.pycaffe import io
 from jcaffe.pycaffe.classifier import transformer_of

@@ -13,15 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.plan import trace_back
+from jcaffe.compiler import trace_back
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.errors import DataError, WeightsError
 from jcaffe.forking import check_not_forked
 from jcaffe.graph import Edge, Node, Role
 from jcaffe.graph.ir import AUTOMATIC, Port
-from jcaffe.layers.octree_base import OctreeLayer
 from jcaffe.layers.sources import Source
+from jcaffe.ocnn.layers.base import OctreeLayer
 from jcaffe.pycaffe import edits, runtime
 from jcaffe.pycaffe.blob import Blob
 from jcaffe.pycaffe.parameters import Parameters
@@ -32,6 +31,7 @@ from jcaffe.pycaffe.sources import Sources
 from jcaffe.pycaffe.splits import Entry, caffe_layers
 from jcaffe.pycaffe.storage import Deferred, Lazy, View
 from jcaffe.pycaffe.stretch import Stretch
+from jcaffe.runtime import Model
 
 Hook = Callable[[int], Any]
 
@@ -76,7 +76,7 @@ class Engine:
             if _is_hosted(entry := stretch.entries[0]):
                 entry.nodes[0].layer.instance.reshape(*self._ports(entry))
             elif stretch.nodes and not any(isinstance(n.layer, OctreeLayer) for n in stretch.nodes):  # their data tells
-                forms = self._begin(stretch).forms
+                forms = self._begin(stretch).plan
                 for name, edge in stretch.last.items():
                     if forms[edge].padded_axis is None:
                         self.blobs[name].reshape(*forms[edge].shape)

@@ -14,15 +14,14 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jcaffe import plugins
+from jcaffe.compiler import as_blob
 from jcaffe.compiler import weights as stored_weights
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import Source
-from jcaffe.compiler.values import as_array, holds_octrees
 from jcaffe.errors import DataError, DefinitionError, WeightsError, quoted, suggest
 from jcaffe.formats import files, schema
-from jcaffe.formats.definition import read_definition
+from jcaffe.formats.definition import Source, read_definition
+from jcaffe.formats.dialects import disambiguate
 from jcaffe.formats.files import StrPath
-from jcaffe.formats.meanings import told_apart
 from jcaffe.formats.weights import read_weights
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.pycaffe import runtime
@@ -30,7 +29,8 @@ from jcaffe.pycaffe.blob import BlobVec
 from jcaffe.pycaffe.engine import Engine, Hook
 from jcaffe.pycaffe.python_layer import Finder, Hosted
 from jcaffe.pycaffe.splits import Entry
-from jcaffe.training.recipe import Recipe
+from jcaffe.runtime import Model
+from jcaffe.training.net_config import NetConfig
 
 log = logging.getLogger(__name__)
 
@@ -74,11 +74,11 @@ class Net:
         definition = read_definition(network_file)
         read: Any = functools.cache(read_weights)
         if isinstance(weights, str | os.PathLike):
-            definition = told_apart(definition, weights, read)
+            definition = disambiguate(definition, weights, read)
         options["layers"] = Finder.for_layers([definition], options.get("layers"))
-        recipe = Recipe(definition, schema.NetState(phase=phase))
+        config = NetConfig(definition, schema.NetState(phase=phase))
         with runtime.on_device(runtime.chosen_device()):
-            net = recipe.build(level=level or 0, stages=stages or (), **options)
+            net = config.build(level=level or 0, stages=stages or (), **options)
             key = jax.random.key(runtime.new_seed())
             if isinstance(weights, str | os.PathLike):
                 self._hold(Model(net, *stored_weights.load(net.graph, [weights], key, (), read)))
@@ -261,8 +261,8 @@ class Net:
         if arrays and arrays.keys() != set(names):
             raise DataError(f"The {side} of {quoted(arrays)} is given, but the net needs {quoted(names) or 'none'}.")
         for name, array in arrays.items():
-            if holds_octrees(array):
-                self.blobs[name].values.write(as_array(array, name))
+            if plugins.owner(array):
+                self.blobs[name].values.write(as_blob(array, name))
                 continue
             target = getattr(self.blobs[name], side)
             try:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jcaffe.compiler import weights as stored_weights
-from jcaffe.compiler.model import Model
 from jcaffe.errors import WeightsError
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.weights import Weights
@@ -16,7 +15,7 @@ from jcaffe.graph import Graph, Node, Role, Slot
 from jcaffe.interop.weights import HostWeights
 from jcaffe.pycaffe.blob import Blob, BlobVec
 from jcaffe.pycaffe.python_layer import Hosted
-from jcaffe.training.step import Flat, Place, merged
+from jcaffe.runtime import Flat, Model, ParameterPath, merged
 
 
 class Parameters:
@@ -72,7 +71,7 @@ class Parameters:
 
     def share_with(self, other: "Parameters") -> None:
         """Gives each layer that `other` has too the data of that one's blobs. The diffs stay apart."""
-        shared: dict[Place, Blob] = {}
+        shared: dict[ParameterPath, Blob] = {}
         for node, source in stored_weights.counterparts(other._net.graph, self._net.graph).items():
             own, theirs = self.of_layers[node], other.of_layers[source]
             stored_weights.check_shareable(node, *([blob.shape for blob in blobs] for blobs in (own, theirs)))
@@ -85,7 +84,7 @@ class Parameters:
         if index < len(node.stored):
             self._use({_place(node.stored[index]): blob})
 
-    def _use(self, blobs: Mapping[Place, Blob]) -> None:
+    def _use(self, blobs: Mapping[ParameterPath, Blob]) -> None:
         """Gives these blobs to the model, and to each layer that has them."""
         self.blobs |= blobs
         for place, blob in blobs.items():
@@ -95,7 +94,7 @@ class Parameters:
                 if given := blobs.get(_place(slot)):
                     own.put(index, given if slot.owned or given.shape == slot.shape else given.reshaped(slot.shape))
 
-    def _as_edited(self) -> tuple[Graph, dict[Place, Blob]]:
+    def _as_edited(self) -> tuple[Graph, dict[ParameterPath, Blob]]:
         """Returns the blobs as a script has reshaped, added or removed them, and a graph whose slots fit them."""
         nodes, blobs = [], dict(self.blobs)
         for node, own in self.of_layers.items():
@@ -110,5 +109,5 @@ class Parameters:
         return replace(self._net.graph, nodes=tuple(nodes)), blobs
 
 
-def _place(slot: Slot) -> Place:
+def _place(slot: Slot) -> ParameterPath:
     return slot.owner, slot.name

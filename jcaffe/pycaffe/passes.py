@@ -1,27 +1,22 @@
 """One pass through some layers, forward or backward, which keeps what it needs to compute any blob later."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.plan import Tree
-from jcaffe.compiler.program import Program, Result, program, request
-from jcaffe.compiler.values import Form
-from jcaffe.errors import DataError
+from jcaffe.compiler import Tree
 from jcaffe.graph import Edge, Shape
-from jcaffe.octree.growth import Growth
+from jcaffe.layers.call import Capacity
 from jcaffe.padded import Padded
 from jcaffe.pycaffe.runtime import on_device
 from jcaffe.pycaffe.storage import Deferred, constant, shape_of
 from jcaffe.pycaffe.stretch import Stretch
-from jcaffe.training.step import Flat, Place, merged
+from jcaffe.runtime import Flat, Model, Net, ParameterPath, Result, changed, flatten
 
 Values = dict[Edge, Any]
 Seeds = Sequence[tuple[Edge, Any]]
@@ -60,8 +55,7 @@ class Forward(Results):
     def __init__(
         self, stretch: Stretch, model: Model, fed: Values, key: Any, device: Any, wanted: Sequence[Edge] = ()
     ) -> None:
-        self.room = model.room  # the backward pass must pad as the model does, or dropout masks would differ
-        super().__init__(dict(self.room.fitted(fed)), stretch.last.values(), device)
+        super().__init__(model.capacity.pad(fed), stretch.last.values(), device)
         self.stretch, self.model, self.key = stretch, model, key
         self.fed = {edge: value for edge, value in self._known.items() if edge in stretch.read}
         self.stamps: dict[str, object] = {}  # of the blobs that it reads and makes, as it leaves them
@@ -83,34 +77,24 @@ class Forward(Results):
         return super().value(edge)
 
     def shape(self, edge: Edge) -> Shape:
-        if edge not in self._known and (form := self.forms[edge]) == Form(form.shape):
-            return form.shape
-        return shape_of(self.value(edge))
+        shape = None if edge in self._known else self.plan.shape(edge)
+        return shape_of(self.value(edge)) if shape is None else shape
 
     @cached_property
-    def forms(self) -> Mapping[Edge, Form]:
-        return program(self.model.net, request(self.fed, self.stretch.made)[0]).plan.forms
+    def plan(self) -> Any:
+        """Gives the plan for all that the pass makes. Raises `DataError` if the layers cannot take the inputs."""
+        return self.model.net.plan(self.fed, outputs=self.stretch.made)
 
     def _compute(self, edges: Sequence[Edge]) -> Values:
         return self._run(edges)[0]
 
     def _run(self, edges: Sequence[Edge]) -> tuple[Any, Tree]:
-        """A model that is given no key may run a large batch in chunks, so it gets one only if it must."""
+        """Returns the values of these edges, and the state that computing them leaves."""
         if not edges:
             return {}, {}
-        if not self.stretch.draws:
-            try:
-                return self._call(edges, None)
-            except DataError:  # any other fault is met again below
-                pass
-        result = self._call(edges, self.key)
-        self.stretch.draws = True
-        return result
-
-    def _call(self, edges: Sequence[Edge], key: Any) -> tuple[Any, Tree]:
         if not self.stretch.stateful:
-            return self.model.blobs(self.fed, edges, key), {}
-        values, model = self.model.step(self.fed, edges, key)
+            return self.model.blobs(self.fed, edges, self.key), {}
+        values, model = self.model.step(self.fed, edges, self.key)
         return values, model.state
 
 
@@ -129,7 +113,7 @@ class Backward(Results):
             shares = forward.state is None and stretch is forward.stretch
             self.learned, self._known, result = self._run(wanted, stretch.learning, forward.wanted if shares else ())
             if shares:
-                forward.take(dict(zip(forward.wanted, result.outputs, strict=True)), result.updates)
+                forward.take(dict(result.blobs), result.state)
 
     def shape(self, edge: Edge) -> Shape:
         return self._forward.shape(self._stretch.backward_inputs.get(edge, edge))
@@ -138,47 +122,58 @@ class Backward(Results):
         found = self._run(edges, (), ())[1] if self._seeds else {}
         return found | {edge: constant(self.shape(edge)) for edge in edges if edge not in found}
 
-    def _run(self, edges: Sequence[Edge], places: tuple[Place, ...], kept: Sequence[Edge]) -> tuple[Any, Any, Result]:
-        model, seeded = self._forward.model, tuple(edge for edge, _ in self._seeds)
-        asked, arrays = request(self._fed, dict.fromkeys([*kept, *seeded, *edges]))
+    def _run(self, edges: Sequence[Edge], paths: tuple[ParameterPath, ...], kept: Sequence[Edge]) -> Any:
+        """Returns the gradients of `paths` and of `edges`, and the pass's result with the `kept` blobs."""
+        model, net, seeds = self._forward.model, self._stretch.backward_net, [seed for _, seed in self._seeds]
+        wanted = _Wanted(tuple(self._fed), tuple(edges), paths, tuple(edge for edge, _ in self._seeds), tuple(kept))
 
-        def run(room: Growth) -> tuple[Flat, Values, Result]:
-            compiled = program(self._stretch.backward_net, asked._replace(room=room))
-            function = _gradients(compiled, tuple(edges), places, seeded, len(kept))
-            return function(model.params, model.state, arrays, self._forward.key, [seed for _, seed in self._seeds])
+        def run(capacity: Capacity) -> tuple[Flat, Values, Result]:
+            plan = net.plan(self._fed, outputs=wanted.outputs, capacity=capacity)
+            function = plan.derived(wanted, lambda: jax.jit(functools.partial(_gradients, net, capacity, wanted)))
+            return function(model.params, model.state, list(self._fed.values()), self._forward.key, seeds)
 
-        learned, diffs, result = self._forward.room.enough(run, lambda ran: ran[2].faults)
-        result.raise_faults()
+        learned, diffs, result = model.capacity.run(run, lambda ran: ran[2].checks)
+        result.raise_failed_checks()
         return learned, diffs, result
 
 
-@functools.lru_cache(maxsize=64)
+class _Wanted(NamedTuple):
+    """Says what a backward pass takes and gives."""
+
+    fed: tuple[Edge, ...]
+    edges: tuple[Edge, ...]  # whose gradients it gives
+    paths: tuple[ParameterPath, ...]  # likewise
+    seeded: tuple[Edge, ...]  # at which gradients enter
+    kept: tuple[Edge, ...]  # whose values it gives
+
+    @property
+    def outputs(self) -> list[Edge]:
+        return list(dict.fromkeys([*self.kept, *self.seeded, *self.edges]))
+
+
 def _gradients(
-    compiled: Program, edges: tuple[Edge, ...], places: tuple[Place, ...], seeded: tuple[Edge, ...], kept: int
-) -> Callable[..., tuple[Flat, Values, Result]]:
-    """The gradients of `places` and of `edges`, and the result of the pass with its first `kept` outputs."""
-    forms = {edge: form for edge, form in compiled.plan.forms.items() if not form.octrees}
+    net: Net, capacity: Capacity, wanted: _Wanted, params: Tree, state: Tree, fed: Any, key: Array, seeds: Any
+) -> Any:
+    """Runs the net forward and backward. The result's state holds only the arrays that have changed."""
+    inputs = dict(zip(wanted.fed, fed, strict=True))
+    specs = net.plan(inputs, outputs=wanted.outputs, capacity=capacity).program.plan.specs
+    entering = [(edge, seed) for edge, seed in zip(wanted.seeded, seeds, strict=True) if not specs[edge].structure]
+    result, backward = net.vjp(
+        params,
+        state,
+        inputs,
+        key=key,
+        outputs=wanted.outputs,
+        capacity=capacity,
+        tops=[edge for edge, _ in entering],
+        blobs=[edge for edge in wanted.edges if not specs[edge].structure],
+        parameters=wanted.paths,
+    )
+    learned, diffs = backward(*(_broadcast(seed, specs[edge].shape) for edge, seed in entering))
+    blobs: Any = {edge: result.blobs[edge] for edge in wanted.kept}
+    return flatten(learned), diffs, result._replace(blobs=blobs, state=changed(state, result.state))
 
-    def gradients(params: Tree, state: Tree, inputs: Any, key: Array, seeds: Any) -> tuple[Flat, Values, Result]:
-        def objective(chosen: Flat, nudges: Values) -> tuple[Array, Result]:
-            result = compiled.apply(merged(params, chosen), state, inputs, key, nudges)
-            values = compiled.blobs(result)
-            terms = (_weighted(values[edge], seed) for edge, seed in zip(seeded, seeds, strict=True) if edge in forms)
-            return sum(terms, jnp.float32(0)), result
 
-        chosen = {(owner, name): params[owner][name] for owner, name in places}
-        zeros = {edge: jnp.zeros(forms[edge].shape, jnp.float32) for edge in edges if edge in forms}
-        (learned, diffs), result = jax.grad(objective, (0, 1), has_aux=True)(chosen, zeros)
-        for edge, value in compiled.blobs(result).items():
-            if edge in diffs and isinstance(value, Padded):
-                diffs[edge] = replace(value, data=diffs[edge])
-        return learned, diffs, result._replace(outputs=result.outputs[:kept])
-
-    return jax.jit(gradients)
-
-
-def _weighted(value: Any, seed: Any) -> Array:
-    """A seed need cover only the real entries of a padded value."""
-    value, seed = (each.data if isinstance(each, Padded) else each for each in (value, seed))
-    common = tuple(slice(min(sizes)) for sizes in zip(value.shape, seed.shape, strict=False))
-    return (value[common] * seed[common]).sum()
+def _broadcast(seed: Any, shape: Shape) -> Any:
+    """Gives a seed that is a scalar the shape of its blob."""
+    return seed if isinstance(seed, Padded) or seed.ndim else jnp.broadcast_to(seed, shape)

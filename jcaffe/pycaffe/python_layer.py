@@ -85,7 +85,7 @@ class Finder(layers.Layer):
     def parse(cls, spec: LayerParameter) -> Any:
         module, name = spec.python_param.module, spec.python_param.layer
         if spec.type != "Python" or _is_provided(module, name):
-            found = registry.registered[registry.type_name(spec)]
+            found = registry.available()[registry.type_name(spec)]
         else:
             found = cls._users_class(module, name)
         return _for_caffe_net(found).parse(spec)
@@ -129,7 +129,7 @@ def _for_caffe_net(cls: type[layers.Layer]) -> type[layers.Layer]:
 
 def _is_provided(module: str, name: str) -> bool:
     """Whether the registered class should run. One that is built in gives way to the user's own, imported or not."""
-    found = registry.registered.get(name)
+    found = registry.available().get(name)
     if found is None or issubclass(found, Layer):
         return False
     if registry.is_built_in(found) and (_defined(name) or _exists(module)):
@@ -139,7 +139,7 @@ def _is_provided(module: str, name: str) -> bool:
 
 def _defined(name: str) -> list[type[Layer]]:
     named = [found for (_, each), found in Finder.defined.items() if each == name]
-    registered = registry.registered.get(name, Finder)
+    registered = registry.available().get(name, Finder)
     return [*named, registered] if issubclass(registered, Layer) else named
 
 

@@ -83,7 +83,7 @@ def log(message: str) -> None:
 
 
 def layer_type_list() -> list[str]:
-    return sorted({*registry.registered, "Python"})
+    return sorted({*registry.available(), "Python"})
 
 
 def has_nccl() -> bool:

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jcaffe.compiler.model import Model
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import RunState, SolverParameter
@@ -19,11 +18,12 @@ from jcaffe.pycaffe import runtime
 from jcaffe.pycaffe.net import Net
 from jcaffe.pycaffe.python_layer import Finder
 from jcaffe.pycaffe.storage import constant
+from jcaffe.runtime import Flat, Model, flatten
 from jcaffe.training import rates, snapshots
 from jcaffe.training import solver as pure
 from jcaffe.training.report import Report
 from jcaffe.training.rules import rule_of
-from jcaffe.training.step import Flat, Metrics, Passed, Step, TrainState, flatten
+from jcaffe.training.step import Metrics, Passed, Step, TrainState
 
 log = logging.getLogger(__name__)
 

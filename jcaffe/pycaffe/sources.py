@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jcaffe.compiler.net import Net
-from jcaffe.compiler.values import as_array
+from jcaffe.compiler import as_blob
 from jcaffe.data.batches import Batches
 from jcaffe.errors import DataError
 from jcaffe.graph import Node
 from jcaffe.layers.data import FileSource
-from jcaffe.layers.octree_data import OctreeDataBase
 from jcaffe.layers.sources import DummyData, MemoryData
+from jcaffe.ocnn.layers.data import OctreeDataBase
 from jcaffe.pycaffe.blob import Blob
+from jcaffe.runtime import Net
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Sources:
         node = next((node for node in self._nodes if isinstance(node.layer, MemoryData)), None)
         if node is None:
             raise DataError("set_input_arrays needs a MemoryData layer. For an Input, write in net.blobs[name].data.")
-        data, labels = as_array(data, "data"), as_array(labels, "labels")
+        data, labels = as_blob(data, "data"), as_blob(labels, "labels")
         batch, *sample = node.tops[0].shape
         if list(data.shape[1:]) != sample or not len(data) or len(data) % batch or labels.size != len(data):
             raise DataError(

@@ -7,10 +7,10 @@ that each reader gives to the blob (`insert_splits.cpp`).
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from jcaffe.compiler.net import Net
 from jcaffe.formats import schema
 from jcaffe.graph import Edge, Node, selection
 from jcaffe.graph.ir import Port
+from jcaffe.runtime import Net
 
 
 @dataclass(eq=False)

@@ -4,15 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from jcaffe.compiler.net import Net
-from jcaffe.compiler.plan import trace_back
+from jcaffe.compiler import tables, trace_back
 from jcaffe.graph import Edge, Graph, Node, Role
 from jcaffe.graph.ir import Port
 from jcaffe.layers.data import HDF5Output
 from jcaffe.layers.sources import Source
 from jcaffe.pycaffe.sharing import has_blob, shares_data
 from jcaffe.pycaffe.splits import Entry
-from jcaffe.training.step import Place, flatten
+from jcaffe.runtime import Net, ParameterPath, flatten
 
 
 @dataclass(eq=False)
@@ -22,7 +21,6 @@ class Stretch:
     net: Net
     entries: tuple[Entry, ...]
     split_tops: Mapping[Port, str]  # of the whole net: the top of an inserted Split that each of these ports reads
-    draws: bool = False  # whether it has been found to need a random key
 
     @property
     def graph(self) -> Graph:
@@ -110,10 +108,12 @@ class Stretch:
     def stateful(self) -> list[Node]:
         """The layers that change their own blobs as they run."""
         keeping = (node for node in self.nodes if any(slot.role is not Role.LEARNED for slot in node.slots.values()))
-        return [node for node in keeping if not node.layer.is_affine(*(edge.shape for edge in node.bottoms))]
+        return [
+            node for node in keeping if not tables.holds(tables.AFFINE, node.layer, *(e.shape for e in node.bottoms))
+        ]
 
     @cached_property
-    def learning(self) -> tuple[Place, ...]:
+    def learning(self) -> tuple[ParameterPath, ...]:
         """The blobs that Caffe gives a diff: not those with `lr_mult: 0`, unless the net has `force_backward`."""
         graph, used = self.graph, {(slot.owner, slot.name) for node in self.nodes for slot in node.stored}
         rates = flatten(graph.multipliers)

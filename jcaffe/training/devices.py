@@ -12,12 +12,11 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jcaffe.compiler.options import listed
+from jcaffe import plugins
+from jcaffe.compiler import listed
 from jcaffe.errors import DataError, DefinitionError
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.kernels.target import varying_as
-from jcaffe.octree.batches import Batch
-from jcaffe.octree.dealing import with_room
 
 log = logging.getLogger(__name__)
 
@@ -92,9 +91,9 @@ class Replicas:
     def scatter(self, batch: T) -> T:
         """Starts to copy this host's batches, which are joined along axis 0, each to its device."""
         if self.spans_hosts:
-            batch = jax.tree.map(self._agreed, batch, is_leaf=lambda blob: isinstance(blob, Batch))
+            batch = jax.tree.map(self._agreed, batch, is_leaf=plugins.is_structured)
         if self.count > 1:
-            batch = jax.tree.map(_with_axes, batch, is_leaf=lambda blob: isinstance(blob, Batch))
+            batch = jax.tree.map(_with_axes, batch, is_leaf=plugins.is_structured)
             check_divides(batch, len(self.share), "devices")
         if self.spans_hosts:
             return jax.make_array_from_process_local_data(self._split, batch)
@@ -102,10 +101,10 @@ class Replicas:
 
     def _agreed(self, blob: Any) -> Any:
         """Octrees get the largest room that any host has."""
-        if not isinstance(blob, Batch):
+        if not plugins.is_structured(blob):
             return blob
         rooms = self.scatter(np.tile(np.array(blob.room, np.int32), (len(self.share), 1)))
-        return with_room(blob, tuple(np.asarray(self._highest(rooms)).tolist()))
+        return plugins.owner(blob).with_capacity(blob, tuple(np.asarray(self._highest(rooms)).tolist()))
 
     def local(self, tree: T) -> T:
         """What `self.device` holds of a replicated tree."""
@@ -150,7 +149,7 @@ def sent(batch: T, device: Device) -> T:
 
 def _with_axes(blob: Any) -> Any:
     """A host with one device has joined no octrees, so their counts lack the axis of devices."""
-    return jax.tree.map(lambda x: x if x.ndim else x[None], blob) if isinstance(blob, Batch) else blob
+    return jax.tree.map(lambda x: x if x.ndim else x[None], blob) if plugins.is_structured(blob) else blob
 
 
 def check_divides(batch: Any, parts: int, what: str) -> None:

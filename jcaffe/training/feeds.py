@@ -11,17 +11,13 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jcaffe.compiler.program import Inputs
-from jcaffe.compiler.values import Form
-from jcaffe.data.arrays import array_batches, is_octree_list
+from jcaffe import plugins
+from jcaffe.compiler import BlobSpec
+from jcaffe.data.arrays import array_batches, is_sample_list
 from jcaffe.errors import DataError
-from jcaffe.layers.call import Fault
-from jcaffe.octree.batches import Batch
-from jcaffe.octree.batching import unbatch
-from jcaffe.octree.dealing import joined
-from jcaffe.octree.rooms import Rooms
-from jcaffe.training.recipe import Recipe, Shapes
-from jcaffe.training.solver import as_arrays
+from jcaffe.layers.call import Check
+from jcaffe.runtime import CapacityPlanner, Inputs, as_blobs
+from jcaffe.training.net_config import NetConfig, Shapes
 
 log = logging.getLogger(__name__)
 
@@ -44,19 +40,24 @@ class Given:
 
 
 def given(
-    data: Data, recipe: Recipe, batch_size: int | None, shuffle: bool | None, whole: bool = False, is_test: bool = False
+    data: Data,
+    config: NetConfig,
+    batch_size: int | None,
+    shuffle: bool | None,
+    whole: bool = False,
+    is_test: bool = False,
 ) -> Given:
     """Arrays are batched as the layer that they replace says. The last batch of a `whole` set may be short."""
     if not isinstance(data, Mapping):
         return _from_batches(data, is_test)
-    data = {name: unbatch(column) if isinstance(column, Batch) else column for name, column in data.items()}
-    declared = (recipe.batching(name) for name in recipe.inputs if name in data)
+    data = {name: _samples(column) for name, column in data.items()}
+    declared = (config.batching(name) for name in config.inputs if name in data)
     own_size, own_shuffle = next((found for found in declared if found[0]), (None, True))
     if (size := own_size if batch_size is None else batch_size) is None:
         raise DataError("the net gives no batch size for these arrays. Check their names, or pass batch_size=.")
     with closing(array_batches(data, size)) as batches:
         first = next(batches)
-    arrays = {name: column if is_octree_list(column) else np.asarray(column) for name, column in data.items()}
+    arrays = {name: column if is_sample_list(column) else np.asarray(column) for name, column in data.items()}
     rows, shapes = len(next(iter(arrays.values()))), {name: array.shape for name, array in first.items()}
     if whole:
         slices = [{name: column[at : at + size] for name, column in arrays.items()} for at in range(0, rows, size)]
@@ -65,14 +66,19 @@ def given(
     return Given(partial(array_batches, arrays, size, shuffle=shuffle), shapes, None)
 
 
+def _samples(column: Any) -> Any:
+    """Returns a column of the user's data with one entry for each sample."""
+    return plugins.owner(column).unbatch(column) if plugins.is_structured(column) else column
+
+
 def _from_batches(data: Iterable[Mapping[str, Any]], is_test: bool) -> Given:
     if not isinstance(data, Iterable) or isinstance(data, str):
         raise DataError(f"it must be a dict of arrays or an iterator of batches, not a {type(data).__name__}.")
     if (first := next(iter(data), None)) is None:
         raise DataError("it holds no batch.")
-    shapes = {name: Form.of(blob).shape for name, blob in _checked(first).items()}
+    shapes = {name: BlobSpec.of(blob).shape for name, blob in _checked(first).items()}
     batches = itertools.chain([first], data) if isinstance(data, Iterator) else data
-    return Given(partial(_Iterated, batches, Rooms(), is_test), shapes, _length(data))
+    return Given(partial(_Iterated, batches, CapacityPlanner(), is_test), shapes, _length(data))
 
 
 class _Iterated(Iterator[Inputs]):
@@ -81,7 +87,7 @@ class _Iterated(Iterator[Inputs]):
     def __init__(
         self,
         data: Iterable[Any],
-        rooms: Rooms,
+        capacity: CapacityPlanner,
         is_test: bool,
         *,
         seed: int,
@@ -89,22 +95,22 @@ class _Iterated(Iterator[Inputs]):
         replicas: int,
         share: Sequence[int],
     ) -> None:
-        self._rooms, self._replicas, self._share = rooms, replicas, share
+        self._capacity, self._replicas, self._share = capacity, replicas, share
         # Each test opens its data anew, and would have to read through a loader to reach `start`.
         self._batches = _endless(data, 0 if is_test and not isinstance(data, Sequence) else start * len(share))
 
     def __next__(self) -> Inputs:
         parts = [_checked(next(self._batches)) for _ in self._share]
         try:
-            return jax.tree.map(self._joined, *parts, is_leaf=lambda blob: isinstance(blob, Batch))
+            return jax.tree.map(self._joined, *parts, is_leaf=plugins.is_structured)
         except ValueError:
             raise DataError(
                 "The devices' batches must have the same names and shapes. Drop a short last one."
             ) from None
 
     def _joined(self, *parts: Any) -> Any:
-        if isinstance(parts[0], Batch):
-            return joined(parts, self._rooms)
+        if plugins.is_structured(parts[0]):
+            return self._capacity.join(parts)
         return parts[0] if len(parts) == 1 else np.stack(parts).reshape(-1, *parts[0].shape[1:])
 
     def record(self, k: int, row: int) -> str:
@@ -118,7 +124,7 @@ class _Sliced(_Iterated):
     """Consecutive parts of arrays, for one device."""
 
     def __init__(self, slices: Sequence[Any], size: int, **position: Any) -> None:
-        super().__init__(slices, Rooms(), True, **position)
+        super().__init__(slices, CapacityPlanner(), True, **position)
         self._count, self._size = len(slices), size
 
     def record(self, k: int, row: int) -> str:
@@ -164,11 +170,11 @@ def _checked(batch: Any) -> Inputs:
         raise DataError(
             f'a batch must be a dict of arrays, as in {{"data": x, "label": y}}, not a {type(batch).__name__}.'
         )
-    return jax.tree.map(lambda array: array.copy() if isinstance(array, np.ndarray) else array, as_arrays(batch))
+    return jax.tree.map(lambda array: array.copy() if isinstance(array, np.ndarray) else array, as_blobs(batch))
 
 
 @dataclass(frozen=True)
-class Supply:
+class DataSource:
     """One net's batches, for `replicas` devices of which this host has a `share`."""
 
     opener: Opener
@@ -194,10 +200,10 @@ class Supply:
                 raise
             yield from held
 
-    def raise_faults(self, faults: Mapping[str, Fault], start: int) -> None:
+    def raise_failed_checks(self, checks: Mapping[str, Check], start: int) -> None:
         """The faults have an axis of items from `start` on, and one of replicas."""
-        for message, fault in faults.items():
-            found, sample = fault.found, fault.sample
+        for message, check in checks.items():
+            found, sample = check.failed, check.sample
             if np.asarray(found).any():  # on the host, or it would queue behind the next step
                 offset, replica = np.argwhere(found)[0].tolist()
                 item, row = start + offset, 0 if sample is None else int(np.asarray(sample)[offset, replica])
@@ -205,5 +211,5 @@ class Supply:
                     self.opener(seed=self.seed, start=item, replicas=self.replicas, share=[replica])
                 ) as batches:
                     record = batches.record(item, row)
-                message = fault.worded(message, (offset, replica))
+                message = check.describe(message, (offset, replica))
                 raise DataError(f"{message} See {'the batch that starts at ' * (sample is None)}{record}.")

@@ -13,18 +13,15 @@ from typing import NamedTuple, NoReturn
 import jax
 import numpy as np
 
-from jcaffe.compiler import weights
-from jcaffe.compiler.net import Net
-from jcaffe.compiler.plan import Tree
-from jcaffe.compiler.program import Inputs
-from jcaffe.compiler.room import Room
+from jcaffe.compiler import Tree, weights
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.errors import DataError, Error
 from jcaffe.formats.schema import RunState
-from jcaffe.training.feeds import Supply
+from jcaffe.runtime import CapacityPlanner, Inputs, Model, Net
+from jcaffe.training.evaluation import Evaluator, Values
+from jcaffe.training.feeds import DataSource
 from jcaffe.training.prefixes import Snapshots
 from jcaffe.training.report import Report
-from jcaffe.training.scoring import Scorer, Values
 from jcaffe.training.signals import Request, Signals
 from jcaffe.training.snapshots import check_finite, keep_carries
 from jcaffe.training.solver import Solver
@@ -48,10 +45,10 @@ class Test:
 
     index: int
     net: Net
-    supply: Supply
+    data_source: DataSource
     params: Tree
     state: Tree
-    room: Room = field(default_factory=Room)
+    capacity: CapacityPlanner = field(default_factory=CapacityPlanner)
 
 
 class _Unchecked(NamedTuple):
@@ -69,7 +66,7 @@ class Loop:
 
     solver: Solver
     train_state: TrainState
-    supply: Supply
+    data_source: DataSource
     tests: list[Test]
     snapshots: Snapshots
     signals: Signals
@@ -106,10 +103,10 @@ class Loop:
             raise
 
     def _run(self) -> bool:
-        settings, supply = self._settings, replace(self.supply, waiting=self._waiting)
+        settings, data_source = self._settings, replace(self.data_source, waiting=self._waiting)
         shows_last_loss = _is_due(max(settings.max_iter, self._iteration), settings.display)
         count = max(settings.max_iter - self._iteration, 0) * settings.iter_size + shows_last_loss
-        with self._written, closing(supply.items(self.batches_read, count, self._replicas.scatter)) as batches:
+        with self._written, closing(data_source.items(self.batches_read, count, self._replicas.scatter)) as batches:
             stop = self._iterate(batches)
             self._check()
             self.signals.terminating |= stop is Request.TERMINATE
@@ -126,7 +123,7 @@ class Loop:
                 state, passed = self._step.forward(self.train_state, batch)
                 # In Caffe this pass adds to BatchNorm's statistics: after the snapshot, but before the last test.
                 last, passed = last._replace(state=state), jax.device_get(passed)
-                self.supply.raise_faults(jax.tree.map(lambda x: x[None], passed.faults), self.batches_read)
+                self.data_source.raise_failed_checks(jax.tree.map(lambda x: x[None], passed.checks), self.batches_read)
                 self.report.finished(self._iteration, float(passed.loss))
         if _is_due(self._iteration, settings.test_interval):
             self._test(last, is_last=True)
@@ -183,7 +180,7 @@ class Loop:
             self._written.write(step.metrics["outputs"])
 
     def _raise_failure(self, step: _Unchecked) -> NoReturn:
-        self.supply.raise_faults(step.metrics["faults"], step.first_batch)
+        self.data_source.raise_failed_checks(step.metrics["faults"], step.first_batch)
         found = f"The loss is {float(step.metrics['loss'])} at iteration {step.iteration}"
         if not all(np.isfinite(part).all() for part in self._replicas.own_parts(step.batches)):
             raise DataError(f"{found}, as a value in its batch is not finite. Mend the data.")
@@ -196,39 +193,45 @@ class Loop:
     def _test(self, train_state: TrainState, is_last: bool = False) -> bool:
         """False if a signal ends it. Every host runs the tests, on its first device, so that none has to wait."""
         self._check()
-        scorers = []
+        evaluators = []
         for test in self.tests:
             log.info("Iteration %d, Testing net (#%d)", self._iteration, test.index)
             blobs = self.solver.share(train_state, test.net, (test.params, test.state))
-            scorers.append(scorer := Scorer(test.net, *blobs, self._replicas.device, test.room))
+            evaluators.append(
+                evaluator := Evaluator(Model(test.net, *blobs, capacity=test.capacity), self._replicas.device)
+            )
             count = self._settings.test_iter[test.index]
             with HDF5Outputs(test.net.graph) as written:
-                for values in scorer.run(replace(test.supply, waiting=self._waiting), self.tests_done * count, count):
+                for values in evaluator.run(
+                    replace(test.data_source, waiting=self._waiting), self.tests_done * count, count
+                ):
                     if self.signals.stopping and not self._replicas.spans_hosts:
                         log.info("Test interrupted.")
                         return False
                     if self.writes_outputs and self._replicas.leads:
                         written.write(values)
-            if scorer.count < count:
-                ended = f"The test data ended after {scorer.count} of {count} batches. Pass a list, or arrays."
+            if evaluator.count < count:
+                ended = f"The test data ended after {evaluator.count} of {count} batches. Pass a list, or arrays."
                 if not self.losses:
                     raise DataError(ended)
                 log.warning("%s This test has no score.", ended)  # an error would lose the training
                 continue
-            self.scores.append(score := Score(self._iteration, test.index, *scorer.means()))
+            self.scores.append(score := Score(self._iteration, test.index, *evaluator.means()))
             self.report.tested(self._iteration, test.index, test.net, score.loss, score.outputs)
         if not is_last:
             self.tests_done += 1
-            for test, scorer in zip(self.tests, scorers, strict=True):
-                self._keep_state(test, scorer)
+            for test, evaluator in zip(self.tests, evaluators, strict=True):
+                self._keep_state(test, evaluator)
         return True
 
-    def _keep_state(self, test: Test, scorer: Scorer) -> None:
+    def _keep_state(self, test: Test, evaluator: Evaluator) -> None:
         """A test net that takes BatchNorm's statistics from its batches adds to the training net's, as in Caffe."""
         own = self._replicas.local((self.train_state.params, self.train_state.state))
-        _, trained = weights.shared(test.net.graph, (scorer.params, scorer.state), self.solver.net.graph, own)
+        _, trained = weights.shared(
+            test.net.graph, (evaluator.model.params, evaluator.model.state), self.solver.net.graph, own
+        )
         self.train_state = self.train_state._replace(state=self._replicas.replicate(trained))
-        test.state = scorer.state
+        test.state = evaluator.model.state
 
     def _snapshot(self) -> None:
         self._check()
@@ -252,7 +255,7 @@ class Loop:
 
     def _run_state(self) -> RunState:
         run_state = RunState(
-            seed=self.supply.seed,
+            seed=self.data_source.seed,
             batches_read=self.batches_read * self._replicas.count,
             batch_sizes=self.solver.batch_sizes,
             tests_done=self.tests_done,

@@ -2,19 +2,21 @@
 
 import logging
 import os
+import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any, Protocol
 
 import numpy as np
 
-from jcaffe.compiler.net import Net
 from jcaffe.data.hdf5_output import written_blobs
 from jcaffe.errors import Error
-from jcaffe.extras import can_show_progress, require
+from jcaffe.extras import can_show_progress, is_installed, require
 from jcaffe.formats.files import StrPath
+from jcaffe.plugins import display
+from jcaffe.runtime import Net
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import Metrics
 
@@ -28,8 +30,8 @@ class Watcher(Protocol):
     def tested(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None: ...
 
 
-watchers: list[Callable[[Solver], AbstractContextManager[Watcher]]] = []
-"""Each follows every run that may show its progress. In a notebook, `jcaffe.view` adds its live curves."""
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules and bool(sys.modules["IPython"].get_ipython())
 
 
 class Report(ExitStack):
@@ -55,8 +57,9 @@ class Report(ExitStack):
             self._bar = self.enter_context(bar)
             if (logger := logging.getLogger("jcaffe")).handlers:
                 self.enter_context(require("tqdm.contrib.logging", "progress").logging_redirect_tqdm([logger]))
-        is_watched = solver.replicas.leads and progress is not False
-        self._watchers = [self.enter_context(watch(solver)) for watch in watchers if is_watched]
+        self._watchers: list[Watcher] = []
+        if solver.replicas.leads and progress is not False and _in_notebook() and is_installed("matplotlib"):
+            self._watchers.append(self.enter_context(display("live_curves")(solver)))
 
     def stepped(self, iteration: int, metrics: Metrics) -> None:
         settings, smoothed = self._settings, self._smoothed(float(metrics["loss"]))

@@ -11,22 +11,23 @@ from typing import Any
 import jax
 import numpy as np
 
+from jcaffe.compiler import listed
 from jcaffe.compiler import weights as blobs
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import Net, Source
-from jcaffe.compiler.options import listed
 from jcaffe.data.feeds import check_classes_agree
 from jcaffe.errors import DataError, DefinitionError, WeightsError, advice, located, quoted
 from jcaffe.forking import check_not_forked
+from jcaffe.formats.definition import Source
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import RunState
 from jcaffe.formats.solver import SolverDefinition, read_solver
+from jcaffe.plugins import display
+from jcaffe.runtime import Model, Net
 from jcaffe.training import feeds, rates
-from jcaffe.training.feeds import Data, Given, Supply
+from jcaffe.training.feeds import Data, DataSource, Given
 from jcaffe.training.fingerprints import fingerprint
 from jcaffe.training.loop import Loop, Score, Test
+from jcaffe.training.net_config import NetConfig
 from jcaffe.training.prefixes import Snapshots
-from jcaffe.training.recipe import Recipe
 from jcaffe.training.report import Report
 from jcaffe.training.signals import Signals
 from jcaffe.training.snapshots import restore, with_carries
@@ -48,6 +49,8 @@ class Run:
     rates: np.ndarray = field(repr=False)  # the learning rate of each
     scores: list[Score] = field(repr=False)
     finished: bool  # false if a signal, or the end of the data, stopped it before max_iter
+
+    _repr_mimebundle_ = display("run_bundle")
 
     def model(self, definition: Source | None = None, **compile_options: Any) -> Model:
         """The trained weights in the net's test phase, or in another `definition`, such as the deploy file."""
@@ -105,7 +108,9 @@ def train(
         replicas, start = solver.replicas, int(train_state.iteration)
         if int(replicas.highest(start)) != -int(replicas.highest(-start)):
             raise WeightsError("The hosts do not find the same snapshot. Keep snapshots in a folder that they share.")
-        supply = Supply(given.open if given else solver.net.batches, run_state.seed, replicas.count, replicas.share)
+        data_source = DataSource(
+            given.open if given else solver.net.batches, run_state.seed, replicas.count, replicas.share
+        )
         paths = [] if resumed else solver.weights_files(weights)
         tests = _tests(solver, train_state, run_state, given_tests, paths, is_optional=data is not None)
         if not (given or given_tests):
@@ -119,7 +124,7 @@ def train(
             loop = Loop(
                 solver=solver,
                 train_state=train_state,
-                supply=supply,
+                data_source=data_source,
                 tests=tests,
                 snapshots=snapshots,
                 signals=signals,
@@ -153,11 +158,11 @@ def _set_up(
         )
     if data is not None:
         shapes = dict(net.options.shapes if isinstance(net, Net) else ()) | dict(options.get("shapes") or {})
-        recipe = Recipe(*definition.train_net())
+        config = NetConfig(*definition.train_net())
         if batch_size is None:
-            batch_size = next((shape[0] for shape in recipe.fitting(shapes).values() if shape), None)
+            batch_size = next((shape[0] for shape in config.fitting(shapes).values() if shape), None)
         with located("data", DataError):
-            given = feeds.given(data, recipe, batch_size, shuffle)
+            given = feeds.given(data, config, batch_size, shuffle)
         options["shapes"] = {**shapes, **given.shapes}
     given_tests: list[Given] = []
     if test_data is not None:
@@ -184,12 +189,12 @@ def _with_test_data(
         "test_iter": settings.test_iter[:] or 1,
     }
     if definition.nets.keys() <= {"train_net", "train_net_param"}:
-        recipe = Recipe(*definition.train_net()).for_testing()
-        fields |= {"test_net": recipe.definition, "test_state": recipe.state}
+        config = NetConfig(*definition.train_net()).for_testing()
+        fields |= {"test_net": config.definition, "test_state": config.state}
     definition = read_solver(definition, fields)
     with located("test_data", DataError):
-        recipes = [Recipe(*named) for named in definition.test_nets()]
-        given = [feeds.given(test_data, recipe, batch_size, False, whole, is_test=True) for recipe in recipes]
+        configs = [NetConfig(*named) for named in definition.test_nets()]
+        given = [feeds.given(test_data, config, batch_size, False, whole, is_test=True) for config in configs]
         if whole and given[0].length is None:
             raise DataError("an iterator has no length. Say with test_iter how many batches a test takes.")
     return read_solver(definition, {"test_iter": given[0].length}) if whole else definition, given
@@ -235,11 +240,11 @@ def _tests(
 ) -> list[Test]:
     """Everything that can be wrong with a test net is found before the first step."""
     tests, seed = [], run_state.seed
-    for index, recipe in enumerate(solver.test_recipes):
+    for index, config in enumerate(solver.test_configs):
         if not solver.settings.test_iter[index]:
             continue
         try:
-            net = solver.build(recipe, given[index].shapes if given else None)
+            net = solver.build(config, given[index].shapes if given else None)
             if not given:
                 net.batches().close()
         except DataError as error:
@@ -252,9 +257,9 @@ def _tests(
             own = net.load_weights(paths, key=_key(seed)) if paths else net.init(_key(seed))
         else:
             own = blobs.fill(net.graph, None, {})
-        supply = Supply(given[index].open if given else net.batches, seed)
+        data_source = DataSource(given[index].open if given else net.batches, seed)
         params, state = solver.share(train_state, net, own)
-        tests.append(Test(index, net, supply, params, with_carries(run_state, f"test {index}", net.graph, state)))
+        tests.append(Test(index, net, data_source, params, with_carries(run_state, f"test {index}", net.graph, state)))
     return tests
 
 

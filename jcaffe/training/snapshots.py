@@ -10,15 +10,16 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jcaffe.compiler.plan import Tree
+from jcaffe.compiler import Tree
 from jcaffe.errors import Error, WeightsError, located
 from jcaffe.formats import files
 from jcaffe.formats.blobs import decode_blob, encode_blob
 from jcaffe.formats.schema import RunState, SolverParameter, SolverState
 from jcaffe.formats.solver_state import read_solver_state, write_solver_state
 from jcaffe.graph import Graph, Role, Slot
+from jcaffe.runtime import flatten, merged
 from jcaffe.training.solver import Solver
-from jcaffe.training.step import TrainState, carried, flatten, merged
+from jcaffe.training.step import TrainState, carried
 
 log = logging.getLogger(__name__)
 

@@ -11,24 +11,22 @@ import numpy as np
 from google.protobuf.message import Message
 from jax import Array
 
+from jcaffe.compiler import Tree, listed
 from jcaffe.compiler import weights as blobs
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import Net, Source, compile
-from jcaffe.compiler.options import listed
-from jcaffe.compiler.plan import Tree
-from jcaffe.compiler.program import Inputs
-from jcaffe.compiler.values import as_array, settled
 from jcaffe.errors import DataError, WeightsError, advice, located, quoted
 from jcaffe.forking import check_not_forked
 from jcaffe.formats import files
+from jcaffe.formats.definition import Source
 from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.graph import Edge, Graph, Role
+from jcaffe.jax_internals import is_traced
 from jcaffe.layers import Layer
+from jcaffe.runtime import Inputs, Model, Net, block_if_aliased, compile, flatten, merged
 from jcaffe.training import rates
 from jcaffe.training.devices import Devices, Replicas, check_divides, choose
-from jcaffe.training.recipe import Recipe, Shapes
+from jcaffe.training.net_config import NetConfig, Shapes
 from jcaffe.training.rules import rule_of
-from jcaffe.training.step import Metrics, Step, TrainState, carried, flatten, merged
+from jcaffe.training.step import Metrics, Step, TrainState, carried
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +70,8 @@ class Solver:
             rates.check(self.settings)
         for slip in rates.slips(self.settings):
             self.definition.object_to(slip)
-        self.recipe = Recipe(*self.definition.train_net())
-        self.test_recipes = [Recipe(*named) for named in self.definition.test_nets()]
+        self.config = NetConfig(*self.definition.train_net())
+        self.test_configs = [NetConfig(*named) for named in self.definition.test_nets()]
         self.replicas = Replicas(choose(devices, self.settings))
 
         options: dict[str, Any]
@@ -86,7 +84,7 @@ class Solver:
             self._options = {name: getattr(net.options, name) for name in options} | self._options
             self._options["layers"] = dict(self._options["layers"])
             self._shapes = dict(net.options.shapes) | self._shapes
-        self.net = self.recipe.build(shapes=self._shapes, **self._options)
+        self.net = self.config.build(shapes=self._shapes, **self._options)
         if self.needs_loss and not self.net.graph.losses:
             self.definition.object_to(
                 "the training net has no loss, so nothing is learned. Add a loss layer, or give a top a loss_weight."
@@ -98,16 +96,16 @@ class Solver:
     @cached_property
     def test_nets(self) -> tuple[Net, ...]:
         """Built on first use, as their data may be absent."""
-        return tuple(map(self.build, self.test_recipes))
+        return tuple(map(self.build, self.test_configs))
 
     @property
     def batch_sizes(self) -> list[int]:
         """The first size of each of the training net's inputs."""
         return [size for name in self.net.inputs for size in self.net.graph.edge(name, first=True).shape[:1]]
 
-    def build(self, recipe: Recipe, shapes: Shapes | None = None, **options: Any) -> Net:
+    def build(self, config: NetConfig, shapes: Shapes | None = None, **options: Any) -> Net:
         """Another net with this solver's options."""
-        return recipe.build(shapes={**recipe.fitting(self._shapes), **(shapes or {})}, **(self._options | options))
+        return config.build(shapes={**config.fitting(self._shapes), **(shapes or {})}, **(self._options | options))
 
     def init(self, key: Array, weights: WeightsFiles = None, *, fresh: Iterable[str] = ()) -> TrainState:
         """The state at iteration 0: from the fillers, or from `weights` for the layers that they hold.
@@ -121,7 +119,7 @@ class Solver:
             raise WeightsError(f"fresh names {quoted(listed(fresh))}, but there are no weights to start from.")
         else:
             params, state = self.net.init(key)
-        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params)):
+        if not is_traced(params):
             _warn_of_zeros(self.net.graph, params)
         zeros = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), params)
         return self.train_state(params, state, [zeros] * self.rule.histories, random_words(key))
@@ -151,25 +149,25 @@ class Solver:
         check_not_forked()
         if not isinstance(train_state, TrainState):
             raise WeightsError(f"step takes the train state from init(), not a {type(train_state).__name__}.")
-        passes, devices, room = self.settings.iter_size, len(self.replicas.share), self._step.room
+        passes, devices, capacity = self.settings.iter_size, len(self.replicas.share), self._step.capacity
         if isinstance(batch, list | tuple) and all(isinstance(each, Mapping) for each in batch):
-            batches = [as_arrays(room.fitted(each, devices)) for each in batch]
+            batches = [capacity.pad(each, devices) for each in batch]
         else:
-            batches = _cut(as_arrays(room.fitted(batch, passes * devices)), passes)
+            batches = _cut(capacity.pad(batch, passes * devices), passes)
         if len(batches) != passes:
             raise DataError(f"iter_size is {passes}, but the step was given {len(batches)} batches.")
         if self.replicas.count > 1:
             batches = [self.replicas.scatter(each) for each in batches]
-        return settled(self._step(train_state, batches), batches)
+        return block_if_aliased(self._step(train_state, batches), batches)
 
     def model(self, train_state: TrainState, definition: Source | None = None, **compile_options: Any) -> Model:
         """The weights in the net's test phase, or in another `definition`, such as the deploy file."""
         check_not_forked()
         if definition is None:
-            recipe = (*self.test_recipes, self.recipe.for_testing())[0]
+            config = (*self.test_configs, self.config.for_testing())[0]
             trained = {name: self.net.graph.edge(name, first=True).shape for name in self.net.inputs}
-            compile_options["shapes"] = {**recipe.fitting(trained), **compile_options.get("shapes", {})}
-            net = self.build(recipe, **compile_options)
+            compile_options["shapes"] = {**config.fitting(trained), **compile_options.get("shapes", {})}
+            net = self.build(config, **compile_options)
         else:
             net = compile(definition, **(self._options | compile_options))
         if untrained := self.untrained(net):
@@ -208,12 +206,6 @@ def define(source: SolverSource, net: Source | Net | None, fields: Mapping[str, 
 def random_words(key: Array) -> Array:
     """The start of the passes' random stream, which is apart from that of the fillers."""
     return jax.random.bits(jax.random.fold_in(key, 2**31 - 1), (2,), jnp.uint32)
-
-
-def as_arrays(batch: Inputs) -> Inputs:
-    if isinstance(batch, Mapping):
-        return {name: as_array(blob, f'The input "{name}"') for name, blob in batch.items()}
-    return as_array(batch, "The input")
 
 
 def _cut(batch: Inputs, parts: int) -> list[Inputs]:

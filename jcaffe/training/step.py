@@ -1,6 +1,6 @@
 """One iteration as compiled functions: the passes through the net, and the update."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,25 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jcaffe.compiler.net import Net
-from jcaffe.compiler.plan import Tree
-from jcaffe.compiler.program import Blobs, Inputs, Result, program, request
-from jcaffe.compiler.room import Room
+from jcaffe.compiler import Tree
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.graph import Graph, Role
-from jcaffe.layers.call import Fault
-from jcaffe.octree.growth import Growth
+from jcaffe.layers.base import Growing
+from jcaffe.layers.call import Capacity, Check
+from jcaffe.runtime import Blobs, CapacityPlanner, Flat, Inputs, Net, changed, flatten, merged
 from jcaffe.training import rates
 from jcaffe.training.devices import Replicas
 from jcaffe.training.rules import Store, rule_of
 
 Metrics = dict[str, Any]
 """`loss`, `lr`, `current_step`, the net's `outputs`, `faults`, `failed` and, with clipping, `gradient_norm`."""
-
-Place = tuple[str, str]
-"""A blob's owner and name."""
-
-Flat = dict[Place, Array]
 
 
 class TrainState(NamedTuple):
@@ -46,7 +39,7 @@ class Passed(NamedTuple):
 
     loss: Array
     outputs: Blobs  # a scalar's mean over the devices, or else the first device's
-    faults: dict[str, Fault]  # with an axis of devices
+    checks: dict[str, Check]  # with an axis of devices
 
 
 class Guard(NamedTuple):
@@ -69,12 +62,14 @@ class Step:
     def __init__(self, net: Net, settings: SolverParameter, replicas: Replicas, donate: bool) -> None:
         self._net, self._settings, self._replicas, self._rule = net, settings, replicas, rule_of(settings)
         self._multipliers = flatten(net.graph.multipliers)
-        self.learning = [place for place, multipliers in self._multipliers.items() if multipliers.lr_mult]
+        self.learning = [path for path, multipliers in self._multipliers.items() if multipliers.lr_mult]
         # force_backward gives frozen blobs a gradient too, which shows only in the norm.
         in_norm = net.graph.force_backward and settings.clip_gradients >= 0
         self.differentiated = list(self._multipliers) if in_norm else self.learning
-        self.room = Room()
-        first = (0,) if donate and not any(node.layer.grows for node in net.graph) else ()  # a step may be repeated
+        self.capacity = CapacityPlanner()
+        first = (
+            (0,) if donate and not any(isinstance(node.layer, Growing) for node in net.graph) else ()
+        )  # a step may be repeated
         self._whole = replicas.jit(self._pass_and_update, donate_argnums=first, static_argnums=2)
         self._accumulate = replicas.jit(self._add_pass, donate_argnums=1, static_argnums=4)
         self._finish = replicas.jit(self._update_unless_failed, donate_argnums=first)
@@ -85,38 +80,38 @@ class Step:
         self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard = _UNGUARDED
     ) -> tuple[TrainState, Metrics]:
         iterate = partial(self._iterate, train_state, batches, guard)
-        return self.room.enough(iterate, lambda stepped: stepped[1]["faults"])
+        return self.capacity.run(iterate, lambda stepped: stepped[1]["faults"])
 
     def _iterate(
-        self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard, room: Growth
+        self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard, capacity: Capacity
     ) -> tuple[TrainState, Metrics]:
         """The passes are a loop on the host: in a device loop, XLA's convolutions on the CPU are far slower."""
         if len(batches) == 1:
-            return self._whole(train_state, batches[0], room, guard)
+            return self._whole(train_state, batches[0], capacity, guard)
         state, sums, passes = train_state.state, self._zeros(train_state.params), []
         for index, batch in enumerate(batches):
-            state, sums, passed = self._accumulate(train_state._replace(state=state), sums, batch, index, room)
+            state, sums, passed = self._accumulate(train_state._replace(state=state), sums, batch, index, capacity)
             passes.append(passed)
         return self._finish(train_state, state, sums, passes, guard)
 
     def _pass_and_update(
-        self, train_state: TrainState, batch: Inputs, room: Growth, guard: Guard
+        self, train_state: TrainState, batch: Inputs, capacity: Capacity, guard: Guard
     ) -> tuple[TrainState, Metrics]:
-        after, grads, passed = self._pass(train_state, batch, 0, room)
+        after, grads, passed = self._pass(train_state, batch, 0, capacity)
         return self._update_unless_failed(train_state, after.state, grads, [passed], guard)
 
     def _add_pass(
-        self, train_state: TrainState, sums: Flat, batch: Inputs, index: int, room: Growth
+        self, train_state: TrainState, sums: Flat, batch: Inputs, index: int, capacity: Capacity
     ) -> tuple[Any, ...]:
-        train_state, grads, passed = self._pass(train_state, batch, index, room)
+        train_state, grads, passed = self._pass(train_state, batch, index, capacity)
         return train_state.state, jax.tree.map(jnp.add, sums, grads), passed
 
     def _update_unless_failed(
         self, before: TrainState, state: Tree, sums: Flat, passes: Sequence[Passed], guard: Guard
     ) -> tuple[TrainState, Metrics]:
-        faults = [fault.found.any() for passed in passes for fault in passed.faults.values()]
+        checks = [check.failed.any() for passed in passes for check in passed.checks.values()]
         losses = [~jnp.isfinite(passed.loss) for passed in passes]
-        failed = guard.is_on & jnp.stack([guard.failed, *losses, *faults]).any()
+        failed = guard.is_on & jnp.stack([guard.failed, *losses, *checks]).any()
 
         def store(old: Array, new: Array) -> Array:
             # A recurrent layer's state takes the size of a new batch, and then there is no sequence to go on with.
@@ -128,14 +123,14 @@ class Step:
 
     def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, Passed]:
         """A pass with no update, and the state after it. The gradients are not used, so they are not compiled."""
-        return self.room.enough(partial(self._forward, train_state, batch), lambda ran: ran[1].faults)
+        return self.capacity.run(partial(self._forward, train_state, batch), lambda ran: ran[1].checks)
 
-    def _pass_alone(self, train_state: TrainState, batch: Inputs, room: Growth) -> tuple[Tree, Passed]:
-        train_state, _, passed = self._pass(train_state, batch, 0, room)
+    def _pass_alone(self, train_state: TrainState, batch: Inputs, capacity: Capacity) -> tuple[Tree, Passed]:
+        train_state, _, passed = self._pass(train_state, batch, 0, capacity)
         return train_state.state, passed
 
     def _pass(
-        self, train_state: TrainState, batch: Inputs, index: int, room: Growth
+        self, train_state: TrainState, batch: Inputs, index: int, capacity: Capacity
     ) -> tuple[TrainState, Flat, Passed]:
         replicas, state = self._replicas, train_state.state
         carries = carried(self._net.graph, state)
@@ -143,32 +138,29 @@ class Step:
         def on_device(replica: Array, common: tuple[Any, ...], own: tuple[Inputs, Flat]) -> tuple[Any, ...]:
             params, state, words, iteration, index = common
             key = random_key(words, iteration, index * replicas.count + replica)
-            asked, arrays = request(own[0], None, with_loss=True, room=room)
-            compiled = program(self._net, asked)
-
-            def objective(chosen: Flat) -> tuple[Array, Result]:
-                result = compiled.apply(merged(params, chosen), merged(state, own[1]), arrays, key)
-                return result.loss, result
-
-            grads, result = jax.grad(objective, has_aux=True)(self._chosen(params))
-            return grads, flatten(result.updates), Passed(result.loss, compiled.arrays(result), result.faults)
+            state = merged(state, own[1])
+            result, backward = self._net.vjp(
+                params, state, own[0], key=key, with_loss=True, capacity=capacity, parameters=self.differentiated
+            )
+            updates = flatten(changed(state, result.state))
+            return flatten(backward().params), updates, Passed(result.loss, result.arrays, result.checks)
 
         common = train_state.params, state, train_state.key, train_state.iteration, jnp.int32(index)
-        grads, updates, (loss, outputs, faults) = replicas.each(on_device, common, (batch, carries))
+        grads, updates, (loss, outputs, checks) = replicas.each(on_device, common, (batch, carries))
         # Each device goes on with its own sequences, but BatchNorm's sums are pooled.
-        updates = {place: lax.collapse(x, 0, 2) if place in carries else _mean(x) for place, x in updates.items()}
+        updates = {path: lax.collapse(x, 0, 2) if path in carries else _mean(x) for path, x in updates.items()}
         outputs = jax.tree.map(lambda x: _mean(x) if x.ndim == 1 and x.dtype == jnp.float32 else x[0], outputs)
         train_state = train_state._replace(state=merged(state, updates))
-        return train_state, jax.tree.map(_mean, grads), Passed(_mean(loss), outputs, faults)
+        return train_state, jax.tree.map(_mean, grads), Passed(_mean(loss), outputs, checks)
 
     def update(
         self, train_state: TrainState, sums: Flat, passes: Sequence[Passed], store: Store = lambda old, new: new
     ) -> tuple[TrainState, Metrics]:
         settings, iteration = self._settings, train_state.iteration
         rate, current_step = rates.rate(settings, iteration, train_state.current_step)
-        losses, faults = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.faults) for p in passes))
+        losses, checks = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.checks) for p in passes))
         metrics = {"loss": losses.mean(), "lr": rate, "current_step": current_step}
-        metrics |= {"outputs": passes[-1].outputs, "faults": faults}
+        metrics |= {"outputs": passes[-1].outputs, "faults": checks}
 
         scale: Array | float = 1 / len(passes)
         if (limit := settings.clip_gradients) >= 0:  # of the sum, before it is divided (sgd_solver.cpp)
@@ -176,15 +168,15 @@ class Step:
             scale *= jnp.where(norm > limit, limit / norm, 1)
 
         params, histories = flatten(train_state.params), [flatten(tree) for tree in train_state.history]
-        for place in self.learning:
-            blob, grad, (lr_mult, decay_mult) = params[place], sums[place] * scale, self._multipliers[place]
+        for path in self.learning:
+            blob, grad, (lr_mult, decay_mult) = params[path], sums[path] * scale, self._multipliers[path]
             if decay := settings.weight_decay * decay_mult:
                 grad += decay * (jnp.sign(blob) if settings.regularization_type == "L1" else blob)
-            old = (history[place] for history in histories)
+            old = (history[path] for history in histories)
             update, *new = self._rule.update(settings, store, grad, rate * lr_mult, iteration + 1, *old)
-            params[place] = store(blob, blob - update)
+            params[path] = store(blob, blob - update)
             for history, array in zip(histories, new, strict=True):
-                history[place] = array
+                history[path] = array
         return train_state._replace(
             params=merged({}, params),
             history=tuple(merged({}, history) for history in histories),
@@ -201,17 +193,6 @@ def random_key(words: Array, *counters: Array | int) -> Array:
     for counter in counters:
         key = jax.random.fold_in(key, counter)
     return key
-
-
-def flatten(tree: Mapping[str, Mapping[str, Any]]) -> dict[Place, Any]:
-    return {(owner, name): value for owner, blobs in tree.items() for name, value in blobs.items()}
-
-
-def merged(tree: Tree, flat: Mapping[Place, Any]) -> Tree:
-    result = {owner: dict(blobs) for owner, blobs in tree.items()}
-    for (owner, name), array in flat.items():
-        result.setdefault(owner, {})[name] = array
-    return result
 
 
 def carried(graph: Graph, state: Tree) -> Flat:

@@ -9,13 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler.net import Net
-from jcaffe.compiler.plan import Step, Tree
-from jcaffe.compiler.program import Inputs, program, request
-from jcaffe.compiler.run import Pass
-from jcaffe.compiler.values import Value
+from jcaffe.compiler import Step, Tree, Value
 from jcaffe.graph import Edge, Role
-from jcaffe.training.step import Flat, flatten, merged
+from jcaffe.runtime import Flat, Inputs, Net, Result, flatten, merged
 
 
 class Times(NamedTuple):
@@ -38,26 +34,25 @@ class Timer:
 
     def __init__(self, net: Net, params: Tree, state: Tree, inputs: Inputs, key: Array) -> None:
         self._net, self._params, self._state, self._key = net, params, state, key
-        asked, self._inputs = request(inputs, None, with_loss=True)
-        self._program = program(net, asked)
+        self._inputs, self._program = inputs, net.plan(inputs, with_loss=True).program
         multipliers = flatten(net.graph.multipliers)
         self._learning = {place: x for place, x in flatten(params).items() if multipliers[place].lr_mult}
         self._gradients = jax.jit(jax.grad(self._objective))
 
-    def forward(self) -> Any:
-        """Its `loss` and `raise_faults` tell how the pass went."""
-        return self._program.apply(self._params, self._state, self._inputs, self._key)
+    def forward(self) -> Result:
+        """Runs the whole net forward."""
+        return self._net.run(self._params, self._state, self._inputs, key=self._key, with_loss=True)
 
     def forward_backward(self) -> Flat:
         return self._gradients(self._learning, self._params, self._state, self._inputs, self._key)
 
     def layers(self, repeats: int) -> Iterator[tuple[tuple[Edge, ...], Times]]:
         """By its tops, each layer as a program of its own, in the layout of the net. Equal layers share one."""
-        values = {edge: Value.of(blob) for edge, blob in zip(self._program.fed, self._inputs, strict=True)}
+        values = {edge: Value.of(blob) for edge, blob in zip(self._program.feeds, self._inputs.values(), strict=True)}
         active: set[Edge] = set(values) if self._net.graph.force_backward else set()
         compiled: dict[Any, Callable[..., Any]] = {}
         backward = jax.jit(lambda pull, diffs: pull(diffs))
-        for step in self._program.unfolded.steps:
+        for step in self._program.unoptimized.steps:
             node, (blobs,) = step.node, step.gather(self._params, self._state)
             learning = {
                 name: blobs[name]
@@ -65,7 +60,9 @@ class Timer:
                 if slot.role is Role.LEARNED and (slot.owner, slot.name) in self._learning
             }
             bottoms = [values[edge] for edge in node.bottoms]
-            places = (index for index, edge in enumerate(node.bottoms) if edge in active and not values[edge].is_octree)
+            places = (
+                index for index, edge in enumerate(node.bottoms) if edge in active and not values[edge].is_structured
+            )
             moving = {index: bottoms[index].array for index in places}
             sizes = tuple(slot.shape for slot in node.slots.values())
             kind = step.layer, len(step.tops), node.propagate_down, len(set(node.bottoms)), sizes
@@ -83,12 +80,9 @@ class Timer:
     def _alone(self, step: Step) -> Callable[..., Any]:
         def forward(learning: Any, moving: Any, blobs: Mapping[str, Array], bottoms: list[Value], key: Array) -> Any:
             def tops_of(learning: Mapping[str, Array], moving: Mapping[int, Array]) -> tuple[list[Array], list[Value]]:
-                one = Pass(self._net.options.target(False), key, True, {})
-                for index, (edge, value) in enumerate(zip(step.node.bottoms, bottoms, strict=True)):
-                    one.put(edge, replace(value, array=moving.get(index, value.array)))
-                one.run([step], [step.prepare([{**blobs, **learning}])])
-                tops = [one.values[edge] for edge in step.tops]
-                return [top.array for top in tops if not top.is_octree], tops
+                values = [replace(x, array=moving.get(index, x.array)) for index, x in enumerate(bottoms)]
+                tops = self._program.run_step(step, {**blobs, **learning}, values, key)
+                return [top.array for top in tops if not top.is_structured], tops
 
             return jax.vjp(tops_of, learning, moving, has_aux=True)
 
@@ -96,8 +90,8 @@ class Timer:
 
     def _objective(self, learning: Flat, params: Tree, state: Tree, inputs: Inputs, key: Array) -> Array:
         """A net with no loss is given a gradient at each output."""
-        result = self._program.apply(merged(params, learning), state, inputs, key)
+        result = self._net.run(merged(params, learning), state, inputs, key=key, with_loss=True)
         if self._net.graph.losses:
             return result.loss
-        outputs = self._program.arrays(result).values()
+        outputs = result.arrays.values()
         return sum((jnp.square(Value.of(blob).array).sum() for blob in outputs), result.loss)

@@ -15,7 +15,7 @@ they come from; `jcaffe/formats/schema.proto` lists them. You can [add your own]
 `python -m jcaffe.view.catalogue docs/layers.md` writes this page from the registry.
 """
 _FAMILIES = {  # by a word in the name of a layer's module. The first that matches counts
-    "Octrees": ("octree",),
+    "Octrees": ("ocnn",),
     "Losses and accuracy": ("loss", "accuracy"),
     "Data": ("data", "sources"),
     "Convolution and pooling": ("convolution", "pooling", "resampling"),
@@ -31,8 +31,8 @@ _MARKUP = str.maketrans({mark: f"\\{mark}" for mark in "*<[$"})
 
 def page() -> str:
     names: dict[type[Layer], list[str]] = defaultdict(list)
-    for name, cls in sorted(registry.registered.items()):
-        if cls.__module__.startswith("jcaffe.layers."):
+    for name, cls in sorted(registry.available().items()):
+        if cls.__module__.startswith(("jcaffe.layers.", "jcaffe.ocnn.")):
             names[cls].append(name)
     families: dict[str, list[str]] = defaultdict(list)
     for cls, own in names.items():

@@ -1,18 +1,15 @@
-"""What nets, runs and octrees show on a cell's last line. `attach` gives their classes the methods."""
+"""Draws what nets, runs and octrees show on a notebook cell's last line. Their classes call these functions."""
 
 import html
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import Net
 from jcaffe.errors import Error
-from jcaffe.extras import is_installed
 from jcaffe.graph import Graph
 from jcaffe.octree import Batch, Octree
-from jcaffe.training import report
+from jcaffe.runtime import Model, Net
 from jcaffe.training.run import Run
+from jcaffe.training.solver import Solver
 from jcaffe.view import table
 from jcaffe.view.chart import Chart
 from jcaffe.view.drawing import graph, net_of, pane
@@ -26,24 +23,22 @@ _HEIGHT = 560
 _NOTE = '<p style="opacity:.7;font-size:12px;max-width:30em">{}</p>'
 
 
-def attach() -> None:
-    methods: dict[type, dict[str, Callable[..., Any]]] = {
-        Net: {"_repr_html_": _net_html},
-        Model: {"_repr_html_": _net_html},
-        Graph: {"_repr_html_": _graph_html},
-        Run: {"_repr_mimebundle_": _shown_by(curves)},
-        Octree: {"_repr_mimebundle_": _shown_by(octree)},
-        Batch: {"_repr_mimebundle_": _shown_by(octree)},
-    }
-    for cls, own in methods.items():
-        for name, method in own.items():
-            setattr(cls, name, method)
-    shell = "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython()
-    if shell and is_installed("matplotlib") and LiveCurves not in report.watchers:
-        report.watchers.append(LiveCurves)
+def run_bundle(run: Run, **_: Any) -> Any:
+    """Returns the MIME bundle that shows a run's curves."""
+    return _bundle(curves, run)
 
 
-def _net_html(value: Net | Model) -> str:
+def octree_bundle(shown: Octree | Batch, **_: Any) -> Any:
+    """Returns the MIME bundle that shows an octree as voxels."""
+    return _bundle(octree, shown)
+
+
+def live_curves(solver: Solver) -> LiveCurves:
+    """Returns the curves that a cell shows while a run trains."""
+    return LiveCurves(solver)
+
+
+def net_html(value: Net | Model) -> str:
     """The classes keep Jupyter from typesetting whatever lies between two dollar signs."""
     net = net_of(value)
     rows = table.rows(net)
@@ -61,7 +56,7 @@ def _net_html(value: Net | Model) -> str:
     )
 
 
-def _graph_html(shown: Graph) -> str:
+def graph_html(shown: Graph) -> str:
     return pane(_graph_element(shown, columns=None))
 
 
@@ -77,11 +72,8 @@ def _graph_element(shown: Graph, columns: int | None) -> str:
         return _NOTE.format(f"The graph is not drawn. {html.escape(str(error))}")
 
 
-def _shown_by(draw: Callable[[Any], Chart]) -> Callable[..., Any]:
-    def bundle(value: Any, **_: Any) -> Any:
-        try:
-            return draw(value)._repr_mimebundle_()
-        except Error as error:
-            return {"text/plain": f"{value!r}\nIt is not drawn. {error}"}
-
-    return bundle
+def _bundle(draw: Callable[[Any], Chart], value: Any) -> Any:
+    try:
+        return draw(value)._repr_mimebundle_()
+    except Error as error:
+        return {"text/plain": f"{value!r}\nIt is not drawn. {error}"}

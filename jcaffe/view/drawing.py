@@ -7,13 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import Net, compile
 from jcaffe.errors import Error, quoted
 from jcaffe.extras import require
 from jcaffe.formats import files
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.graph import Graph
+from jcaffe.runtime import Model, Net, compile
 from jcaffe.view import dot, sketch
 from jcaffe.view.words import counted
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.options import listed
+from jcaffe.compiler import listed
 from jcaffe.errors import DataError, quoted
+from jcaffe.runtime import Model
 from jcaffe.view.chart import COLOURS, Chart, new_figure, plain
 from jcaffe.view.images import as_array, heat, limit, pixels, show
 from jcaffe.view.words import counted, sizes

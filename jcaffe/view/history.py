@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jcaffe.compiler.net import Net
 from jcaffe.errors import DataError
 from jcaffe.formats import files
+from jcaffe.runtime import Net
 
 if TYPE_CHECKING:  # a command that only draws boxes should not wait for training to be imported
     from jcaffe.training.run import Run

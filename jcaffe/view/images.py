@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.data.pictures import read_picture
+from jcaffe.data.images import read_picture
 from jcaffe.errors import DataError
 
 

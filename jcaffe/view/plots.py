@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from jcaffe.compiler.options import listed
+from jcaffe.compiler import listed
 from jcaffe.errors import DataError, quoted, suggest
 from jcaffe.formats.files import StrPath
 from jcaffe.view import history

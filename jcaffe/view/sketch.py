@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jcaffe.compiler.net import compile
 from jcaffe.errors import Error
 from jcaffe.formats.definition import Definition
 from jcaffe.formats.schema import LayerParameter, NetState
 from jcaffe.graph import Graph, Shape, selection
 from jcaffe.graph.ir import AUTOMATIC
+from jcaffe.runtime import compile
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jcaffe.compiler.model import Model
-from jcaffe.compiler.net import Net
 from jcaffe.graph import Edge, Role
+from jcaffe.layers.base import multiply_adds
+from jcaffe.runtime import Model, Net
 from jcaffe.view.dot import colours
 from jcaffe.view.drawing import net_of
 from jcaffe.view.words import readable, sizes
@@ -38,7 +38,7 @@ def rows(net: Net) -> list[Row]:
     found = [Row("", "Input", [edge], 0, 0) for edge in net.graph.inputs]
     for node in net.graph:
         learned = (slot for slot in node.slots.values() if slot.owned and slot.role is Role.LEARNED)
-        work = node.layer.multiply_adds([edge.shape for edge in node.bottoms], [edge.shape for edge in node.tops])
+        work = multiply_adds(node.layer, [edge.shape for edge in node.bottoms], [edge.shape for edge in node.tops])
         found.append(Row(node.name, node.type, node.tops, sum(math.prod(s.shape) for s in learned), work))
     return found
 

@@ -53,7 +53,7 @@ REFUSED_FLAGS = (
 @pytest.mark.parametrize("tool", TOOLS)
 def test_a_tool_takes_all_its_flags(tool, monkeypatch):
     (words, own), calls = TOOLS[tool], []
-    monkeypatch.setattr(importlib.import_module(f"jcaffe.cli.verbs.{tool}"), "main", calls.append)
+    monkeypatch.setattr(importlib.import_module(f"jcaffe.cli.commands.{tool}"), "main", calls.append)
 
     assert main([tool, *words.split(), *(f"--{each}" for each in f"{own} {SHARED_FLAGS}".split())]) == 0
     assert len(calls) == 1

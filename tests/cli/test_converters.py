@@ -13,7 +13,7 @@ from PIL import Image
 
 import jcaffe
 from jcaffe.cli import flags, main
-from jcaffe.data.pictures import decode_picture
+from jcaffe.data.images import decode_picture
 from jcaffe.formats.datum import raw_pixels
 from jcaffe.formats.schema import BlobProto
 from tests.stores import (
@@ -254,7 +254,7 @@ def test_upgrade_net_proto_text_writes_the_current_form():
 
 def test_the_converters_start_without_jax():
     verbs = ("convert_imageset", "convert_mnist_data", "convert_cifar_data", "compute_image_mean")
-    code = f"import sys, {', '.join(f'jcaffe.cli.verbs.{verb}' for verb in verbs)}; print('jax' in sys.modules)"
+    code = f"import sys, {', '.join(f'jcaffe.cli.commands.{verb}' for verb in verbs)}; print('jax' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jcaffe
-from jcaffe.cli.findings import Findings, Frame
+from jcaffe.cli.predictions import Frame, Predictions
 from jcaffe.data.lists import read_class_names
 from tests.nets import compiled, inputs, layer
 
@@ -30,7 +30,7 @@ NETS = {  # each finds class 1 of 4
 def name_found(net, labels, tmp_path):
     (tmp_path / "labels.txt").write_text(labels)
     names, (text, blob) = read_class_names(tmp_path / "labels.txt"), NETS[net]
-    findings = Findings(compiled(text).graph, Frame(*np.ones((3, 2))), names, 1, 0.5, False)
+    findings = Predictions(compiled(text).graph, Frame(*np.ones((3, 2))), names, 1, 0.5, False)
     findings.read({"out": blob}, None)
     return findings.lines[1].split()[-1]
 

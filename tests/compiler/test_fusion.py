@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import jcaffe
-from jcaffe.compiler import microbatches, program
+from jcaffe.compiler import microbatches
 from jcaffe.kernels import target
 from jcaffe.kernels.cpu.processor import host
 from jcaffe.layers.activation import ReLU
 from jcaffe.layers.arithmetic import Eltwise
 from jcaffe.layers.convolution import Convolution
 from jcaffe.layers.shape import Concat
-from tests.nets import RANDOM, assert_close, compiled, conv, inner_product, inputs, layer, model_of, normal
+from tests.nets import RANDOM, assert_close, compiled, conv, inner_product, inputs, layer, model_of, normal, program_of
 
 pytestmark = pytest.mark.skipif(host() is None, reason="this processor gets XLA's own operations")
 
@@ -86,12 +86,10 @@ NETS = {
 }
 
 
-def program_of(model, x, outputs=None):
-    return program.program(model.net, program.request(x, outputs, keeps_state=False, inference=True)[0])
-
-
 def steps(model, outputs=None):
-    return " ".join("+".join(node.name for node in step.nodes) for step in program_of(model, X, outputs).plan.steps)
+    return " ".join(
+        "+".join(node.name for node in step.nodes) for step in program_of(model, X, outputs).program.plan.steps
+    )
 
 
 def models(*parts, shape=X.shape, **options):
@@ -179,7 +177,7 @@ class TestMicrobatches:
         model, plain = models(self.NET, layer("y", "Softmax", "f", "softmax_param { axis: 0 }"), shape=x.shape)
 
         assert_close(model(jnp.asarray(x), outputs), plain(x, outputs))
-        assert program_of(model, x, outputs).stages
+        assert program_of(model, x, outputs).program.stages
 
     @pytest.mark.parametrize(("batch", "size"), [(7, 3), (7, 6), (8, 4), (5, 1)])
     def test_a_ragged_last_microbatch_repeats_no_sample_in_the_result(self, batch, size):
@@ -195,4 +193,4 @@ class TestMicrobatches:
 
         with pytest.raises(jcaffe.DataError, match=f"sample {sample} of"):
             model({"x": x, "label": labels})
-        assert program_of(model, {"x": x, "label": labels}).stages
+        assert program_of(model, {"x": x, "label": labels}).program.stages

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import jcaffe
-from jcaffe.data.pictures import decode_picture
+from jcaffe.data.images import decode_picture
 from tests.stores import noise
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 import jcaffe
-from jcaffe.data.pictures import decode_picture, resize
+from jcaffe.data.images import decode_picture, resize
 from tests.stores import noise, png
 
 

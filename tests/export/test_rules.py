@@ -113,7 +113,7 @@ def test_refinedet_refines_its_priors_and_drops_what_is_no_object():
 
 def test_every_layer_of_a_deployed_net_has_a_rule():
     families = ("activation", "arithmetic", "convolution", "linear", "pooling", "recurrent", "resampling", "shape")
-    classes = {cls for cls in jcaffe.layers.registry.registered.values() if cls.__module__.endswith(families)}
+    classes = {cls for cls in jcaffe.layers.registry.available().values() if cls.__module__.endswith(families)}
 
     lacking = {cls.__name__ for cls in classes - rules.keys() if "octree" not in cls.__module__}
 

@@ -195,9 +195,9 @@ def found_verdict(examples, path, field, read):
 
 
 def parsed(spec):
-    if (name := registry.type_name(spec)) not in registry.registered:
+    if (name := registry.type_name(spec)) not in registry.available():
         raise jcaffe.DefinitionError("no such type")
-    return registry.registered[name].parse(spec)
+    return registry.available()[name].parse(spec)
 
 
 def examples_of(block):

@@ -211,7 +211,7 @@ def test_the_vector_unit_is_told_from_the_processors_features(monkeypatch, tripl
     assert getattr(processor.host.__wrapped__(), "lanes", None) == lanes
 
 
-def test_a_processor_without_a_vector_unit_gets_xlas_operations(monkeypatch):
+def test_a_processor_without_a_vector_unit_gets_xlas_operations(monkeypatch, fresh_programs):
     def results(**options):
         model, x = model_of(CLASSIFIER, **options), normal(2, 3, 8, 8)
         gradient = jax.jit(jax.grad(lambda model: (model(x)["fc"] ** 2).sum()))
@@ -221,7 +221,7 @@ def test_a_processor_without_a_vector_unit_gets_xlas_operations(monkeypatch):
     monkeypatch.setattr(target, "host", lambda: None)
     monkeypatch.setattr(custom_call, "call", lambda *_: pytest.fail("A kernel was called."))
 
-    assert_close(results(level=41), expected)  # the level keeps other tests from finding these programs
+    assert_close(results(), expected)
 
 
 def test_new_shapes_and_nets_load_no_more_kernels():

@@ -9,16 +9,16 @@ import pytest
 
 from checks.kernels.cases import surroundings
 from checks.kernels.guards import guarding
-from jcaffe.kernels import octree_convolution
 from jcaffe.kernels.convolution import Convolution
 from jcaffe.kernels.cpu import tuning
 from jcaffe.kernels.cpu.winograd_tiles import Transform
 from jcaffe.kernels.epilogue import NOTHING
 from jcaffe.kernels.lrn import AcrossChannels
-from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.kernels.pooling import window_max, window_sum
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
+from jcaffe.ocnn.kernels import convolution as octree_convolution
+from jcaffe.ocnn.kernels.stencils import Stencil
 from tests.nets import normal
 
 FINITE = [1e20, 9.97e36, -9999]

@@ -16,18 +16,18 @@ from checks.kernels import cases, guards
 from checks.kernels.cases import KINDS, STENCILS, Draw
 from checks.kernels.comparison import LANES, check, processor_with
 from checks.kernels.guards import Guarded
-from jcaffe.kernels import octree_convolution
 from jcaffe.kernels.convolution import Convolution, _Pack
 from jcaffe.kernels.cpu import custom_call, tuning
 from jcaffe.kernels.cpu.processor import host
 from jcaffe.kernels.epilogue import NOTHING, Epilogue
 from jcaffe.kernels.lrn import AcrossChannels
-from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.kernels.pooling import _Max, _Sum, window_max, window_sum
 from jcaffe.kernels.product import linear
 from jcaffe.kernels.statistics import standardize
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
+from jcaffe.ocnn.kernels import convolution as octree_convolution
+from jcaffe.ocnn.kernels.stencils import Stencil
 from tests.nets import assert_close, normal
 
 PLAIN = Target(plain=True)

@@ -12,8 +12,8 @@ from jax.sharding import AxisType, NamedSharding
 import jcaffe
 from checks.differential.comparison import CHEAP_CODE
 from jcaffe import octree
-from jcaffe.compiler import microbatches, program
-from tests.nets import RANDOM, assert_close, conv, inner_product, inputs, layer, model_of, normal
+from jcaffe.compiler import microbatches
+from tests.nets import RANDOM, assert_close, conv, inner_product, inputs, layer, model_of, normal, program_of
 from tests.octree import nets as octree_nets
 
 PICTURES = (
@@ -158,16 +158,16 @@ def test_a_sharded_batch_is_not_gathered_under_jit(is_differentiated):
 
 
 @pytest.mark.parametrize("on_host", [True, False], ids=["numpy weights", "jax weights"])
-def test_a_sharded_batch_is_not_gathered_by_a_model(monkeypatch, on_host):
+def test_a_sharded_batch_is_not_gathered_by_a_model(monkeypatch, fresh_programs, on_host):
     monkeypatch.setattr(microbatches, "_VALUES", 1)  # a loop over microbatches would gather it
-    model = model_of(PICTURES, platform="cpu", level=42)
+    model = model_of(PICTURES, platform="cpu")
     model = jax.device_get(model) if on_host else model
     expected, sharded = model(X), jax.device_put(X, NamedSharding(mesh(), jax.P("devices")))
-    compiled = program.program(model.net, program.request(X, None, keeps_state=False, inference=True)[0])
-    weights = model._memory.weights.of(model.params, model.state).for_program(compiled)
+    compiled = program_of(model, X)
+    weights = model._packed.of(model.params, model.state).packed_for(compiled)
 
     y = model(sharded)["y"]
 
     assert_close(y, expected["y"])
     assert [shard.data.shape for shard in y.addressable_shards] == [(2, 3)] * 2
-    assert_stays_sharded(jax.jit(compiled._run).lower(weights, [sharded], None).compile())
+    assert_stays_sharded(jax.jit(compiled.run_packed).lower(weights, [sharded], None).compile())

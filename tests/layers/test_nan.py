@@ -56,10 +56,10 @@ SELECTING = {
 
 @pytest.mark.parametrize("kind", SELECTING)
 def test_a_nan_that_would_decide_what_is_kept_is_a_fault(kind):
-    shapes, settings, spoiled = SELECTING[kind]
+    shapes, settings, propagate_nan = SELECTING[kind]
     model = model_of(inputs(**shapes), layer("y", kind, " ".join(shapes), settings))
     values = {name: abs(normal(*shape)) % 1 for name, shape in shapes.items()}
-    values[spoiled].flat[-1] = NAN
+    values[propagate_nan].flat[-1] = NAN
 
     with pytest.raises(jcaffe.DataError, match=r'"y".*there is a NaN in.*sample 1'):
         model(values)

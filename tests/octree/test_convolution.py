@@ -7,9 +7,9 @@ import pytest
 
 import jcaffe
 from jcaffe import octree
-from jcaffe.kernels.octree_convolution import Structure, convolve
-from jcaffe.kernels.octree_stencils import Stencil
 from jcaffe.kernels.target import Target
+from jcaffe.ocnn.kernels.convolution import Structure, convolve
+from jcaffe.ocnn.kernels.stencils import Stencil
 from tests.octree.nets import blob_points, conv, fed
 
 CUBE = Stencil.of((3, 3, 3), 1)

@@ -10,9 +10,9 @@ import pytest
 import jcaffe
 from jcaffe import octree
 from jcaffe.octree.building import upright
+from jcaffe.octree.capacity import CapacityBuckets, planned_capacities, tightest
 from jcaffe.octree.encoding import octree_bytes
 from jcaffe.octree.keys import cells_of
-from jcaffe.octree.rooms import Rooms, planned_rooms, tightest
 from jcaffe.octree.sphere import smallest_sphere
 from tests.octree.nets import blob_points, octrees
 
@@ -169,7 +169,7 @@ def test_an_epoch_takes_three_rooms_at_most_and_wastes_little(is_planned, seed):
     generator = np.random.default_rng(seed)
     areas = generator.gamma(8, 560, (1000, 32, 1)) * generator.uniform(0.9, 1.1, (1000, 32, 3)) * [1 / 16, 1 / 4, 1]
     epoch = np.hstack([np.tile([32, 256, 2048], (1000, 1)), areas.sum(1).astype(int)])
-    plan, rooms = planned_rooms(epoch, 1), Rooms()
+    plan, rooms = planned_capacities(epoch, 1), CapacityBuckets()
 
     chosen = [tightest(plan, counts) if is_planned else rooms(counts) for counts in epoch]
 

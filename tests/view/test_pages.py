@@ -3,7 +3,7 @@
 import pkgutil
 from pathlib import Path
 
-from jcaffe.cli import verbs
+from jcaffe.cli import commands
 from jcaffe.view import catalogue
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -19,4 +19,4 @@ def test_the_page_of_layers_is_current():
 def test_the_page_of_commands_lists_every_verb():
     table = (DOCS / "commands.md").read_text("utf-8").partition("\n## ")[0]
 
-    assert [verb.name for verb in pkgutil.iter_modules(verbs.__path__) if f"`{verb.name}`" not in table] == []
+    assert [verb.name for verb in pkgutil.iter_modules(commands.__path__) if f"`{verb.name}`" not in table] == []

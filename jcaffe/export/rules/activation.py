@@ -7,6 +7,7 @@ from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.tensor import Tensor, filled, floats, op
 from jcaffe.layers import Layer
 from jcaffe.layers import activation as layers
+from jcaffe.layers.forks.activation import CappedReLU, Mish
 
 _OPERATORS: dict[type[Layer], str] = {
     layers.Sigmoid: "Sigmoid",
@@ -22,12 +23,12 @@ def plain(layer: Layer, blobs: Blobs, x: Tensor) -> Tensor:
 
 
 @rule(layers.ReLU)
-def relu(layer: layers.ReLU | layers.CappedReLU, blobs: Blobs, x: Tensor) -> Tensor:
+def relu(layer: layers.ReLU | CappedReLU, blobs: Blobs, x: Tensor) -> Tensor:
     return op("LeakyRelu", x, alpha=layer.negative_slope) if layer.negative_slope else op("Relu", x)
 
 
-@rule(layers.CappedReLU)
-def capped_relu(layer: layers.CappedReLU, blobs: Blobs, x: Tensor) -> Tensor:
+@rule(CappedReLU)
+def capped_relu(layer: CappedReLU, blobs: Blobs, x: Tensor) -> Tensor:
     return op("Min", relu(layer, blobs, x), layer.cap) if layer.negative_slope else op("Clip", x, 0.0, layer.cap)
 
 
@@ -46,8 +47,8 @@ def swish(layer: layers.Swish, blobs: Blobs, x: Tensor) -> Tensor:
     return x * op("Sigmoid", x * layer.beta)
 
 
-@rule(layers.Mish)
-def mish(layer: layers.Mish, blobs: Blobs, x: Tensor) -> Tensor:
+@rule(Mish)
+def mish(layer: Mish, blobs: Blobs, x: Tensor) -> Tensor:
     return x * op("Tanh", op("Softplus", x))
 
 

@@ -8,8 +8,9 @@ from typing import Any
 from jcaffe.errors import DefinitionError
 from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.tensor import Tensor, filled, integers, op
-from jcaffe.layers.arithmetic import Axpy, Bias, Eltwise, Reduction, Scale
+from jcaffe.layers.arithmetic import Bias, Eltwise, Reduction, Scale
 from jcaffe.layers.checks import axis_index
+from jcaffe.layers.forks.arithmetic import Axpy
 from jcaffe.layers.linear import Embed, InnerProduct, Parameter
 from jcaffe.layers.sources import DummyData
 

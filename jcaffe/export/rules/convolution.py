@@ -8,7 +8,8 @@ import numpy as np
 from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.tensor import Tensor, op, size_of
 from jcaffe.kernels.window import Window
-from jcaffe.layers.convolution import Convolution, ConvolutionDepthwise, Deconvolution, Im2col, Sliding
+from jcaffe.layers.convolution import Convolution, Deconvolution, Im2col, Sliding
+from jcaffe.layers.forks.convolution import ConvolutionDepthwise
 
 
 def attributes(window: Window) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from jcaffe.export.rules.boxes import (
 )
 from jcaffe.export.tensor import Tensor, concat, floats, op, size_of
 from jcaffe.kernels.suppression import Suppression
-from jcaffe.layers.ssd import DetectionOutput, PriorBox
-from jcaffe.layers.yolo import Yolo, YoloDetectionOutput, Yolov3DetectionOutput
+from jcaffe.layers.forks.ssd import DetectionOutput, PriorBox
+from jcaffe.layers.forks.yolo import Yolo, YoloDetectionOutput, Yolov3DetectionOutput
 
 
 @rule(PriorBox)

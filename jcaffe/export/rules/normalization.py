@@ -7,8 +7,9 @@ import numpy as np
 from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.rules.arithmetic import aligned
 from jcaffe.export.tensor import Tensor, op
-from jcaffe.layers.normalization import LRN, MVN, BatchNorm, Normalize, Softmax
-from jcaffe.layers.scaled_norm import ScaledNorm
+from jcaffe.layers.forks.batch_norm import ScaledNorm
+from jcaffe.layers.forks.normalization import Normalize
+from jcaffe.layers.normalization import LRN, MVN, BatchNorm, Softmax
 
 
 @rule(BatchNorm)

@@ -5,7 +5,7 @@ import numpy as np
 from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.rules.boxes import best, cells, listed, only, picked, shifted, suppressed
 from jcaffe.export.tensor import Size, Tensor, arange, concat, floats, op, sizes
-from jcaffe.layers.regions import Proposal, PSROIPooling, ROIPooling
+from jcaffe.layers.forks.regions import Proposal, PSROIPooling, ROIPooling
 
 
 @rule(Proposal)

@@ -2,7 +2,7 @@
 
 from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.tensor import Tensor, filled, integers, op, sizes
-from jcaffe.layers.resampling import Interp, Reorg, Upsample
+from jcaffe.layers.forks.resampling import Interp, Reorg, Upsample
 
 
 @rule(Interp)

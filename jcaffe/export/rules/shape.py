@@ -7,6 +7,7 @@ from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.tensor import Size, Tensor, concat, floats, integers, op, ops, sizes
 from jcaffe.layers import shape as layers
 from jcaffe.layers.checks import axis_index, one_or_each
+from jcaffe.layers.forks.shape import Permute, ShuffleChannel
 from jcaffe.layers.selection import ArgMax, BatchReindex, Filter
 
 
@@ -33,8 +34,8 @@ def split(layer: layers.Split, blobs: Blobs, x: Tensor) -> list[Tensor]:
     return [x] * layer.copies
 
 
-@rule(layers.Permute)
-def permute(layer: layers.Permute, blobs: Blobs, x: Tensor) -> Tensor:
+@rule(Permute)
+def permute(layer: Permute, blobs: Blobs, x: Tensor) -> Tensor:
     return x.transpose(*layer.full_order(x.declared))
 
 
@@ -59,8 +60,8 @@ def crop(layer: layers.Crop, blobs: Blobs, x: Tensor, like: Tensor) -> Tensor:
     return op("Slice", x, starts, sizes(like.shape[a] + start for a, start in zip(axes, starts, strict=True)), axes)
 
 
-@rule(layers.ShuffleChannel)
-def shuffle_channel(layer: layers.ShuffleChannel, blobs: Blobs, x: Tensor) -> Tensor:
+@rule(ShuffleChannel)
+def shuffle_channel(layer: ShuffleChannel, blobs: Blobs, x: Tensor) -> Tensor:
     runs = x.reshape(x.shape[0], layer.group, x.shape[1] // layer.group, -1)
     return runs.transpose(0, 2, 1, 3).reshape(0, *x.shape[1:])
 

@@ -5,7 +5,7 @@ Values are `(batch, *spatial, channels)`, and weights `(outputs, inputs / groups
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from jax import Array
 
@@ -30,6 +30,19 @@ class Packed(NamedTuple):
     transformed: Array | None  # for Winograd's method
 
 
+class Algorithm(Protocol):
+    """One way to compute the convolution that a `Method` describes."""
+
+    def transform_weights(self, method: "Method", panels: Array) -> Array | None:
+        """Returns what it needs of the weights beside their panels."""
+
+    def convolve(self, method: "Method", x: Array, packed: Packed, results: Results) -> Array:
+        """Computes the results."""
+
+    def weight_sums(self, method: "Method", x: Array, dy: Array) -> Array:
+        """Returns the weight gradient, in the layout that `packing.unpack_sums` takes."""
+
+
 @dataclass(frozen=True)
 class Method:
     """A convolution or its transpose, from `inputs` channels to `outputs`, and how it is computed."""
@@ -50,13 +63,17 @@ class Method:
     def is_strided(self) -> bool:
         return max(self.window.stride, default=1) > 1
 
+    @property
+    def algorithm(self) -> Algorithm:
+        return Winograd(self.transform) if self.transform else Direct()
+
     def with_winograd(self, shape: Shape, is_prepared: bool) -> "Method":
         """Returns this method with Winograd's transform, if that pays for an input of `shape`."""
         if self.is_strided or len(self.window.size) != 2:
             return self
         counts = self.inputs // self.groups, self.outputs // self.groups
         return replace(
-            self, transform=winograd.best_transform(self._sliding, shape, *counts, self.processor, is_prepared)
+            self, transform=winograd.best_transform(self.sliding, shape, *counts, self.processor, is_prepared)
         )
 
     def pack(self, weight: Array, after: Array | None = None, scale: Array | None = None) -> Packed:
@@ -68,60 +85,28 @@ class Method:
             weight = weight.swapaxes(0, 1) if self.transposed else weight
         arrange = packing.pack_transposed if self.transposed else functools.partial(packing.pack, scale=scale)
         panels = arrange(weight, 1 if self.is_depthwise else self.groups, self.processor, after)
-        return Packed(
-            panels, winograd.transform_weights(panels, self.transform, self.processor) if self.transform else None
-        )
+        return Packed(panels, self.algorithm.transform_weights(self, panels))
 
     def __call__(self, x: Array, packed: Packed, epilogue: Epilogue) -> Array:
         spatial = (self.window.reached if self.transposed else self.window.positions)(x.shape[1:-1])
         results = Results.of((len(x), *spatial, self.outputs), epilogue)
-        if self.transform:
-            assert packed.transformed is not None
-            return winograd.convolve(
-                x,
-                self._sliding,
-                packed.panels,
-                packed.transformed,
-                self.transform,
-                results,
-                self.processor,
-            )
-        if self.transposed and self.is_strided:
-            source, length = Windows.transposed(x, self.window), self.inputs // self.groups
-        elif self.is_depthwise and can_slide(self._sliding, results):
-            return slide(x, self._sliding, packed.panels, results, self.processor)
-        else:
-            source, length = self._source(x)
-        step = Step.DEPTHWISE if self.is_depthwise else Step.PRODUCT
-        return gather(source, step, packed.panels, results, self.processor, length)
+        return self.algorithm.convolve(self, x, packed, results)
 
     def weight_gradient(self, x: Array, dy: Array, after: Array | None = None) -> Array:
         """Returns the gradient of the weights, for a method that is not transposed."""
-
-        def directly() -> Array:
-            source, length = self._source(x)
-            groups, step = (1, Step.OUTER_DEPTHWISE) if self.is_depthwise else (self.groups, Step.OUTER)
-            return outer(source, dy, self.processor, length, groups, step)
-
-        sums: Any
-        if self.transform and min(self.inputs, self.outputs) >= self.groups * tuning.WINOGRAD_GRADIENT_CHANNELS:
-            sums = winograd_gradient.weight_sums(
-                x, dy, self.window, self.groups, self.transform, self.processor, directly
-            )
-        else:
-            sums = directly()
+        sums = self.algorithm.weight_sums(self, x, dy)
         return packing.unpack_sums(
             sums, (self.outputs, self.inputs // self.groups, *self.window.size), self.processor, after
         )
 
     @property
-    def _sliding(self) -> Window:
-        """With no stride, the transpose of a convolution is another convolution."""
+    def sliding(self) -> Window:
+        """Gives the window that slides over the input. With no stride, a transpose is another convolution."""
         return self.window.reversed() if self.transposed else self.window
 
-    def _source(self, x: Array) -> tuple[Windows, int]:
-        """Also returns the floats that a tap reads. Where it can, one tap takes a whole row of the window."""
-        window, channels = self._sliding, x.shape[-1]
+    def source(self, x: Array) -> tuple[Windows, int]:
+        """Returns the windows of `x`, and the floats that a tap reads. Where it can, a tap takes a whole row of one."""
+        window, channels = self.sliding, x.shape[-1]
         if self.groups > 1 or not window.size or window.size[-1] == 1 or window.dilation[-1] > 1:
             return Windows.sliding(x, window), channels // self.groups
         (low, high), width = window.padding[-1], window.size[-1]
@@ -131,3 +116,47 @@ class Method:
             x, low, high = pad(x, [*[(0, 0)] * (x.ndim - 3), (low, high)]), 0, 0
         rows = replace(window, size=(*window.size[:-1], 1), padding=(*window.padding[:-1], (low, high - width + 1)))
         return Windows.sliding(x, rows), width * channels
+
+
+class Direct:
+    """Sums the products of each window's values and the weights."""
+
+    def transform_weights(self, method: Method, panels: Array) -> None:
+        return None
+
+    def convolve(self, method: Method, x: Array, packed: Packed, results: Results) -> Array:
+        if method.transposed and method.is_strided:
+            source, length = Windows.transposed(x, method.window), method.inputs // method.groups
+        elif method.is_depthwise and can_slide(method.sliding, results):
+            return slide(x, method.sliding, packed.panels, results, method.processor)
+        else:
+            source, length = method.source(x)
+        step = Step.DEPTHWISE if method.is_depthwise else Step.PRODUCT
+        return gather(source, step, packed.panels, results, method.processor, length)
+
+    def weight_sums(self, method: Method, x: Array, dy: Array) -> Array:
+        source, length = method.source(x)
+        groups, step = (1, Step.OUTER_DEPTHWISE) if method.is_depthwise else (method.groups, Step.OUTER)
+        return outer(source, dy, method.processor, length, groups, step)
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """Transforms tiles of the input and the weights, so that fewer products are needed."""
+
+    transform: Transform
+
+    def transform_weights(self, method: Method, panels: Array) -> Array:
+        return winograd.transform_weights(panels, self.transform, method.processor)
+
+    def convolve(self, method: Method, x: Array, packed: Packed, results: Results) -> Array:
+        assert packed.transformed is not None
+        weights = packed.panels, packed.transformed
+        return winograd.convolve(x, method.sliding, *weights, self.transform, results, method.processor)
+
+    def weight_sums(self, method: Method, x: Array, dy: Array) -> Array:
+        directly = functools.partial(Direct().weight_sums, method, x, dy)
+        if min(method.inputs, method.outputs) < method.groups * tuning.WINOGRAD_GRADIENT_CHANNELS:
+            return directly()
+        settings = method.window, method.groups, self.transform, method.processor
+        return winograd_gradient.weight_sums(x, dy, *settings, directly)

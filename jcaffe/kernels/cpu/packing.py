@@ -53,7 +53,7 @@ class _Cursor:
 def pack(
     weight: Array, groups: int, processor: Processor, after: Array | None = None, scale: Array | None = None
 ) -> Array:
-    """Packs `(groups * outputs, inputs, *taps)` as `(groups, panels, taps * inputs, pitch)`, times each output's scale."""
+    """Packs `(groups * outputs, inputs, *taps)` as `(groups, panels, taps * inputs, pitch)`, times `scale`."""
     outputs, inputs, taps = len(weight) // groups, weight.shape[1], math.prod(weight.shape[2:])
     (panels, pitch), depth = tile.panels(outputs, processor), taps * inputs
     source = Matrices(weight, each=Axis(outputs * depth), rows=Axis(depth))

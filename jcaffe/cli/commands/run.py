@@ -1,0 +1,183 @@
+"""Run a model on pictures or 3-D shapes: print the classes, boxes or parts that it finds, and write any blobs."""
+
+import argparse
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jcaffe.cli import flags, octree_runs
+from jcaffe.cli.flags import flag, listing
+from jcaffe.cli.predictions import Frame, Predictions, regions_of
+from jcaffe.compiler import trace_back
+from jcaffe.data.image_feeds import mean_of
+from jcaffe.data.images import encode_picture, read_picture, resize
+from jcaffe.data.lists import read_class_names
+from jcaffe.data.transform import Transform, centre_crop
+from jcaffe.errors import DataError, located, quoted
+from jcaffe.formats import files
+from jcaffe.graph import Edge
+from jcaffe.layers.data import ImageData, ImageSource, Transformation
+from jcaffe.layers.forks.regions import Proposal
+from jcaffe.runtime import Model, load
+from jcaffe.view.results import label_picture, with_boxes
+
+_KEY: Any = np.zeros(2, np.uint32)  # as `jax.random.key(0)`, which would compile a program to make it
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pictures", nargs="+", metavar="FILE", help="pictures, or .points, .octree or mesh files")
+    flags.declare_net(parser)
+    flag(parser, "weights", "a caffemodel or HDF5 file")
+    flag(parser, "size", "what the net is fed: N, H,W or 'native'; by default its input's size", type=_size_or_native)
+    flag(parser, "resize", "resize to N or H,W first, and then crop the centre to -size", type=_size)
+    mean = parser.add_mutually_exclusive_group()
+    flag(mean, "mean", "values to subtract, in the net's channel order", type=listing(float))
+    flag(mean, "mean_file", "a mean image to subtract, as .binaryproto or .npy")
+    flag(parser, "scale", "a factor, or one for each channel, applied after the mean", type=listing(float))
+    flag(parser, "channels", "the net's order; bgr unless given", type=str.lower, choices=["bgr", "rgb"], default="bgr")
+    flag(parser, "labels", "a text file with one class name on each line, from class 0 on")
+    flag(parser, "top", "how many classes to print; 5 unless given", type=flags.positive, default=5)
+    flag(parser, "threshold", "the lowest score of a box that is shown; 0.5 unless given", type=float, default=0.5)
+    flag(parser, "draw", "a picture to write, with the boxes or the pixels' labels; a folder for several pictures")
+    flag(parser, "blobs", "the blobs to compute, with commas between them; by default the outputs", type=listing(str))
+    flag(parser, "output", "an .npz file for the blobs, each with the pictures along axis 0", type=_npz)
+    flags.declare_precision(parser)
+    octree_runs.declare(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    is_shapes = octree_runs.are_shapes(arguments.pictures)
+    results = octree_runs.run(arguments, arguments.pictures) if is_shapes else _run_pictures(arguments)
+    if arguments.output:
+        _write(arguments.output, results)
+
+
+def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
+    """Prints what the net finds in each picture, and gives the blobs if they are to be written."""
+    options = flags.net_options(arguments) | {"outputs": arguments.blobs or None, "precision": arguments.precision}
+    model = load(arguments.model, arguments.weights, **options)
+    graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.pictures)
+    source, infos, outputs = _picture_input(model)
+    transform, first_size = _preprocessing(arguments, source)
+    names = read_class_names(arguments.labels) if arguments.labels else []
+    regions = None if arguments.blobs else regions_of(graph)
+
+    results = []
+    for path, drawing in zip(arguments.pictures, drawings, strict=True):
+        picture = read_picture(path, colour=source.shape[1] == 3)
+        with located(path):
+            pixels, frame = _fit(picture, arguments.size or source.shape[2:], first_size)
+            inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
+            info = np.array([[*frame.fed[::-1], min(frame.fed / frame.extent)]], np.float32)
+            inputs |= {edge.name: info for edge in infos}
+            found = model.blobs(inputs, [*outputs, regions] if regions else outputs, _KEY)
+        blobs = {name: np.asarray(found[name]) for name in outputs}
+        findings = Predictions(graph, frame, names, arguments.top, arguments.threshold, drawing is not None)
+        with located(arguments.labels):
+            findings.read(blobs, np.asarray(found[regions]) if regions else None)
+        print(path, *findings.lines, sep="\n")
+        if drawing:
+            _draw(drawing, path, findings)
+        if arguments.output:
+            results.append(blobs)
+    return results
+
+
+def _preprocessing(arguments: argparse.Namespace, source: Edge) -> tuple[Transform, Sequence[int] | None]:
+    """Also the size from which to crop. What the flags leave out is as in the data layer, if the picture is one's."""
+    layer = source.producer and source.producer.node.layer
+    own = layer.transformation if isinstance(layer, ImageSource) else Transformation()
+    if arguments.mean or arguments.mean_file:
+        own = replace(own, mean_values=tuple(arguments.mean or ()), mean_file=arguments.mean_file)
+    transform = Transform(mean_of(own), np.array(arguments.scale or [own.scale], np.float32))
+    if arguments.resize or arguments.size or not own.crop_size:
+        return transform, arguments.resize
+    return transform, (isinstance(layer, ImageData) and layer.size) or transform.mean.shape[1:] or None
+
+
+def _picture_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
+    """The input that takes the picture, any that take its size for a Proposal, and the outputs that need no other."""
+    graph = model.net.graph
+    inputs = [graph.edge(name, first=True) for name in model.net.inputs]
+    infos = [node.bottoms[2] for node in graph if isinstance(node.layer, Proposal) and node.bottoms[2] in inputs]
+    source = next((e for e in inputs if len(e.shape) == 4 and e.shape[1] in (1, 3) and e not in infos), None)
+    if source is None:
+        found = ", ".join(f'"{edge.name}" {edge.shape}' for edge in inputs) or "none"
+        raise DataError(f"A picture needs an input of shape (N, 1 or 3, H, W). The net's inputs are {found}.")
+    outputs = [name for name in model.net.outputs if not trace_back(graph, [graph.edge(name)], [source, *infos])[1]]
+    if not outputs or (model.net.options.outputs and len(outputs) < len(model.net.outputs)):
+        others = quoted(edge.name for edge in inputs if edge is not source)
+        raise DataError(f"The outputs need {others} as well as a picture. Name earlier blobs with -blobs.")
+    return source, infos, outputs
+
+
+def _fit(picture: np.ndarray, size: Sequence[int] | str, first_size: Sequence[int] | None) -> tuple[np.ndarray, Frame]:
+    """The picture as (channels, height, width), and the part of it that this shows."""
+    if isinstance(size, str):
+        size = first_size or picture.shape[:2]
+    pixels = centre_crop(resize(picture, *(first_size or size)).transpose(2, 0, 1), size[0], size[1], "-resize")
+    whole, resized, fed = (np.array(each[1::-1]) for each in (picture.shape, first_size or size, size))
+    return pixels, Frame(fed, (resized - fed) // 2 * whole / resized, fed * whole / resized)
+
+
+def _drawing_paths(target: str | None, pictures: Sequence[str]) -> Sequence[Path | None]:
+    if target is None:
+        return [None] * len(pictures)
+    paths = [Path(target, f"{Path(each).stem}.png") for each in pictures] if Path(target).is_dir() else [Path(target)]
+    places = {path.resolve() for path in paths}
+    if len(places) < len(pictures):
+        raise DataError("To draw several pictures, give -draw a folder that exists, and the pictures different names.")
+    if places & {Path(each).resolve() for each in pictures}:
+        raise DataError(f"-draw {target} would overwrite a picture that is being read. Give another place.")
+    return paths
+
+
+def _draw(path: Path, source: str, findings: Predictions) -> None:
+    if findings.boxes is not None:
+        drawn = with_boxes(read_picture(source), findings.boxes, findings.box_names)
+    elif findings.labels is not None:
+        drawn = label_picture(findings.labels, *findings.frame.extent[::-1].round().astype(int))
+    else:
+        raise DataError("-draw needs boxes or a label for each pixel, and no output holds either. Try -blobs.")
+    if path.suffix.lower() not in (".bmp", ".jpeg", ".jpg", ".png"):
+        raise DataError(f"{path}: -draw needs a folder, or a name that ends in .png, .jpg or .bmp.")
+    with files.replacing(path, DataError) as draft:
+        draft.write_bytes(encode_picture(drawn, path.suffix[1:]))
+
+
+def _write(path: str, results: Sequence[Mapping[str, np.ndarray]]) -> None:
+    """A blob whose size differs among the pictures is written for each, as `name:0`, `name:1` and so on."""
+    arrays = {}
+    for name in results[0]:
+        parts = [np.atleast_1d(blobs[name]) for blobs in results]
+        if len({part.shape for part in parts}) == 1:
+            arrays[name] = np.concatenate(parts)
+        else:
+            arrays |= {f"{name}:{index}": part for index, part in enumerate(parts)}
+    # np.savez takes names as keywords, and a blob may be called "file".
+    with files.replacing(path, DataError) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def _npz(text: str) -> str:
+    """With no name of its own, the flag would take a picture's."""
+    if not text.endswith(".npz"):
+        raise argparse.ArgumentTypeError(f"{text!r} does not end in .npz")
+    return text
+
+
+def _size(text: str) -> list[int]:
+    sizes = listing(flags.positive)(text.replace("x", ","))
+    if len(sizes) not in (1, 2):
+        raise argparse.ArgumentTypeError(f"{text!r} is not N or H,W")
+    return [sizes[0], sizes[-1]]
+
+
+def _size_or_native(text: str) -> list[int] | str:
+    return text if text == "native" else _size(text)

@@ -1,0 +1,70 @@
+"""Score a model on its data layers."""
+
+import argparse
+import logging
+
+from jcaffe.cli import blob_files, devices, flags
+from jcaffe.cli.flags import flag, listing
+from jcaffe.data.hdf5_output import HDF5Outputs
+from jcaffe.errors import Error
+from jcaffe.ocnn.voting import POOLINGS, vote
+from jcaffe.runtime import Model, Net, compile
+from jcaffe.training.devices import Device
+from jcaffe.training.evaluation import Evaluator, Values
+from jcaffe.training.feeds import DataSource
+from jcaffe.training.report import output_lines
+
+log = logging.getLogger(__name__)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    flags.declare_net(parser)
+    flag(parser, "weights", "caffemodels or HDF5 files, with commas between them", type=listing(str), required=True)
+    flag(parser, "iterations", "how many batches; 50 unless given", type=flags.positive)
+    flag(parser, "vote", "pool the scores of so many poses of each shape, over all the octrees", type=flags.positive)
+    flag(parser, "pooling", "how a vote pools; max unless given", choices=list(POOLINGS), default="max")
+    devices.declare(parser, "the device's number")
+    flags.declare_precision(parser)
+    blob_files.declare(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    if arguments.vote and arguments.blob_prefix:
+        raise Error("-blob_prefix saves each batch, and -vote pools them. Give one of the two.")
+    with devices.first(arguments) as device:
+        _score(arguments, device)
+
+
+def _score(arguments: argparse.Namespace, device: Device) -> None:
+    net = compile(arguments.model, **devices.net_options(arguments, device))
+    params, state = net.load_weights(arguments.weights)
+    if arguments.vote:
+        count, loss, means = vote(Model(net, params, state), arguments.vote, arguments.pooling, arguments.iterations)
+        log.info("Pooled %d poses of each of %d shapes.", arguments.vote, count)
+    else:
+        loss, means = _means(Evaluator(Model(net, params, state), device), net, arguments)
+    log.info("Loss: %g", loss)
+    for line in output_lines(net, means):
+        log.info("%s", line)
+
+
+def _means(evaluator: Evaluator, net: Net, arguments: argparse.Namespace) -> tuple[float, Values]:
+    """Returns the mean loss, and the mean of each output that is not saved."""
+    iterations, saved = arguments.iterations or 50, []
+    log.info("Running for %d iterations.", iterations)
+    with HDF5Outputs(net.graph) as written, blob_files.BlobFiles(arguments, iterations) as dumps:
+        for number, values in enumerate(evaluator.run(DataSource(net.batches, seed=0), 0, iterations)):
+            written.write(values)
+            if arguments.blob_prefix and not number:
+                saved = [name for name, blob in values.items() if blob.size >= blob_files.LEAST_SAVED]
+            for line in output_lines(net, _without(values, saved), weighted=False):
+                log.info("Batch %d, %s", number, line)
+            for name in saved:
+                dumps.save(number, name, values[name])
+                log.info("Batch %d, %s", number, name)
+    loss, means = evaluator.means()
+    return loss, _without(means, saved)
+
+
+def _without(values: Values, names: list[str]) -> Values:
+    return {name: blob for name, blob in values.items() if name not in names}

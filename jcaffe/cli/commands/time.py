@@ -1,0 +1,74 @@
+"""Time a model's forward and backward passes, layer by layer and whole."""
+
+import argparse
+import logging
+from typing import Any
+
+import jax
+import numpy as np
+
+from jcaffe.cli import devices, flags
+from jcaffe.cli.flags import flag, listing
+from jcaffe.layers.data import FileSource
+from jcaffe.runtime import Net, compile
+from jcaffe.training.devices import Device
+from jcaffe.training.timing import Timer, Times, milliseconds
+
+log = logging.getLogger(__name__)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    flags.declare_net(parser)
+    flag(parser, "phase", "TRAIN unless given", type=str.lower, choices=["train", "test"], default="train")
+    flag(parser, "weights", "caffemodels to use in place of the fillers", type=listing(str))
+    flag(parser, "iterations", "how many passes; 50 unless given", type=flags.positive, default=50)
+    devices.declare(parser, "the device's number")
+    flags.declare_precision(parser)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    with devices.first(arguments) as device:
+        _time(arguments, device)
+
+
+def _time(arguments: argparse.Namespace, device: Device) -> None:
+    count, key = arguments.iterations, jax.random.key(0)
+    net = compile(arguments.model, phase=arguments.phase, **devices.net_options(arguments, device))
+    blobs = net.load_weights(arguments.weights, key=key) if arguments.weights else net.init(key)
+    inputs, reading = _inputs(net, count)
+    timer = Timer(net, *jax.device_put((*blobs, inputs, key), device))
+
+    log.info("Performing Forward")
+    result = timer.forward()
+    result.raise_failed_checks()
+    log.info("Initial loss: %g", float(result.loss))
+    log.info("Performing Backward")
+    jax.block_until_ready(timer.forward_backward())
+    log.info("*** Benchmark begins ***")
+    log.info("Testing for %d iterations.", count)
+    forward = total = 0.0
+    for iteration in range(1, count + 1):
+        forward += milliseconds(timer.forward)
+        total += (both := milliseconds(timer.forward_backward))
+        log.info("Iteration: %d forward-backward time: %g ms.", iteration, both)
+
+    log.info("Average time per layer: ")
+    measured = dict(timer.layers(count))
+    for node in net.graph:
+        times = measured.get(tuple(node.tops), Times(reading * isinstance(node.layer, FileSource), 0.0))
+        log.info("%10s\tforward: %g ms.", node.name, times.forward)
+        log.info("%10s\tbackward: %g ms.", node.name, times.backward)
+    log.info("Average Forward pass: %g ms.", forward / count)
+    log.info("Average Backward pass: %g ms.", max(total - forward, 0) / count)
+    log.info("Average Forward-Backward: %g ms.", total / count)
+    log.info("Total Time: %g ms.", total)
+    log.info("*** Benchmark ends ***")
+
+
+def _inputs(net: Net, count: int) -> tuple[dict[str, Any], float]:
+    """A batch, and the time that one takes to read. Inputs with no file behind them, or with a -shape, are zeros."""
+    inputs = {name: np.zeros(net.graph.edge(name, first=True).shape, np.float32) for name in net.inputs}
+    if net.options.shapes or not any(isinstance(node.layer, FileSource) for node in net.graph):
+        return inputs, 0.0
+    with net.batches() as batches:
+        return inputs | next(batches), milliseconds(next, batches, repeats=count)

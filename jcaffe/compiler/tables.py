@@ -1,0 +1,118 @@
+"""Lists what the optimiser may do with each layer class.
+
+Every table is keyed by exact class. A subclass may compute something else, so it inherits no rewrite. To let a pass
+handle another class, add a row. The mathematics of each row stays with its layer.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jcaffe.graph import Node, Shape
+from jcaffe.kernels.target import Target
+from jcaffe.layers import Layer
+from jcaffe.layers.activation import PReLU, ReLU
+from jcaffe.layers.arithmetic import Bias, Eltwise, Scale
+from jcaffe.layers.base import Reach
+from jcaffe.layers.checks import axis_index
+from jcaffe.layers.convolution import Convolution, Deconvolution
+from jcaffe.layers.forks.activation import CappedReLU
+from jcaffe.layers.forks.batch_norm import ScaledNorm
+from jcaffe.layers.forks.convolution import ConvolutionDepthwise
+from jcaffe.layers.normalization import BatchNorm
+from jcaffe.layers.pooling import Pooling
+from jcaffe.layers.shape import Concat
+
+Condition = Callable[..., bool]
+"""A function of a layer and the shapes of its bottoms."""
+
+
+class Rule(NamedTuple):
+    """A method of a layer, and the condition under which a pass may use it."""
+
+    applies: Condition
+    apply: Callable[..., Any]
+
+
+class EpilogueSupport(NamedTuple):
+    """Says what a layer's CPU kernel can do to its result, beside clipping it, before that is stored."""
+
+    applies: Condition
+    residual: bool = True  # add another blob
+    leaky: bool = True  # multiply negative values by a slope
+    concat: bool = False  # write into its part of a wider blob
+
+
+_FORWARD_CONVOLUTIONS = Convolution, ConvolutionDepthwise
+_CONVOLUTIONS = *_FORWARD_CONVOLUTIONS, Deconvolution
+
+KERNELS: dict[type, Callable[..., Layer]] = dict.fromkeys(_CONVOLUTIONS, Convolution.select_kernel)
+"""Layers that choose an algorithm for their sizes. `(layer, target, *shapes)` gives the layer with it chosen."""
+
+AFFINE: dict[type, Rule] = {cls: Rule(cls.is_affine, cls.affine) for cls in (BatchNorm, ScaledNorm, Scale, Bias)}
+"""Layers that only scale and shift each channel. `apply(layer, blobs)` gives the `Affine`."""
+
+FOLDS: dict[type, Rule] = {
+    **dict.fromkeys(_FORWARD_CONVOLUTIONS, Rule(Convolution.is_single, Convolution.fold)),
+    BatchNorm: Rule(BatchNorm.uses_batch_statistics, BatchNorm.fold),
+}
+"""Layers into which those can be folded. `apply(layer, blobs, affine)` gives the new blobs."""
+
+EPILOGUES: dict[type, EpilogueSupport] = {
+    **dict.fromkeys(_CONVOLUTIONS, EpilogueSupport(Convolution.is_single, concat=True)),
+    BatchNorm: EpilogueSupport(BatchNorm.uses_batch_statistics, leaky=False),
+}
+"""Layers that apply `call.epilogue`, so that the layers in the next three tables can be fused into them."""
+
+
+def _clipped(slope: float, cap: float) -> dict[str, Any]:
+    return {"slope": slope, "bounds": (-math.inf, cap)} if slope else {"bounds": (0.0, cap)}
+
+
+ACTIVATIONS: dict[type, Callable[[Any, Node], dict[str, Any] | None]] = {
+    ReLU: lambda layer, node: _clipped(layer.negative_slope, math.inf),
+    CappedReLU: lambda layer, node: _clipped(layer.negative_slope, layer.cap) if layer.cap > 0 else None,
+    PReLU: lambda layer, node: {"slope": node.slots["weight"]},
+}
+"""Activations that an epilogue can compute. `(layer, node)` gives a `Fusion`'s `slope` and `bounds`, or None."""
+
+SUMS: dict[type, Condition] = {Eltwise: lambda layer, *_: (layer.operation, layer.coefficients) == ("SUM", (1, 1))}
+"""Layers that add two blobs of one shape."""
+
+CONCATS: dict[type, Condition] = {Concat: lambda layer, *shapes: axis_index(layer.axis, shapes[0]) == 1}
+"""Layers that join their bottoms' channels."""
+
+REACH: dict[type, Callable[..., Reach | None]] = {
+    **dict.fromkeys(_CONVOLUTIONS, Convolution.reach),
+    Pooling: Pooling.reach,
+}
+"""Layers that slide a window, and give the same results if an image is extended downward and rightward."""
+
+STRIDED: dict[type, Callable[..., Any]] = dict.fromkeys(_FORWARD_CONVOLUTIONS, Convolution.strided)
+"""Layers that can compute only some rows and columns of their tops."""
+
+
+def holds(table: dict[type, Any], layer: Layer, *shapes: Shape) -> bool:
+    """Tells whether a table has a row for this layer's class, whose condition holds for bottoms of these shapes."""
+    row = table.get(type(layer))
+    return row is not None and getattr(row, "applies", row)(layer, *shapes)
+
+
+def select_kernel(layer: Layer, target: Target, *shapes: Shape) -> Layer:
+    """Returns the layer with its algorithm chosen for bottoms of these shapes."""
+    return KERNELS[type(layer)](layer, target, *shapes) if type(layer) in KERNELS else layer
+
+
+def reach(layer: Layer, *shapes: Shape) -> Reach | None:
+    """Returns what a layer's window does at the edges of an image, or None if the image must keep its size.
+
+    A user's class may have a `reach` method in place of a row, and likewise a `strided` method.
+    """
+    method = REACH.get(type(layer), vars(type(layer)).get("reach"))
+    return method and method(layer, *shapes)
+
+
+def strided(layer: Layer, every: Shape, *shapes: Shape) -> tuple[Layer, Shape] | None:
+    """Returns a layer that makes only each `every`-th row and column, and the steps at which it reads its bottoms."""
+    method = STRIDED.get(type(layer), vars(type(layer)).get("strided"))
+    return method and method(layer, every, *shapes)

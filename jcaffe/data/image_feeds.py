@@ -1,0 +1,140 @@
+"""The pictures behind a Data or an ImageData layer."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from jcaffe.data.batches import Feed
+from jcaffe.data.images import read_picture, resize
+from jcaffe.data.lists import Listed, find_listed, read_class_folders, read_picture_list, under
+from jcaffe.data.order import Chance, Order
+from jcaffe.data.records import SMALL, Group, decode_records, record_name
+from jcaffe.data.recycling import Recycler
+from jcaffe.data.threads import decoder_count, usual_size
+from jcaffe.data.transform import Transform
+from jcaffe.errors import DataError, located
+from jcaffe.formats.blobs import read_mean
+from jcaffe.formats.database import Record, open_database
+from jcaffe.formats.datum import parse_datum
+from jcaffe.formats.files import StrPath
+from jcaffe.graph import Shape
+from jcaffe.layers.data import Data, ImageData, ImageSource, Transformation
+
+
+def mean_of(settings: Transformation) -> np.ndarray:
+    return read_mean(settings.mean_file) if settings.mean_file else np.array(settings.mean_values or [0], "f4")
+
+
+class PictureFeed(Feed):
+    def __init__(self, layer: ImageSource, tops: Sequence[str], batch_size: int, chance: Chance) -> None:
+        super().__init__(tops, batch_size)
+        settings, self._chance, self._memory = layer.transformation, chance, Recycler()
+        mean, scale = mean_of(settings), np.array([settings.scale], "f4")
+        self._transform = Transform(mean, scale, settings.crop_size, settings.random_crop, settings.mirror)
+
+    @abstractmethod
+    def _pictures(self, position: int, count: int) -> Iterator[Group]:
+        """They are decoded as they are asked for, and so are still in the cache when they are transformed."""
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        (first,) = self._pictures(0, 1)
+        with located(self.record(0)):
+            return [self._transform.shape(first.pixels.shape[1:]), ()][: len(self.tops)]
+
+    def read(self, position: int) -> list[np.ndarray]:
+        draws, labels = np.zeros((self.batch_size, 3)), list[int]()
+        if self._transform.is_random:
+            self._chance.generator("transform", position).random(out=draws)
+        stored: Shape = ()
+        for pixels, more_labels in self._pictures(position, self.batch_size):
+            rows = slice(len(labels), len(labels) + len(pixels))
+            if pixels.shape[1:] != stored:
+                stored = pixels.shape[1:]
+                shape = self._shape_of(stored, position + rows.start)
+                transform, places = self._transform.fitted(stored), self._transform.place(stored, draws)
+            if not labels:
+                data = self._memory.empty((self.batch_size, *shape))
+            transform.fill(data[rows], pixels, places[rows])
+            labels += more_labels
+        return [data, np.array(labels, np.float32)][: len(self.tops)]
+
+    def _shape_of(self, stored: Shape, position: int) -> Shape:
+        """After the transform. As in Caffe, a batch of one may have any height and width."""
+        first = self.shapes[0]
+        try:
+            shape = self._transform.shape(stored)
+            if shape[0] != first[0] or (shape != first and self.batch_size > 1):
+                remedy = "Set force_color or force_gray" if shape[0] != first[0] else "Resize or crop them to one size"
+                raise DataError(f"it has the shape {shape}, but the first record has {first}. {remedy}.")
+        except DataError as error:
+            raise DataError(f"{self.record(position)}: {error}") from None
+        return shape
+
+
+class DatabaseFeed(PictureFeed):
+    def __init__(self, layer: Data, tops: Sequence[str], batch_size: int, chance: Chance) -> None:
+        self._layer, self._database = layer, open_database(layer.source, layer.backend)
+        super().__init__(layer, tops, batch_size, chance)
+
+    @property
+    def workers(self) -> int:
+        ((_, first),) = self._records(0, 1)
+        if parse_datum(first).encoded:
+            return self._workers_by_size(decoder_count(len(first)))
+        return self._workers_by_size() if len(first) > SMALL else min(self._workers_by_size(), 1)
+
+    def record(self, position: int) -> str:
+        ((key, _),) = self._records(position, 1)
+        return record_name(self._layer.source, key)
+
+    def _records(self, position: int, count: int) -> Iterator[Record]:
+        with located(self._layer.source):
+            yield from self._database.walk(position, count)
+
+    def _pictures(self, position: int, count: int) -> Iterator[Group]:
+        return decode_records(self._layer.source, self._records(position, count), self._layer.colour)
+
+
+class ListFeed(PictureFeed):
+    def __init__(
+        self,
+        layer: ImageData,
+        tops: Sequence[str],
+        batch_size: int,
+        chance: Chance,
+        folder: StrPath | None,
+        needs_labels: bool,
+    ) -> None:
+        self._layer, self._folders = layer, (folder, os.path.dirname(layer.source))
+        if has_folders := os.path.isdir(layer.source):  # always mixed, as a net cannot learn one class after another
+            self._root = layer.source
+            self._listed = [Listed(0, *found) for found in read_class_folders(layer.source)[1]]
+        else:
+            self._root, self._listed = layer.root_folder, read_picture_list(layer.source, needs_labels)
+        self._order = Order([len(self._listed)], chance, layer.shuffle or has_folders, layer.rand_skip)
+        super().__init__(layer, tops, batch_size, chance)
+
+    @property
+    def workers(self) -> int:
+        return self._workers_by_size(decoder_count(usual_size(map(self._path, self._listed))))
+
+    def record(self, position: int) -> str:
+        listed = self._listed[self._order.index(position)]
+        return f"{self._where(listed)} ({listed.name})"
+
+    def _path(self, listed: Listed) -> str:
+        return find_listed(under(self._root, listed.name), self._folders)
+
+    def _where(self, listed: Listed) -> str:
+        return f"{self._layer.source}:{listed.line}" if listed.line else self._layer.source
+
+    def _pictures(self, position: int, count: int) -> Iterator[Group]:
+        for listed in map(self._listed.__getitem__, self._order.indices(position, count)):
+            with located(self._where(listed)):
+                picture = read_picture(self._path(listed), self._layer.colour)
+                picture = resize(picture, *(self._layer.size or picture.shape[:2]))
+            yield Group(picture.transpose(2, 0, 1)[None], [listed.label])

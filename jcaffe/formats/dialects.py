@@ -1,0 +1,95 @@
+"""Layer types with more than one meaning, where only the blobs or the caller can tell which is meant."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from google.protobuf.message import Message
+
+from jcaffe.errors import DefinitionError, located
+from jcaffe.formats import crops
+from jcaffe.formats.blobs import StoredBlob, inline_blobs
+from jcaffe.formats.definition import Definition, LayerDefinition
+from jcaffe.formats.files import StrPath
+from jcaffe.formats.schema import BatchNormParameter, LayerParameter
+from jcaffe.formats.weights import Reader, read_weights
+
+DIALECTS = ("caffe", "hed", "fcn", "ocnn")
+"""HED and the first FCNs have a Crop of their own, and O-CNN has an EuclideanLoss of its own."""
+
+SEGNET_BN = frozenset({"bn_mode", "scale_filler", "shift_filler"})
+PSPNET_BN = frozenset({"slope_filler", "bias_filler", "momentum", "eps", "frozen"})
+NVCAFFE_BATCH_NORM = frozenset({"scale_bias", "scale_filler", "bias_filler"})
+INTEL_BATCH_NORM = frozenset({"use_weight_bias", "bias_term", "filler"})
+
+
+def disambiguate(definition: Definition, weights: StrPath, read: Reader = read_weights) -> Definition:
+    """The definition, with a setting added to each layer that needs one to mean what its blobs in this file mean."""
+    net = definition.net
+    if not (unsure := [spec for spec in net.layer if _is_unsure(spec)]):
+        return definition
+    stored = read(weights)
+    for spec in unsure:
+        _settle(spec, stored.get(spec.name, {}))
+    return replace(definition, serialized=net.SerializeToString(deterministic=True))
+
+
+def with_one_meaning(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
+    """Returns the layers with the meanings that their inline blobs, the net or the caller's `dialect` give them."""
+    is_ocnns = dialect == "ocnn" if dialect else any(_shows_ocnn(layer.spec) for layer in layers)
+    block_if_aliased = []
+    for layer in layers:
+        spec = layer.spec
+        if spec.blobs and _is_unsure(spec):
+            spec = copy.deepcopy(spec)
+            with located(layer, DefinitionError):
+                _settle(spec, inline_blobs(spec))
+        elif spec.type == "EuclideanLoss" and not is_ocnns:  # only O-CNN's heeds a normalization
+            spec = copy.deepcopy(spec)
+            spec.ClearField("loss_param")
+        block_if_aliased.append(replace(layer, spec=spec))
+    return crops.with_offsets(block_if_aliased, "caffe" if dialect == "ocnn" else dialect)
+
+
+def _shows_ocnn(spec: LayerParameter) -> bool:
+    """Tells whether this is an octree layer, or an input in the shape of an octree's level: (N, C, nodes, 1)."""
+    shapes = (shape.dim for shape in spec.input_param.shape)
+    return spec.type.startswith("Octree") or any(len(dim) == 4 and dim[2] > dim[3] == 1 for dim in shapes)
+
+
+def given(block: Message) -> set[str]:
+    return {field.name for field, _ in block.ListFields()}
+
+
+def has_scale(param: BatchNormParameter) -> bool:
+    """Whether a BatchNorm has a learned scale of its own, after its three blobs."""
+    if given(param) & INTEL_BATCH_NORM:
+        return param.use_weight_bias
+    return param.scale_bias or bool(given(param) & {"scale_filler", "bias_filler"})
+
+
+def is_in_old_order(blobs: Mapping[int, StoredBlob]) -> bool:
+    """Whether a BatchNorm's blobs are scale, bias, mean, variance and a count, as NVCaffe had them until 0.15."""
+    return blobs.keys() == set(range(5)) and blobs[4].values.size == 1 < blobs[2].values.size
+
+
+def _is_unsure(spec: LayerParameter) -> bool:
+    match spec.type:
+        case "BN":
+            return given(spec.bn_param).isdisjoint(SEGNET_BN | PSPNET_BN)
+        case "BatchNorm":
+            return given(spec.batch_norm_param).isdisjoint(NVCAFFE_BATCH_NORM | INTEL_BATCH_NORM)
+    return spec.type == "Normalize" and not spec.HasField("norm_param")
+
+
+def _settle(spec: LayerParameter, blobs: Mapping[int, StoredBlob]) -> None:
+    match spec.type, len(blobs):
+        case "BN", 2:
+            spec.bn_param.bn_mode = spec.bn_param.LEARN
+        case "BN", 4:
+            spec.bn_param.frozen = False
+        case "Normalize", 1:
+            spec.norm_param.SetInParent()
+        # Intel's has five blobs too, but divides by the third. Where that is 1 the two agree.
+        case "BatchNorm", 5 if is_in_old_order(blobs) or (2 in blobs and (blobs[2].raw or all(blobs[2].values == 1))):
+            spec.batch_norm_param.scale_bias = True

@@ -1,0 +1,201 @@
+"""The layers of Faster R-CNN and R-FCN. A region is a row of image, x1, y1, x2, y2, in the picture's pixels."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats import schema
+from jcaffe.formats.schema import LayerParameter, ProposalParameter
+from jcaffe.graph import Shape
+from jcaffe.kernels.regions import Bins, bin_max, bin_mean
+from jcaffe.kernels.suppression import Suppression, best_of
+from jcaffe.layers.base import Axes, Flow, Layer, Layout
+from jcaffe.layers.call import Call
+from jcaffe.layers.checks import needs_axes, one_or_each, positive
+from jcaffe.layers.forks.boxes import cells, for_each_image, shifted
+from jcaffe.layers.functions import indices, refuse_nan
+from jcaffe.layers.registry import layer
+from jcaffe.padded import Padded
+
+_MAP = ("batch", "channels", "height", "width")
+
+
+@layer("Proposal")
+@layer("ProposalLayer")
+@dataclass(frozen=True)
+class Proposal(Layer):
+    """The best regions of each image and, as a second top, their scores. Both are `Padded`.
+
+    Its bottoms are the anchors' scores, with the objects' in the second half of the channels; their offsets; and the
+    height, width and scale of the picture, for all images or for each.
+    """
+
+    anchors: tuple[tuple[float, ...], ...]  # the boxes of the first cell
+    stride: int
+    least_size: int
+    candidates: int  # -1 for all
+    most: int
+    suppression: Suppression
+
+    bottom_count = 3
+    top_count = range(1, 3)
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = _from_python(spec) if spec.type == "Python" else spec.proposal_param
+        ratios, scales = param.ratio or [0.5, 1, 2], param.scale or [8, 16, 32]
+        if not all(0 < value < math.inf for value in (*ratios, *scales)):
+            raise DefinitionError(f"its ratios, {ratios}, and its scales, {scales}, must be above 0.")
+        base, anchors = positive(param.base_size, "base_size"), []
+        for ratio in ratios:
+            width = cls.rounded(base / math.sqrt(ratio))
+            for scale in scales:
+                sides = (width * scale, cls.rounded(width * ratio) * scale)
+                anchors.append(tuple((base - 1 + sign * (side - 1)) / 2 for sign in (-1, 1) for side in sides))
+        stride, most = positive(param.feat_stride, "feat_stride"), positive(param.post_nms_topn, "post_nms_topn")
+        suppression = Suppression(param.nms_thresh, pixel=1.0)
+        return cls(tuple(anchors), stride, param.min_size, param.pre_nms_topn or -1, most, suppression)
+
+    @staticmethod
+    def rounded(side: float) -> int:
+        """Rounds an anchor's side. As in NumPy, a half goes to the even number."""
+        return round(side)
+
+    def layout(self, *shapes: Shape) -> Layout:
+        scores, offsets, pictures = shapes
+        needs_axes(scores, *_MAP)
+        needed = [(scores[0], width * len(self.anchors), *scores[2:]) for width in (2, 4)]
+        if [scores, offsets] != needed:
+            raise DefinitionError(
+                f"{len(self.anchors)} anchors need scores and offsets of the shapes {needed[0]} and {needed[1]}, but "
+                f"its bottoms have {scores} and {offsets}."
+            )
+        if len(pictures) < 2 or pictures[0] not in (1, scores[0]) or math.prod(pictures[1:]) < 3:
+            raise DefinitionError(f"its third bottom needs rows of height, width and scale, not the shape {pictures}.")
+        return Layout.LAST
+
+    def forward(self, call: Call, scores: Array, offsets: Array, pictures: Array) -> list[Padded]:
+        batch = len(scores)
+        origins = np.tile(cells(scores.shape[1:3], len(self.anchors)), 2) * self.stride
+        anchors = np.float32(origins + self.anchors).reshape(-1, 4)
+        objects = scores[..., len(self.anchors) :].reshape(batch, -1)
+        pictures = jnp.broadcast_to(lax.collapse(pictures, 1)[:, :3], (batch, 3))
+        propose = partial(self._propose, jnp.asarray(anchors))
+        rows, count = for_each_image(call, propose, objects, offsets.reshape(batch, -1, 4), pictures)
+        return [Padded(rows[:, :5], count), Padded(rows[:, 5:], count)]
+
+    def _propose(self, anchors: Array, scores: Array, offsets: Array, picture: Array) -> tuple[Array, Array]:
+        def decoded(places: Array | slice) -> Array:
+            return shifted(anchors[places], offsets[places], pixel=1).clip(0, jnp.tile(picture[1::-1], 2)[None] - 1)
+
+        boxes = decoded(slice(None))
+        is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_size * picture[2]).all(1)
+        best, candidates = best_of(jnp.where(is_large, scores, -jnp.inf), self.candidates)
+        _, members, count = self.suppression(boxes[candidates].T[None], best[None], self.most)
+        return jnp.column_stack([decoded(candidates[members]), scores[candidates[members]]]), count
+
+
+def _from_python(spec: LayerParameter) -> ProposalParameter:
+    """The Python layer's `param_str` is YAML. Its limits are not in the net: these are py-faster-rcnn's defaults."""
+    training = {"pre_nms_topn": 12000, "post_nms_topn": 2000} if spec.phase == schema.TRAIN else {}
+    _, *parts = re.split(r"""['"]?(\w+)['"]?\s*:""", spec.python_param.param_str)
+    numbers = ([float(n) for n in re.findall(r"\d*\.\d+|\d+", text)] for text in parts[1::2])
+    given = dict(zip(parts[::2], numbers, strict=True))
+    if given.keys() - {"feat_stride", "scales", "ratios"} or len(given.get("feat_stride", ())) != 1:
+        raise DefinitionError(
+            f"its param_str needs one feat_stride, and may have scales and ratios, but has {given}. For other "
+            'settings, use type: "Proposal" and a proposal_param.'
+        )
+    stride = min(int(given["feat_stride"][0]), 2**31)
+    return ProposalParameter(feat_stride=stride, scale=given.get("scales"), ratio=given.get("ratios"), **training)
+
+
+@dataclass(frozen=True)
+class RegionPooling(Layer):
+    """Takes maps and regions, and cuts each region into bins. The top is (regions, channels, *bins)."""
+
+    bins: Shape
+    spatial_scale: float
+
+    bottom_count = 2
+
+    def layout(self, *shapes: Shape) -> Layout:
+        needs_axes(shapes[0], *_MAP)
+        if math.prod(shapes[1][1:]) != 5:
+            raise DefinitionError(f"its regions need rows of image, x1, y1, x2, y2, not the shape {shapes[1]}.")
+        return Layout.LAST
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        return Flow(0) if axes == (None, 0) else None
+
+    def span(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """Where a region starts in the map and its length there, from its two corners along one axis."""
+        raise NotImplementedError
+
+    def edges(self, start: Array, distances: Array) -> tuple[Array, Array]:
+        return jnp.floor(distances[:, :-1] + start), jnp.ceil(distances[:, 1:] + start)
+
+    def cut(self, call: Call, x: Array, regions: Array) -> tuple[Array, Bins, Bins]:
+        """Each region's image, and its bins down and across."""
+        regions, found = lax.stop_gradient(lax.collapse(regions, 1)), []
+        refuse_nan(call, "its regions", regions)
+        for column, count, size in zip((2, 1), self.bins, x.shape[1:3], strict=True):
+            start, length = self.span(regions[:, column, None], regions[:, column + 2, None])
+            # Dividing by a constant would become a product, and its rounding would move the edges.
+            step = length / lax.optimization_barrier(jnp.full_like(length, count))
+            edges = self.edges(start, step * jnp.arange(count + 1, dtype=jnp.float32)[None])
+            found.append(Bins(*(edge.clip(0, size).astype(jnp.int32) for edge in edges)))
+        return indices(call, regions[:, 0], len(x), "the image of a region"), found[0], found[1]
+
+
+@layer("ROIPooling")
+class ROIPooling(RegionPooling):
+    """The maximum of each bin. Corners are rounded to cells of the map, and an empty bin gives 0."""
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.roi_pooling_param
+        height, width = one_or_each(param.pooled_size or (param.pooled_h, param.pooled_w), 2, "pooled_size", "axes")
+        return cls((positive(height, "pooled_h"), positive(width, "pooled_w")), param.spatial_scale)
+
+    def span(self, low: Array, high: Array) -> tuple[Array, Array]:
+        start, last = lax.round(low * self.spatial_scale), lax.round(high * self.spatial_scale)
+        return start, jnp.maximum(last - start + 1, 1)
+
+    def edges(self, start: Array, distances: Array) -> tuple[Array, Array]:
+        return jnp.floor(distances[:, :-1]) + start, jnp.ceil(distances[:, 1:]) + start
+
+    def forward(self, call: Call, x: Array, regions: Array) -> Array:
+        return bin_max(x, *self.cut(call, x, regions), call.target)
+
+
+@layer("PSROIPooling")
+@dataclass(frozen=True)
+class PSROIPooling(RegionPooling):
+    """With g bins a side, bin (i, j) of output o is its mean in channel (o * g + i) * g + j. Corners are pixels."""
+
+    output_dim: int
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param = spec.psroi_pooling_param
+        if not param.spatial_scale > 0:
+            raise DefinitionError("it needs a spatial_scale above 0.")
+        bins = (positive(param.group_size, "group_size"),) * 2
+        return cls(bins, param.spatial_scale, positive(param.output_dim, "output_dim"))
+
+    def span(self, low: Array, high: Array) -> tuple[Array, Array]:
+        start, end = lax.round(low) * self.spatial_scale, (lax.round(high) + 1) * self.spatial_scale
+        return start, jnp.maximum(end - start, 0.1)
+
+    def forward(self, call: Call, x: Array, regions: Array) -> Array:
+        if x.shape[-1] != (needed := self.output_dim * math.prod(self.bins)):
+            raise DefinitionError(f"it needs output_dim * group_size^2 = {needed} channels, not {x.shape[-1]}.")
+        return bin_mean(x.reshape(*x.shape[:3], self.output_dim, *self.bins), *self.cut(call, x, regions))

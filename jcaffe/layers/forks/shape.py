@@ -1,0 +1,64 @@
+"""Defines the forks' layers that move values and change none."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from jax import Array, lax
+
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.schema import LayerParameter
+from jcaffe.graph import Shape
+from jcaffe.layers.base import Axes, Flow, Layer, Layout
+from jcaffe.layers.call import Call
+from jcaffe.layers.checks import axis_index, positive
+from jcaffe.layers.registry import layer
+from jcaffe.layers.shape import AlongAxis
+
+
+@layer("Permute")
+@dataclass(frozen=True)
+class Permute(Layer):
+    """Axis i of the top is axis order[i] of the bottom. Axes that are left out follow in rising order."""
+
+    order: Shape
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        order = tuple(spec.permute_param.order)
+        if len(set(order)) < len(order):
+            raise DefinitionError(f"its order, {order}, names an axis twice.")
+        return cls(order)
+
+    def full_order(self, shape: Shape) -> Shape:
+        named = [axis_index(axis, shape, "order") for axis in self.order]
+        return (*named, *(axis for axis in range(len(shape)) if axis not in named))
+
+    def layout(self, *shapes: Shape) -> Layout:
+        return Layout.EITHER if self.order == tuple(range(len(self.order))) else Layout.READS_EITHER
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        return Flow(self.full_order(shapes[0]).index(axes[0]))
+
+    def forward(self, call: Call, x: Array) -> Array:
+        order = self.full_order(call.shape(x))
+        # A channels-last bottom is already in the order (0, 2, 3, 1), and lax.transpose then does nothing.
+        return x if self.layout() is Layout.EITHER else lax.transpose(x, [call.axis(axis, x) for axis in order])
+
+
+@layer("ShuffleChannel")
+@dataclass(frozen=True)
+class ShuffleChannel(AlongAxis):
+    """Interleaves `group` runs of channels: with n in each, channel g * n + i becomes channel i * group + g."""
+
+    group: int
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls(1, positive(spec.shuffle_channel_param.group, "group"))
+
+    def forward(self, call: Call, x: Array) -> Array:
+        axis = call.axis(1, x)
+        if x.shape[axis] % self.group:
+            raise DefinitionError(f"its group, {self.group}, must divide the channels of the shape {call.shape(x)}.")
+        runs = x.reshape(*x.shape[:axis], self.group, x.shape[axis] // self.group, *x.shape[axis + 1 :])
+        return runs.swapaxes(axis, axis + 1).reshape(x.shape)

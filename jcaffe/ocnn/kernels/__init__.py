@@ -1,0 +1,1 @@
+"""Holds the array operations of O-CNN's layers, with their gradients."""

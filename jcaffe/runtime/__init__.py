@@ -1,0 +1,34 @@
+"""Compiles and runs the compiler's programs, and holds all the state that saves work from call to call.
+
+`net` and `model` are the public classes. A model's call goes through `dispatcher`, which asks `shape_policy` for a
+shape, `program_cache` for the `compiled` program and `packed_weights` for its weights. `capacity` sizes octrees, and
+`disk_cache` keeps programs between runs of the command.
+"""
+
+from jcaffe.runtime.calls import Blobs, Fetches, Inputs, Result, as_blobs, block_if_aliased
+from jcaffe.runtime.capacity import CapacityPlanner
+from jcaffe.runtime.gradients import blob_grads, per_sample_grads
+from jcaffe.runtime.model import Model, load
+from jcaffe.runtime.net import Net, compile
+from jcaffe.runtime.trees import Flat, ParameterPath, changed, flatten, merged
+
+__all__ = [
+    "Blobs",
+    "CapacityPlanner",
+    "Fetches",
+    "Flat",
+    "Inputs",
+    "Model",
+    "Net",
+    "ParameterPath",
+    "Result",
+    "as_blobs",
+    "blob_grads",
+    "block_if_aliased",
+    "changed",
+    "compile",
+    "flatten",
+    "load",
+    "merged",
+    "per_sample_grads",
+]

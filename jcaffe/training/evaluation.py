@@ -1,0 +1,63 @@
+"""Running a test net over its batches."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jcaffe.compiler import BlobSpec
+from jcaffe.runtime import Inputs, Model
+from jcaffe.training.devices import Device, sent
+from jcaffe.training.feeds import DataSource
+
+log = logging.getLogger(__name__)
+
+Values = dict[str, np.ndarray]
+"""Output blobs by name."""
+
+
+class Evaluator:
+    """Runs one test, and averages its loss and outputs over the rows. `model` follows the state of the passes."""
+
+    def __init__(self, model: Model, device: Device) -> None:
+        self.model, self._device = model, device
+        self.count, self._rows, self._loss = 0, 0, 0.0
+        self._sums: dict[str, np.ndarray | None] = {}
+
+    def run(self, data_source: DataSource, start: int, count: int) -> Iterator[Values]:
+        """Each batch's outputs. The next batch is already on the device when one is read."""
+        with closing(data_source.items(start, count, lambda batch: sent(batch, self._device))) as batches:
+            passes = (self._forward(batch, data_source.seed, number) for number, batch in enumerate(batches, start))
+            for (rows, passed), _ in itertools.pairwise(itertools.chain(passes, [(0, None)])):
+                loss, blobs, checks = jax.device_get(passed)
+                data_source.raise_failed_checks(jax.tree.map(lambda x: x[None, None], checks), start + self.count)
+                values = {name: np.asarray(blob) for name, blob in blobs.items()}
+                self._add(rows, float(loss), values)
+                yield values
+
+    def means(self) -> tuple[float, Values]:
+        """Of the loss, and of each output that kept its shape."""
+        sums = {name: total for name, total in self._sums.items() if total is not None}
+        return self._loss / self._rows, {name: np.asarray(total / self._rows) for name, total in sums.items()}
+
+    def _forward(self, batch: Inputs, seed: int, number: int) -> tuple[int, Any]:
+        key: Any = np.array([~seed, number]).astype(np.uint32)
+        result = self.model.run(batch, key=key, with_loss=True)
+        self.model = replace(self.model, state=result.state)
+        sizes = (size for name in self.model.net.inputs if name in batch for size in BlobSpec.of(batch[name]).shape)
+        return next(sizes, 1), (result.loss, result.arrays, result.checks)
+
+    def _add(self, rows: int, loss: float, values: Mapping[str, np.ndarray]) -> None:
+        self.count, self._rows, self._loss = self.count + 1, self._rows + rows, self._loss + rows * loss
+        for name, value in values.items():
+            total = self._sums.setdefault(name, np.zeros(value.shape))
+            if total is not None and total.shape == value.shape:
+                total += rows * value.astype(np.float64)
+            elif total is not None:
+                log.warning('The output "%s" changes its shape from batch to batch, so it has no mean.', name)
+                self._sums[name] = None

@@ -1,0 +1,72 @@
+"""A net that a solver names, before its shapes are known."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from google.protobuf.message import Message
+
+from jcaffe.formats import schema
+from jcaffe.formats.definition import Definition, LayerDefinition
+from jcaffe.graph import selection
+from jcaffe.layers import registry
+from jcaffe.layers.sources import Source
+from jcaffe.runtime import Net, compile
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class NetConfig:
+    definition: Definition
+    state: schema.NetState
+
+    @cached_property
+    def layers(self) -> list[LayerDefinition]:
+        return selection.in_state(self.definition.layers, self.state)
+
+    def build(self, **options: Any) -> Net:
+        """`options` are those of `compile`."""
+        state = {"phase": schema.Phase.Name(self.state.phase), "level": self.state.level, "stages": self.state.stage}
+        chosen: dict[str, Any] = state | options
+        return compile(self.definition, **chosen)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """In file order."""
+        return [top for layer in self._sources() for top in _input_names(layer)]
+
+    def fitting(self, shapes: Shapes) -> Shapes:
+        """Those of `shapes` that name its inputs, in file order."""
+        return {name: shapes[name] for name in self.inputs if name in shapes}
+
+    def batching(self, top: str) -> tuple[int | None, bool]:
+        """The batch size that the definition gives this input, and whether arrays in its place are shuffled."""
+        for spec in (layer.spec for layer in self._sources() if top in _input_names(layer)):
+            for _, block in spec.ListFields():
+                if isinstance(block, Message) and (size := getattr(block, "batch_size", 0)):
+                    return size, getattr(block, "shuffle", False)
+            if shapes := spec.input_param.shape or spec.dummy_data_param.shape:
+                return next(iter(shapes[min(list(spec.top).index(top), len(shapes) - 1)].dim), None), True
+        return None, True
+
+    def for_testing(self) -> Self:
+        """The same net in the test phase. A data layer that only training has stays, as the place for inputs."""
+        state = schema.NetState(phase=schema.TEST, level=self.state.level, stage=self.state.stage)
+        tops = {top for layer in replace(self, state=state)._sources() for top in layer.spec.top}
+        kept = [layer for layer in self._sources() if tops.isdisjoint(layer.spec.top)]
+        net = self.definition.net
+        for spec, layer in zip(net.layer, self.definition.layers, strict=True):
+            if layer in kept:
+                del spec.include[:], spec.exclude[:]
+        definition = replace(self.definition, serialized=net.SerializeToString(deterministic=True))
+        return replace(self, definition=definition, state=state)
+
+    def _sources(self) -> list[LayerDefinition]:
+        return [layer for layer in self.layers if not layer.spec.bottom]
+
+
+def _input_names(layer: LayerDefinition) -> list[str]:
+    cls = registry.available().get(layer.spec.type)
+    return [*layer.spec.top, *(cls.implicit_tops if cls and issubclass(cls, Source) else ())]
