@@ -13,14 +13,14 @@ import numpy as np
 from benchmarks import cases
 from benchmarks.processes import Failure, environment
 from benchmarks.table import markdown
-from jcaffe.data.images import encode_picture
+from jcaffe.data.images import encode_image
 
 HEADING = ["Net", "`import jax`", "First start", "Second start", "Second start, beyond `import jax`"]
 
 
 def run(options: Namespace, folder: Path) -> str:
     pixels = np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)
-    (folder / "picture.jpg").write_bytes(encode_picture(pixels, "jpg"))
+    (folder / "picture.jpg").write_bytes(encode_image(pixels, "jpg"))
     rows = [HEADING]
     for net in options.nets or ("resnet50",):
         for case in cases.write(net, [1], folder, training=False):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jcaffe.data.images import decode_picture, encode_picture, resize
+from jcaffe.data.images import decode_image, encode_image, resize
 from jcaffe.data.records import decode_records, record_name
 from jcaffe.data.threads import in_threads
 from jcaffe.errors import DataError, located
@@ -31,13 +31,13 @@ class Packing:
         """The record, and the (channels, height, width) of its picture."""
         contents = files.read_bytes(path, DataError)
         with located(path):
-            picture = decode_picture(contents, self.colour)
+            picture = decode_image(contents, self.colour)
             picture = resize(picture, *self.size) if self.size else picture
             pixels = picture.transpose(2, 0, 1)
             if not (self.encoded or self.encode_type):
                 return byte_record(pixels, label, encoded=False), pixels.shape
             if self.size or self.encode_type:
-                contents = encode_picture(picture, self.encode_type or Path(path).suffix[1:])
+                contents = encode_image(picture, self.encode_type or Path(path).suffix[1:])
             return file_record(contents, label), pixels.shape
 
 

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from jcaffe.data.batches import Feed
-from jcaffe.data.images import read_picture, resize
-from jcaffe.data.lists import Listed, find_listed, read_class_folders, read_picture_list, under
+from jcaffe.data.images import read_image, resize
+from jcaffe.data.lists import Listed, find_listed, read_class_folders, read_image_list, under
 from jcaffe.data.order import Chance, Order
 from jcaffe.data.records import SMALL, Group, decode_records, record_name
 from jcaffe.data.recycling import Recycler
@@ -28,7 +28,7 @@ def mean_of(settings: Transformation) -> np.ndarray:
     return read_mean(settings.mean_file) if settings.mean_file else np.array(settings.mean_values or [0], "f4")
 
 
-class PictureFeed(Feed):
+class ImageFeed(Feed):
     def __init__(self, layer: ImageSource, tops: Sequence[str], batch_size: int, chance: Chance) -> None:
         super().__init__(tops, batch_size)
         settings, self._chance, self._memory = layer.transformation, chance, Recycler()
@@ -75,7 +75,7 @@ class PictureFeed(Feed):
         return shape
 
 
-class DatabaseFeed(PictureFeed):
+class DatabaseFeed(ImageFeed):
     def __init__(self, layer: Data, tops: Sequence[str], batch_size: int, chance: Chance) -> None:
         self._layer, self._database = layer, open_database(layer.source, layer.backend)
         super().__init__(layer, tops, batch_size, chance)
@@ -99,7 +99,7 @@ class DatabaseFeed(PictureFeed):
         return decode_records(self._layer.source, self._records(position, count), self._layer.colour)
 
 
-class ListFeed(PictureFeed):
+class ListFeed(ImageFeed):
     def __init__(
         self,
         layer: ImageData,
@@ -114,7 +114,7 @@ class ListFeed(PictureFeed):
             self._root = layer.source
             self._listed = [Listed(0, *found) for found in read_class_folders(layer.source)[1]]
         else:
-            self._root, self._listed = layer.root_folder, read_picture_list(layer.source, needs_labels)
+            self._root, self._listed = layer.root_folder, read_image_list(layer.source, needs_labels)
         self._order = Order([len(self._listed)], chance, layer.shuffle or has_folders, layer.rand_skip)
         super().__init__(layer, tops, batch_size, chance)
 
@@ -135,6 +135,6 @@ class ListFeed(PictureFeed):
     def _pictures(self, position: int, count: int) -> Iterator[Group]:
         for listed in map(self._listed.__getitem__, self._order.indices(position, count)):
             with located(self._where(listed)):
-                picture = read_picture(self._path(listed), self._layer.colour)
+                picture = read_image(self._path(listed), self._layer.colour)
                 picture = resize(picture, *(self._layer.size or picture.shape[:2]))
             yield Group(picture.transpose(2, 0, 1)[None], [listed.label])

@@ -34,13 +34,13 @@ _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
 
-def read_picture(path: files.StrPath, colour: bool | None = True) -> np.ndarray:
+def read_image(path: files.StrPath, colour: bool | None = True) -> np.ndarray:
     data = files.read_bytes(path, DataError)
     with located(path):
-        return decode_picture(data, colour)
+        return decode_image(data, colour)
 
 
-def decode_picture(data: bytes, colour: bool | None = True) -> np.ndarray:
+def decode_image(data: bytes, colour: bool | None = True) -> np.ndarray:
     """Three channels if `colour`, and one if not. If None, the picture as stored: with any alpha, and not turned."""
     pillow = require("PIL.Image", "pictures")
     bare, exif = split_metadata(data)
@@ -135,7 +135,7 @@ def _grey(planes: np.ndarray, picture: Any) -> np.ndarray:
     return np.where((planes == planes[:1]).all(0), planes[:1], back[mixed(to_linear[planes], 2**14)])
 
 
-def encode_picture(picture: np.ndarray, extension: str) -> bytes:
+def encode_image(picture: np.ndarray, extension: str) -> bytes:
     """The contents of a file with this extension, such as "png". The settings are OpenCV's."""
     pillow, file = require("PIL.Image", "pictures"), io.BytesIO()
     if not (kind := extensions().get(f".{extension.lower()}")):

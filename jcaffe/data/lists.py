@@ -37,7 +37,7 @@ def read_list(path: files.StrPath) -> list[tuple[int, str]]:
     return lines
 
 
-def read_picture_list(path: files.StrPath, needs_labels: bool = True) -> list[Listed]:
+def read_image_list(path: files.StrPath, needs_labels: bool = True) -> list[Listed]:
     """Unless labels are needed, a list may have none at all. They are then 0, as in Caffe."""
     if not needs_labels:
         lines = read_list(path)

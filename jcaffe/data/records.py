@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jcaffe.data.images import decode_picture
+from jcaffe.data.images import decode_image
 from jcaffe.errors import located
 from jcaffe.formats.database import Record
 from jcaffe.formats.datum import parse_datum, raw_batch, raw_pixels
@@ -38,7 +38,7 @@ def decode_records(source: StrPath, records: Iterable[Record], colour: bool | No
 def _decoded(source: StrPath, record: Record, colour: bool | None) -> Group:
     with located(record_name(source, record[0])):
         datum = parse_datum(record[1])
-        pixels = decode_picture(datum.data, colour).transpose(2, 0, 1) if datum.encoded else raw_pixels(datum)
+        pixels = decode_image(datum.data, colour).transpose(2, 0, 1) if datum.encoded else raw_pixels(datum)
     return Group(pixels[None], [datum.label])
 
 

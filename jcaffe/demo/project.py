@@ -41,7 +41,7 @@ def write_project(folder: StrPath) -> None:
     _write(folder, {name: text.encode() for name, text in texts.items()} | pictures)
 
 
-def write_pictures(folder: StrPath, symbols: str, count: int, seed: int = 0) -> None:
+def write_images(folder: StrPath, symbols: str, count: int, seed: int = 0) -> None:
     """Writes what `draw` gives, with a folder for each symbol: 7/0.pgm, 7/1.pgm and so on."""
     _write(folder, {name: content for name, _, content in _pictures(symbols, count, seed)})
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jcaffe.kernels.cpu.custom_call import Static, pytree
+from jcaffe.kernels.pytrees import Static, pytree
 
 UNBOUNDED = (-math.inf, math.inf)
 

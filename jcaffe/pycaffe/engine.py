@@ -76,10 +76,10 @@ class Engine:
             if _is_hosted(entry := stretch.entries[0]):
                 entry.nodes[0].layer.instance.reshape(*self._ports(entry))
             elif stretch.nodes and not any(isinstance(n.layer, OctreeLayer) for n in stretch.nodes):  # their data tells
-                forms = self._begin(stretch).plan
+                plan = self._begin(stretch).plan
                 for name, edge in stretch.last.items():
-                    if forms[edge].padded_axis is None:
-                        self.blobs[name].reshape(*forms[edge].shape)
+                    if (shape := plan.shape(edge)) is not None:
+                        self.blobs[name].reshape(*shape)
 
     def forward(self, span: range, wanted: Collection[str], finishes: bool = True) -> None:
         """Computes the `wanted` blobs now, and any other if it is read. Unless it `finishes`, call `finish` later."""

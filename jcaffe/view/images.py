@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jcaffe.data.images import read_picture
+from jcaffe.data.images import read_image
 from jcaffe.errors import DataError
 
 
@@ -22,7 +22,7 @@ def pixels(picture: Any, channels: str | None) -> np.ndarray:
     if channels not in (None, "rgb", "bgr"):
         raise DataError(f'channels must be "rgb" or "bgr", not {channels!r}.')
     if isinstance(picture, str | os.PathLike):
-        return read_picture(picture)[..., ::-1]
+        return read_image(picture)[..., ::-1]
     if getattr(picture, "mode", "L") not in ("L", "RGB", "RGBA", "I", "I;16", "F"):  # Pillow's palette, CMYK and so on
         picture = picture.convert("RGB")
     array = as_array(picture, "A picture")

@@ -27,7 +27,7 @@ def palette(labels: np.ndarray) -> np.ndarray:
     return (bits << np.arange(7, -1, -1)[:, None]).sum(-2).astype(np.uint8)[..., ::-1]
 
 
-def label_picture(labels: np.ndarray, height: int, width: int) -> np.ndarray:
+def label_image(labels: np.ndarray, height: int, width: int) -> np.ndarray:
     """A map of labels in colour, at this size."""
     rows, columns = (
         (np.arange(new) * 2 + 1) * old // (2 * new) for new, old in zip((height, width), labels.shape, strict=True)

@@ -13,7 +13,7 @@ from PIL import Image
 
 import jcaffe
 from jcaffe.cli import flags, main
-from jcaffe.data.images import decode_picture
+from jcaffe.data.images import decode_image
 from jcaffe.formats.datum import raw_pixels
 from jcaffe.formats.schema import BlobProto
 from tests.stores import (
@@ -79,7 +79,7 @@ def test_encoded_keeps_a_file_as_it_is_unless_it_must_change(pictures):
     assert same.encoded
     assert same.data == Path("root/a/0.png").read_bytes()
     assert changed.data.startswith(b"\xff\xd8")
-    assert decode_picture(changed.data, None).shape == (8, 5, 1)
+    assert decode_image(changed.data, None).shape == (8, 5, 1)
 
 
 def test_class_folders_are_numbered_by_name_and_mixed(pictures, caplog):

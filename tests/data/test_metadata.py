@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import jcaffe
-from jcaffe.data.images import decode_picture
+from jcaffe.data.images import decode_image
 from tests.stores import noise
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -39,7 +39,7 @@ def test_a_pngs_chunks(kind, contents, damage, at):
     chunk = struct.pack(">I", len(contents)) + kind + contents + struct.pack(">I", zlib.crc32(kind + contents) ^ damage)
 
     for colour in (None, False):
-        np.testing.assert_array_equal(decode_picture(PNG[:at] + chunk + PNG[at:], colour), decode_picture(PNG, colour))
+        np.testing.assert_array_equal(decode_image(PNG[:at] + chunk + PNG[at:], colour), decode_image(PNG, colour))
 
 
 def with_segment(marker, contents):
@@ -51,21 +51,21 @@ def with_segment(marker, contents):
     [(0xE0, b"JFIF\0"), (0xE1, b"Exif\0\0junk"), (0xE2, b"ICC_PROFILE\0"), (0xE2, b"MPF\0junk"), (0xEE, b"Adobe")],
 )
 def test_a_jpegs_segments(marker, contents):
-    np.testing.assert_array_equal(decode_picture(with_segment(marker, contents)), decode_picture(JPEG))
+    np.testing.assert_array_equal(decode_image(with_segment(marker, contents)), decode_image(JPEG))
 
 
 def test_an_orientation_counts_beside_a_damaged_entry():
     entries = struct.pack(">HHIHH", 274, 3, 1, 3, 0) + struct.pack(">HHII", 282, 5, 2**30, 2**30)
-    turned = decode_picture(with_segment(0xE1, b"Exif\0\0MM\0*\0\0\0\10\0\3" + entries))
+    turned = decode_image(with_segment(0xE1, b"Exif\0\0MM\0*\0\0\0\10\0\3" + entries))
 
-    np.testing.assert_array_equal(turned, decode_picture(JPEG)[::-1, ::-1])
+    np.testing.assert_array_equal(turned, decode_image(JPEG)[::-1, ::-1])
 
 
 def test_a_jpeg_may_lack_its_end_marker_but_no_pixels():
-    np.testing.assert_array_equal(decode_picture(JPEG[:-2]), decode_picture(JPEG))
+    np.testing.assert_array_equal(decode_image(JPEG[:-2]), decode_image(JPEG))
     for missing in (8, 200):
         with pytest.raises(jcaffe.DataError, match="truncated"):
-            decode_picture(JPEG[:-missing])
+            decode_image(JPEG[:-missing])
 
 
 @pytest.mark.parametrize(("tag", "kind", "count"), [(270, 2, 99), (700, 4, 1), (34665, 4, 1)])
@@ -75,7 +75,7 @@ def test_a_tiffs_tags(tag, kind, count):
 
     damaged = tiff[:at] + struct.pack("<HHII", tag, kind, count, 2**24) + tiff[at + 12 :]
 
-    np.testing.assert_array_equal(decode_picture(damaged), decode_picture(PNG))
+    np.testing.assert_array_equal(decode_image(damaged), decode_image(PNG))
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,6 @@ def test_a_tiffs_tags(tag, kind, count):
 )
 def test_an_earlier_entry_that_points_outside_hides_the_orientation_as_in_opencv(tag, count, is_turned):
     entries = struct.pack(">HHII", tag, 2, count, 5000) + struct.pack(">HHIHH", 274, 3, 1, 3, 0)
-    found = decode_picture(with_segment(0xE1, b"Exif\0\0MM\0*\0\0\0\10\0\2" + entries))
+    found = decode_image(with_segment(0xE1, b"Exif\0\0MM\0*\0\0\0\10\0\2" + entries))
 
-    np.testing.assert_array_equal(found, decode_picture(JPEG)[::-1, ::-1] if is_turned else decode_picture(JPEG))
+    np.testing.assert_array_equal(found, decode_image(JPEG)[::-1, ::-1] if is_turned else decode_image(JPEG))

@@ -104,7 +104,7 @@ def test_what_needs_opencv_says_so(monkeypatch):
 
 STAND_IN = """
 from types import SimpleNamespace
-from jcaffe.data.images import read_picture as imread
+from jcaffe.data.images import read_image as imread
 from jcaffe.dnn import blobFromImage
 
 dnn = SimpleNamespace(readNet=None, blobFromImage=blobFromImage, DNN_BACKEND_OPENCV=3, DNN_TARGET_CPU=0)

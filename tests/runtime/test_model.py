@@ -8,10 +8,8 @@ import pytest
 
 import jcaffe
 from jcaffe.compiler import Step
-from jcaffe.compiler import plan
-from jcaffe.compiler.values import BlobSpec
 from jcaffe.runtime.packed_weights import PackedWeightsCache
-from tests.nets import program_of, (
+from tests.nets import (
     CLASSIFIER,
     RANDOM,
     assert_close,
@@ -22,6 +20,7 @@ from tests.nets import program_of, (
     layer,
     model_of,
     normal,
+    program_of,
 )
 
 X = normal(2, 3, 8, 8)

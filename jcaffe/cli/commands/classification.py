@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 from jcaffe.cli.predictions import fitted_names
-from jcaffe.data.images import read_picture, resize
+from jcaffe.data.images import read_image, resize
 from jcaffe.data.lists import read_class_names
 from jcaffe.errors import DataError, DefinitionError
 from jcaffe.formats.blobs import read_mean
@@ -31,7 +31,7 @@ def main(arguments: argparse.Namespace) -> None:
     _, channels, height, width = shapes[0]
     if len(mean) != channels:
         raise DataError(f"{arguments.mean} has {len(mean)} channels, but the net's input has {channels}.")
-    pixels = resize(read_picture(arguments.image, colour=channels == 3), height, width).transpose(2, 0, 1)
+    pixels = resize(read_image(arguments.image, colour=channels == 3), height, width).transpose(2, 0, 1)
     (output,) = model((pixels - mean.reshape(channels, -1).mean(1)[:, None, None])[None]).values()
     scores = np.asarray(output).ravel()
     names = fitted_names(read_class_names(arguments.labels), scores.size)

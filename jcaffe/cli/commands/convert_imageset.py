@@ -11,7 +11,7 @@ from jcaffe.cli import flags
 from jcaffe.cli.converting import store
 from jcaffe.cli.flags import flag, switch
 from jcaffe.data.convert import Packing, record_key
-from jcaffe.data.lists import CLASS_NAMES, read_class_folders, read_class_names, read_picture_list, under
+from jcaffe.data.lists import CLASS_NAMES, read_class_folders, read_class_names, read_image_list, under
 from jcaffe.data.threads import decoder_count, in_threads, usual_size
 from jcaffe.errors import DataError, Error
 from jcaffe.formats import files
@@ -74,7 +74,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 
 def _from_list(path: str, classes: list[str]) -> list[Picture]:
-    pictures = [Picture(name, label, f"{path}:{line}: ") for line, name, label in read_picture_list(path)]
+    pictures = [Picture(name, label, f"{path}:{line}: ") for line, name, label in read_image_list(path)]
     for _, label, where in pictures:
         if classes and label >= len(classes):
             raise DataError(f"{where}the label is {label}, but -labels names only the classes 0 to {len(classes) - 1}.")

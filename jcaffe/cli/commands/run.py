@@ -14,7 +14,7 @@ from jcaffe.cli.flags import flag, listing
 from jcaffe.cli.predictions import Frame, Predictions, regions_of
 from jcaffe.compiler import trace_back
 from jcaffe.data.image_feeds import mean_of
-from jcaffe.data.images import encode_picture, read_picture, resize
+from jcaffe.data.images import encode_image, read_image, resize
 from jcaffe.data.lists import read_class_names
 from jcaffe.data.transform import Transform, centre_crop
 from jcaffe.errors import DataError, located, quoted
@@ -23,7 +23,7 @@ from jcaffe.graph import Edge
 from jcaffe.layers.data import ImageData, ImageSource, Transformation
 from jcaffe.layers.forks.regions import Proposal
 from jcaffe.runtime import Model, load
-from jcaffe.view.results import label_picture, with_boxes
+from jcaffe.view.results import label_image, with_boxes
 
 _KEY: Any = np.zeros(2, np.uint32)  # as `jax.random.key(0)`, which would compile a program to make it
 
@@ -68,7 +68,7 @@ def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
 
     results = []
     for path, drawing in zip(arguments.pictures, drawings, strict=True):
-        picture = read_picture(path, colour=source.shape[1] == 3)
+        picture = read_image(path, colour=source.shape[1] == 3)
         with located(path):
             pixels, frame = _fit(picture, arguments.size or source.shape[2:], first_size)
             inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
@@ -138,15 +138,15 @@ def _drawing_paths(target: str | None, pictures: Sequence[str]) -> Sequence[Path
 
 def _draw(path: Path, source: str, findings: Predictions) -> None:
     if findings.boxes is not None:
-        drawn = with_boxes(read_picture(source), findings.boxes, findings.box_names)
+        drawn = with_boxes(read_image(source), findings.boxes, findings.box_names)
     elif findings.labels is not None:
-        drawn = label_picture(findings.labels, *findings.frame.extent[::-1].round().astype(int))
+        drawn = label_image(findings.labels, *findings.frame.extent[::-1].round().astype(int))
     else:
         raise DataError("-draw needs boxes or a label for each pixel, and no output holds either. Try -blobs.")
     if path.suffix.lower() not in (".bmp", ".jpeg", ".jpg", ".png"):
         raise DataError(f"{path}: -draw needs a folder, or a name that ends in .png, .jpg or .bmp.")
     with files.replacing(path, DataError) as draft:
-        draft.write_bytes(encode_picture(drawn, path.suffix[1:]))
+        draft.write_bytes(encode_image(drawn, path.suffix[1:]))
 
 
 def _write(path: str, results: Sequence[Mapping[str, np.ndarray]]) -> None:

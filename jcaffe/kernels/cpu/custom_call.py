@@ -10,10 +10,9 @@ import functools
 import re
 import struct
 import threading
-import typing
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,25 +23,14 @@ from jcaffe.kernels.cpu.emitter import FLOAT, INT, POINTER, VOID, Code, Pointer
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.limits import Shape
 
-T = TypeVar("T")
-
 # The types of a kernel's fields. Each is one thing when the kernel is launched, and another in its `task`.
 Floats = Any  # an array of float32, an `Output` or None; a pointer, which is null for None
 Integers = Any  # likewise, for int32. The kernel casts the pointer
 Table = Any  # a NumPy array of integers; a pointer to its entries, row after row
 Number = Any  # an int, a bool or a float; a value
-Static = Annotated[T, "static"]  # the same in both. A kernel is compiled for each of its values
 
 _registered: set[str] = set()
 _lock = threading.Lock()
-
-
-@dataclass_transform(frozen_default=True)
-def pytree(cls: type[T]) -> type[T]:
-    """Makes a class a frozen dataclass and a pytree. Its `Static` fields are not leaves."""
-    fields = dataclasses.fields(dataclass(frozen=True)(cls))  # type: ignore[arg-type]
-    static = [field.name for field in fields if typing.get_origin(field.type) is Annotated]
-    return jax.tree_util.register_dataclass(cls, [field.name for field in fields if field.name not in static], static)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 from jax import Array
 
 from jcaffe.kernels.cpu import linker, tile, tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Static, ceil_div, launch, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, ceil_div, launch, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.sources import Locate, Source, row_addresses, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Strip
+from jcaffe.kernels.pytrees import Static, pytree
 
 Bounds = tuple[Value, Value]
 

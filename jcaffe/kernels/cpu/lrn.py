@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from jax import Array
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, launch, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, launch, round_up
 from jcaffe.kernels.cpu.emitter import Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, threads_for
 from jcaffe.kernels.cpu.processor import Processor
+from jcaffe.kernels.pytrees import Static, pytree
 
 POWERS: dict[float, Callable[[Value], Value]] = {
     0.5: Value.sqrt,

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 from jax import Array, lax
 
 from jcaffe.kernels.cpu import linker, tile, tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, ceil_div, launch, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, ceil_div, launch, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.rowwise import rowwise, totalled
 from jcaffe.kernels.cpu.sources import Source, row_addresses, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Strip
+from jcaffe.kernels.pytrees import Static, pytree
 
 
 def outer(

@@ -5,10 +5,11 @@ import math
 from jax import Array
 
 from jcaffe.kernels.cpu import tile, tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, launch, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, launch, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
+from jcaffe.kernels.pytrees import pytree
 from jcaffe.limits import Shape
 
 

@@ -4,9 +4,10 @@ import math
 from typing import Any, Self
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import Number, ceil_div, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Number, ceil_div, round_up
 from jcaffe.kernels.cpu.emitter import Value
 from jcaffe.kernels.cpu.processor import Processor
+from jcaffe.kernels.pytrees import pytree
 
 
 @pytree

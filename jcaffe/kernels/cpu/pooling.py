@@ -5,12 +5,13 @@ import math
 import numpy as np
 from jax import Array
 
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, ceil_div, launch, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, ceil_div, launch, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.sources import Windows, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY
+from jcaffe.kernels.pytrees import pytree
 from jcaffe.kernels.window import Window
 
 

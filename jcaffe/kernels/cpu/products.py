@@ -3,7 +3,7 @@
 from jax import Array
 
 from jcaffe.kernels.cpu import packing, tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, launch, pytree
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, launch
 from jcaffe.kernels.cpu.emitter import Code, Pointer, Value
 from jcaffe.kernels.cpu.gather import gather
 from jcaffe.kernels.cpu.outer import added, outer
@@ -13,6 +13,7 @@ from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import Step
 from jcaffe.kernels.epilogue import NOTHING
+from jcaffe.kernels.pytrees import Static, pytree
 
 _STREAMS = 4  # rows of weights that are read side by side
 

@@ -4,9 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from jcaffe.kernels.cpu.custom_call import Floats, Number, Output, pytree
+from jcaffe.kernels.cpu.custom_call import Floats, Number, Output
 from jcaffe.kernels.cpu.emitter import Code, Value
 from jcaffe.kernels.epilogue import Epilogue
+from jcaffe.kernels.pytrees import pytree
 from jcaffe.limits import Shape
 
 

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Integers, Kernel, Number, Output, Static, launch, pytree
+from jcaffe.kernels.cpu.custom_call import Floats, Integers, Kernel, Number, Output, launch
 from jcaffe.kernels.cpu.emitter import INT, INT32, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.epilogue import UNBOUNDED, Epilogue
+from jcaffe.kernels.pytrees import Static, pytree
 
 Formula = Callable[..., tuple[Sequence[Value], Sequence[Value]]]
 """Takes a vector of each operand by name. Returns a vector of each result, and one term of each sum."""

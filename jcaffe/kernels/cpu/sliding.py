@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 from jax import Array
 
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Static, launch, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, launch, round_up
 from jcaffe.kernels.cpu.emitter import Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
 from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.tile import LOWEST, maximum
+from jcaffe.kernels.pytrees import Static, pytree
 from jcaffe.kernels.window import Window
 
 Add = Callable[[Value, list[Value], int], Value]

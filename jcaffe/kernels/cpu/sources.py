@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jax import Array
 
-from jcaffe.kernels.cpu.custom_call import Floats, Number, Table, ceil_div, pytree
+from jcaffe.kernels.cpu.custom_call import Floats, Number, Table, ceil_div
 from jcaffe.kernels.cpu.emitter import DOUBLE, INT, INT32, Code, Pointer, Value
 from jcaffe.kernels.cpu.tile import ENTRY
+from jcaffe.kernels.pytrees import pytree
 from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jcaffe.kernels.cpu import linker, tile, tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, ceil_div, launch, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, ceil_div, launch, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, threads_for
 from jcaffe.kernels.cpu.processor import Processor
@@ -23,6 +23,7 @@ from jcaffe.kernels.cpu.results import Results
 from jcaffe.kernels.cpu.sources import row_addresses, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY, ROWS, Step, Strip
 from jcaffe.kernels.cpu.winograd_tiles import Tiles, Transform, is_safe, transform_square, transform_unrolled
+from jcaffe.kernels.pytrees import Static, pytree
 from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from jax import Array, lax
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, Static, launch, pytree, round_up
+from jcaffe.kernels.cpu.custom_call import Floats, Kernel, Number, Output, launch, round_up
 from jcaffe.kernels.cpu.emitter import INT, Code, Pointer, Value
 from jcaffe.kernels.cpu.outer import outer
 from jcaffe.kernels.cpu.parts import Parts, tasks_for, threads_for
@@ -14,6 +14,7 @@ from jcaffe.kernels.cpu.processor import Processor
 from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import ENTRY
 from jcaffe.kernels.cpu.winograd_tiles import Tiles, Transform, transform_square
+from jcaffe.kernels.pytrees import Static, pytree
 from jcaffe.kernels.window import Window
 
 

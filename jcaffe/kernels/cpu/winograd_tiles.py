@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import Number, ceil_div, pytree
+from jcaffe.kernels.cpu.custom_call import Number, ceil_div
 from jcaffe.kernels.cpu.emitter import FLOAT, INT32, Code, Pointer, Value
 from jcaffe.kernels.cpu.sources import Divisor, Windows, row_vector
 from jcaffe.kernels.cpu.tile import ENTRY
+from jcaffe.kernels.pytrees import pytree
 from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
 

@@ -6,9 +6,10 @@ from typing import Self
 import numpy as np
 from jax import Array
 
-from jcaffe.kernels.cpu.custom_call import Integers, Number, pytree
+from jcaffe.kernels.cpu.custom_call import Integers, Number
 from jcaffe.kernels.cpu.emitter import INT, INT32, Code, Pointer, Value
 from jcaffe.kernels.cpu.sources import Locate, Located, Source, row_addresses
+from jcaffe.kernels.pytrees import pytree
 from jcaffe.ocnn.kernels.stencils import Stencil, siblings
 from jcaffe.octree.neighbours import located
 

@@ -6,7 +6,7 @@ sys.path.insert(0, "../python")
 import caffe
 import caffe.io
 import numpy as np
-from common import DEPLOY, RANDOM, show, write_picture, write_weights
+from common import DEPLOY, RANDOM, show, write_image, write_weights
 
 caffe.set_mode_cpu()
 weights = write_weights()
@@ -15,7 +15,7 @@ print(net.inputs, net.outputs, [name for name in net.blobs if "split" not in nam
 print([(name, [tuple(blob.shape) for blob in blobs]) for name, blobs in net.params.items()])
 print([(name, layer.type) for name, layer in zip(net._layer_names, net.layers) if layer.type != "Split"])
 
-image, mean = caffe.io.load_image(write_picture(40, 31)), np.array([1.0, 1.2, 0.9])
+image, mean = caffe.io.load_image(write_image(40, 31)), np.array([1.0, 1.2, 0.9])
 for size in (12, 12), (50, 20):
     show("resized", caffe.io.resize_image(image, size))
     show("cubic", caffe.io.resize_image(image, size, 3))

@@ -33,7 +33,7 @@ def write_weights():
     return "small.caffemodel"
 
 
-def write_picture(height, width):
+def write_image(height, width):
     Image.fromarray(RANDOM.randint(256, size=(height, width, 3)).astype(np.uint8)).save("picture.png")
     return "picture.png"
 

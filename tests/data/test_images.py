@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 import jcaffe
-from jcaffe.data.images import decode_picture, resize
+from jcaffe.data.images import decode_image, resize
 from tests.stores import noise, png
 
 
@@ -54,7 +54,7 @@ OPENCV = {
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_picture_of_any_kind_has_opencvs_values(name):
-    found = np.concatenate([decode_picture(FILES[name], colour) for colour in (True, False)], axis=2)
+    found = np.concatenate([decode_image(FILES[name], colour) for colour in (True, False)], axis=2)
 
     assert np.unique(found.reshape(64, 4), axis=0).tolist() == [OPENCV[name]]
 
@@ -67,15 +67,15 @@ def test_exif_turns_a_picture_unless_it_is_wanted_as_stored(orientation, rows):
     (exif := Image.Exif())[274] = orientation
     data = saved(Image.fromarray(np.uint8([[1, 2], [3, 4]])), "PNG", exif=exif)
 
-    assert decode_picture(data)[:, :, 0].tolist() == [list(map(int, row)) for row in rows.split()]
-    assert decode_picture(data, None)[:, :, 0].tolist() == [[1, 2], [3, 4]]
+    assert decode_image(data)[:, :, 0].tolist() == [list(map(int, row)) for row in rows.split()]
+    assert decode_image(data, None)[:, :, 0].tolist() == [[1, 2], [3, 4]]
 
 
 @pytest.mark.parametrize(
     "options", [{"xmp": b'<rdf:Description tiff:Orientation="6"/>'}, {"exif": b"Exif\0\0damaged"}], ids=["xmp", "bad"]
 )
 def test_nothing_else_turns_it(options):
-    assert decode_picture(saved(Image.new("L", (3, 2)), "JPEG", **options)).shape == (2, 3, 3)
+    assert decode_image(saved(Image.new("L", (3, 2)), "JPEG", **options)).shape == (2, 3, 3)
 
 
 @pytest.mark.parametrize("side", [9000, 60_000])
@@ -83,7 +83,7 @@ def test_a_small_file_that_declares_a_huge_picture_is_refused(side):
     data = FILES["grey"].replace(struct.pack(">BHH", 8, 8, 8), struct.pack(">BHH", 8, side, side), 1)
 
     with pytest.raises(jcaffe.DataError, match="pixels"):
-        decode_picture(data)
+        decode_image(data)
 
 
 def test_resizing_has_opencvs_values():
@@ -96,12 +96,12 @@ def test_resizing_has_opencvs_values():
 
 def test_a_huge_new_size_is_refused():
     with pytest.raises(jcaffe.DataError, match="limit"):
-        resize(decode_picture(png(noise(2, 2))), 10**5, 10**5)
+        resize(decode_image(png(noise(2, 2))), 10**5, 10**5)
 
 
 def test_postscript_is_no_picture():
     with pytest.raises(jcaffe.DataError, match="format is not known"):
-        decode_picture(flat("L", 0, "EPS"))
+        decode_image(flat("L", 0, "EPS"))
 
 
 @pytest.mark.parametrize(
@@ -116,14 +116,14 @@ def test_postscript_is_no_picture():
     ids=["labels", "10 bits", "16 bits", "text", "10 bits as text"],
 )
 def test_a_pgm_or_ppm_of_any_maximum_has_opencvs_values(data, opencvs):
-    assert decode_picture(data, None).ravel().tolist() == opencvs
+    assert decode_image(data, None).ravel().tolist() == opencvs
 
 
 def test_a_tiff_in_lab_is_refused():
     with pytest.raises(jcaffe.DataError, match="Lab"):
-        decode_picture(flat("LAB", (200, 30, 90), "TIFF"))
+        decode_image(flat("LAB", (200, 30, 90), "TIFF"))
 
 
 @pytest.mark.parametrize(("mode", "kind", "channels"), [("L", "GIF", 3), ("CMYK", "TIFF", 4)])
 def test_a_picture_as_stored_has_opencvs_channels(mode, kind, channels):
-    assert decode_picture(flat(mode, 9, kind), None).shape[2] == channels
+    assert decode_image(flat(mode, 9, kind), None).shape[2] == channels
