@@ -63,16 +63,10 @@ _HOMES = {
 }
 
 
-def _load() -> None:
-    for home, names in _HOMES.items():
-        module = importlib.import_module(f"{__name__}.{home}")
-        globals().update({name: getattr(module, name) for name in names})
-
-
 def __getattr__(name: str) -> Any:
-    """Everything is imported on first use, so that a command which only converts files never waits for JAX."""
-    if name in __all__:
-        _load()
+    """Imports a name at its first use, so that a command which only converts files never waits for JAX."""
+    if home := next((home for home, names in _HOMES.items() if name in names), None):
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
         return globals()[name]
     if name.startswith("_") or not name.isidentifier() or not importlib.util.find_spec(f"{__name__}.{name}"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -41,6 +41,8 @@ def outer(
     shares = Parts.of_size(outputs, outputs if step.is_channelwise else max(together, tuning.OUTER_COLUMNS), pitch)
     for_threads = ceil_div(length, ceil_div(tasks_for(threads), runs.count * groups * shares.count))
     chunk = max(min(tuning.OUTER_RESULTS // (taps * shares.size), for_threads), 4 * ROWS)
+    chunks = Parts.of_size(length, chunk, ROWS)
+    is_aliased = not step.is_channelwise and source.channels % tuning.ALIASED_CHANNELS == 0 and shares.size > 2 * pitch
     kernel = Outer(
         source,
         step,
@@ -51,16 +53,16 @@ def outer(
         pitch=pitch,
         runs=runs,
         shares=shares,
-        chunks=Parts.of_size(length, chunk, ROWS),
+        chunks=chunks,
+        copy_pitch=round_up(chunks.size, 32) + 16 if is_aliased else 0,
         block=block,
         together=together,
         strip=ROWS if min(together, shares.size) > pitch and runs.size == block else length,
         padding=round_up(max(source.channels, groups * length), 16),
     )
-    scratch = kernel.padding + block * shares.size + 2 * block * (taps + 1)
-    return launch(kernel, processor, runs.count * groups * shares.count * kernel.chunks.count, threads, scratch, after)[
-        0
-    ]
+    scratch = kernel.padding + block * (shares.size + taps * kernel.copy_pitch + 2 * (taps + 1))
+    tasks = runs.count * groups * shares.count * chunks.count
+    return launch(kernel, processor, tasks, threads, scratch, after)[0]
 
 
 def added(sums: Array, processor: Processor) -> Array:
@@ -96,10 +98,11 @@ class Outer(Kernel):
     runs: Parts
     shares: Parts
     chunks: Parts
+    copy_pitch: Number  # if given, a block's chunk of each gathered row is first copied to rows so far apart
     block: Number
     together: Number  # outputs whose part of a block of `dy` stays in the first-level cache
     strip: Number  # rows of the result that go through all those outputs together
-    padding: Number  # zeros at the start of the scratch memory. The block of `dy` and the table follow
+    padding: Number  # zeros at the start of the scratch memory. The block of `dy`, the copies and the table follow
 
     def libraries(self, processor: Processor) -> tuple[linker.Library, ...]:
         return (tile.library(self.step, processor),)
@@ -111,7 +114,8 @@ class Outer(Kernel):
         (start, end), (first_column, end_column), channels = self.runs[run], self.shares[share], self.chunks[chunk]
         end, width = end.at_most(self.source.row_count(code, code.value(0))), end_column - first_column
         length, outputs, packed = self.chunks.total, self.shares.total, scratch + self.padding
-        table = (packed + self.block * self.shares.size).of(INT)
+        copies = packed + self.block * self.shares.size
+        table = (copies + self.block * self.taps * self.copy_pitch).of(INT)
         out = self.out + (matrix * self.taps * length * outputs + first_column)
         scratch.fill(self.padding, 0.0)
 
@@ -119,6 +123,8 @@ class Outer(Kernel):
             block = _Block((end - first).at_most(self.block), (first > start).to(INT), table, packed, out)
             self._list_addresses(code, block, first, scratch, self.dy + (group * outputs + first_column))
             self._pack(code, block, width)
+            with code.when(self.copy_pitch > 0):
+                self._copy(code, block, copies, group * length + channels[0], channels[1] - channels[0])
             for near in code.range(0, width, self.together):
                 columns = near, (near + self.together).at_most(width)
                 if self.step.is_channelwise:
@@ -147,6 +153,18 @@ class Outer(Kernel):
             for column in code.range(0, width, self.pitch):
                 for i, count in code.vectors((width - column).at_most(self.pitch)):
                     block.packed[column * self.block + row * self.pitch + i] = dy.load(column + i, count)
+
+    def _copy(self, code: Code, block: _Block, copies: Pointer, first: Value, count: Value) -> None:
+        """Copies `count` channels of the gathered rows, and points the table at the copies.
+
+        Rows that lie a large power of two apart compete for a few sets of the cache.
+        """
+        for tap in code.range(self.taps):
+            for entry in code.range(tap * self.block, tap * self.block + block.rows):
+                row, copy = block.table[entry].pointer() + first, copies + entry * self.copy_pitch
+                for i, lanes in code.vectors(count):
+                    copy[i] = row.load(i, lanes)
+                block.table[entry] = copy.address - 4 * first
 
     def _add(
         self, code: Code, block: _Block, row: Any, rows: Value, columns: tuple[Value, Value], tap: Any, offset: Value
