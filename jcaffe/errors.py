@@ -1,4 +1,4 @@
-"""The errors that jcaffe raises for bad input, and helpers for wording them."""
+"""Defines the errors that jcaffe raises for bad input, and helpers that word their messages."""
 
 import difflib
 import traceback
@@ -24,7 +24,7 @@ class DataError(Error):
 
 @contextmanager
 def located(where: object, kind: type[Error] | None = None) -> Iterator[None]:
-    """Starts the message of any `Error` raised inside with `where`, and makes it a `kind` if one is given."""
+    """Prefixes the message of any `Error` raised inside with `where`, and converts it to `kind` if one is given."""
     try:
         yield
     except Error as error:
@@ -32,7 +32,7 @@ def located(where: object, kind: type[Error] | None = None) -> Iterator[None]:
 
 
 def quoted(names: Iterable[object], most: int = 8) -> str:
-    """`"a", "b" and 3 more`."""
+    """Lists at most `most` names for a message, as in `"a", "b" and 3 more`."""
     shown = [f'"{name}"' for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
@@ -54,7 +54,7 @@ def _interface() -> tuple[str, ...]:
         match frame.f_globals.get("__name__", "").split("."):
             case ["jcaffe", "pycaffe" | "dnn" as drop_in, *_]:
                 return (drop_in,)
-            case ["jcaffe", "cli", "verbs", command]:
+            case ["jcaffe", "cli", "commands", command]:
                 return command, "command"
             case ["jcaffe", "cli", *_]:
                 found = ("command",)
