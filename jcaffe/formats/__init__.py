@@ -1,1 +1,1 @@
-"""Caffe's files, to values and back. Nothing here knows JAX."""
+"""Reads and writes Caffe's file formats. Nothing here imports JAX."""

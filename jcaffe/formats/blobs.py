@@ -1,4 +1,4 @@
-"""One array as Caffe stores it, a `BlobProto`: in a weights file, or alone as a mean file."""
+"""Reads and writes `BlobProto`, Caffe's form of one array: within a weights file, or alone as a mean file."""
 
 import math
 import warnings
@@ -21,7 +21,7 @@ _RAW_TYPES = dict(enumerate(("<f8", "<f4", "<f2", "<i4", "<u4")))  # by NVCaffe'
 
 @dataclass(frozen=True, eq=False)
 class StoredBlob:
-    """Flat float32 values and the shape that the file claims for them."""
+    """A blob as read from a file: its flat float32 values, and the shape that the file declares for them."""
 
     shape: Shape
     values: np.ndarray
@@ -29,22 +29,26 @@ class StoredBlob:
     raw: bool = False  # as only NVCaffe stores it
 
     def fits(self, shape: Shape) -> bool:
-        """Whether this can fill a blob of `shape`. A legacy blob always has four axes, and leading 1s make them up."""
+        """Tells whether this can fill a blob of `shape`. A legacy blob is padded to four axes with leading 1s."""
         return self.shape == ((1,) * (4 - len(shape)) + shape if self.legacy else shape)
 
     def reshaped(self, shape: Shape) -> "StoredBlob":
-        """This blob with `shape`, if that differs from its own in axes of length 1 alone."""
+        """Returns this blob with `shape` if the shapes differ only in axes of length 1, and otherwise unchanged."""
         same = [size for size in self.shape if size != 1] == [size for size in shape if size != 1]
         return StoredBlob(shape, self.values) if same else self
 
     def array(self) -> np.ndarray:
+        """Returns the values in the declared shape. Raises `WeightsError` if it is invalid or does not match them."""
         if self.values.size != math.prod(limits.dimensions(self.shape, WeightsError)):
             raise WeightsError(f"a blob of shape {self.shape} holds {self.values.size} values. The file is damaged.")
         return self.values.reshape(self.shape)
 
 
 def decode_blob(message: memoryview) -> StoredBlob:
-    """The values are a view of `message` wherever they are stored as Caffe stores them: as one run of floats."""
+    """Decodes a serialized `BlobProto`. Raises `DecodeError` if it is malformed.
+
+    Values that are stored as Caffe stores them, in one packed run of floats, are a view of `message`, not a copy.
+    """
     runs: list[wire.Field] = []
     rest: list[memoryview] = []
     for field in wire.fields(message):
@@ -81,19 +85,20 @@ def _raw_values(blob: BlobProto) -> np.ndarray:
 
 
 def as_float32(values: Any) -> np.ndarray:
-    """Stored numbers of any width. As in Caffe, a double that is too large becomes infinity."""
+    """Converts stored numbers of any width to float32. As in Caffe, a double that is too large becomes infinity."""
     with np.errstate(all="ignore"):
         return np.asarray(values).astype(np.float32, casting="same_kind", copy=False)
 
 
 def encode_blob(array: ArrayLike) -> list[wire.Piece]:
+    """Serializes an array as a float32 `BlobProto`, in pieces that the caller joins or writes in order."""
     values = np.asarray(array, "<f4")
     header = BlobProto(shape=BlobShape(dim=values.shape)).SerializeToString()
     return [*wire.delimited(_DATA, [values.ravel().view(np.uint8).data]), header]
 
 
 def read_blob(path: files.StrPath, kind: type[Error] = DataError) -> np.ndarray:
-    """The array in a `.binaryproto` file."""
+    """Returns the array in a `.binaryproto` file. Raises `kind` if the file is unreadable or holds no array."""
     data = files.read_bytes(path, kind)
     with located(path, kind):
         try:
@@ -106,13 +111,16 @@ def read_blob(path: files.StrPath, kind: type[Error] = DataError) -> np.ndarray:
 
 
 def write_blob(path: files.StrPath, array: ArrayLike) -> None:
-    """Writes a `.binaryproto` file."""
+    """Writes an array to a `.binaryproto` file, atomically. Raises `DataError` if it cannot be written."""
     with files.replacing(path, DataError) as draft:
         draft.write_bytes(b"".join(encode_blob(array)))
 
 
 def read_mean(path: files.StrPath) -> np.ndarray:
-    """The (channels, height, width) mean image in a `.binaryproto` or `.npy` file."""
+    """Returns the (channels, height, width) mean image in a `.binaryproto` or `.npy` file.
+
+    Raises `DataError` if the file is unreadable or does not hold one image.
+    """
     mean = _read_npy(path) if files.read_bytes(path, DataError, size=6) == b"\x93NUMPY" else read_blob(path)
     if mean.ndim < 2 or not mean.size or math.prod(mean.shape[:-3]) != 1:
         raise DataError(f"{path}: a mean image has the shape (channels, height, width), not {mean.shape}.")
@@ -120,7 +128,7 @@ def read_mean(path: files.StrPath) -> np.ndarray:
 
 
 def _read_npy(path: files.StrPath) -> np.ndarray:
-    """Mapped, so that a header which declares more than the file holds is an error, not an allocation."""
+    """Reads a `.npy` file through a memory map, so that an oversized header causes an error, not an allocation."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of a header that Python 2 wrote, as most mean files have
             return as_float32(np.load(path, mmap_mode="r")).copy()

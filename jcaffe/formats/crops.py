@@ -1,7 +1,7 @@
-"""Crop as it was before Caffe 1.0, in HED and the first FCNs: it has no settings, and lines its bottoms up itself.
+"""Computes offsets for the Crop layer of HED and the first FCNs, which has no settings and aligns its bottoms itself.
 
 Caffe 1.0 takes the same text to mean offset 0. That is the meaning here too, unless the caller names the older dialect
-or the net shows it: it pads beyond the reach of a kernel only to crop that away, and none of its Crops has settings.
+or the net implies it: the net pads by more than a kernel's extent only to crop that away, and no Crop has settings.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,38 +19,38 @@ _POINTWISE |= {"LRN", "MVN", "Normalize", "Power", "PReLU", "ReLU", "ReLU6", "Sc
 _POINTWISE |= {"Split", "Swish", "TanH", "Threshold"}
 
 
-class _Grid(NamedTuple):
-    """Cell i of a blob lies at `step * i + start` in an earlier one. Each has a value for height and for width."""
+class _CoordMap(NamedTuple):
+    """A map from a layer's top to its bottom: cell i lies at `step * i + start`. Both arrays are (height, width)."""
 
     step: np.ndarray
     start: np.ndarray
     overpadded: bool = False
 
 
-class _Place(NamedTuple):
-    """Where a blob lies in the earliest one that it can be traced to, by first bottoms."""
+class _Coordinates(NamedTuple):
+    """A blob's coordinates in the earliest blob that it can be traced to by following first bottoms."""
 
-    root: int  # the index of the layer that makes that one
+    root: int  # the index of the layer that produces the earliest blob
     step: np.ndarray = np.ones(2)
     start: np.ndarray = np.zeros(2)
-    overpadded: int = 0  # a bit for each such layer on the way
+    overpadded: int = 0  # a bit for each layer on the way that pads by more than its kernel's extent
 
 
-_SAME = _Grid(np.ones(2), np.zeros(2))
+_IDENTITY = _CoordMap(np.ones(2), np.zeros(2))
 
 
 class _Alignment(NamedTuple):
-    """What lining up the bottoms of one Crop takes."""
+    """The offsets that align the two bottoms of one Crop."""
 
-    offsets: list[int] | None  # None if they cannot be lined up
+    offsets: list[int] | None  # None if they cannot be aligned
     undoes_padding: bool = False
 
 
 def with_offsets(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
     """Returns the layers with offsets written into each Crop that has no settings, so that it has only one meaning."""
-    if not any(_is_bare_crop(layer.spec) for layer in layers):
+    if not any(_is_implicit_crop(layer.spec) for layer in layers):
         return list(layers)
-    with np.errstate(all="ignore"):  # absurd strides overflow, and then line nothing up
+    with np.errstate(all="ignore"):  # absurd strides overflow, and then align nothing
         alignments = dict(_alignments([layer.spec for layer in layers]))
     if dialect is None:
         has_settings = any(layer.spec.HasField("crop_param") for layer in layers)
@@ -70,25 +70,25 @@ def with_offsets(layers: Sequence[LayerDefinition], dialect: str | None) -> list
 
 def _alignments(layers: Sequence[LayerParameter]) -> Iterator[tuple[int, _Alignment]]:
     """Yields the index and the alignment of each Crop that has no settings."""
-    places: dict[str, _Place] = {}
+    coordinates: dict[str, _Coordinates] = {}
     for index, spec in enumerate(layers):
-        bottoms, grid = [places.get(name) for name in spec.bottom], _grid(spec)
-        if _is_bare_crop(spec) and bottoms[0] and bottoms[1]:
+        bottoms, coord_map = [coordinates.get(name) for name in spec.bottom], _coord_map(spec)
+        if _is_implicit_crop(spec) and bottoms[0] and bottoms[1]:
             yield index, (alignment := _aligned(bottoms[0], bottoms[1]))
-            grid = _Grid(np.ones(2), np.array(alignment.offsets)) if alignment.offsets else None
-        if bottoms and (below := bottoms[0]) and grid:
-            step, start = below.step * grid.step, below.step * grid.start + below.start
-            place = _Place(below.root, step, start, below.overpadded | grid.overpadded << index)
-            places |= dict.fromkeys(spec.top, place)
+            coord_map = _CoordMap(np.ones(2), np.array(alignment.offsets)) if alignment.offsets else None
+        if bottoms and (below := bottoms[0]) and coord_map:
+            step, start = below.step * coord_map.step, below.step * coord_map.start + below.start
+            top = _Coordinates(below.root, step, start, below.overpadded | coord_map.overpadded << index)
+            coordinates |= dict.fromkeys(spec.top, top)
         else:  # the tops of one data layer, such as an image and its map of labels, lie on one grid
-            places |= dict.fromkeys(spec.top, _Place(index))
+            coordinates |= dict.fromkeys(spec.top, _Coordinates(index))
 
 
-def _is_bare_crop(spec: LayerParameter) -> bool:
+def _is_implicit_crop(spec: LayerParameter) -> bool:
     return spec.type == "Crop" and not spec.HasField("crop_param") and len(spec.bottom) == 2
 
 
-def _aligned(first: _Place, second: _Place) -> _Alignment:
+def _aligned(first: _Coordinates, second: _Coordinates) -> _Alignment:
     exact = (second.start - first.start) / first.step
     if first.root != second.root or not np.allclose(first.step / second.step, 1):
         return _Alignment(None)
@@ -97,12 +97,12 @@ def _aligned(first: _Place, second: _Place) -> _Alignment:
     return _Alignment(exact.round().astype(int).tolist(), bool(first.overpadded & ~second.overpadded))
 
 
-def _grid(spec: LayerParameter) -> _Grid | None:
-    """Where its top lies in its bottom, if that is known."""
+def _coord_map(spec: LayerParameter) -> _CoordMap | None:
+    """Returns the map from a layer's top to its bottom, or None if it is not known."""
     if spec.type in _POINTWISE:
-        return _SAME
+        return _IDENTITY
     if spec.type == "Crop" and spec.crop_param.axis == 2 and len(spec.crop_param.offset) <= 2:
-        return _Grid(np.ones(2), np.zeros(2) + (list(spec.crop_param.offset) or 0))
+        return _CoordMap(np.ones(2), np.zeros(2) + (list(spec.crop_param.offset) or 0))
     if spec.type not in ("Convolution", "Deconvolution", "Pooling"):
         return None
     param = spec.pooling_param if spec.type == "Pooling" else spec.convolution_param
@@ -112,8 +112,8 @@ def _grid(spec: LayerParameter) -> _Grid | None:
         return None
     reach = dilation * (kernel - 1)
     if spec.type == "Deconvolution":
-        return _Grid(1 / stride, (pad - reach / 2) / stride)
-    return _Grid(stride, reach / 2 - pad, bool((pad > reach).any() and reach.all()))
+        return _CoordMap(1 / stride, (pad - reach / 2) / stride)
+    return _CoordMap(stride, reach / 2 - pad, bool((pad > reach).any() and reach.all()))
 
 
 def _pair(param: Any, name: str, default: int) -> np.ndarray:

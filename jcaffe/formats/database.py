@@ -1,4 +1,4 @@
-"""LMDB and LevelDB databases: reading them by position, in the byte order of their keys, and making new ones."""
+"""Reads LMDB and LevelDB databases by position, in the byte order of their keys, and creates new ones."""
 
 import errno
 import glob
@@ -21,12 +21,12 @@ from jcaffe.formats.lmdb import Record
 
 Put = Callable[[Sequence[Record]], None]
 
-_STRIDE = 64
+_INDEX_STRIDE = 64
 _DRAFT_SUFFIX = f".{'[0-9a-f]' * 8}.part"  # as a glob
 
 
 class Database(ABC):
-    """An endless run of records, in which the first follows the last. Threads may share it, and it writes nothing."""
+    """A read-only database, seen as an endless sequence in which the first record follows the last. Thread-safe."""
 
     title: ClassVar[str]
     telltale: ClassVar[str]  # a file that every such database has
@@ -38,12 +38,12 @@ class Database(ABC):
     @staticmethod
     @abstractmethod
     def library() -> Any:
-        """The one that writes."""
+        """Returns the module that writes this kind of database. Raises `Error` if it is not installed."""
 
     @classmethod
     @abstractmethod
     def writing(cls, path: Path) -> AbstractContextManager[Put]:
-        """Makes a database in an empty folder."""
+        """Creates a database in an empty folder, and yields a function that adds records to it."""
 
     @abstractmethod
     def scan(self) -> Iterator[Record]:
@@ -54,10 +54,13 @@ class Database(ABC):
         """Yields `count` records, from `position` on."""
 
     def read(self, position: int, count: int) -> list[Record]:
+        """Returns `count` records, from `position` on."""
         return list(self.walk(position, count))
 
 
 class LMDB(Database):
+    """An LMDB database."""
+
     title, telltale = "LMDB", "data.mdb"
 
     def __init__(self, path: Path) -> None:
@@ -71,8 +74,8 @@ class LMDB(Database):
     @contextmanager
     def writing(cls, path: Path) -> Iterator[Put]:
         def put(records: Sequence[Record]) -> None:
-            room = sum(2 * (len(key) + len(value)) + 64 for key, value in records) + 2**24
-            environment.set_mapsize((_mapped_size(environment) + room) >> 20 << 20)
+            headroom = sum(2 * (len(key) + len(value)) + 64 for key, value in records) + 2**24
+            environment.set_mapsize((_mapped_size(environment) + headroom) >> 20 << 20)
             with environment.begin(write=True) as transaction:
                 transaction.cursor().putmulti(records)
 
@@ -94,14 +97,14 @@ def _mapped_size(environment: Any) -> int:
 
 
 class LevelDB(Database):
-    """It cannot seek to a position. So every 64th key is noted, as far as anyone has asked to read."""
+    """A LevelDB database. It cannot seek by position, so every 64th key is indexed, as far as reads have reached."""
 
     title, telltale = "LevelDB", "CURRENT"
 
     def __init__(self, path: Path) -> None:
         self._reader = leveldb.Reader(path)
         self._lock = threading.Lock()
-        self._marks = [b""]
+        self._index = [b""]
         self._length: int | None = None
 
     @staticmethod
@@ -137,35 +140,38 @@ class LevelDB(Database):
 
     def _key_at(self, position: int) -> bytes:
         with self._lock:
-            if self._length is None and len(self._marks) <= position // _STRIDE + 1:
-                self._mark(position // _STRIDE + 2)
+            if self._length is None and len(self._index) <= position // _INDEX_STRIDE + 1:
+                self._extend_index(position // _INDEX_STRIDE + 2)
         if self._length == 0:
             raise DataError("the database has no records.")
-        mark, beyond = divmod(position % self._length if self._length else position, _STRIDE)
-        return next(islice(self._keys(self._marks[mark]), beyond, None)) if beyond else self._marks[mark]
+        entry, beyond = divmod(position % self._length if self._length else position, _INDEX_STRIDE)
+        return next(islice(self._keys(self._index[entry]), beyond, None)) if beyond else self._index[entry]
 
-    def _mark(self, count: int) -> None:
-        """Until there are `count` marks, or the length is known."""
-        keys = self._keys(self._marks[-1])
+    def _extend_index(self, count: int) -> None:
+        """Extends the index until it has `count` keys, or the database's length is known."""
+        keys = self._keys(self._index[-1])
         passed = list(islice(keys, 1))
-        while len(self._marks) < count:
-            passed += islice(keys, _STRIDE)
-            if len(passed) <= _STRIDE:
-                self._length = (len(self._marks) - 1) * _STRIDE + len(passed)
+        while len(self._index) < count:
+            passed += islice(keys, _INDEX_STRIDE)
+            if len(passed) <= _INDEX_STRIDE:
+                self._length = (len(self._index) - 1) * _INDEX_STRIDE + len(passed)
                 return
             passed = passed[-1:]
-            self._marks += passed
+            self._index += passed
 
 
 BACKENDS: dict[str, type[Database]] = {"lmdb": LMDB, "leveldb": LevelDB}
 
 
 def open_database(path: StrPath, backend: str) -> Database:
-    """The database in the folder `path`. It closes when it is dropped."""
+    """Opens the database in the folder `path`, whose `backend` is "lmdb" or "leveldb".
+
+    It closes when it is garbage-collected. Raises `DataError` if it is missing, damaged or of the other kind.
+    """
     kind, folder = BACKENDS[backend], Path(path).resolve()
     with located(path):
         if not os.path.exists(folder / kind.telltale):
-            raise DataError(_why_not(kind, folder) + windows_hint(path))
+            raise DataError(_explain_missing(kind, folder) + windows_hint(path))
         return kind(folder)
 
 
@@ -178,7 +184,10 @@ class Draft(NamedTuple):
 
 @contextmanager
 def new_database(path: StrPath, backend: str) -> Iterator[Draft]:
-    """The database takes its name only once it is whole, and never that of anything but an empty folder."""
+    """Creates a database in a temporary folder, and moves it to `path` once the block ends without an error.
+
+    Raises `DataError` if it cannot be written, or if `path` exists and is anything but an empty folder.
+    """
     kind, target = BACKENDS[backend], Path(path).resolve()
     # A folder that exists may be a mount point or the working directory, and Windows renames nothing onto one.
     home = target if target.is_dir() else target.parent
@@ -212,7 +221,7 @@ def _is_free(target: Path) -> bool:
 
 
 def _publish(draft: Path, target: Path, telltale: str) -> None:
-    """Gives a finished database its name. Into a folder that exists, the file that makes it a database moves last."""
+    """Moves a finished database to `target`. If that folder exists, the file that marks a database moves last."""
     if not _is_free(target):
         raise FileExistsError(errno.EEXIST, "something else has taken its name meanwhile")
     if not target.exists():
@@ -222,7 +231,7 @@ def _publish(draft: Path, target: Path, telltale: str) -> None:
         file.rename(target / file.name)
 
 
-def _why_not(kind: type[Database], folder: Path) -> str:
+def _explain_missing(kind: type[Database], folder: Path) -> str:
     for other in BACKENDS.values():
         if os.path.exists(folder / other.telltale):
             return f"this is {other.title}, but the backend is {kind.title}. Set the backend to {other.title.upper()}."

@@ -1,4 +1,4 @@
-"""One record of a database, a `Datum`: a label, and a picture as bytes, as floats or as the contents of its file."""
+"""Reads and writes `Datum`, a database record: a label, and an image as bytes, as floats or as an encoded file."""
 
 import functools
 import math
@@ -22,6 +22,7 @@ _LONGEST_TAIL = 14  # more than a label and `encoded` can take
 
 
 def parse_datum(record: bytes) -> Datum:
+    """Parses a record's value. Raises `DataError` if it is not a `Datum`."""
     try:
         return Datum.FromString(record)
     except DecodeError:
@@ -29,7 +30,10 @@ def parse_datum(record: bytes) -> Datum:
 
 
 def raw_pixels(datum: Datum) -> np.ndarray:
-    """The (channels, height, width) bytes or floats of a record that is not encoded."""
+    """Returns the (channels, height, width) uint8 or float32 pixels of a record that is not encoded.
+
+    Raises `DataError` if their number does not match the record's shape.
+    """
     shape, data = (datum.channels, datum.height, datum.width), datum.data
     values = np.frombuffer(data, np.uint8) if data else np.array(datum.float_data, np.float32)
     if min(shape) < 1 or values.size != math.prod(shape):
@@ -38,7 +42,10 @@ def raw_pixels(datum: Datum) -> np.ndarray:
 
 
 def raw_batch(records: list[bytes]) -> tuple[np.ndarray, list[int]] | None:
-    """The pixels (N, C, H, W) and the labels at one go, if all the records are as `byte_record` writes one shape."""
+    """Returns the pixels (N, C, H, W) and the labels of many records, without parsing each one.
+
+    Returns None unless all the records have one shape and the layout that `byte_record` writes.
+    """
     if not (sizes := _SIZES.match(records[0])) or not (shape := _shape(sizes[0])):
         return None
     head = _head(shape)
@@ -56,7 +63,10 @@ def raw_batch(records: list[bytes]) -> tuple[np.ndarray, list[int]] | None:
 
 
 def byte_record(pixels: np.ndarray, label: int, encoded: bool | None = None) -> bytes:
-    """From (channels, height, width) bytes. Of Caffe's tools, only convert_imageset stores `encoded: false`."""
+    """Serializes (channels, height, width) uint8 pixels and a label as a `Datum`.
+
+    With `encoded=None` that field is left out. Of Caffe's tools, only convert_imageset stores `encoded: false`.
+    """
     return b"".join((_head(pixels.shape), pixels.tobytes(), _tail(label, encoded)))
 
 
@@ -68,7 +78,7 @@ def _shape(sizes: bytes) -> Shape | None:
 
 @functools.lru_cache(256)
 def _head(shape: Shape) -> bytes:
-    """What comes before a record's pixels."""
+    """Returns the bytes that come before a record's pixels."""
     channels, height, width = shape
     sizes = Datum(channels=channels, height=height, width=width).SerializeToString()
     return sizes + _DATA_TAG + wire.varint(math.prod(shape))
@@ -76,13 +86,13 @@ def _head(shape: Shape) -> bytes:
 
 @functools.lru_cache(2**15)
 def _tail(label: int, encoded: bool | None) -> bytes:
-    """What comes after them."""
+    """Returns the bytes that come after a record's pixels."""
     return Datum(label=label, encoded=encoded).SerializeToString()
 
 
 @functools.lru_cache(2**15)
 def _label(tail: bytes) -> int | None:
-    """None if the tail says anything else."""
+    """Returns the label in the bytes after a record's pixels, or None if they hold anything else."""
     try:
         label = Datum.FromString(tail).label
     except DecodeError:
@@ -91,11 +101,12 @@ def _label(tail: bytes) -> int | None:
 
 
 def file_record(contents: bytes, label: int) -> bytes:
+    """Serializes the contents of an image file and a label as an encoded `Datum`."""
     return Datum(data=contents, label=label, encoded=True).SerializeToString()
 
 
 def float_record(values: np.ndarray) -> bytes:
-    """From one sample of a blob. Missing axes have size 1, and any beyond the third join the width."""
+    """Serializes one sample of a blob as floats. Missing axes get size 1, and any beyond the third join the width."""
     channels, height, *rest = *values.shape, 1, 1
     tagged = np.empty(values.size, [("tag", "u1"), ("value", "<f4")])
     tagged["tag"], tagged["value"] = _FLOAT_TAG, values.ravel()

@@ -1,4 +1,4 @@
-"""A net's definition, from a prototxt, a caffemodel or a message, in the current form and with its line numbers."""
+"""Reads a net's definition from a prototxt, a caffemodel or a message, upgrades it, and keeps its line numbers."""
 
 import bisect
 import re
@@ -21,18 +21,18 @@ _PATH_FIELDS = ("source", "mean_file", "root_folder")
 
 
 class Buildable(Protocol):
-    """A `NetSpec`, ours or pycaffe's, or one of its tops."""
+    """An object that converts to a `NetParameter`: jcaffe's or pycaffe's `NetSpec`, or one of its tops."""
 
     def to_proto(self) -> Message: ...
 
 
-Note = tuple[int | None, tuple[int, ...]]
-"""The line of a layer, and those of its unknown settings."""
+LayerLines = tuple[int | None, tuple[int, ...]]
+"""The line number of a layer, and the line numbers of its unknown settings."""
 
 
 @dataclass(frozen=True)
 class LayerDefinition:
-    """One layer as it is written, and where."""
+    """One layer's settings, with the file and line that they come from. `str` gives the prefix for its errors."""
 
     spec: LayerParameter
     origin: str
@@ -43,10 +43,14 @@ class LayerDefinition:
         return self._at(self.line)
 
     def check_known(self) -> None:
+        """Raises `DefinitionError` if the layer has any setting that the schema lacks."""
         self._refuse(self.spec.unknown)
 
     def check_spelling(self) -> None:
-        """Refuses only those unknown settings that resemble known ones. All parameter blocks resemble each other."""
+        """Raises `DefinitionError` if an unknown setting looks like a misspelling of a known one.
+
+        Unknown `*_param` blocks pass, because all such names resemble each other.
+        """
         self._refuse(s for s in self.spec.unknown if not s.path[-1].endswith("_param") and unknown.hint(s))
 
     def _refuse(self, settings: Iterable[UnknownSetting]) -> None:
@@ -63,26 +67,27 @@ class LayerDefinition:
 
 @dataclass(frozen=True)
 class Definition:
-    """A net in the current form. Two are equal if they say the same, wherever they come from."""
+    """A net's definition in the current form. Two are equal if their contents are, whatever files they come from."""
 
     serialized: bytes
     origin: str = field(compare=False)
     folder: Path | None = field(default=None, compare=False)
-    notes: tuple[Note, ...] = field(default=(), compare=False)
+    line_numbers: tuple[LayerLines, ...] = field(default=(), compare=False)
     has_weights: bool = field(default=False, compare=False)
 
     @property
     def net(self) -> NetParameter:
-        """A fresh copy."""
+        """Returns a fresh copy of the `NetParameter`."""
         return NetParameter.FromString(self.serialized)
 
     @cached_property
     def layers(self) -> tuple[LayerDefinition, ...]:
-        specs = zip(self.net.layer, self.notes, strict=True)
+        """Returns the layers of every phase, in file order."""
+        specs = zip(self.net.layer, self.line_numbers, strict=True)
         return tuple(LayerDefinition(spec, self.origin, *note) for spec, note in specs)
 
     def with_files_found(self, spec: LayerParameter) -> LayerParameter:
-        """A copy of `spec` whose relative paths lead to its files, even those that lie beside the definition."""
+        """Returns a copy of `spec` whose relative paths are resolved, also to files that lie beside the definition."""
         found = LayerParameter.FromString(spec.SerializeToString())
         for _, block in found.ListFields():
             for setting, value in block.ListFields() if isinstance(block, Message) else ():
@@ -93,12 +98,15 @@ class Definition:
 
 Source = files.StrPath | Message | Buildable | Definition
 
-# A message has nowhere to keep line numbers, so these lend theirs to an equal message that is compiled later.
+# A message cannot hold line numbers, so one that is compiled later takes those of an equal definition in this cache.
 _recently_parsed: deque[Definition] = deque(maxlen=16)
 
 
 def parse_net(prototxt: str) -> NetParameter:
-    """Parses the text of a prototxt of any age into a `NetParameter` of the current form."""
+    """Parses the text of a prototxt, in the V0, V1 or current form, into a `NetParameter` of the current form.
+
+    Raises `DefinitionError` for a syntax error or a misspelt setting.
+    """
     if not isinstance(prototxt, str):
         raise DefinitionError(f"parse_net takes text, not a {type(prototxt).__name__}. For a file, use jcaffe.compile.")
     definition = _from_text(prototxt.removeprefix("\ufeff"), _TEXT)
@@ -109,7 +117,11 @@ def parse_net(prototxt: str) -> NetParameter:
 
 
 def read_definition(source: Source, folder: Path | None = None) -> Definition:
-    """Reads a prototxt or caffemodel, or takes a `NetParameter` or `NetSpec` whose paths may start from `folder`."""
+    """Returns the definition in a prototxt or caffemodel file, a `NetParameter` or a `NetSpec`.
+
+    For the last two, `folder` is where relative paths are also looked for. Raises `DefinitionError` if the source
+    cannot be read, or has no layers and no inputs.
+    """
     if isinstance(source, Definition):
         return source
     if hasattr(source, "to_proto"):
@@ -123,7 +135,7 @@ def read_definition(source: Source, folder: Path | None = None) -> Definition:
         definition = _from_file(Path(source))
     else:
         raise DefinitionError(f"A definition is a path, a NetParameter or a NetSpec, not a {type(source).__name__}.")
-    if not definition.notes:
+    if not definition.line_numbers:
         raise DefinitionError(f"{definition.origin}: the net has no layers and no inputs.")
     return definition
 
@@ -155,24 +167,24 @@ def _from_file(path: Path) -> Definition:
 
 
 def _from_text(prototxt: str, origin: str, folder: Path | None = None) -> Definition:
-    """Unknown settings are set aside, so that a fork's net is refused for its layer types and not for its syntax."""
-    prototxt = escapes.block_if_aliased(prototxt, origin)
+    """Parses a prototxt. Unknown settings are set aside, so a fork's net fails on its layer types, not its syntax."""
+    prototxt = escapes.normalize(prototxt, origin)
     with located(origin):
         layers = [entry for entry in text.entries(prototxt) if entry.name in ("layer", "layers")]
         _check_count(sum(len(entry.values) for entry in layers))
     line_starts = [0, *(match.end() for match in re.finditer("\n", prototxt))]
-    notes: dict[int, Note] = {}
-    aside: dict[int, list[unknown.Found]] = {}
+    line_numbers: dict[int, LayerLines] = {}
+    unknowns: dict[int, list[unknown.FoundSetting]] = {}
     for entry in layers:
         for block in entry.blocks:
-            form = (LayerParameter if entry.name == "layer" else V1LayerParameter).DESCRIPTOR
-            found = aside[len(notes)] = list(unknown.find(prototxt, block.entries, form))
+            descriptor = (LayerParameter if entry.name == "layer" else V1LayerParameter).DESCRIPTOR
+            found = unknowns[len(line_numbers)] = list(unknown.find(prototxt, block.entries, descriptor))
             starts = [entry.start if len(entry.values) == 1 else block.start, *(each.entry.start for each in found)]
             line, *lines = (bisect.bisect(line_starts, start) for start in starts)
-            notes[len(notes)] = line, tuple(lines)
-    known = unknown.blanked(prototxt, (each.entry for found in aside.values() for each in found))
-    settings = {index: [each.setting for each in found] for index, found in aside.items()}
-    return _upgraded(text.parse(known, NetParameter(), origin), origin, folder, notes, settings)
+            line_numbers[len(line_numbers)] = line, tuple(lines)
+    known = unknown.blanked(prototxt, (each.entry for found in unknowns.values() for each in found))
+    settings = {index: [each.setting for each in found] for index, found in unknowns.items()}
+    return _upgraded(text.parse(known, NetParameter(), origin), origin, folder, line_numbers, settings)
 
 
 def _check_count(layers: int) -> None:
@@ -184,8 +196,8 @@ def _upgraded(
     net: NetParameter,
     origin: str,
     folder: Path | None,
-    notes: dict[int, Note] | None = None,
-    aside: dict[int, list[UnknownSetting]] | None = None,
+    line_numbers: dict[int, LayerLines] | None = None,
+    unknowns: dict[int, list[UnknownSetting]] | None = None,
     has_weights: bool = False,
 ) -> Definition:
     with located(origin):
@@ -194,8 +206,8 @@ def _upgraded(
         for spec in layers.values():
             unknown.check(spec)
     for index, spec in layers.items():
-        spec.unknown.extend((aside or {}).get(index, ()))
+        spec.unknown.extend((unknowns or {}).get(index, ()))
     kept = {f.name: value for f, value in net.ListFields() if f.name in ("name", "force_backward", "state")}
     serialized = NetParameter(layer=layers.values(), **kept).SerializeToString(deterministic=True)
-    located_layers = tuple((notes or {}).get(index, (None, ())) for index in layers)
+    located_layers = tuple((line_numbers or {}).get(index, (None, ())) for index in layers)
     return Definition(serialized, origin, folder, located_layers, has_weights)

@@ -1,4 +1,4 @@
-"""Layer types with more than one meaning, where only the blobs or the caller can tell which is meant."""
+"""Resolves layer types whose meaning differs between forks, using the layer's blobs, the net or the caller's choice."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from jcaffe.formats.schema import BatchNormParameter, LayerParameter
 from jcaffe.formats.weights import Reader, read_weights
 
 DIALECTS = ("caffe", "hed", "fcn", "ocnn")
-"""HED and the first FCNs have a Crop of their own, and O-CNN has an EuclideanLoss of its own."""
+"""The values of `dialect`. HED and the first FCNs have their own Crop, and O-CNN has its own EuclideanLoss."""
 
 SEGNET_BN = frozenset({"bn_mode", "scale_filler", "shift_filler"})
 PSPNET_BN = frozenset({"slope_filler", "bias_filler", "momentum", "eps", "frozen"})
@@ -24,56 +24,57 @@ INTEL_BATCH_NORM = frozenset({"use_weight_bias", "bias_term", "filler"})
 
 
 def disambiguate(definition: Definition, weights: StrPath, read: Reader = read_weights) -> Definition:
-    """The definition, with a setting added to each layer that needs one to mean what its blobs in this file mean."""
+    """Returns the definition with a setting added to each ambiguous layer, to match its blobs in the file `weights`."""
     net = definition.net
-    if not (unsure := [spec for spec in net.layer if _is_unsure(spec)]):
+    if not (ambiguous := [spec for spec in net.layer if _is_ambiguous(spec)]):
         return definition
     stored = read(weights)
-    for spec in unsure:
-        _settle(spec, stored.get(spec.name, {}))
+    for spec in ambiguous:
+        _resolve(spec, stored.get(spec.name, {}))
     return replace(definition, serialized=net.SerializeToString(deterministic=True))
 
 
 def with_one_meaning(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
     """Returns the layers with the meanings that their inline blobs, the net or the caller's `dialect` give them."""
-    is_ocnns = dialect == "ocnn" if dialect else any(_shows_ocnn(layer.spec) for layer in layers)
-    block_if_aliased = []
+    is_ocnn = dialect == "ocnn" if dialect else any(_implies_ocnn(layer.spec) for layer in layers)
+    resolved = []
     for layer in layers:
         spec = layer.spec
-        if spec.blobs and _is_unsure(spec):
+        if spec.blobs and _is_ambiguous(spec):
             spec = copy.deepcopy(spec)
             with located(layer, DefinitionError):
-                _settle(spec, inline_blobs(spec))
-        elif spec.type == "EuclideanLoss" and not is_ocnns:  # only O-CNN's heeds a normalization
+                _resolve(spec, inline_blobs(spec))
+        elif spec.type == "EuclideanLoss" and not is_ocnn:  # only O-CNN's applies a normalization
             spec = copy.deepcopy(spec)
             spec.ClearField("loss_param")
-        block_if_aliased.append(replace(layer, spec=spec))
-    return crops.with_offsets(block_if_aliased, "caffe" if dialect == "ocnn" else dialect)
+        resolved.append(replace(layer, spec=spec))
+    return crops.with_offsets(resolved, "caffe" if dialect == "ocnn" else dialect)
 
 
-def _shows_ocnn(spec: LayerParameter) -> bool:
+def _implies_ocnn(spec: LayerParameter) -> bool:
     """Tells whether this is an octree layer, or an input in the shape of an octree's level: (N, C, nodes, 1)."""
     shapes = (shape.dim for shape in spec.input_param.shape)
     return spec.type.startswith("Octree") or any(len(dim) == 4 and dim[2] > dim[3] == 1 for dim in shapes)
 
 
 def given(block: Message) -> set[str]:
+    """Returns the names of the fields that are set in a message."""
     return {field.name for field, _ in block.ListFields()}
 
 
 def has_scale(param: BatchNormParameter) -> bool:
-    """Whether a BatchNorm has a learned scale of its own, after its three blobs."""
+    """Tells whether a BatchNorm has a learned scale of its own, after its three blobs."""
     if given(param) & INTEL_BATCH_NORM:
         return param.use_weight_bias
     return param.scale_bias or bool(given(param) & {"scale_filler", "bias_filler"})
 
 
 def is_in_old_order(blobs: Mapping[int, StoredBlob]) -> bool:
-    """Whether a BatchNorm's blobs are scale, bias, mean, variance and a count, as NVCaffe had them until 0.15."""
+    """Tells whether a BatchNorm's blobs are scale, bias, mean, variance and a count, as in NVCaffe until 0.15."""
     return blobs.keys() == set(range(5)) and blobs[4].values.size == 1 < blobs[2].values.size
 
 
-def _is_unsure(spec: LayerParameter) -> bool:
+def _is_ambiguous(spec: LayerParameter) -> bool:
     match spec.type:
         case "BN":
             return given(spec.bn_param).isdisjoint(SEGNET_BN | PSPNET_BN)
@@ -82,7 +83,7 @@ def _is_unsure(spec: LayerParameter) -> bool:
     return spec.type == "Normalize" and not spec.HasField("norm_param")
 
 
-def _settle(spec: LayerParameter, blobs: Mapping[int, StoredBlob]) -> None:
+def _resolve(spec: LayerParameter, blobs: Mapping[int, StoredBlob]) -> None:
     match spec.type, len(blobs):
         case "BN", 2:
             spec.bn_param.bn_mode = spec.bn_param.LEARN

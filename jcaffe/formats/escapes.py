@@ -1,4 +1,4 @@
-"""Where a prototxt needs changing before Python's protobuf reads it as it was meant.
+"""Rewrites the parts of a prototxt that Python's protobuf would not read as they were meant.
 
 A backslash in a string is one of C's escapes, or else separates the folders of a path typed on Windows. And Caffe's
 parser allows a space after a minus sign.
@@ -9,7 +9,7 @@ import re
 from jcaffe.errors import DefinitionError
 
 STRING = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?"""
-"""Even one that is never closed, so that no search starts again inside it."""
+"""Matches a quoted string, even one that is never closed, so that no search starts again inside it."""
 
 _PATH_FIELD = r"\b(?:source|net|t(?:rain|est)_net|weights|snapshot_prefix|file_name|meanfile|root_folder|[a-z_]+_file)"
 _PATH = rf"""{_PATH_FIELD}\s*+:\s*+(?P<mark>["'])(?:\\(?P=mark)(?=[\w"'])|(?!(?P=mark)).)*+(?P=mark)"""
@@ -18,10 +18,14 @@ _AS_PROTOBUF_WRITES = re.compile(r"""(?:[^\\]|\\[\\"'](?!$)|\\[23][0-7]{2})*+"""
 _ESCAPES = re.compile(r"""(?:[^\\]|(?!\\{256})\\(?:[abfnrtv\\'"xuU0-3]|[4-7](?![0-7]{2})))*+""")
 
 
-def block_if_aliased(text: str, origin: str) -> str:
-    r"""The text with `/` in each path such as "data\train", whose `\t` nobody means for a tab. Nothing else moves."""
+def normalize(text: str, origin: str) -> str:
+    r"""Returns the text with `/` in Windows paths such as "data\train", and with no space after a minus sign.
 
-    def settle(token: re.Match[str]) -> str:
+    Nobody means the `\t` in such a path for a tab. All other text keeps its line and column. Raises `DefinitionError`,
+    naming `origin`, for a backslash that starts no valid escape.
+    """
+
+    def rewrite(token: re.Match[str]) -> str:
         if token["minus"]:
             return token[0][::-1]
         if token["path"] and not _AS_PROTOBUF_WRITES.fullmatch(token[0]):
@@ -34,4 +38,4 @@ def block_if_aliased(text: str, origin: str) -> str:
             )
         return token[0]
 
-    return _TOKEN.sub(settle, text) if any(mark in text for mark in ("\\", "- ", "-\t")) else text
+    return _TOKEN.sub(rewrite, text) if any(mark in text for mark in ("\\", "- ", "-\t")) else text

@@ -1,4 +1,4 @@
-"""Reading and writing whole files, and recognising the things that people download by mistake."""
+"""Reads and writes whole files, and recognises files that were downloaded by mistake, such as HTML pages."""
 
 import codecs
 import errno
@@ -27,7 +27,11 @@ _LOOKALIKES = {
 
 
 def read_bytes(path: StrPath, kind: type[Error], size: int = -1) -> bytes:
-    """The file's contents, or its first `size` bytes. A missing, empty or plainly wrong file raises a `kind`."""
+    """Returns a file's contents, or its first `size` bytes.
+
+    Raises `kind` if the file is unreadable, empty or too large for memory, or is a device, an HTML page, a Git LFS
+    pointer or an archive.
+    """
     try:
         status = os.stat(path)
         if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
@@ -46,22 +50,25 @@ def read_bytes(path: StrPath, kind: type[Error], size: int = -1) -> bytes:
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
-    """Text as UTF-8, or as its byte-order mark says, with any line ends. A stray byte in a comment does no harm."""
+    """Decodes UTF-8, or UTF-16 if a byte-order mark says so, and normalizes the line endings.
+
+    By default invalid bytes are replaced, so that one in a comment does no harm.
+    """
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     return io.TextIOWrapper(io.BytesIO(data), encoding, errors).read()
 
 
 def read_lines(path: StrPath, kind: type[Error], errors: str = "replace") -> list[tuple[int, str]]:
-    """The number and the stripped text of each line that is not blank."""
+    """Returns the number, from 1, and the stripped text of each line that is not blank. Raises as `read_bytes`."""
     text = decode(read_bytes(path, kind), errors).replace("\ufeff", "")  # joined files each bring their own mark
     lines = enumerate(text.split("\n"), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]
 
 
 def find(name: str, folder: StrPath | None) -> str:
-    """The file that a definition in `folder` calls `name`: in the working directory, as in Caffe, or else beside it.
+    """Resolves a path that a definition in `folder` names: in the working directory, as in Caffe, or else in `folder`.
 
-    Backslashes may separate its folders.
+    Backslashes may separate its folders. Returns `name` unchanged if there is no such file.
     """
     spellings = dict.fromkeys([name, name.replace("\\", "/")])
     beside = (os.path.join(folder, each) for each in spellings) if name and folder is not None else ()
@@ -69,7 +76,7 @@ def find(name: str, folder: StrPath | None) -> str:
 
 
 def windows_hint(path: StrPath) -> str:
-    """A sentence, with a space before it, for a missing file that is named as on Windows. Otherwise it is empty."""
+    """Returns a hint to append to an error if `path` is a Windows path on another system, and otherwise ""."""
     if os.name != "nt" and re.search(r"\\|^[A-Za-z]:/", str(path)):
         return " A drive letter or a backslash makes it a Windows path. Give the path that it has on this machine."
     return ""
@@ -77,7 +84,10 @@ def windows_hint(path: StrPath) -> str:
 
 @contextmanager
 def replacing(path: StrPath, kind: type[Error]) -> Iterator[Path]:
-    """Yields a path to write, which then replaces `path` in one step. A failure or a kill leaves `path` as it was."""
+    """Yields a temporary path to write, which then replaces `path` atomically.
+
+    A failure or a kill leaves `path` as it was. An `OSError` is raised as `kind`.
+    """
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device, such as /dev/null, must stay one
             yield Path(path)
@@ -103,7 +113,7 @@ def replacing(path: StrPath, kind: type[Error]) -> Iterator[Path]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Makes a new name outlast a power cut, on the systems that can open a folder."""
+    """Flushes a folder so that a rename survives a power cut, on the systems that can open a folder."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""Opening HDF5 files, through h5py. Every reader and writer in the package comes here."""
+"""Opens HDF5 files through h5py, with safety checks. Every HDF5 reader and writer in jcaffe uses this module."""
 
 import io
 import math
@@ -21,16 +21,16 @@ _DEFLATE, _SHUFFLE, _CHECKSUM = 1, 2, 3  # the numbers of filters
 
 
 def is_hdf5(path: files.StrPath, kind: type[Error]) -> bool:
-    """A pipe never is, and a look at its start would use that up."""
+    """Tells whether a file has HDF5's signature. A pipe counts as not HDF5, as peeking would consume its start."""
     is_pipe = os.path.exists(path) and not os.path.isfile(path)
     return not is_pipe and files.read_bytes(path, kind, size=512).startswith(_SIGNATURE)
 
 
 @contextmanager
 def reading(path: files.StrPath, kind: type[Error]) -> Iterator[dict[str, Any]]:
-    """Yields the file's datasets by path, for `values` to read.
+    """Opens an HDF5 file and yields its datasets by path, for `values` to read.
 
-    The file is refused if it leads to another file, or declares more than it holds.
+    Raises `kind` if the file is damaged, links to another file, or declares more data than it holds.
     """
     h5py = require("h5py", "hdf5")
     try:
@@ -46,7 +46,10 @@ def reading(path: files.StrPath, kind: type[Error]) -> Iterator[dict[str, Any]]:
 
 
 def values(dataset: Any) -> np.ndarray:
-    """Reads a dataset whole, after checking what HDF5's library would trust: a fault there crashes or hangs it."""
+    """Reads a whole dataset, after checking the metadata that HDF5's library trusts and would crash or hang on.
+
+    Call it inside `reading`, which reports its `ValueError` as a damaged file.
+    """
     if dataset.dtype.kind not in "biufS":
         raise ValueError(f'"{dataset.name}" holds values of the type {dataset.dtype}.')
     if dataset.chunks and not _has_whole_chunks(dataset):
@@ -61,7 +64,7 @@ def _has_whole_chunks(dataset: Any) -> bool:
     settings, size = dataset.id.get_create_plist(), math.prod(dataset.chunks) * dataset.id.get_type().get_size()
     filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
     held = dataset.file.id.get_filesize()
-    unpacked: set[int] = set()  # masks. Packed chunks have checksums, so one of each kind speaks for the others
+    unpacked: set[int] = set()  # filter masks. Compressed chunks have checksums, so one of each is enough
 
     def is_damaged(chunk: Any) -> bool | None:
         used = [each for index, each in enumerate(filters) if not chunk.filter_mask >> index & 1]
@@ -81,7 +84,10 @@ def _has_whole_chunks(dataset: Any) -> bool:
 
 
 def _datasets(h5py: Any, file: Any) -> dict[str, Any]:
-    """No link is followed until all are known to stay inside: a soft link may lead through an external one."""
+    """Returns every dataset by path, or raises `Error` if one leads to another file.
+
+    No link is followed until all are known to stay inside, because a soft link may lead through an external one.
+    """
     names: list[bytes] = []
 
     def stops_at(name: bytes, link: Any) -> str | None:
@@ -91,8 +97,8 @@ def _datasets(h5py: Any, file: Any) -> dict[str, Any]:
         is_inside = link.type in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT)
         return None if is_inside else f'"{os.fsdecode(name)}" {_ELSEWHERE}'
 
-    if fault := file.id.links.visit(stops_at, info=True):
-        raise Error(fault)
+    if problem := file.id.links.visit(stops_at, info=True):
+        raise Error(problem)
     datasets = {os.fsdecode(name): item for name in names if isinstance(item := file.get(name), h5py.Dataset)}
     for name, dataset in datasets.items():
         if dataset.is_virtual or dataset.external:
@@ -101,7 +107,10 @@ def _datasets(h5py: Any, file: Any) -> dict[str, Any]:
 
 
 def _check_sizes(datasets: dict[str, Any], held: int) -> None:
-    """Values that were never written take no room in a file, and reading any value unpacks its whole chunk."""
+    """Raises `Error` if the datasets declare far more bytes than the `held` bytes of the file.
+
+    Values that were never written take no space in a file, and reading any value decompresses its whole chunk.
+    """
     sizes = {
         name: max(math.prod(each.shape or ()), math.prod(each.chunks or ())) * each.dtype.itemsize
         for name, each in datasets.items()
@@ -116,9 +125,9 @@ def _check_sizes(datasets: dict[str, Any], held: int) -> None:
 
 @contextmanager
 def writing(path: files.StrPath, kind: type[Error]) -> Iterator[Any]:
-    """Yields a new `h5py.File`, which replaces `path` once it is whole."""
+    """Yields a new `h5py.File`, which replaces `path` once it is complete. Raises `kind` if writing fails."""
     h5py = require("h5py", "hdf5")
-    with files.replacing(path, kind) as draft, _Unfailing(draft, "w+") as sink:
+    with files.replacing(path, kind) as draft, _DeferredErrorFile(draft, "w+") as sink:
         try:
             with h5py.File(sink, "w") as file:
                 yield file
@@ -127,8 +136,8 @@ def writing(path: files.StrPath, kind: type[Error]) -> Iterator[Any]:
                 raise sink.failure
 
 
-class _Unfailing(io.FileIO):
-    """Keeps the failure of a write for later. HDF5 crashes the process if it meets one, as on a full disk."""
+class _DeferredErrorFile(io.FileIO):
+    """A file that records a failed write instead of raising. HDF5 crashes the process on one, as on a full disk."""
 
     failure: BaseException | None = None
 

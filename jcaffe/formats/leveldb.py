@@ -1,4 +1,4 @@
-"""Reading a LevelDB. Its own library cannot: whatever it opens it locks, logs to and compacts.
+"""Reads a LevelDB without modifying it. LevelDB's own library locks, logs to and compacts whatever it opens.
 
 The manifest lists the tables, which are sorted, and the logs hold what is not in a table yet. Of the entries for one
 key, the latest counts. The formats are those of LevelDB's doc/log_format.md and doc/table_format.md.
@@ -21,16 +21,16 @@ from jcaffe.extras import require
 from jcaffe.formats import wire
 
 Entry = tuple[bytes, int, bytes | None]
-"""A key, minus its sequence number, and its value, which is None if the key was deleted. The latest sorts first."""
+"""A key, its negated sequence number, and its value, or None if the key was deleted. The latest sorts first."""
 
 _PAGE, _LOG_HEADER = 2**15, struct.Struct("<IHB")
-_WHOLE, _FIRST, _LAST = 1, 2, 4  # kinds of piece in a log
+_WHOLE, _FIRST, _LAST = 1, 2, 4  # kinds of fragment in a log
 _LOG_NAME, _TABLE_ENDINGS = re.compile(r"([0-9]+)\.log"), (".ldb", ".sst")
 _FOOTER, _MAGIC = 48, bytes.fromhex("57fb808b247547db")
-_SNAPPY_RATIO = 22  # the most that it can reach
+_SNAPPY_RATIO = 22  # Snappy's highest compression ratio
 
-# The fields of each kind of change in a manifest: n is a number, and s a string.
-_CHANGES = {1: "s", 2: "n", 3: "n", 4: "n", 5: "ns", 6: "nn", 7: "nnnss", 9: "n"}
+# The fields of each kind of version edit in a manifest: n is a number, and s a string.
+_VERSION_EDITS = {1: "s", 2: "n", 3: "n", 4: "n", 5: "ns", 6: "nn", 7: "nnnss", 9: "n"}
 _COMPARATOR, _LOG, _DELETED, _ADDED, _PREVIOUS_LOG = 1, 2, 6, 7, 9
 
 
@@ -41,13 +41,13 @@ class _Table(NamedTuple):
 
 
 class Reader:
-    """The database as it was when it was opened. It holds no file open between walks."""
+    """A snapshot of a database at the time it was opened. It holds no file open between iterations."""
 
     def __init__(self, folder: Path) -> None:
         with _reading(folder / "CURRENT") as file:
             manifest = folder / Path(file.read(64).decode().strip()).name
         tables, logs = _read_manifest(manifest)
-        self._recent = sorted({entry[0]: entry for log in logs for entry in _read_log(log)}.values())
+        self._memtable = sorted({entry[0]: entry for log in logs for entry in _read_log(log)}.values())
         self._index = functools.lru_cache(64)(_read_index)
         self._runs: list[list[_Table]] = []  # in each, the tables follow one another
         for table in sorted(tables):
@@ -56,9 +56,9 @@ class Reader:
             run.append(table)
 
     def records(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """From the key `start` on."""
-        recent = range(bisect.bisect_left(self._recent, (start,)), len(self._recent))
-        sources = [map(self._recent.__getitem__, recent), *(self._entries(run, start) for run in self._runs)]
+        """Yields each key and its value in order, from the key `start` on."""
+        recent = range(bisect.bisect_left(self._memtable, (start,)), len(self._memtable))
+        sources = [map(self._memtable.__getitem__, recent), *(self._entries(run, start) for run in self._runs)]
         previous = None
         for key, _, value in heapq.merge(*sources, key=lambda entry: entry[:2]):
             if key >= start and key != previous and value is not None:
@@ -66,7 +66,7 @@ class Reader:
             previous = key
 
     def _entries(self, run: list[_Table], start: bytes) -> Iterator[Entry]:
-        """From the block that holds `start`."""
+        """Yields the entries of a run of tables, from the block that holds `start` on."""
         for number in range(bisect.bisect_left(run, start, key=lambda table: table.last), len(run)):
             index = self._index(run[number].path)
             with _reading(run[number].path) as file:
@@ -76,7 +76,7 @@ class Reader:
 
 
 def _read_manifest(path: Path) -> tuple[list[_Table], list[Path]]:
-    """The tables and the logs that are in use, the oldest log first."""
+    """Returns the tables and the logs that are in use, the oldest log first."""
     tables, settings = {}, {}
     with _reading(path) as file:
         for record in _log_records(file):
@@ -84,7 +84,7 @@ def _read_manifest(path: Path) -> tuple[list[_Table], list[Path]]:
             while at < len(record):
                 kind, at = wire.read_varint(record, at)
                 fields: list = []
-                for form in _CHANGES[kind]:
+                for form in _VERSION_EDITS[kind]:
                     field, at = _read_string(record, at) if form == "s" else wire.read_varint(record, at)
                     fields.append(field)
                 if kind == _ADDED:
@@ -119,43 +119,43 @@ def _read_log(path: Path) -> Iterator[Entry]:
 
 
 def _log_records(file: BinaryIO) -> Iterator[bytes]:
-    """Yields the whole records of a log or a manifest. Each lies in pieces, none of which crosses a page.
+    """Yields the complete records of a log or a manifest. Each is stored in fragments that never cross a page.
 
     As in LevelDB, a last record that its writer never finished does not count. Any other damage is an error, where
-    LevelDB would skip the records that it spoils.
+    LevelDB would skip the damaged records.
     """
-    pieces: list[bytes] = []
+    fragments: list[bytes] = []
     while page := file.read(_PAGE):
         at = 0
         while at + _LOG_HEADER.size <= len(page):
-            if (piece := _piece(page, at)) is None:
+            if (fragment := _fragment(page, at)) is None:
                 if not _is_torn(page, at, file.read()):
                     raise ValueError
                 return
-            kind, at = piece[0], at + _LOG_HEADER.size + len(piece) - 1
-            pieces = [piece[1:]] if kind in (_WHOLE, _FIRST) else [*pieces, piece[1:]]
+            kind, at = fragment[0], at + _LOG_HEADER.size + len(fragment) - 1
+            fragments = [fragment[1:]] if kind in (_WHOLE, _FIRST) else [*fragments, fragment[1:]]
             if kind in (_WHOLE, _LAST):
-                yield b"".join(pieces)
+                yield b"".join(fragments)
 
 
-def _piece(page: bytes, at: int) -> bytes | None:
-    """Returns the kind, as one byte, and the contents of the piece at this offset, or None if it is not intact."""
+def _fragment(page: bytes, at: int) -> bytes | None:
+    """Returns the kind, as one byte, and the contents of the fragment at this offset, or None if it is not intact."""
     checksum, size, kind = _LOG_HEADER.unpack_from(page, at)
     if not _WHOLE <= kind <= _LAST or (end := at + _LOG_HEADER.size + size) > len(page):
         return None
-    return piece if _checksum(piece := page[end - size - 1 : end]) == checksum else None
+    return fragment if _checksum(fragment := page[end - size - 1 : end]) == checksum else None
 
 
 def _is_torn(page: bytes, at: int, later: bytes) -> bool:
-    """Whether a broken piece is where writing stopped: it ends early or in zeros, and nothing intact comes after it."""
+    """Tells whether a broken fragment is a torn write: it ends early or in zeros, and nothing intact follows."""
     end = at + _LOG_HEADER.size + _LOG_HEADER.unpack_from(page, at)[1]
     if any(page[end - 1 :]) or any(later):
         return False
-    return not any(_piece(page, start) for start in range(at + 1, len(page) - _LOG_HEADER.size))
+    return not any(_fragment(page, start) for start in range(at + 1, len(page) - _LOG_HEADER.size))
 
 
 def _read_index(path: Path) -> list[tuple[bytes, bytes]]:
-    """For each block of a table, a key that none of its own exceeds, and its handle."""
+    """Returns a table's index: for each block, an upper bound of its keys, and its handle (offset and size)."""
     with _reading(path) as file:
         file.seek(max(file.seek(0, 2) - _FOOTER, 0))
         if not (footer := file.read()).endswith(_MAGIC):
@@ -165,7 +165,7 @@ def _read_index(path: Path) -> list[tuple[bytes, bytes]]:
 
 
 def _read_block(file: BinaryIO, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each key is stored as the length that it shares with the one before, and the rest."""
+    """Yields a block's keys and values. A key is stored as the length shared with the previous key, and the rest."""
     offset, at = wire.read_varint(handle, 0)
     size, _ = wire.read_varint(handle, at)
     if offset + size > file.seek(0, 2):
@@ -173,7 +173,7 @@ def _read_block(file: BinaryIO, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
     file.seek(offset)
     if _checksum(stored := file.read(size + 1)) != int.from_bytes(file.read(4), "little"):
         raise ValueError
-    block = _unpacked(stored[:-1]) if stored[-1] else stored[:-1]
+    block = _decompress(stored[:-1]) if stored[-1] else stored[:-1]
     key, at, end = b"", 0, len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
     while at < end:
         shared, at = wire.read_varint(block, at)
@@ -183,7 +183,7 @@ def _read_block(file: BinaryIO, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield key, block[at - size : at]
 
 
-def _unpacked(block: bytes) -> bytes:
+def _decompress(block: bytes) -> bytes:
     cramjam = require("cramjam", "leveldb")
     try:
         if cramjam.snappy.decompress_raw_len(block) > _SNAPPY_RATIO * len(block):

@@ -1,5 +1,7 @@
-"""Reading an LMDB. Its own library trusts every page, so a damaged one can kill the process, and it refuses to open a
-database that the process has open already.
+"""Reads an LMDB and validates each page.
+
+LMDB's own library trusts every page, so a damaged one can kill the process. It also refuses to open a database that the
+process has open already.
 
 The file is a B+ tree of pages. The first two say where its root is, and the one with the later transaction counts. The
 layouts are those of LMDB's mdb.c on a 64-bit, little-endian machine.
@@ -26,9 +28,9 @@ _NODE = struct.Struct("<IHH")  # the size of the value, flags, and the size of t
 _BRANCH, _LEAF, _OVERFLOW = 1, 2, 4  # kinds of page
 _IN_OVERFLOW = 1  # the flag of a node that holds the number of its value's first page
 
-_MOST_DEPTH = 32
+_MAX_DEPTH = 32
 _WINDOW = 2**16  # bytes that are read at once, as neighbouring records mostly lie in neighbouring pages
-_CHUNK = 2**19  # bytes of records between two looks at whether the database has changed
+_CHUNK = 2**19  # bytes of records read between two checks of whether the database has changed
 _ATTEMPTS = 100
 
 
@@ -43,7 +45,7 @@ class _Meta(NamedTuple):
 
 
 class Reader:
-    """The records of `data.mdb`, by position. It locks nothing and follows a writer's commits. Threads share it."""
+    """A thread-safe reader of `data.mdb`, by record position. It locks nothing and follows a writer's commits."""
 
     def __init__(self, path: Path) -> None:
         self._file = _File(path)
@@ -80,7 +82,7 @@ class Reader:
 
 
 class _File:
-    """A file that threads and forked processes may read at once. It closes when it is dropped."""
+    """A file that threads and forked processes may read at once. It closes when it is garbage-collected."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -114,7 +116,7 @@ def _parse_meta(page: bytes) -> _Meta:
     if (start := page.find(_MAGIC)) in _HEADER_SIZES.values() and len(page) >= start + _META.size:
         version, *fields = _META.unpack_from(page, start)
         meta = _Meta(start, *fields)
-        if _HEADER_SIZES.get(version) == start and 256 <= meta.page_size <= _WINDOW and meta.depth <= _MOST_DEPTH:
+        if _HEADER_SIZES.get(version) == start and 256 <= meta.page_size <= _WINDOW and meta.depth <= _MAX_DEPTH:
             return meta
     raise DataError(
         "cannot be read as LMDB: data.mdb is damaged or truncated, or was not written on a 64-bit, little-endian "
@@ -123,7 +125,7 @@ def _parse_meta(page: bytes) -> _Meta:
 
 
 class _Tree:
-    """The database as one transaction left it. Its leaves are listed only as far as anyone has asked to read."""
+    """The B+ tree as one transaction left it. Its leaves are listed lazily, as far as reads have reached."""
 
     def __init__(self, file: _File) -> None:
         self.meta = _read_meta(file)
@@ -258,5 +260,5 @@ def _damaged_page(number: int) -> DataError:
     return _damaged(f"page {number} is not what its tree says")
 
 
-def _damaged(fault: str) -> DataError:
-    return DataError(f"data.mdb is damaged: {fault}. Copy or convert it again.")
+def _damaged(problem: str) -> DataError:
+    return DataError(f"data.mdb is damaged: {problem}. Copy or convert it again.")

@@ -1,4 +1,4 @@
-"""Whether the field numbers in someone else's binary file can be trusted."""
+"""Checks whether the field numbers in a binary net are unambiguous, since Caffe's forks reuse them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +12,7 @@ _OLDER_FORMS = ("V0LayerParameter", "V1LayerParameter")  # which have such numbe
 
 
 def is_caffes(net: NetParameter) -> bool:
-    """Whether it holds only what no fork is known to number otherwise."""
+    """Tells whether a net holds only fields that no fork is known to number differently."""
     return all(map(_is_unambiguous, net.layer)) and not any(_forks_fields(net))
 
 

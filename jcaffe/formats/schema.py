@@ -1,6 +1,6 @@
-"""The message classes and enums of `schema.proto`, under their Caffe names.
+"""Exposes the message classes and enums of `schema.proto` under their Caffe names.
 
-They live in a pool of their own, so that they work with every protobuf runtime and beside any fork's `caffe_pb2`.
+They have their own descriptor pool, so that they work with every protobuf runtime and beside any fork's `caffe_pb2`.
 """
 
 from importlib import resources

@@ -1,4 +1,4 @@
-"""A solver's definition, from a prototxt, a message or keywords, and the nets that it names."""
+"""Reads a solver's definition from a prototxt, a message or keywords, and the nets that it names."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ _INTERVALS = ("display", "snapshot", "test_interval")
 
 @dataclass(frozen=True, eq=False)
 class SolverDefinition:
-    """The settings, and apart from them the nets, which may be objects that a message cannot hold."""
+    """A solver's settings and its nets. The nets are kept apart, as they may be objects that no message can hold."""
 
     settings: SolverParameter
     origin: str
@@ -32,13 +32,17 @@ class SolverDefinition:
     nets: Mapping[str, tuple[Source | Definition, ...]]  # by the field that names them
     is_keywords: bool  # it has no file or message behind it, and so was not written for Caffe
 
-    def object_to(self, slip: str) -> None:
-        """Refuses among keywords, and otherwise warns of, a setting that Caffe runs with but few mean."""
+    def object_to(self, problem: str) -> None:
+        """Reports a setting that Caffe accepts but that is probably a mistake.
+
+        Raises `DefinitionError` if the solver was given as keywords, and otherwise logs a warning.
+        """
         if self.is_keywords:
-            raise DefinitionError(f"{self.origin}: {slip}")
-        log.warning("%s: %s", self.origin, slip)
+            raise DefinitionError(f"{self.origin}: {problem}")
+        log.warning("%s: %s", self.origin, problem)
 
     def train_net(self) -> tuple[Definition, NetState]:
+        """Returns the training net and its `NetState`. Raises `DefinitionError` unless exactly one is named."""
         if len(named := [field for field in _TRAIN_NETS if field in self.nets]) != 1:
             raise DefinitionError(
                 f"{self.origin}: it needs exactly one of the fields {quoted(_TRAIN_NETS)}, but has "
@@ -47,7 +51,11 @@ class SolverDefinition:
         return self._read(self.nets[named[0]][0], schema.TRAIN, self.settings.train_state)
 
     def test_nets(self) -> list[tuple[Definition, NetState]]:
-        """One for each `test_iter`: those named for testing, and then the net that serves both phases."""
+        """Returns a test net and its `NetState` for each `test_iter`.
+
+        The nets named for testing come first, and then the net that serves both phases. Raises `DefinitionError` if the
+        numbers of nets, `test_iter` and `test_state` differ, or if `test_interval` is needed and missing.
+        """
         counts, states = self.settings.test_iter, self.settings.test_state
         sources = [source for field in _TEST_NETS for source in self.nets.get(field, ())]
         sources += (self.nets.get("net") or self.nets.get("net_param", ())) * (len(counts) - len(sources))
@@ -61,7 +69,7 @@ class SolverDefinition:
         return [self._read(net, schema.TEST, states[i] if states else NetState()) for i, net in enumerate(sources)]
 
     def _read(self, source: Source | Definition, phase: schema.Phase, given: NetState) -> tuple[Definition, NetState]:
-        """The solver's state for a net overrides the net's own, and their stages are joined."""
+        """Reads a net and merges its state. The solver's `given` state overrides the net's; stages are joined."""
         if isinstance(source, str):
             source = _find_net(source, self.folder)
         definition = source if isinstance(source, Definition) else read_definition(source, self.folder)
@@ -72,7 +80,10 @@ class SolverDefinition:
 
 
 def _find_net(name: str, folder: Path | None) -> str:
-    """A solver that was written on Windows may name the net beside it in another case, or by its author's drive."""
+    """Resolves the path of a solver's net.
+
+    A solver written on Windows may name the net beside it in another letter case, or by a path on its author's drive.
+    """
     found, written = files.find(name, folder), PureWindowsPath(name)
     if folder is None or os.path.exists(found) or not (written.drive or len(written.parts) == 1):
         return found
@@ -86,15 +97,19 @@ def _find_net(name: str, folder: Path | None) -> str:
 def read_solver(
     source: files.StrPath | Message | SolverDefinition | None, fields: Mapping[str, Any]
 ) -> SolverDefinition:
-    """Reads a solver, in which `fields` replace those of the same name. `None` removes one."""
+    """Reads a solver from a path or a `SolverParameter`, or starts from an empty one if `source` is None.
+
+    `fields` replace the settings of the same name, and a value of None removes one. Raises `DefinitionError` if the
+    source cannot be read, or a field is unknown or invalid.
+    """
     base = source if isinstance(source, SolverDefinition) else _read(source)
     settings, nets = SolverParameter.FromString(base.settings.SerializeToString()), dict(base.nets)
     with located(base.origin):
         for name, value in fields.items():
             if name in _TRAIN_NETS + _TEST_NETS:
-                rivals = _TRAIN_NETS if name in _TRAIN_NETS else _TEST_NETS
-                nets = {field: sources for field, sources in nets.items() if field not in rivals}
-                if sources := _several(value):
+                alternatives = _TRAIN_NETS if name in _TRAIN_NETS else _TEST_NETS
+                nets = {field: sources for field, sources in nets.items() if field not in alternatives}
+                if sources := _as_tuple(value):
                     nets[name] = sources
             else:
                 _replace(settings, name, value)
@@ -145,7 +160,7 @@ def _replace(settings: SolverParameter, name: Any, value: Any) -> None:
     if name not in _FIELDS:
         raise DefinitionError(f'a solver has no field "{name}".{suggest(name, _FIELDS)}')
     settings.ClearField(name)
-    values = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in _several(value)]
+    values = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in _as_tuple(value)]
     is_repeated = hasattr(getattr(settings, name), "extend")
     given: dict[str, Any] = {name: values if is_repeated or len(values) > 1 else next(iter(values), None)}
     try:
@@ -154,12 +169,12 @@ def _replace(settings: SolverParameter, name: Any, value: Any) -> None:
         raise DefinitionError(f"its {name} cannot be {value!r}: {error}") from None
 
 
-def _several(value: Any) -> tuple[Any, ...]:
+def _as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, list | tuple | range) else () if value is None else (value,)
 
 
 def _name_snapshots(settings: SolverParameter, path: Path) -> None:
-    """With no prefix, or with a folder for one, snapshots are named after the solver file."""
+    """Names the snapshots after the solver file, if `snapshot_prefix` is empty or is a folder."""
     settings.snapshot_prefix = settings.snapshot_prefix.replace("\\", "/")
     if not settings.snapshot_prefix:
         settings.snapshot_prefix = str(path.with_suffix(""))

@@ -1,4 +1,4 @@
-"""A solver's state: `.solverstate` and `.solverstate.h5`."""
+"""Reads and writes a solver's state: `.solverstate` and `.solverstate.h5` files."""
 
 import os
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ _NOT_A_STATE = "this is not a solver state, or it is truncated. To start from a 
 
 
 def read_solver_state(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
-    """The state without its history, and the history. The file may be of either format."""
+    """Returns a solver state without its history, and the history's blobs, from a binary or an HDF5 file.
+
+    Raises `WeightsError` if the file is unreadable, damaged or not a solver state.
+    """
     try:
         state, history = _read_hdf5(path) if hdf5.is_hdf5(path, WeightsError) else _read_binary(path)
     except DecodeError:
@@ -32,7 +35,10 @@ def read_solver_state(path: files.StrPath) -> tuple[SolverState, list[StoredBlob
 
 
 def write_solver_state(path: files.StrPath, state: SolverState, history: Sequence[ArrayLike]) -> None:
-    """As HDF5 if `path` ends in `.h5`. The file is replaced only once it is whole."""
+    """Writes a solver state and its history atomically, as HDF5 if `path` ends in `.h5`.
+
+    Raises `WeightsError` if the file cannot be written, or a binary one would exceed 2 GB.
+    """
     if str(path).endswith(".h5"):
         _write_hdf5(path, state, history)
     else:

@@ -1,4 +1,4 @@
-"""Protobuf's text format: parsing with errors that a person can act on, and finding where things are."""
+"""Parses protobuf's text format with helpful errors, and finds the position of each entry in the text."""
 
 import re
 from collections import deque
@@ -38,9 +38,9 @@ class Entry(NamedTuple):
 
 
 def parse(text: str, message: M, origin: str) -> M:
-    """Fills `message` from `text`. `origin` names the text in errors."""
+    """Fills `message` from `text` and returns it. Raises `DefinitionError` with `origin`, the line and a hint."""
     try:
-        return text_format.Parse(escapes.block_if_aliased(text, origin), message)
+        return text_format.Parse(escapes.normalize(text, origin), message)
     except text_format.ParseError as error:
         line, column = error.GetLine(), error.GetColumn()
         # The message may quote the whole line before it gives the reason.
@@ -55,7 +55,7 @@ def parse(text: str, message: M, origin: str) -> M:
 
 
 def entries(text: str) -> list[Entry]:
-    """The outline of a text, read without a schema. It is empty if the syntax is wrong: `parse` tells how."""
+    """Returns a text's top-level entries, read without a schema, or [] on a syntax error, which `parse` explains."""
     tokens = deque(token for token in _TOKEN.finditer(text) if token[0][0] != "#")
 
     def skip(*marks: str) -> re.Match[str] | None:
@@ -99,7 +99,7 @@ def entries(text: str) -> list[Entry]:
 
 
 def field_hint(message: str, field: str) -> str:
-    """What a `field` that the `message` does not have may have been meant for."""
+    """Returns a hint to append to the error for a `field` that the type `message` lacks, or "" if there is none."""
     if message == "NetParameter" and field in schema.SolverParameter.DESCRIPTOR.fields_by_name:
         return " This looks like a solver file. Give the net that it names."
     if message == "SolverParameter" and field in schema.NetParameter.DESCRIPTOR.fields_by_name:

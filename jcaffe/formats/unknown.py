@@ -1,4 +1,4 @@
-"""Settings that the schema lacks. They stay with their layer as text, for a user's class to read."""
+"""Handles settings that the schema lacks. They stay with their layer as text, for a user's layer class to read."""
 
 import difflib
 import re
@@ -17,23 +17,25 @@ Path = tuple[str, ...]
 """The names of the blocks around a setting."""
 
 
-class Found(NamedTuple):
+class FoundSetting(NamedTuple):
+    """An unknown setting, and its entry in the prototxt."""
+
     setting: UnknownSetting
     entry: Entry
 
 
-def find(prototxt: str, entries: Iterable[Entry], form: Any, path: Path = ()) -> Iterator[Found]:
-    """Those among `entries`, at any depth, that a message of this `form` does not have."""
+def find(prototxt: str, entries: Iterable[Entry], descriptor: Any, path: Path = ()) -> Iterator[FoundSetting]:
+    """Yields the settings among `entries`, at any depth, that the message type `descriptor` does not have."""
     for entry in entries:
-        if (known := form.fields_by_name.get(entry.name)) is None:
-            yield Found(UnknownSetting(path=(*path, entry.name), text=prototxt[entry.start : entry.end]), entry)
+        if (known := descriptor.fields_by_name.get(entry.name)) is None:
+            yield FoundSetting(UnknownSetting(path=(*path, entry.name), text=prototxt[entry.start : entry.end]), entry)
         elif known.message_type:
             for block in entry.blocks:
                 yield from find(prototxt, block.entries, known.message_type, (*path, entry.name))
 
 
 def blanked(prototxt: str, entries: Iterable[Entry]) -> str:
-    """The text without these entries, and with all else on the line and in the column where it was."""
+    """Returns the text with these entries replaced by spaces, so that all else keeps its line and column."""
     kept, position = [], 0
     for entry in entries:
         kept += [prototxt[position : entry.start], re.sub(r"[^\n]", " ", prototxt[entry.start : entry.end])]
@@ -42,22 +44,22 @@ def blanked(prototxt: str, entries: Iterable[Entry]) -> str:
 
 
 def check(spec: LayerParameter) -> None:
-    """A file may fill the field itself. Each entry must be what `find` would have put there."""
+    """Raises `DefinitionError` unless each entry of `spec.unknown` is as `find` makes it. A file may set the field."""
     for setting in spec.unknown:
         if not setting.path or [entry.name for entry in text.entries(setting.text)] != setting.path[-1:]:
             raise DefinitionError(f'layer "{spec.name}" has an "unknown" block that holds no setting. Remove it.')
 
 
 def hint(setting: UnknownSetting) -> str:
-    """What it may have been meant for. Empty if it resembles nothing."""
-    form: Any = LayerParameter.DESCRIPTOR
+    """Returns a hint at what an unknown setting was meant to be, or "" if it resembles nothing."""
+    descriptor: Any = LayerParameter.DESCRIPTOR
     for name in setting.path[:-1]:
-        form = getattr(form.fields_by_name.get(name), "message_type", None) or form
-    return text.field_hint(form.name, setting.path[-1])
+        descriptor = getattr(descriptor.fields_by_name.get(name), "message_type", None) or descriptor
+    return text.field_hint(descriptor.name, setting.path[-1])
 
 
 def layer_text(spec: LayerParameter) -> str:
-    """The inside of a layer's block, with its unknown settings back where they were written."""
+    """Returns the text inside a layer's block, with its unknown settings back where they were written."""
     known = LayerParameter(**{f.name: value for f, value in spec.ListFields() if f.name != "unknown"})
     written = text_format.MessageToString(known, as_utf8=True)
     ends = dict(_block_ends(written, text.entries(written))) if spec.unknown else {}
@@ -70,7 +72,7 @@ def layer_text(spec: LayerParameter) -> str:
 
 
 def _block_ends(written: str, entries: Iterable[Entry], path: Path = ()) -> Iterator[tuple[Path, int]]:
-    """Where the last line of each block starts."""
+    """Yields the path of each block, and the offset at which its last line starts."""
     for entry in entries:
         for block in entry.blocks:
             yield (*path, entry.name), written.rindex("\n", 0, block.end) + 1
@@ -78,7 +80,7 @@ def _block_ends(written: str, entries: Iterable[Entry], path: Path = ()) -> Iter
 
 
 def net_text(net: NetParameter) -> str:
-    """A prototxt that the fork which knows these settings can read."""
+    """Returns a net as a prototxt with its unknown settings restored, so that the fork they come from can read it."""
     header = NetParameter(**{f.name: value for f, value in net.ListFields() if f.name != "layer"})
     layers = (re.sub(r"(?m)^(?=.)", "  ", layer_text(spec)) for spec in net.layer)
     return text_format.MessageToString(header, as_utf8=True) + "".join(f"layer {{\n{inside}}}\n" for inside in layers)
@@ -97,6 +99,7 @@ class Settings:
 
     @classmethod
     def of(cls, spec: LayerParameter) -> Self:
+        """Returns all the settings that are written in a layer's definition."""
         return cls._read(text.entries(layer_text(spec)))
 
     @classmethod
@@ -105,12 +108,16 @@ class Settings:
         return cls(tuple((name, _scalar(v) if isinstance(v, str) else cls._read(v.entries)) for name, v in values))
 
     def all(self, name: str) -> tuple[Any, ...]:
-        """Every value of a setting that may be repeated."""
+        """Returns every value of a setting that may be repeated."""
         self._asked.add(name)
         return tuple(value for key, value in self.items if key == name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        """Refuses to give the default if a setting that has not been asked for looks like a misspelling of `name`."""
+        """Returns the value of a setting, or `default` if it is left out.
+
+        Raises `DefinitionError` if it is repeated, or if it is left out and a setting that has not been asked for looks
+        like a misspelling of `name`.
+        """
         if name in self:
             return self[name]
         for key, _ in self.items:
@@ -119,7 +126,7 @@ class Settings:
         return default
 
     def block(self, name: str) -> "Settings":
-        """A block, which is empty if it is left out."""
+        """Returns a nested block, empty if it is left out. Raises `DefinitionError` if `name` is not a block."""
         if not isinstance(found := self.get(name, Settings()), Settings):
             raise DefinitionError(f'"{name}" must be a block, as in {name} {{ ... }}, not {found!r}.')
         return found
@@ -135,7 +142,10 @@ class Settings:
 
 
 def _is_misspelt(written: str, name: str) -> bool:
-    """Siblings such as pad_h and pad_w, min_size and max_size, or beta1 and beta2 are no misspellings of each other."""
+    """Tells whether `written` looks like a misspelling of `name`.
+
+    Siblings such as pad_h and pad_w, min_size and max_size, or beta1 and beta2 do not count.
+    """
     ours, theirs = (re.findall(r"[a-z]+|\d", each.lower()) for each in (name, written))
     if len(ours) != len(theirs):
         return "".join(ours) == "".join(theirs)

@@ -49,7 +49,7 @@ def current_net(old: NetParameter) -> NetParameter:
 
 
 def current_layers(net: NetParameter) -> dict[int, LayerParameter]:
-    """The net's layers in the current form, by their index in its list. Net-level inputs become layer -1."""
+    """Returns the net's layers in the current form, by their index in its list. Net-level inputs become layer -1."""
     if net.layer and net.layers:
         raise DefinitionError('the net has both "layer" and the older "layers". Write every layer in one form.')
     layers = {-1: inputs} if (inputs := _input_layer(net)).top else {}
@@ -58,7 +58,10 @@ def current_layers(net: NetParameter) -> dict[int, LayerParameter]:
 
 
 def _input_layer(net: NetParameter) -> LayerParameter:
-    """As in Caffe, `input_shape` comes before `input_dim`, and shapes that are left over belong to no input."""
+    """Converts net-level inputs to an Input layer.
+
+    As in Caffe, `input_shape` takes precedence over `input_dim`, and shapes that are left over belong to no input.
+    """
     count, dims, shapes = len(net.input), net.input_dim, list(net.input_shape)
     if not (shapes or dims):  # a name with no shape gives way to a data layer that has it
         made = {top for layer in net.layer or net.layers if not layer.bottom for top in layer.top}
@@ -76,7 +79,7 @@ def _input_layer(net: NetParameter) -> LayerParameter:
 
 
 def _fold_padding(net: NetParameter) -> dict[int, V1LayerParameter]:
-    """V0 padded with a layer of its own, which becomes the `pad` of the layers that read it."""
+    """Folds each V0 padding layer into the `pad` of the layers that read it. Returns the other layers by index."""
     layers: dict[int, V1LayerParameter] = {}
     paddings: dict[str, V1LayerParameter | None] = {}
     for index, original in enumerate(net.layers):

@@ -1,4 +1,4 @@
-"""Weights files: `.caffemodel` and HDF5."""
+"""Reads and writes weights files: `.caffemodel` and HDF5."""
 
 import logging
 from collections import Counter
@@ -39,6 +39,7 @@ class Repeated(dict[int, StoredBlob]):
         self.copies, self.in_order = copies, in_order
 
     def are_equal(self) -> bool:
+        """Tells whether all the layers of this name have the same values."""
         values = ([blob.values.tobytes() for blob in copy.values()] for copy in self.copies)
         first = next(values)
         return all(other == first for other in values)
@@ -47,7 +48,7 @@ class Repeated(dict[int, StoredBlob]):
 WRITER = "jcaffe"
 _CAFFES_GROUP, _ESCAPED_GROUP = "data", "escaped data"  # the top of an HDF5 file
 
-# All that is read of a layer. Every fork agrees on these numbers; the numbers of settings clash.
+# Only a layer's name and blobs are read. Every fork agrees on their field numbers; the numbers of settings clash.
 _Form = type[LayerParameter] | type[V1LayerParameter] | type[V0LayerParameter]
 _FORMS: dict[int, _Form] = {
     NetParameter.LAYER_FIELD_NUMBER: LayerParameter,
@@ -56,13 +57,16 @@ _FORMS: dict[int, _Form] = {
 
 
 def read_weights(path: files.StrPath) -> Weights:
-    """The layers that have blobs, in a file of either format and any age."""
+    """Returns the blobs of each layer that has any, from an HDF5 file or a caffemodel of any version.
+
+    Raises `WeightsError` if the file is unreadable, damaged or not a weights file.
+    """
     try:
         weights = _read_hdf5(path) if hdf5.is_hdf5(path, WeightsError) else _read_caffemodel(path)
     except WeightsError:
         _refuse_solver_state(path)
         raise
-    if not any(weights.values()):  # the name that a state holds may pass for a layer
+    if not any(weights.values()):  # a solver state's learned_net may parse as a layer
         _refuse_solver_state(path)
     return {name: blobs for name, blobs in weights.items() if blobs}
 
@@ -88,7 +92,11 @@ def write_weights(
     blobs: Sequence[Sequence[ArrayLike]],
     owned: Mapping[str, Mapping[int, ArrayLike]],
 ) -> None:
-    """Writes `blobs[i]` for each `net.layer[i]`. If `path` ends in `.h5`, it writes the `owned` blobs alone as HDF5."""
+    """Writes a weights file atomically. Raises `WeightsError` if it cannot be written.
+
+    A caffemodel holds `blobs[i]` for each `net.layer[i]`. If `path` ends in `.h5` or `.hdf5`, the file is HDF5 and
+    holds only `owned`: by layer name and index, the blobs that are not shared from another layer.
+    """
     if str(path).endswith((".h5", ".hdf5")):
         _write_hdf5(path, owned)
     else:
@@ -96,7 +104,10 @@ def write_weights(
 
 
 def strip_blobs(data: bytes) -> NetParameter:
-    """The net that a `.caffemodel` describes, without its arrays. Raises `DecodeError` if it describes none."""
+    """Returns the net that the contents of a `.caffemodel` describe, without its arrays.
+
+    Raises `DecodeError` if they describe no net, and `DefinitionError` if its names or field numbers cannot be trusted.
+    """
     pieces: list[wire.Piece] = []
     for field in wire.fields(memoryview(data)):
         if field.number in _FORMS and field.payload is not None:
@@ -127,7 +138,7 @@ def strip_blobs(data: bytes) -> NetParameter:
 
 
 def _strings(message: Any) -> Iterator[str | bytes]:
-    """Protobuf gives bytes for a string that is not UTF-8."""
+    """Yields every string in a message, at any depth. Protobuf gives bytes for one that is not UTF-8."""
     for field, value in message.ListFields():
         values = value if hasattr(value, "extend") else [value]
         if field.type == field.TYPE_STRING:
@@ -206,7 +217,11 @@ def _read_hdf5(path: files.StrPath) -> Weights:
 
 
 def _write_hdf5(path: files.StrPath, layers: Mapping[str, Mapping[int, ArrayLike]]) -> None:
-    """Caffe would skip a layer whose name is escaped, and run on its fillers. It refuses a file with no `data`."""
+    """Writes weights as HDF5, under `data/<layer>/<index>`.
+
+    If a layer's name must be escaped, the top group gets another name. Caffe refuses a file with no `data`, whereas it
+    would silently skip the escaped layer and run on its fillers.
+    """
     unnameable = [name for name in layers if "/" in name or name in ("", ".")]
     if unnameable:
         message = "%s: HDF5 cannot name the layers %s, so only jcaffe can read this file. Give Caffe a .caffemodel."

@@ -1,4 +1,4 @@
-"""Protobuf's wire format, field by field.
+"""Reads and writes protobuf's wire format, field by field.
 
 Weights go through here, not through message objects: arrays then move without being copied, and fields that forks
 have renumbered are never interpreted.
@@ -20,13 +20,15 @@ class TruncatedError(DecodeError):
 
 
 class Field(NamedTuple):
+    """One field of a serialized message, as views of its bytes."""
+
     number: int
     payload: memoryview | None  # the contents of a string, message or packed array; None for a plain number
     encoded: memoryview  # the whole field, with its tag
 
 
 def fields(message: memoryview) -> Iterator[Field]:
-    """The fields of one message, in order. Raises `DecodeError` if it is not one."""
+    """Yields the fields of a serialized message, in order. Raises `DecodeError` if it is malformed."""
     end = 0
     while (start := end) < len(message):
         tag, end = read_varint(message, start)
@@ -47,17 +49,18 @@ def fields(message: memoryview) -> Iterator[Field]:
 
 
 def payloads(message: memoryview, number: int) -> list[memoryview]:
-    """The contents of every length-delimited field with this number."""
+    """Returns the contents of every length-delimited field with this number."""
     return [field.payload for field in fields(message) if field.number == number and field.payload is not None]
 
 
 def delimited(number: int, contents: Iterable[Piece]) -> list[Piece]:
-    """The pieces of one length-delimited field."""
+    """Encodes one length-delimited field. Returns its header, followed by the pieces of `contents`."""
     pieces = list(contents)
     return [varint(number << 3 | _DELIMITED) + varint(sum(map(len, pieces))), *pieces]
 
 
 def read_varint(data: Piece, position: int) -> tuple[int, int]:
+    """Returns the varint at `position`, and the position after it. Raises `DecodeError` if it is malformed."""
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * index
@@ -67,4 +70,5 @@ def read_varint(data: Piece, position: int) -> tuple[int, int]:
 
 
 def varint(value: int) -> bytes:
+    """Encodes a non-negative integer as a varint."""
     return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)

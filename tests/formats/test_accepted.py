@@ -55,7 +55,7 @@ def test_a_list_needs_labels_only_if_a_layer_reads_them():
 
     with compiled(source, layer("quiet", "Silence", "label", tops="")).batches() as batches:
         assert next(batches)["data"].shape == (1, 3, 2, 2)
-    with pytest.raises(jcaffe.DataError, match=r"list\.txt:1: expected a picture and a whole number"):
+    with pytest.raises(jcaffe.DataError, match=r"list\.txt:1: expected an image and a whole number"):
         compiled(source, layer("y", "ReLU", "label")).batches()
 
 
