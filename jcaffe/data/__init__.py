@@ -1,1 +1,1 @@
-"""Host-side data: files to NumPy arrays."""
+"""Loads data on the host, from files to NumPy arrays."""

@@ -1,4 +1,4 @@
-"""Batches from arrays in memory."""
+"""Makes batches from arrays in memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jcaffe import plugins
 from jcaffe.data.batches import Batches, Feed
-from jcaffe.data.order import Chance, Order
+from jcaffe.data.order import Order, RandomSource
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
 
@@ -24,17 +24,20 @@ def array_batches(
     replicas: int = 1,
     share: Sequence[int] | None = None,
 ) -> Batches:
-    """What `Net.batches` gives, from arrays with one row for each sample. A batch runs on from the last to the first.
+    """Returns an endless iterator of batches, like `Net.batches`, from arrays with one row for each sample.
 
-    The arrays are not copied, and become float32 a batch at a time. `shuffle` draws a new order for each epoch.
-    A list of octrees can stand in for an array.
+    `arrays` maps blob names to arrays, or to lists of octrees. They are not copied, and become float32 a batch at a
+    time. A batch wraps around from the last row to the first. `shuffle` draws a new order for each epoch, from `seed`.
+    For `start`, `replicas` and `share`, see `Batches`.
+
+    Raises `DataError` if the arrays are not numeric or differ in length, or if an option is invalid.
     """
     if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
         raise DataError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
     lists = {name: column for name, column in arrays.items() if is_sample_list(column)}
     columns = {name: _as_array(name, array) for name, array in arrays.items() if name not in lists}
     rows = count_rows(columns | {name: np.empty(len(column)) for name, column in lists.items()})
-    order = Order([rows], Chance(seed, "arrays"), shuffle)
+    order = Order([rows], RandomSource(seed, "arrays"), shuffle)
     feeds: list[Feed] = [ArrayFeed(tuple(columns), batch_size, tuple(columns.values()), order)]
     feeds += [plugins.owner(column).list_feed(name, batch_size, column, order) for name, column in lists.items()]
     return Batches(lambda: feeds, start, replicas, share)
@@ -46,7 +49,10 @@ def is_sample_list(column: object) -> bool:
 
 
 def count_rows(arrays: Mapping[str, np.ndarray]) -> int:
-    """How many samples these arrays or HDF5 datasets hold, once it is clear that they agree."""
+    """Returns the number of samples in these arrays or HDF5 datasets.
+
+    Raises `DataError` unless all hold real numbers and have the same number of rows, at least one.
+    """
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf" and not np.can_cast(array.dtype, np.float32):
             raise DataError(f'"{name}" must hold real numbers, not {array.dtype}.')
@@ -59,6 +65,8 @@ def count_rows(arrays: Mapping[str, np.ndarray]) -> int:
 
 @dataclass(eq=False)
 class ArrayFeed(Feed):
+    """A feed of rows from arrays in memory, with one array for each top."""
+
     arrays: Sequence[np.ndarray]
     order: Order
 

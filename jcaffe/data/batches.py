@@ -1,4 +1,4 @@
-"""The iterator of batches, and the worker threads that read ahead of it."""
+"""Iterates over batches, which worker threads prefetch."""
 
 import math
 import os
@@ -22,13 +22,13 @@ from jcaffe.graph import Shape
 Batch = dict[str, Any]
 """float32 arrays, or batches of octrees, by top name."""
 
-_Reading = Callable[[], Sequence[np.ndarray]]
-_SMALL_BATCH, _BYTES_AHEAD = 2**19, 2**31
+_PendingRead = Callable[[], Sequence[np.ndarray]]
+_SMALL_BATCH, _PREFETCH_BYTES = 2**19, 2**31
 
 
 @dataclass(eq=False)
 class Feed(ABC):
-    """One data layer's records as an endless run. What lies at a position never depends on what was read before."""
+    """One data layer's records, as an endless sequence. The record at a position never depends on earlier reads."""
 
     tops: Sequence[str]
     batch_size: int
@@ -36,30 +36,37 @@ class Feed(ABC):
     @property
     @abstractmethod
     def shapes(self) -> Sequence[Shape]:
-        """Those of one record, for each top."""
+        """Returns the shape of one record, for each top."""
 
     @property
     def workers(self) -> int:
-        """How many threads read ahead. With none, a batch is read when it is asked for."""
+        """Returns the number of threads that prefetch. With 0, a batch is read when it is asked for."""
         return 1
 
     def _workers_by_size(self, decoders: int = 0) -> int:
-        """Unless it must be decoded, handing a small batch over from a thread would cost more than reading it."""
+        """Returns a number of threads that suits the batch's size, and keeps prefetched memory bounded.
+
+        A small batch gets none unless it needs `decoders`: passing it between threads costs more than reading it.
+        """
         size = 4 * self.batch_size * sum(map(math.prod, self.shapes))
         wanted = decoders or (worker_count() if size > _SMALL_BATCH else 0)
-        return min(wanted, _BYTES_AHEAD // (size + 1) + 1)
+        return min(wanted, _PREFETCH_BYTES // (size + 1) + 1)
 
     @abstractmethod
     def read(self, position: int) -> Sequence[np.ndarray]:
-        """For each top, the batch that starts at this position. Threads may call it at once."""
+        """Returns the batch that starts at `position`, with an array for each top. It must be thread-safe."""
 
     @abstractmethod
     def record(self, position: int) -> str:
-        """Where a person can find the record."""
+        """Describes the record at `position`, such as by file and row, so that a person can find it."""
 
 
 class Batches(Iterator[Batch]):
-    """Endless. Item k joins the batches number `k * replicas + r`, for each r in `share`. The first k is `start`."""
+    """An endless iterator of batches, each a dict by top name. As a context manager, it closes on exit.
+
+    Item k concatenates the batches numbered `k * replicas + r`, for each replica r in `share` (all, if it is None). The
+    first item is k = `start`. A bad record raises `DataError` when its batch is reached.
+    """
 
     def __init__(
         self, open_feeds: Callable[[], Sequence[Feed]], start: int, replicas: int, share: Sequence[int] | None
@@ -75,19 +82,19 @@ class Batches(Iterator[Batch]):
         self._workers = [feed.workers for feed in self._feeds]
         workers = max([1, *self._workers])
         self._depth = workers // len(self._share) + 2
-        self._ahead: deque[list[list[_Reading]]] = deque()  # by item, feed and replica
+        self._prefetched: deque[list[list[_PendingRead]]] = deque()  # by item, feed and replica
         self._pool = ThreadPoolExecutor(workers, "jcaffe-data")
         self._stop = weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
-        self._read_ahead()
+        self._prefetch()
 
     def __next__(self) -> Batch:
         if not self._stop.alive:
             raise StopIteration
         if os.getpid() != self._process:
             raise DataError("A fork leaves behind the threads that read these batches. Make them after it.")
-        item, pending = self._next, self._ahead.popleft()
+        item, pending = self._next, self._prefetched.popleft()
         self._next += 1
-        self._read_ahead()
+        self._prefetch()
         batch = {}
         for feed, readings in zip(self._feeds, pending, strict=True):
             for top, *parts in zip(feed.tops, *(read() for read in readings), strict=True):
@@ -95,7 +102,7 @@ class Batches(Iterator[Batch]):
         return batch
 
     def record(self, k: int, row: int) -> str:
-        """Names the record of each layer behind this row of item k."""
+        """Describes the record behind `row` of item `k`, for each data layer, so that a person can find it."""
         names = []
         for feed in self._feeds or self._open_feeds():
             part, offset = divmod(int(row), feed.batch_size)
@@ -104,10 +111,10 @@ class Batches(Iterator[Batch]):
         return " and ".join(dict.fromkeys(names)) or f"row {row} of batch {k}"
 
     def close(self) -> None:
-        """Ends the threads and lets go of the files. Dropping the iterator does the same."""
+        """Stops the threads and releases the files. Dropping the iterator does the same."""
         self._stop()
         self._pool.shutdown()
-        self._ahead.clear()
+        self._prefetched.clear()
         self._feeds = ()
 
     def __enter__(self) -> Self:
@@ -119,12 +126,12 @@ class Batches(Iterator[Batch]):
     def _positions(self, feed: Feed, item: int) -> list[int]:
         return [(item * self._replicas + replica) * feed.batch_size for replica in self._share]
 
-    def _read_ahead(self) -> None:
-        for item in range(self._next + len(self._ahead), self._next + self._depth):
+    def _prefetch(self) -> None:
+        for item in range(self._next + len(self._prefetched), self._next + self._depth):
             readings = zip(self._feeds, self._workers, strict=True)
-            self._ahead.append([self._begin(feed, item, workers > 0) for feed, workers in readings])
+            self._prefetched.append([self._begin(feed, item, workers > 0) for feed, workers in readings])
 
-    def _begin(self, feed: Feed, item: int, in_thread: bool) -> list[_Reading]:
+    def _begin(self, feed: Feed, item: int, in_thread: bool) -> list[_PendingRead]:
         positions = self._positions(feed, item)
         if in_thread:
             with suppress(RuntimeError):  # once the main thread has ended, no pool takes work

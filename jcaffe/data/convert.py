@@ -1,4 +1,4 @@
-"""Turns pictures and arrays into the records of a database, and finds a database's mean."""
+"""Converts images and arrays to the records of a database, and computes a database's mean image."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ from jcaffe.limits import Shape
 
 @dataclass(frozen=True)
 class Packing:
-    """How a picture's file becomes a record."""
+    """A converter from image files to `Datum` records, with the options of convert_imageset."""
 
     colour: bool
     size: tuple[int, int] | None
@@ -28,31 +28,31 @@ class Packing:
     encode_type: str  # if empty, each file's own
 
     def __call__(self, path: str, label: int) -> tuple[bytes, Shape]:
-        """The record, and the (channels, height, width) of its picture."""
+        """Returns a file's record, and its image's (channels, height, width). Raises `DataError` for a bad file."""
         contents = files.read_bytes(path, DataError)
         with located(path):
-            picture = decode_image(contents, self.colour)
-            picture = resize(picture, *self.size) if self.size else picture
-            pixels = picture.transpose(2, 0, 1)
+            image = decode_image(contents, self.colour)
+            image = resize(image, *self.size) if self.size else image
+            pixels = image.transpose(2, 0, 1)
             if not (self.encoded or self.encode_type):
                 return byte_record(pixels, label, encoded=False), pixels.shape
             if self.size or self.encode_type:
-                contents = encode_image(picture, self.encode_type or Path(path).suffix[1:])
+                contents = encode_image(image, self.encode_type or Path(path).suffix[1:])
             return file_record(contents, label), pixels.shape
 
 
 def numbered_records(samples: Iterable[tuple[np.ndarray, int]], digits: int) -> Iterator[Record]:
-    """Pixels and labels, under keys that count from 0."""
+    """Yields a record for each pair of uint8 pixels and label, with keys of `digits` digits that count from 0."""
     return ((b"%0*d" % (digits, number), byte_record(*sample)) for number, sample in enumerate(samples))
 
 
 def record_key(number: int, name: str) -> bytes:
-    """LMDB takes 511 bytes. The number at the start keeps a shortened key unique."""
+    """Returns the key for a named record, cut to LMDB's limit of 511 bytes. The leading number keeps it unique."""
     return os.fsencode(f"{number:08d}_{name}")[:511]
 
 
 def chunks(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Two megabytes at a time."""
+    """Groups records into lists of about two megabytes."""
     chunk, size = [], 0
     for record in records:
         chunk.append(record)
@@ -65,7 +65,11 @@ def chunks(records: Iterable[Record]) -> Iterator[list[Record]]:
 
 
 def mean_image(source: files.StrPath, records: Iterable[Record]) -> tuple[np.ndarray, int]:
-    """The mean of the records of the database `source`, and their count. Caffe's float32 sums drift; these do not."""
+    """Returns the float32 (channels, height, width) mean of the records of the database `source`, and their count.
+
+    The sums are float64, so they do not drift as Caffe's float32 sums do. Raises `DataError` if there are no records,
+    or if one is damaged or differs in shape.
+    """
 
     def sum_of(chunk: list[Record]) -> tuple[np.ndarray, int]:
         total, count = np.zeros(shape, np.uint32), 0  # a record of floats turns it into float64
@@ -73,7 +77,7 @@ def mean_image(source: files.StrPath, records: Iterable[Record]) -> tuple[np.nda
             if pixels.shape[1:] != shape:
                 raise DataError(
                     f"{record_name(source, chunk[count][0])}: it has the shape {pixels.shape[1:]}, but the first "
-                    f"record has {shape}. Convert the pictures again with -resize_height and -resize_width."
+                    f"record has {shape}. Convert the images again with -resize_height and -resize_width."
                 )
             total, count = total + (pixels.sum(0, np.uint32) if len(pixels) > 1 else pixels[0]), count + len(pixels)
         return total, count

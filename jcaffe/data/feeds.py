@@ -8,7 +8,7 @@ from jcaffe.data.batches import Feed
 from jcaffe.data.hdf5_feed import HDF5Feed
 from jcaffe.data.image_feeds import DatabaseFeed, ListFeed
 from jcaffe.data.lists import CLASS_NAMES, folder_names, read_class_names
-from jcaffe.data.order import Chance
+from jcaffe.data.order import RandomSource
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Graph
@@ -16,15 +16,18 @@ from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData
 from jcaffe.layers.sources import is_fed
 
 OPENERS: dict[type, Callable[..., Feed]] = {
-    Data: lambda layer, tops, size, chance, **_: DatabaseFeed(layer, tops, size, chance),
+    Data: lambda layer, tops, size, random_source, **_: DatabaseFeed(layer, tops, size, random_source),
     ImageData: ListFeed,
-    HDF5Data: lambda layer, tops, size, chance, folder, **_: HDF5Feed(layer, tops, size, chance, folder),
+    HDF5Data: lambda layer, tops, size, random_source, folder, **_: HDF5Feed(layer, tops, size, random_source, folder),
 }
-"""For each data layer, a function of the layer, its tops and the batch size that opens its files."""
+"""For each data layer, the function that opens its feed. `open_feed` shows the arguments."""
 
 
 def open_feeds(graph: Graph, seed: int, folder: StrPath | None) -> list[Feed]:
-    """One for each layer that reads files. `folder` is the definition's, where listed files are also looked for."""
+    """Returns a feed for each layer that reads files. ListEntry files are also looked for in the definition's `folder`.
+
+    Raises `DataError` if a source cannot be opened, or if the net has inputs but no layer that reads files.
+    """
     feeds = []
     for node in graph:
         if isinstance(node.layer, FileSource):
@@ -48,18 +51,30 @@ def open_feed(
     folder: StrPath | None,
     needs_labels: bool = False,
 ) -> Feed:
+    """Opens the files of one data layer. Raises `DataError` if it has no source, or that cannot be read.
+
+    Unless `needs_labels` is set, an ImageData layer's list may leave out its labels.
+    """
     if not layer.source:
         raise DataError("it has no source.")
     opener = next((OPENERS[cls] for cls in type(layer).__mro__ if cls in OPENERS), None)
     if opener is None:
         raise DataError(f"Not supported: reading the files of a {type(layer).__name__} layer.")
     return opener(
-        layer, tuple(tops), batch_size, chance=Chance(seed, tops[0]), folder=folder, needs_labels=needs_labels
+        layer,
+        tuple(tops),
+        batch_size,
+        random_source=RandomSource(seed, tops[0]),
+        folder=folder,
+        needs_labels=needs_labels,
     )
 
 
 def check_classes_agree(graph: Graph, others: Iterable[Graph]) -> None:
-    """Sources that name their classes, and feed labels of one name, must number them alike."""
+    """Raises `DataError` if a data source of `graph` and one of `others` give one label to different classes.
+
+    Only sources that name their classes, and whose label tops have the same name, are compared.
+    """
     for (top, path, names), (other_top, other_path, other_names) in itertools.product(
         _class_lists(graph), (found for other in others for found in _class_lists(other))
     ):
@@ -74,7 +89,7 @@ def check_classes_agree(graph: Graph, others: Iterable[Graph]) -> None:
 
 
 def _class_lists(graph: Graph) -> Iterator[tuple[str, Path, list[str]]]:
-    """Each top that holds labels, what names their classes, and the names."""
+    """Yields each top that holds labels, the file or folder that names their classes, and the names."""
     for node in graph:
         for top in node.spec.top[1:]:
             if isinstance(node.layer, Data) and (path := Path(node.layer.source, CLASS_NAMES)).exists():

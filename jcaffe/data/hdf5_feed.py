@@ -1,4 +1,4 @@
-"""The rows behind an HDF5Data layer."""
+"""Reads the rows of an HDF5Data layer's files."""
 
 import functools
 import os
@@ -13,7 +13,7 @@ from jcaffe import limits
 from jcaffe.data.arrays import count_rows
 from jcaffe.data.batches import Feed
 from jcaffe.data.lists import find_listed, read_list
-from jcaffe.data.order import Chance, Order
+from jcaffe.data.order import Order, RandomSource
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats import files, hdf5
 from jcaffe.graph import Shape
@@ -21,16 +21,21 @@ from jcaffe.layers.data import HDF5Data
 
 
 class HDF5Feed(Feed):
-    """As in Caffe, a file is read whole when its turn comes, so that shuffling compressed rows costs nothing."""
+    """An HDF5Data layer's feed. As in Caffe, each file is read whole, so shuffling compressed rows costs nothing."""
 
     def __init__(
-        self, layer: HDF5Data, tops: Sequence[str], batch_size: int, chance: Chance, folder: files.StrPath | None
+        self,
+        layer: HDF5Data,
+        tops: Sequence[str],
+        batch_size: int,
+        random_source: RandomSource,
+        folder: files.StrPath | None,
     ) -> None:
         super().__init__(tops, batch_size)
         self._paths = _listed_files(layer.source, folder)
-        sizes, shapes = zip(*(_survey(path, tops) for path in self._paths), strict=True)
+        sizes, shapes = zip(*(_inspect(path, tops) for path in self._paths), strict=True)
         self._shapes: Sequence[Shape] = shapes[0]
-        self._order = Order(sizes, chance, layer.shuffle)
+        self._order = Order(sizes, random_source, layer.shuffle)
         self._load = functools.lru_cache(2)(functools.partial(_load, tops))
         self._loading = threading.Lock()
 
@@ -40,7 +45,7 @@ class HDF5Feed(Feed):
 
     @property
     def workers(self) -> int:
-        """More than one would ask for more files than are kept. A single file is read only once."""
+        """Returns 1 for several files, as more threads would need more than the two cached. One file is read once."""
         return 1 if self._paths[1:] else self._workers_by_size()
 
     def read(self, position: int) -> list[np.ndarray]:
@@ -64,13 +69,16 @@ class HDF5Feed(Feed):
         return f"{self._paths[number]}, row {row}"
 
     def _locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The number of each record's file, and its row there."""
+        """Returns the index of each record's file, and its row in that file."""
         numbers = np.searchsorted(self._order.starts, indices, side="right") - 1
         return numbers, indices - self._order.starts[numbers]
 
 
 def _listed_files(source: str, folder: files.StrPath | None) -> list[str]:
-    """Caffe splits the list at every space. Here a whole line that names a file is taken as it is."""
+    """Returns the paths in a list of HDF5 files.
+
+    Caffe splits the list at every space. Here a whole line that names a file is taken as it is.
+    """
     if hdf5.is_hdf5(source, DataError):
         raise DataError(f"{source}: this is an HDF5 file. The source is a text file that lists such files.")
     folders, paths = (folder, os.path.dirname(source)), []
@@ -93,7 +101,8 @@ def _datasets(path: str, tops: Sequence[str]) -> Iterator[dict[str, Any]]:
         yield {top: datasets[top] for top in tops}
 
 
-def _survey(path: str, tops: Sequence[str]) -> tuple[int, list[Shape]]:
+def _inspect(path: str, tops: Sequence[str]) -> tuple[int, list[Shape]]:
+    """Returns a file's number of rows, and the shape of a row for each top, without reading the values."""
     with _datasets(path, tops) as datasets:
         return count_rows(datasets), [dataset.shape[1:] for dataset in datasets.values()]
 

@@ -1,4 +1,4 @@
-"""The files of a net's HDF5Output layers."""
+"""Writes the files of a net's HDF5Output layers."""
 
 import os
 from collections.abc import Mapping
@@ -18,13 +18,15 @@ _ENDINGS = (".h5", ".hdf5", ".hdf")
 
 
 def written_blobs(graph: Graph) -> tuple[str, ...]:
+    """Returns the names of the blobs that the net's HDF5Output layers write."""
     return tuple(dict.fromkeys(edge.name for node in _writers(graph) for edge in node.bottoms))
 
 
 class HDF5Outputs:
-    """A context in which each `write` adds a batch to every layer's file. Caffe can write only one batch.
+    """A context manager in which each `write` appends a batch to every HDF5Output layer's file.
 
-    The files appear when the context ends, unless it ends with an error or nothing was written.
+    Caffe can write only one batch. The files appear when the context ends, unless it ends with an error or nothing was
+    written. `names` lists the blobs to write. Raises `DataError` if two layers name one file.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -38,13 +40,16 @@ class HDF5Outputs:
                 raise DataError(f"{node}: an earlier layer writes {paths[index]} too. Give each its own file_name.")
 
     def check(self) -> None:
-        """Raises now what the first `write` would raise for a `file_name`."""
+        """Raises `DataError` for a `file_name` that the first `write` would refuse."""
         for node in self._nodes:
             with located(node):
                 _check_path(node.layer.file_name)
 
     def write(self, blobs: Mapping[Any, Any]) -> None:
-        """`blobs` holds at least those in `names`."""
+        """Appends one batch to each file. `blobs` holds arrays by name, at least for those in `names`.
+
+        Raises `DataError` if a `file_name` is refused, or if the rows differ in shape from earlier ones.
+        """
         if not self._files:
             self.check()
         for node in self._nodes:
@@ -65,7 +70,10 @@ def _writers(graph: Graph) -> list[Node]:
 
 
 def _check_path(path: str) -> None:
-    """A stranger's definition chooses it, so it must neither destroy a file nor plant one that a program would obey."""
+    """Raises `DataError` if writing `path` could destroy a file, or plant one that another program would obey.
+
+    The path comes from the definition, which may be untrusted.
+    """
     target, here = Path(os.path.realpath(path)), Path.cwd().resolve()
     is_near = target.is_relative_to(here) and not any(part.startswith(".") for part in target.relative_to(here).parts)
     if not (is_near or target.suffix.lower() in _ENDINGS):

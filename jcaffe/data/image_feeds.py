@@ -1,4 +1,4 @@
-"""The pictures behind a Data or an ImageData layer."""
+"""Reads and transforms the images of Data and ImageData layers."""
 
 import os
 from abc import abstractmethod
@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from jcaffe.data.batches import Feed
+from jcaffe.data.buffer_pool import BufferPool
 from jcaffe.data.images import read_image, resize
-from jcaffe.data.lists import Listed, find_listed, read_class_folders, read_image_list, under
-from jcaffe.data.order import Chance, Order
-from jcaffe.data.records import SMALL, Group, decode_records, record_name
-from jcaffe.data.recycling import Recycler
+from jcaffe.data.lists import ListEntry, find_listed, read_class_folders, read_image_list, under
+from jcaffe.data.order import Order, RandomSource
+from jcaffe.data.records import SMALL_RECORD_BYTES, ImageGroup, decode_records, record_name
 from jcaffe.data.threads import decoder_count, usual_size
 from jcaffe.data.transform import Transform
 from jcaffe.errors import DataError, located
@@ -25,45 +25,51 @@ from jcaffe.layers.data import Data, ImageData, ImageSource, Transformation
 
 
 def mean_of(settings: Transformation) -> np.ndarray:
+    """Returns the mean to subtract: the image in `mean_file`, or else the `mean_value` entries, or else [0]."""
     return read_mean(settings.mean_file) if settings.mean_file else np.array(settings.mean_values or [0], "f4")
 
 
 class ImageFeed(Feed):
-    def __init__(self, layer: ImageSource, tops: Sequence[str], batch_size: int, chance: Chance) -> None:
+    """A feed of images and labels, which applies the layer's `transform_param`."""
+
+    def __init__(self, layer: ImageSource, tops: Sequence[str], batch_size: int, random_source: RandomSource) -> None:
         super().__init__(tops, batch_size)
-        settings, self._chance, self._memory = layer.transformation, chance, Recycler()
+        settings, self._random_source, self._buffers = layer.transformation, random_source, BufferPool()
         mean, scale = mean_of(settings), np.array([settings.scale], "f4")
         self._transform = Transform(mean, scale, settings.crop_size, settings.random_crop, settings.mirror)
 
     @abstractmethod
-    def _pictures(self, position: int, count: int) -> Iterator[Group]:
-        """They are decoded as they are asked for, and so are still in the cache when they are transformed."""
+    def _images(self, position: int, count: int) -> Iterator[ImageGroup]:
+        """Yields `count` images from `position` on. Lazy decoding keeps them in the CPU's cache for the transform."""
 
     @cached_property
     def shapes(self) -> list[Shape]:
-        (first,) = self._pictures(0, 1)
+        (first,) = self._images(0, 1)
         with located(self.record(0)):
             return [self._transform.shape(first.pixels.shape[1:]), ()][: len(self.tops)]
 
     def read(self, position: int) -> list[np.ndarray]:
         draws, labels = np.zeros((self.batch_size, 3)), list[int]()
         if self._transform.is_random:
-            self._chance.generator("transform", position).random(out=draws)
+            self._random_source.generator("transform", position).random(out=draws)
         stored: Shape = ()
-        for pixels, more_labels in self._pictures(position, self.batch_size):
+        for pixels, more_labels in self._images(position, self.batch_size):
             rows = slice(len(labels), len(labels) + len(pixels))
             if pixels.shape[1:] != stored:
                 stored = pixels.shape[1:]
                 shape = self._shape_of(stored, position + rows.start)
-                transform, places = self._transform.fitted(stored), self._transform.place(stored, draws)
+                transform, offsets = self._transform.for_shape(stored), self._transform.crop_offsets(stored, draws)
             if not labels:
-                data = self._memory.empty((self.batch_size, *shape))
-            transform.fill(data[rows], pixels, places[rows])
+                data = self._buffers.empty((self.batch_size, *shape))
+            transform.fill(data[rows], pixels, offsets[rows])
             labels += more_labels
         return [data, np.array(labels, np.float32)][: len(self.tops)]
 
     def _shape_of(self, stored: Shape, position: int) -> Shape:
-        """After the transform. As in Caffe, a batch of one may have any height and width."""
+        """Returns an image's shape after the transform. Raises `DataError` if it differs from the first record's.
+
+        As in Caffe, a batch of one may have any height and width.
+        """
         first = self.shapes[0]
         try:
             shape = self._transform.shape(stored)
@@ -76,16 +82,18 @@ class ImageFeed(Feed):
 
 
 class DatabaseFeed(ImageFeed):
-    def __init__(self, layer: Data, tops: Sequence[str], batch_size: int, chance: Chance) -> None:
+    """A Data layer's feed, from an LMDB or a LevelDB."""
+
+    def __init__(self, layer: Data, tops: Sequence[str], batch_size: int, random_source: RandomSource) -> None:
         self._layer, self._database = layer, open_database(layer.source, layer.backend)
-        super().__init__(layer, tops, batch_size, chance)
+        super().__init__(layer, tops, batch_size, random_source)
 
     @property
     def workers(self) -> int:
         ((_, first),) = self._records(0, 1)
         if parse_datum(first).encoded:
             return self._workers_by_size(decoder_count(len(first)))
-        return self._workers_by_size() if len(first) > SMALL else min(self._workers_by_size(), 1)
+        return self._workers_by_size() if len(first) > SMALL_RECORD_BYTES else min(self._workers_by_size(), 1)
 
     def record(self, position: int) -> str:
         ((key, _),) = self._records(position, 1)
@@ -95,28 +103,30 @@ class DatabaseFeed(ImageFeed):
         with located(self._layer.source):
             yield from self._database.walk(position, count)
 
-    def _pictures(self, position: int, count: int) -> Iterator[Group]:
+    def _images(self, position: int, count: int) -> Iterator[ImageGroup]:
         return decode_records(self._layer.source, self._records(position, count), self._layer.colour)
 
 
 class ListFeed(ImageFeed):
+    """An ImageData layer's feed, from a list of image files or a folder of class folders."""
+
     def __init__(
         self,
         layer: ImageData,
         tops: Sequence[str],
         batch_size: int,
-        chance: Chance,
+        random_source: RandomSource,
         folder: StrPath | None,
         needs_labels: bool,
     ) -> None:
         self._layer, self._folders = layer, (folder, os.path.dirname(layer.source))
-        if has_folders := os.path.isdir(layer.source):  # always mixed, as a net cannot learn one class after another
+        if has_folders := os.path.isdir(layer.source):  # always shuffled, as a net cannot learn one class after another
             self._root = layer.source
-            self._listed = [Listed(0, *found) for found in read_class_folders(layer.source)[1]]
+            self._listed = [ListEntry(0, *found) for found in read_class_folders(layer.source)[1]]
         else:
             self._root, self._listed = layer.root_folder, read_image_list(layer.source, needs_labels)
-        self._order = Order([len(self._listed)], chance, layer.shuffle or has_folders, layer.rand_skip)
-        super().__init__(layer, tops, batch_size, chance)
+        self._order = Order([len(self._listed)], random_source, layer.shuffle or has_folders, layer.rand_skip)
+        super().__init__(layer, tops, batch_size, random_source)
 
     @property
     def workers(self) -> int:
@@ -126,15 +136,15 @@ class ListFeed(ImageFeed):
         listed = self._listed[self._order.index(position)]
         return f"{self._where(listed)} ({listed.name})"
 
-    def _path(self, listed: Listed) -> str:
+    def _path(self, listed: ListEntry) -> str:
         return find_listed(under(self._root, listed.name), self._folders)
 
-    def _where(self, listed: Listed) -> str:
+    def _where(self, listed: ListEntry) -> str:
         return f"{self._layer.source}:{listed.line}" if listed.line else self._layer.source
 
-    def _pictures(self, position: int, count: int) -> Iterator[Group]:
+    def _images(self, position: int, count: int) -> Iterator[ImageGroup]:
         for listed in map(self._listed.__getitem__, self._order.indices(position, count)):
             with located(self._where(listed)):
-                picture = read_image(self._path(listed), self._layer.colour)
-                picture = resize(picture, *(self._layer.size or picture.shape[:2]))
-            yield Group(picture.transpose(2, 0, 1)[None], [listed.label])
+                image = read_image(self._path(listed), self._layer.colour)
+                image = resize(image, *(self._layer.size or image.shape[:2]))
+            yield ImageGroup(image.transpose(2, 0, 1)[None], [listed.label])

@@ -1,6 +1,6 @@
-"""Pictures as Caffe sees them, which is as OpenCV reads and resizes them: (height, width, channels) bytes, in BGR.
+"""Decodes, encodes and resizes images as OpenCV, and so Caffe, does: as (height, width, channels) uint8, in BGR.
 
-In memory each channel lies whole, as it does in a record and in a blob.
+In memory each channel is contiguous, as it is in a record and in a blob.
 """
 
 import functools
@@ -16,10 +16,10 @@ from jcaffe.extras import require
 from jcaffe.formats import files
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
-"""Pillow knows others, and would hand a PostScript file to Ghostscript."""
+"""The formats that are read. Pillow knows others, and would hand a PostScript file to Ghostscript."""
 
-MOST_PIXELS = 178_956_970  # above which Pillow opens no picture
-_PIXELS_FOR_A_BYTE, _PIXELS_FOR_NOTHING = 2**13, 2**24  # a blank PNG of one bit packs about that many into a byte
+MAX_PIXELS = 178_956_970  # above which Pillow opens no image
+_PIXELS_PER_BYTE, _BASE_PIXELS = 2**13, 2**24  # a blank PNG of one bit packs about that many into a byte
 
 # The weights of blue, green and red in 32768ths. They differ by the library to which OpenCV leaves a format.
 _GREY = {"PNG": (3737, 19234, 9797)} | dict.fromkeys(("GIF", "WEBP", "JPEG2000", "AVIF"), (3735, 19235, 9798))
@@ -31,31 +31,44 @@ _EXTRA_SAMPLES = 338  # a tag of TIFF
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 # By EXIF's orientation: whether rows become columns, and then the steps down and across.
-_TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+_ORIENTATIONS = {
+    2: (0, 1, -1),
+    3: (0, -1, -1),
+    4: (0, -1, 1),
+    5: (1, 1, 1),
+    6: (1, 1, -1),
+    7: (1, -1, -1),
+    8: (1, -1, 1),
+}
 
 
 def read_image(path: files.StrPath, colour: bool | None = True) -> np.ndarray:
+    """Reads an image file, as `decode_image` decodes it. Raises `DataError`, naming the file, if that fails."""
     data = files.read_bytes(path, DataError)
     with located(path):
         return decode_image(data, colour)
 
 
 def decode_image(data: bytes, colour: bool | None = True) -> np.ndarray:
-    """Three channels if `colour`, and one if not. If None, the picture as stored: with any alpha, and not turned."""
+    """Decodes the contents of an image file to (height, width, channels) uint8. Raises `DataError` if that fails.
+
+    The result is BGR if `colour` is True, and grey if it is False. With None it is the image as stored: any alpha
+    channel is kept, and the EXIF orientation is ignored.
+    """
     pillow = require("PIL.Image", "pictures")
     bare, exif = split_metadata(data)
     try:
-        picture, planes = _decode(with_byte_samples(bare), colour)
+        image, planes = _decode(with_byte_samples(bare), colour)
     except (OSError, SyntaxError, ValueError, EOFError, pillow.DecompressionBombError) as error:
         reason = "its format is not known" if isinstance(error, pillow.UnidentifiedImageError) else error
-        raise DataError(f"cannot be read as a picture: {str(reason).rstrip('.')}.") from None
+        raise DataError(f"cannot be read as an image: {str(reason).rstrip('.')}.") from None
     if colour is not None:
         if colour:
             planes = planes[:3] if len(planes) > 1 else planes.repeat(3, 0)
         elif len(planes) > 1:
-            planes = _grey(planes[:3], picture)
-        # Pillow's own turning also heeds XMP, which OpenCV does not. It has already turned a TIFF.
-        swaps, down, across = _TURNS.get(orientation(exif or picture.info.get("exif") or b""), (0, 1, 1))
+            planes = _grey(planes[:3], image)
+        # Pillow's exif_transpose also reads XMP, which OpenCV does not. Pillow has already rotated a TIFF.
+        swaps, down, across = _ORIENTATIONS.get(orientation(exif or image.info.get("exif") or b""), (0, 1, 1))
         planes = (planes.swapaxes(1, 2) if swaps else planes)[:, ::down, ::across]
     return planes.transpose(1, 2, 0)
 
@@ -64,12 +77,12 @@ def _decode(data: bytes, colour: bool | None) -> tuple[Any, np.ndarray]:
     """Returns Pillow's image and its planes."""
 
     def decode(data: bytes) -> tuple[Any, np.ndarray]:
-        picture = require("PIL.Image", "pictures").open(io.BytesIO(data), formats=FORMATS)
-        if picture.height * picture.width > _PIXELS_FOR_NOTHING + _PIXELS_FOR_A_BYTE * len(data):
-            raise ValueError(f"it declares {picture.height} by {picture.width} pixels in {len(data)} bytes")
+        image = require("PIL.Image", "pictures").open(io.BytesIO(data), formats=FORMATS)
+        if image.height * image.width > _BASE_PIXELS + _PIXELS_PER_BYTE * len(data):
+            raise ValueError(f"it declares {image.height} by {image.width} pixels in {len(data)} bytes")
         if colour is False:
-            picture.draft("L", picture.size)  # a JPEG's own grey plane, as OpenCV takes
-        return picture, _planes(picture)
+            image.draft("L", image.size)  # a JPEG's own grey plane, as OpenCV takes
+        return image, _planes(image)
 
     try:
         return decode(data)
@@ -83,32 +96,32 @@ def _decode(data: bytes, colour: bool | None) -> tuple[Any, np.ndarray]:
         return first
 
 
-def _planes(picture: Any) -> np.ndarray:
-    """Grey; or blue, green and red; or those and alpha."""
-    is_tiff = picture.format == "TIFF"
-    if picture.mode.startswith(("I", "F")):  # 16 bits, which Pillow would clip and OpenCV scales
-        return _high_bytes(np.asarray(picture))[None]
-    if picture.mode == "LAB":
+def _planes(image: Any) -> np.ndarray:
+    """Returns a Pillow image as (channels, height, width) uint8: grey, BGR or BGRA."""
+    is_tiff = image.format == "TIFF"
+    if image.mode.startswith(("I", "F")):  # 16 bits, which Pillow would clip and OpenCV scales
+        return _high_bytes(np.asarray(image))[None]
+    if image.mode == "LAB":
         raise DataError(
             "Not supported: colours in Lab, which each library turns into other RGB values. Save it as RGB."
         )
-    if picture.mode == "CMYK":
-        inks, light = _bands(picture, "YMC").astype(np.uint16), 255 - _bands(picture, "K")
+    if image.mode == "CMYK":
+        inks, light = _bands(image, "YMC").astype(np.uint16), 255 - _bands(image, "K")
         if is_tiff:  # libtiff adds an opaque alpha
             return np.concatenate([light * (255 - inks) // 255, np.full_like(light, 255)]).astype(np.uint8)
         return (light - (light * inks >> 8)).astype(np.uint8)
-    if (picture.mode in ("1", "L") and picture.format != "GIF") or (is_tiff and picture.mode == "LA"):
-        return np.asarray(picture.convert("L"))[None]
-    mode = "RGBA" if picture.has_transparency_data else "RGB"
-    planes = _bands(picture if picture.mode == mode else picture.convert(mode), "BGRA"[: len(mode)])
-    if is_tiff and mode == "RGBA" and _EXTRA_SAMPLES in picture.tag_v2:  # libtiff lays it on black
+    if (image.mode in ("1", "L") and image.format != "GIF") or (is_tiff and image.mode == "LA"):
+        return np.asarray(image.convert("L"))[None]
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    planes = _bands(image if image.mode == mode else image.convert(mode), "BGRA"[: len(mode)])
+    if is_tiff and mode == "RGBA" and _EXTRA_SAMPLES in image.tag_v2:  # libtiff lays it on black
         return np.concatenate([((planes[:3] * planes[3:].astype(np.uint16) + 127) // 255).astype(np.uint8), planes[3:]])
     return planes
 
 
-def _bands(picture: Any, names: str) -> np.ndarray:
-    values = b"".join([picture.tobytes("raw", name) for name in names])
-    return np.frombuffer(values, np.uint8).reshape(-1, picture.height, picture.width)
+def _bands(image: Any, names: str) -> np.ndarray:
+    values = b"".join([image.tobytes("raw", name) for name in names])
+    return np.frombuffer(values, np.uint8).reshape(-1, image.height, image.width)
 
 
 def _high_bytes(pixels: np.ndarray) -> np.ndarray:
@@ -120,14 +133,14 @@ def _high_bytes(pixels: np.ndarray) -> np.ndarray:
     return (pixels >> 8).astype(np.uint8)
 
 
-def _grey(planes: np.ndarray, picture: Any) -> np.ndarray:
+def _grey(planes: np.ndarray, image: Any) -> np.ndarray:
     def mixed(planes: np.ndarray, rounding: int) -> np.ndarray:
-        weights = np.array(_GREY.get(picture.format, _OTHER_GREY), np.int32)[:, None, None]
+        weights = np.array(_GREY.get(image.format, _OTHER_GREY), np.int32)[:, None, None]
         return (((planes * weights).sum(0, np.int32, keepdims=True) + rounding) >> 15).astype(np.uint8)
 
-    if picture.format != "PNG":
+    if image.format != "PNG":
         return mixed(planes, 2**14)
-    gamma = 0.45455 if "srgb" in picture.info else picture.info.get("gamma") or 1
+    gamma = 0.45455 if "srgb" in image.info else image.info.get("gamma") or 1
     if abs(gamma - 1) <= 0.05:
         return mixed(planes, 0)
     # libpng mixes the colours in linear light, if the file says how to get there.
@@ -135,39 +148,45 @@ def _grey(planes: np.ndarray, picture: Any) -> np.ndarray:
     return np.where((planes == planes[:1]).all(0), planes[:1], back[mixed(to_linear[planes], 2**14)])
 
 
-def encode_image(picture: np.ndarray, extension: str) -> bytes:
-    """The contents of a file with this extension, such as "png". The settings are OpenCV's."""
+def encode_image(image: np.ndarray, extension: str) -> bytes:
+    """Encodes a grey or BGR image in the format of a file extension such as "png", with OpenCV's settings.
+
+    Raises `DataError` if the format is unknown or cannot hold the image.
+    """
     pillow, file = require("PIL.Image", "pictures"), io.BytesIO()
     if not (kind := extensions().get(f".{extension.lower()}")):
-        raise DataError(f'a picture cannot be encoded as "{extension}". Give -encode_type png or jpg.')
-    bands = [pillow.fromarray(plane) for plane in picture.transpose(2, 0, 1)[::-1]]
+        raise DataError(f'an image cannot be encoded as "{extension}". Give -encode_type png or jpg.')
+    bands = [pillow.fromarray(plane) for plane in image.transpose(2, 0, 1)[::-1]]
     try:
         pillow.merge("RGB" if len(bands) == 3 else "L", bands).save(file, kind, **_ENCODING.get(kind, {}))
     except (OSError, ValueError) as error:
-        raise DataError(f"the picture cannot be encoded as {kind}: {error}.") from None
+        raise DataError(f"the image cannot be encoded as {kind}: {error}.") from None
     return file.getvalue()
 
 
 @functools.cache
 def extensions() -> dict[str, str]:
-    """The endings of pictures' files, such as ".jpg", and the format of each."""
+    """Returns Pillow's name of the format for each supported file extension, such as ".jpg"."""
     known = require("PIL.Image", "pictures").registered_extensions()
     return {extension: kind for extension, kind in known.items() if kind in FORMATS}
 
 
-def resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Bilinear, in the fixed-point arithmetic of `cv2.resize`. Pillow's would blur a picture as it shrinks it."""
-    if picture.shape[:2] == (height, width):
-        return picture
-    if height * width > MOST_PIXELS:
-        raise DataError(f"a picture cannot be resized to {height} by {width}: the limit is {MOST_PIXELS:,} pixels.")
-    rows, row_weights = _neighbours(picture.shape[0], height, flat_edges=False)
-    columns, column_weights = _neighbours(picture.shape[1], width, flat_edges=True)
-    old = picture.transpose(2, 0, 1)
-    if picture.shape[0] > rows.size:  # some rows are never read
+def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resizes a (height, width, channels) uint8 image bilinearly, in the fixed-point arithmetic of `cv2.resize`.
+
+    Pillow's resize would blur an image as it shrinks it. Raises `DataError` for a size above `MAX_PIXELS`.
+    """
+    if image.shape[:2] == (height, width):
+        return image
+    if height * width > MAX_PIXELS:
+        raise DataError(f"an image cannot be resized to {height} by {width}: the limit is {MAX_PIXELS:,} pixels.")
+    rows, row_weights = _neighbours(image.shape[0], height, flat_edges=False)
+    columns, column_weights = _neighbours(image.shape[1], width, flat_edges=True)
+    old = image.transpose(2, 0, 1)
+    if image.shape[0] > rows.size:  # some rows are never read
         old, rows = old[:, rows.ravel()], np.arange(rows.size).reshape(rows.shape)
 
-    # Few and long operations, between which threads seldom wait for the interpreter.
+    # Few and long operations, between which threads seldom wait for the GIL.
     pairs = old.take(columns, 2).astype(np.int32)
     pairs *= column_weights[None, None]
     across = pairs[:, :, 0] + pairs[:, :, 1]
@@ -183,7 +202,7 @@ def resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
 
 @functools.lru_cache(1024)
 def _neighbours(old: int, new: int, flat_edges: bool) -> tuple[np.ndarray, np.ndarray]:
-    """For each new pixel, the two old ones around its centre, and their weights in 2048ths."""
+    """Returns the indices of the two old pixels around each new pixel's centre, and their weights in 2048ths."""
     centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
     first = np.floor(centres)
     fraction = np.where(flat_edges & ((first < 0) | (first >= old - 1)), 0, centres - first)

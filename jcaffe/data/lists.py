@@ -1,4 +1,4 @@
-"""Which files hold the data: text files that list them, and folders of class folders."""
+"""Finds a data set's files and labels, from text files that list them or from folders of class folders."""
 
 import glob
 import logging
@@ -16,14 +16,14 @@ log = logging.getLogger(__name__)
 
 CLASS_NAMES = "labels.txt"  # in the folder of a database
 SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation"], "val")
-"""The names of folders that hold a part of a data set, and the part."""
+"""The names of folders that hold a split of a data set, and the split that each means."""
 
-_PICTURE = re.compile(r"(.*\S)\s+([-+]?\d+)(\.0*)?")
+_NAME_AND_LABEL = re.compile(r"(.*\S)\s+([-+]?\d+)(\.0*)?")
 _NUMBER_AT_END = re.compile(r"\s[-+]?[\d.]+$")
 
 
-class Listed(NamedTuple):
-    """A file in a list."""
+class ListEntry(NamedTuple):
+    """A listed file and its label."""
 
     line: int  # 0 if it was found in a class folder
     name: str
@@ -31,39 +31,46 @@ class Listed(NamedTuple):
 
 
 def read_list(path: files.StrPath) -> list[tuple[int, str]]:
-    """As in Caffe, names are bytes: those that are not UTF-8 still find their files."""
+    """Returns the number and the text of each line that is not blank. Raises `DataError` if there is none.
+
+    As in Caffe, names are bytes: those that are not UTF-8 still find their files.
+    """
     if not (lines := files.read_lines(path, DataError, errors="surrogateescape")):
         raise DataError(f"{path}: the list is empty.")
     return lines
 
 
-def read_image_list(path: files.StrPath, needs_labels: bool = True) -> list[Listed]:
-    """Unless labels are needed, a list may have none at all. They are then 0, as in Caffe."""
+def read_image_list(path: files.StrPath, needs_labels: bool = True) -> list[ListEntry]:
+    """Reads a list of images and labels. Without `needs_labels` it may omit all labels, which are 0 as in Caffe."""
     if not needs_labels:
         lines = read_list(path)
         if not any(_NUMBER_AT_END.search(line) for _, line in lines):
-            return [Listed(number, line, 0) for number, line in lines]
-    return read_labelled_list(path, "a picture", "cat.jpg")
+            return [ListEntry(number, line, 0) for number, line in lines]
+    return read_labelled_list(path, "an image", "cat.jpg")
 
 
-def read_labelled_list(path: files.StrPath, what: str, example: str) -> list[Listed]:
-    """Each line is a name, which may hold spaces, and a label. Caffe would take any other last word for label 0."""
+def read_labelled_list(path: files.StrPath, what: str, example: str) -> list[ListEntry]:
+    """Reads a list in which each line is a name, which may hold spaces, and an integer label.
+
+    Raises `DataError` for any other line, where Caffe would take the last word for label 0. `what` and `example`
+    describe a name in that message, as "an image" and "cat.jpg" do.
+    """
     listed = []
     for number, line in read_list(path):
-        if not (match := _PICTURE.fullmatch(line)) or abs(label := int(match[2])) >= 2**31:
+        if not (match := _NAME_AND_LABEL.fullmatch(line)) or abs(label := int(match[2])) >= 2**31:
             raise DataError(f'{path}:{number}: expected {what} and a whole number, as in "{example} 3", not "{line}".')
-        listed.append(Listed(number, match[1], label))
+        listed.append(ListEntry(number, match[1], label))
     return listed
 
 
 def under(root: str, name: str) -> str:
-    """Caffe joins the two as text, so a root may be the start of a name. Here a folder needs no slash at its end."""
+    """Joins a root and a name. As in Caffe, the root may be a prefix of the name; a folder needs no final slash."""
     path = root + name if root.endswith("/") or not os.path.isdir(root) else f"{root}/{name}"
     return files.find(path, None) if "\\" in path else path
 
 
 def find_listed(name: str, folders: Iterable[files.StrPath | None]) -> str:
-    """The file in the working directory, as in Caffe, or else in the first of `folders` that has it."""
+    """Resolves a listed name: in the working directory, as in Caffe, or else in the first of `folders` that has it."""
     for folder in folders:
         name = files.find(name, folder)
     return name
@@ -76,27 +83,35 @@ def read_class_names(path: files.StrPath) -> list[str]:
 
 
 def folder_names(root: str) -> list[str]:
-    """In the order that numbers them as classes."""
+    """Returns the names of the visible folders in `root`, in the sorted order that numbers them as classes."""
     return sorted(path.name for path in Path(root).glob("[!.]*") if path.is_dir() and path.name != "__MACOSX")
 
 
 def has_splits(root: str) -> bool:
-    """Whether it holds train/, test/ and the like, each with class folders."""
+    """Tells whether `root` holds train/, test/ and the like, each with class folders."""
     folders = folder_names(root)
     return bool(folders) and all(name.lower() in SPLITS and folder_names(f"{root}/{name}") for name in folders)
 
 
 def read_class_folders(root: str, classes: Sequence[str] = ()) -> tuple[list[str], list[tuple[str, int]]]:
-    """The classes, which unless given are the sorted folders, and the pictures at any depth in each, with labels."""
+    """Returns the class names, and the relative path and label of each image at any depth in a class folder.
+
+    `classes` defaults to the sorted folder names. Raises `DataError` if `root` holds splits, and as `class_folders`.
+    """
     if has_splits(root):
         raise DataError(f"{root}: {quoted(folder_names(root))} are parts of a data set, not classes. Name one of them.")
-    return class_folders(root, images.extensions(), "pictures", classes)
+    return class_folders(root, images.extensions(), "images", classes)
 
 
 def class_folders(
     root: str, extensions: Container[str], what: str, classes: Sequence[str] = ()
 ) -> tuple[list[str], list[tuple[str, int]]]:
-    """The same for any kind of file, also within splits. A class that has none keeps its number."""
+    """Returns the class names, and the relative path and label of each file that has one of `extensions`.
+
+    The class folders lie in `root` or in its splits. `classes` defaults to their sorted names, and an empty class keeps
+    its number. `what` names the files in messages. Raises `DataError` if there are no such files, or if `classes` does
+    not name each folder once.
+    """
     if not (folders := folder_names(root)):
         raise DataError(f"{root}: expected a folder with a folder for each class. For other layouts, give a list too.")
     if has_splits(root):
@@ -116,7 +131,7 @@ def class_folders(
     if others:
         endings = quoted(sorted({os.path.splitext(name)[1] for name in others}))
         log.warning(
-            "Files left out, as they are no %s in a class folder: %d, ending in %s.", what, len(others), endings
+            "Files left out, as they are not %s in a class folder: %d, ending in %s.", what, len(others), endings
         )
     if not found:
         raise DataError(f"{root}: its class folders hold no {what}.")

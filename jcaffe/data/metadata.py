@@ -1,6 +1,6 @@
-"""Takes the metadata out of an image file before Pillow sees it.
+"""Strips the metadata from an image file before Pillow sees it.
 
-Caffe and OpenCV pass over metadata that is large or damaged, where Pillow warns or refuses the image.
+Caffe and OpenCV ignore metadata that is large or damaged, where Pillow warns or refuses the image.
 """
 
 import struct
@@ -24,9 +24,12 @@ _PIXEL_TAGS |= {338, 339, 347, *range(512, 533)}
 
 
 def split_metadata(data: bytes) -> tuple[bytes, bytes]:
-    """Returns a PNG, JPEG or TIFF file with only what its pixels depend on, and its EXIF block. Others stay whole."""
+    """Returns a PNG, JPEG or TIFF file with only what its pixels depend on, and its EXIF block.
+
+    A file of any other format is returned unchanged.
+    """
     if data.startswith(_TIFF):
-        return _bare_tiff(data), b""
+        return _strip_tiff(data), b""
     if data.startswith(_PNG):
         return _split_png(data)
     return _split_jpeg(data) if data.startswith(_JPEG) else (data, b"")
@@ -70,8 +73,8 @@ def _split_jpeg(data: bytes) -> tuple[bytes, bytes]:
     return _without(data, dropped), exif
 
 
-def _bare_tiff(data: bytes) -> bytes:
-    """Rewrites the first directory in its place, so that every offset still holds."""
+def _strip_tiff(data: bytes) -> bytes:
+    """Strips a TIFF's metadata tags. The first directory is rewritten in place, so that every offset still holds."""
     order, start, entries = _directory(data)
     if len(kept := [entry for tag, entry in entries if tag in _PIXEL_TAGS]) == len(entries):
         return data
@@ -80,7 +83,7 @@ def _bare_tiff(data: bytes) -> bytes:
 
 
 def orientation(exif: bytes) -> int:
-    """Returns EXIF's number for how the image is turned, or 1 if OpenCV would give up before it came to that entry."""
+    """Returns the orientation in an EXIF block, or 1 if it has none or OpenCV would give up before that entry."""
     exif = exif.removeprefix(_EXIF)
     order, _, entries = _directory(exif + bytes(2))  # an orientation does not need the last two bytes of its entry
     for tag, entry in entries:

@@ -1,4 +1,4 @@
-"""Which record comes at each position of an endless run. It depends on the seed and the position alone."""
+"""Maps each position in an endless sequence of epochs to a record. The map depends only on the seed."""
 
 import functools
 import zlib
@@ -11,8 +11,8 @@ from jcaffe.errors import DataError
 
 
 @dataclass(frozen=True)
-class Chance:
-    """One data layer's random numbers."""
+class RandomSource:
+    """One data layer's source of random numbers, keyed by the seed and a name."""
 
     seed: int
     name: str
@@ -22,20 +22,28 @@ class Chance:
             raise DataError(f"seed must be an integer, not {self.seed!r}.")
 
     def generator(self, purpose: str, number: int = 0) -> np.random.Generator:
+        """Returns a generator that depends only on the seed, the name, `purpose` and `number`."""
         return np.random.default_rng([zlib.crc32(f"{self.name}/{purpose}".encode()), number, int(self.seed) % 2**64])
 
 
 class Order:
-    """Epoch after epoch of records that lie in groups of `sizes`. A shuffle moves the groups, and mixes each one."""
+    """The order of records over successive epochs. They lie in groups of `sizes`, such as one group for each file.
 
-    def __init__(self, sizes: Sequence[int], chance: Chance, shuffle: bool, rand_skip: int = 0) -> None:
+    `shuffle` permutes the groups, and the records within each, for every epoch. A random number of records below
+    `rand_skip` is skipped at the start.
+    """
+
+    def __init__(self, sizes: Sequence[int], random_source: RandomSource, shuffle: bool, rand_skip: int = 0) -> None:
         self.starts = np.cumsum([0, *sizes])
         self._length = int(self.starts[-1])
-        self._skip = int(chance.generator("skip").integers(rand_skip)) if rand_skip else 0
+        self._skip = int(random_source.generator("skip").integers(rand_skip)) if rand_skip else 0
         self.is_shuffled = shuffle
-        self._epoch = functools.lru_cache(2)(functools.partial(_shuffled, self.starts, chance)) if shuffle else None
+        self._epoch = (
+            functools.lru_cache(2)(functools.partial(_shuffled, self.starts, random_source)) if shuffle else None
+        )
 
     def indices(self, position: int, count: int) -> np.ndarray:
+        """Returns the indices of the `count` records from `position` on."""
         (epoch, place), parts = divmod(position + self._skip, self._length), []
         while count > 0:
             end = min(place + count, self._length)
@@ -44,9 +52,10 @@ class Order:
         return np.concatenate(parts)
 
     def index(self, position: int) -> int:
+        """Returns the index of the record at `position`."""
         return int(self.indices(position, 1)[0])
 
 
-def _shuffled(starts: np.ndarray, chance: Chance, epoch: int) -> np.ndarray:
-    generator, sizes = chance.generator("shuffle", epoch), np.diff(starts)
+def _shuffled(starts: np.ndarray, random_source: RandomSource, epoch: int) -> np.ndarray:
+    generator, sizes = random_source.generator("shuffle", epoch), np.diff(starts)
     return np.concatenate([starts[g] + generator.permutation(sizes[g]) for g in generator.permutation(len(sizes))])

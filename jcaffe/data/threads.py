@@ -1,4 +1,4 @@
-"""Spreading work over the cores."""
+"""Chooses how many threads to use, and maps a function over them."""
 
 import math
 import os
@@ -15,23 +15,26 @@ U = TypeVar("U")
 
 
 def worker_count() -> int:
-    """One for each core that this process may use. Beyond 16 they only wait for the interpreter."""
+    """Returns the number of usable cores, up to 16. More threads would only wait for the GIL."""
     return min(CORES, 16)
 
 
 def decoder_count(size: float) -> int:
-    """For pictures whose files have about this size. Over thumbnails, threads only contend for the interpreter."""
+    """Returns how many threads should decode files of about `size` bytes. On thumbnails they contend for the GIL."""
     return worker_count() if size > 2**12 else 1
 
 
 def usual_size(paths: Iterable[str]) -> float:
-    """Of the first few files that exist."""
+    """Returns the mean size in bytes of the files that exist among the first 16, or infinity if none does."""
     sizes = [os.path.getsize(path) for path in islice(paths, 16) if os.path.exists(path)]
     return sum(sizes) / len(sizes) if sizes else math.inf
 
 
 def in_threads(function: Callable[[T], U], items: Iterable[T], group: int = 16) -> Iterator[U]:
-    """`map`, with only a few results held at a time. Each thread takes a `group` of items at one go."""
+    """Maps `function` over `items` on threads, in order, and holds only a few results at a time.
+
+    Each task takes `group` items.
+    """
     remaining, workers = iter(items), worker_count()
     ahead: deque[Future[list[U]]] = deque()
     with ThreadPoolExecutor(workers) as pool:

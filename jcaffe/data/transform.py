@@ -1,4 +1,4 @@
-"""From pixels to a net's input: crop, subtract the mean, scale, mirror."""
+"""Turns pixels into a net's input: crops, subtracts the mean, scales and mirrors."""
 
 import math
 from dataclasses import dataclass, replace
@@ -22,62 +22,65 @@ class Transform:
     mirror: bool = False  # half of the time
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """One picture that is already cropped."""
+        """Returns `(pixels - mean) * scale` as float32, for one (C, H, W) image that is already cropped."""
         self.shape(pixels.shape)
-        mean = self.fitted(pixels.shape).mean
+        mean = self.for_shape(pixels.shape).mean
         return ((pixels[None].astype(np.float32, order="C") - _planes(mean)) * _planes(self.scale))[0]
 
-    def fitted(self, picture: Shape) -> Self:
-        """For pictures of this shape, which take the centre of a larger mean image."""
-        if self.mean.ndim < 3 or self.mean.shape[1:] == picture[1:]:
+    def for_shape(self, image_shape: Shape) -> Self:
+        """Returns this transform for images of one shape: a larger mean image is cropped to its centre."""
+        if self.mean.ndim < 3 or self.mean.shape[1:] == image_shape[1:]:
             return self
-        return replace(self, mean=centre_crop(self.mean, picture[1], picture[2], "mean image"))
+        return replace(self, mean=centre_crop(self.mean, image_shape[1], image_shape[2], "mean image"))
 
-    def shape(self, picture: Shape) -> Shape:
-        """What `fill` makes of a picture of this shape, if it can take it."""
-        channels, height, width = picture
+    def shape(self, image_shape: Shape) -> Shape:
+        """Returns an image's shape after the transform. Raises `DataError` if the mean, scale or crop does not fit."""
+        channels, height, width = image_shape
         for name, values in (("mean", self.mean), ("scale", self.scale)):
             if len(values) != channels and values.shape != (1,):
-                raise DataError(f"the {name} is for {len(values)} channels, but the picture has {channels}.")
+                raise DataError(f"the {name} is for {len(values)} channels, but the image has {channels}.")
         if self.mean.ndim == 3 and (self.mean.shape[1] < height or self.mean.shape[2] < width):
             raise DataError(
-                f"the picture has the shape {picture}, but the mean image has only {self.mean.shape}. Compute the "
-                "mean of pictures of this size, or use mean_value."
+                f"the image has the shape {image_shape}, but the mean image has only {self.mean.shape}. Compute the "
+                "mean of images of this size, or use mean_value."
             )
         if min(height, width) < self.crop_size:
-            raise DataError(f"the picture is {height} by {width}, smaller than the crop_size of {self.crop_size}.")
-        return (channels, self.crop_size, self.crop_size) if self.crop_size else picture
+            raise DataError(f"the image is {height} by {width}, smaller than the crop_size of {self.crop_size}.")
+        return (channels, self.crop_size, self.crop_size) if self.crop_size else image_shape
 
     @property
     def is_random(self) -> bool:
         return self.mirror or (self.random_crop and self.crop_size > 0)
 
-    def place(self, picture: Shape, draws: np.ndarray) -> np.ndarray:
-        """From rows of three `draws` between 0 and 1, rows of a crop's top, its left, and 1 if it is mirrored.
+    def crop_offsets(self, image_shape: Shape, draws: np.ndarray) -> np.ndarray:
+        """Turns (N, 3) uniform `draws` in [0, 1) into (N, 3) integers: each crop's top, its left, and 1 to mirror.
 
-        The left of a mirrored crop is that in the picture's mirror image.
+        The left of a mirrored crop is measured in the mirrored image.
         """
-        spare = np.subtract(picture[1:], self.shape(picture)[1:])
-        places = (draws * [[*(spare + 1), 1 + self.mirror]]).astype(int)
+        spare = np.subtract(image_shape[1:], self.shape(image_shape)[1:])
+        offsets = (draws * [[*(spare + 1), 1 + self.mirror]]).astype(int)
         if not self.random_crop:
-            places[:, :2] = spare // 2
-        places[:, 1] = np.where(places[:, 2], spare[1] - places[:, 1], places[:, 1])
-        return places
+            offsets[:, :2] = spare // 2
+        offsets[:, 1] = np.where(offsets[:, 2], spare[1] - offsets[:, 1], offsets[:, 1])
+        return offsets
 
-    def fill(self, out: np.ndarray, pictures: np.ndarray, places: np.ndarray) -> None:
-        """Transforms (N, C, H, W) `pictures` into `out`. The `fitted` mean is cropped and mirrored with each."""
+    def fill(self, out: np.ndarray, images: np.ndarray, offsets: np.ndarray) -> None:
+        """Transforms (N, C, H, W) `images` into `out`, with the `offsets` that `crop_offsets` gives.
+
+        Call it on the result of `for_shape`. A mean image is cropped and mirrored with each image.
+        """
         mean, (count, _, height, width) = self._mean, out.shape
         if self.crop_size or self.mirror:
             if count == 1:
-                ((top, left, flip),) = places.tolist()
+                ((top, left, flip),) = offsets.tolist()
                 window = np.s_[..., top : top + height, left : left + width]
-                pictures = (_mirrored(pictures) if flip else pictures)[window]
+                images = (_mirrored(images) if flip else images)[window]
                 mean = self._means[flip, None][window] if self.mean.ndim == 3 else mean
             else:
-                both = np.concatenate([pictures, _mirrored(pictures)]) if self.mirror else pictures
-                pictures = _windows(both, np.arange(count) + count * places[:, 2], places, height, width)
-                mean = _windows(self._means, places[:, 2], places, height, width) if self.mean.ndim == 3 else mean
-        np.subtract(pictures, mean, out=out)
+                both = np.concatenate([images, _mirrored(images)]) if self.mirror else images
+                images = _windows(both, np.arange(count) + count * offsets[:, 2], offsets, height, width)
+                mean = _windows(self._means, offsets[:, 2], offsets, height, width) if self.mean.ndim == 3 else mean
+        np.subtract(images, mean, out=out)
         if self._scale is not None:
             out *= self._scale
 
@@ -87,7 +90,7 @@ class Transform:
 
     @cached_property
     def _means(self) -> np.ndarray:
-        """The image and its mirror image. Arithmetic on values that run backwards is several times slower."""
+        """Returns the mean image and a mirrored copy. Arithmetic on a reversed view is several times slower."""
         return np.stack([self.mean, self.mean[..., ::-1]])
 
     @cached_property
@@ -99,23 +102,26 @@ def _planes(values: np.ndarray) -> np.ndarray:
     return values[None] if values.ndim == 3 else values[None, :, None, None]
 
 
-def _windows(images: np.ndarray, numbers: np.ndarray, places: np.ndarray, height: int, width: int) -> np.ndarray:
-    """A window of each of the images with these `numbers`. Each of its rows is gathered as one item."""
+def _windows(images: np.ndarray, numbers: np.ndarray, offsets: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Crops a window from each of `images[numbers]`. For speed, each row of a window is gathered as one item."""
     images, (count, channels, rows, columns) = np.ascontiguousarray(images), images.shape
     shape, row = (count, channels, rows - height + 1, columns - width + 1, height), f"V{width * images.itemsize}"
     every = np.ndarray(shape, row, images, strides=(*images.strides, images.strides[2]))
-    return every[numbers, :, places[:, 0], places[:, 1]][..., None].view(images.dtype)
+    return every[numbers, :, offsets[:, 0], offsets[:, 1]][..., None].view(images.dtype)
 
 
 def _mirrored(rows: np.ndarray) -> np.ndarray:
-    """Bytes are turned round several at a time, as words that change their byte order."""
+    """Reverses the last axis. For speed, bytes are reversed several at a time, by swapping the byte order of words."""
     if rows.strides[-1] != 1 or (word := math.gcd(rows.shape[-1], 8)) < 4:
         return rows[..., ::-1]
     return rows.view(f">u{word}")[..., ::-1].astype(f"<u{word}", order="C").view(np.uint8)
 
 
 def centre_crop(image: np.ndarray, height: int, width: int, what: str) -> np.ndarray:
-    """Offsets round down, as in Caffe."""
+    """Returns the centre of a (channels, height, width) image. Offsets round down, as in Caffe.
+
+    Raises `DataError`, calling the image `what`, if it is too small.
+    """
     top, left = (image.shape[1] - height) // 2, (image.shape[2] - width) // 2
     if min(top, left) < 0:
         raise DataError(

@@ -92,7 +92,7 @@ def test_class_folders_are_numbered_by_name_and_mixed(pictures, caplog):
     assert plain == sorted(mixed) == [(name, "ab".index(name[0])) for name in pictures]
     assert mixed != plain
     assert Path("mixed/labels.txt").read_text() == "a\nb\n"
-    assert 'no pictures in a class folder: 2, ending in "", ".txt".' in caplog.text
+    assert 'not images in a class folder: 2, ending in "", ".txt".' in caplog.text
 
 
 def test_an_empty_class_folder_holds_its_place(pictures):
@@ -182,7 +182,7 @@ def test_swapped_or_truncated_idx_files_are_refused(capsys):
     assert run("convert_mnist_data labels images db") == run("convert_mnist_data images labels db") == 1
 
     swapped, truncated = capsys.readouterr().err.splitlines()
-    assert "pictures first" in swapped
+    assert "images first" in swapped
     assert "holds 6 values" in truncated
 
 

@@ -50,7 +50,7 @@ def test_a_database_that_is_made_again_is_not_mistaken_for_the_one_still_open():
         assert take(compiled(database_layer(2)).batches(), 1).tolist() == [[0, 1]]
 
 
-def test_the_test_phase_crops_the_centre_of_the_picture_and_of_the_mean():
+def test_the_test_phase_crops_the_centre_of_the_image_and_of_the_mean():
     pixels, mean = noise(2, 3, 7, 8), noise(3, 7, 8, seed=1).astype(np.float32)
     write_database("db", pixels)
     write_blob("mean.binaryproto", mean[None])
@@ -59,7 +59,7 @@ def test_the_test_phase_crops_the_centre_of_the_picture_and_of_the_mean():
     np.testing.assert_array_equal(take(net.batches(), 1, "data")[0], (pixels - mean[None])[:, :, 1:5, 2:6] / 2)
 
 
-def test_pictures_take_the_centre_of_a_larger_mean():
+def test_images_take_the_centre_of_a_larger_mean():
     pixels, mean = noise(2, 3, 4, 5), noise(3, 7, 8, seed=1).astype(np.float32)
     write_database("db", pixels)
     write_blob("mean.binaryproto", mean[None])
@@ -131,10 +131,10 @@ def test_an_encoded_record_keeps_its_channels_unless_they_are_forced(stored, set
         (byte_record(noise(1, 2, 2), 0).replace(b"\x10\x02", b"\x10\x03", 1), r"\(1, 3, 2\), but holds 4"),
         (byte_record(noise(1, 2, 2), 0)[:-3], "not a Datum"),
         (Datum(channels=2**27, height=2**27, width=2**27, data=b"1234").SerializeToString(), "but holds 4"),
-        (file_record(png(noise(2, 2))[:45], 0), "cannot be read as a picture"),
+        (file_record(png(noise(2, 2))[:45], 0), "cannot be read as an image"),
         (byte_record(noise(1, 1, 4), 0), r"\(1, 1, 4\), but the first record has \(1, 2, 2\)"),
     ],
-    ids=["garbage", "empty", "short", "cut", "huge", "truncated picture", "other shape"],
+    ids=["garbage", "empty", "short", "cut", "huge", "truncated image", "other shape"],
 )
 def test_a_bad_record_is_named_when_its_batch_is_reached(bad, message):
     write_database("db", [*noise(3, 1, 2, 2), bad])
@@ -187,12 +187,12 @@ def test_a_database_that_is_empty_truncated_or_of_the_other_kind_is_refused():
 
 
 def listed(text, settings=""):
-    """A layer over the pictures "0 a.png" to "5 a.png", in which every value is the picture's number."""
-    os.makedirs("pictures", exist_ok=True)
+    """A layer over the images "0 a.png" to "5 a.png", in which every value is the image's number."""
+    os.makedirs("images", exist_ok=True)
     for number in range(6):
-        Path(f"pictures/{number} a.png").write_bytes(png(np.full((3, 4, 3), number, np.uint8)))
+        Path(f"images/{number} a.png").write_bytes(png(np.full((3, 4, 3), number, np.uint8)))
     Path("list.txt").write_bytes(text.encode())
-    return data_layer("ImageData", f'image_data_param {{ source: "list.txt" root_folder: "pictures/" {settings} }}')
+    return data_layer("ImageData", f'image_data_param {{ source: "list.txt" root_folder: "images/" {settings} }}')
 
 
 SIX = "".join(f"{number} a.png {number}\n" for number in range(6))
@@ -211,15 +211,15 @@ def test_a_list_may_have_a_bom_crlf_tabs_and_blank_lines():
     assert batches.record(0, 1) == "list.txt:3 (1 a.png)"
 
 
-def test_a_list_may_name_its_pictures_with_backslashes():
-    layer = listed("..\\pictures\\4 a.png 1\nC:\\pictures\\4 a.png 1", "")
+def test_a_list_may_name_its_images_with_backslashes():
+    layer = listed("..\\images\\4 a.png 1\nC:\\images\\4 a.png 1", "")
 
     assert take(compiled(layer).batches(), 1, "data").max() == 4
     with pytest.raises(jcaffe.DataError, match=r"list\.txt:2: .*backslash"):
         take(compiled(layer).batches(), 2)
 
 
-def test_shuffled_pictures_keep_their_labels():
+def test_shuffled_images_keep_their_labels():
     net = compiled(listed(SIX, "batch_size: 6 shuffle: true"))
     labels = take(net.batches(), 3)
 
@@ -242,8 +242,8 @@ def test_files_beside_the_definition_are_found_from_another_folder(tmp_path, mon
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("gone.png 1", "pictures/gone.png: cannot be read"), ("1 a.png cat", "expected a picture and a whole number")],
-    ids=["missing picture", "no label"],
+    [("gone.png 1", "images/gone.png: cannot be read"), ("1 a.png cat", "expected an image and a whole number")],
+    ids=["missing image", "no label"],
 )
 def test_a_bad_line_of_a_list_is_named(line, message):
     with pytest.raises(jcaffe.DataError, match=f"list.txt:7: {message}"):

@@ -10,9 +10,9 @@ from jcaffe.data.images import decode_image, resize
 from tests.stores import noise, png
 
 
-def saved(picture, kind, **options):
+def saved(image, kind, **options):
     file = io.BytesIO()
-    picture.save(file, kind, **options)
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -53,7 +53,7 @@ OPENCV = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_picture_of_any_kind_has_opencvs_values(name):
+def test_an_image_of_any_kind_has_opencvs_values(name):
     found = np.concatenate([decode_image(FILES[name], colour) for colour in (True, False)], axis=2)
 
     assert np.unique(found.reshape(64, 4), axis=0).tolist() == [OPENCV[name]]
@@ -63,7 +63,7 @@ def test_a_picture_of_any_kind_has_opencvs_values(name):
     ("orientation", "rows"),
     list(enumerate(["12 34", "12 34", "21 43", "43 21", "34 12", "13 24", "31 42", "42 31", "24 13", "12 34"])),
 )
-def test_exif_turns_a_picture_unless_it_is_wanted_as_stored(orientation, rows):
+def test_exif_turns_an_image_unless_it_is_wanted_as_stored(orientation, rows):
     (exif := Image.Exif())[274] = orientation
     data = saved(Image.fromarray(np.uint8([[1, 2], [3, 4]])), "PNG", exif=exif)
 
@@ -79,7 +79,7 @@ def test_nothing_else_turns_it(options):
 
 
 @pytest.mark.parametrize("side", [9000, 60_000])
-def test_a_small_file_that_declares_a_huge_picture_is_refused(side):
+def test_a_small_file_that_declares_a_huge_image_is_refused(side):
     data = FILES["grey"].replace(struct.pack(">BHH", 8, 8, 8), struct.pack(">BHH", 8, side, side), 1)
 
     with pytest.raises(jcaffe.DataError, match="pixels"):
@@ -87,8 +87,8 @@ def test_a_small_file_that_declares_a_huge_picture_is_refused(side):
 
 
 def test_resizing_has_opencvs_values():
-    picture = np.uint8([[0, 255, 7, 90], [200, 13, 250, 31], [99, 1, 180, 77], [5, 66, 3, 254], [128, 127, 9, 40]])
-    shrunk, grown = resize(picture[:, :, None], 2, 3), resize(picture[:2, :2, None], 4, 3)
+    image = np.uint8([[0, 255, 7, 90], [200, 13, 250, 31], [99, 1, 180, 77], [5, 66, 3, 254], [128, 127, 9, 40]])
+    shrunk, grown = resize(image[:, :, None], 2, 3), resize(image[:2, :2, None], 4, 3)
 
     assert shrunk[:, :, 0].tolist() == [[137, 131, 70], [43, 43, 168]]
     assert grown[:, :, 0].tolist() == [[0, 127, 255], [50, 122, 195], [150, 112, 74], [200, 106, 13]]
@@ -99,7 +99,7 @@ def test_a_huge_new_size_is_refused():
         resize(decode_image(png(noise(2, 2))), 10**5, 10**5)
 
 
-def test_postscript_is_no_picture():
+def test_postscript_is_no_image():
     with pytest.raises(jcaffe.DataError, match="format is not known"):
         decode_image(flat("L", 0, "EPS"))
 
@@ -125,5 +125,5 @@ def test_a_tiff_in_lab_is_refused():
 
 
 @pytest.mark.parametrize(("mode", "kind", "channels"), [("L", "GIF", 3), ("CMYK", "TIFF", 4)])
-def test_a_picture_as_stored_has_opencvs_channels(mode, kind, channels):
+def test_an_image_as_stored_has_opencvs_channels(mode, kind, channels):
     assert decode_image(flat(mode, 9, kind), None).shape[2] == channels

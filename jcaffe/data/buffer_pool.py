@@ -1,4 +1,4 @@
-"""Arrays whose memory is used again. Fetching it from the kernel afresh takes a third of a raw batch's time."""
+"""Reuses the memory of batches. Getting fresh memory from the operating system takes a third of a raw batch's time."""
 
 import math
 import weakref
@@ -11,8 +11,8 @@ from jcaffe.limits import Shape
 _ALIGNMENT = 64  # bytes; on the CPU, JAX then takes an array without copying it
 
 
-class Recycler:
-    """Threads may share it."""
+class BufferPool:
+    """A thread-safe pool of buffers for float32 arrays."""
 
     def __init__(self) -> None:
         self._spare: deque[np.ndarray] = deque(maxlen=4)
@@ -20,7 +20,7 @@ class Recycler:
         np.empty(2**24, np.uint8)
 
     def empty(self, shape: Shape) -> np.ndarray:
-        """float32. Its memory comes back only when it and every view of it are gone."""
+        """Returns an uninitialized float32 array. Its memory rejoins the pool once it and all its views are gone."""
         size = 4 * math.prod(shape) + _ALIGNMENT
         try:
             memory = self._spare.pop()
