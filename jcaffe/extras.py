@@ -1,4 +1,4 @@
-"""Optional dependencies, which are imported on first use."""
+"""Imports optional dependencies on first use."""
 
 import importlib.util
 import sys
@@ -8,7 +8,7 @@ from jcaffe.errors import Error
 
 
 def require(module: str, extra: str) -> Any:
-    """Imports `module`, or says which extra brings it."""
+    """Imports and returns `module`. If it is missing, raises an `Error` that names the `extra` to install."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -17,10 +17,11 @@ def require(module: str, extra: str) -> Any:
 
 
 def is_installed(module: str) -> bool:
+    """Tells whether a module is installed, without importing it."""
     return importlib.util.find_spec(module) is not None
 
 
 def can_show_progress() -> bool:
-    """With tqdm, on a terminal or in a notebook that has widgets. Without them it would warn at every start."""
+    """Tells whether tqdm is installed and has a terminal or a notebook with widgets. Without widgets it warns."""
     has_widgets = "ipykernel" in sys.modules and is_installed("ipywidgets")
     return (sys.stderr.isatty() or has_widgets) and is_installed("tqdm")

@@ -1,4 +1,4 @@
-"""How much a file may declare. Each limit lies far above any real net, and is checked before anything is allocated."""
+"""Limits the sizes that a file may declare. Each limit is far above any real net, and is checked before allocating."""
 
 import math
 from collections.abc import Iterable
@@ -18,7 +18,10 @@ CORES = usable_cores()
 
 
 def dimensions(sizes: Iterable[int], kind: type[Error] = DefinitionError) -> Shape:
-    """A declared shape. An axis of length 0 does not excuse the others."""
+    """Returns a declared shape as a tuple. Raises `kind` if it has too many axes or values, or a negative axis.
+
+    Axes of length 0 are left out of the count of values, so that they cannot hide a huge axis.
+    """
     shape = tuple(sizes)
     if len(shape) > AXES:
         raise kind(f"a blob has at most {AXES} axes, not {len(shape)}.")
@@ -28,6 +31,9 @@ def dimensions(sizes: Iterable[int], kind: type[Error] = DefinitionError) -> Sha
 
 
 def check_memory(size: int, what: str, kind: type[Error]) -> None:
-    """Refuses `size` bytes that could never fit. The system might grant them, and kill the process as they fill."""
+    """Raises `kind` if `size` bytes could never fit in memory. `what` starts the message.
+
+    The system might otherwise grant the allocation, and kill the process as it is filled.
+    """
     if size > 2**28 and size > (most := memory()):
         raise kind(f"{what} would take {size / 1e9:.1f} GB, but this process can have {most / 1e9:.1f} GB of memory.")

@@ -1,4 +1,4 @@
-"""Arrays whose length depends on the data."""
+"""Represents arrays whose length depends on the data, by padding them to a fixed size."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,18 +16,23 @@ from jcaffe.errors import DataError
 class Padded:
     """An array of fixed size, of which only the first `count` entries along `axis` are real.
 
-    It is a pytree, so it passes through `jit`. `np.asarray(padded)` is the real part, exactly as Caffe gives it.
+    It is a pytree, so it passes through `jit`. `np.asarray(padded)` is the real part, exactly as Caffe gives it. That
+    conversion raises `DataError` if a run-time check failed, or if `count` exceeds the capacity.
     """
 
     data: Array
     count: Array
     axis: int = field(default=0, metadata={"static": True})
     name: str = field(default="", metadata={"static": True})
-    faults: tuple[str, ...] = field(default=(), metadata={"static": True}, repr=False)  # a count of ~i reports the i-th
+    # The messages of the run-time checks. A count of ~i means that check i failed.
+    faults: tuple[str, ...] = field(default=(), metadata={"static": True}, repr=False)
 
     @property
     def mask(self) -> Array:
-        """True at the real entries, and after a fault at all, to hide no NaN. It broadcasts against `data`."""
+        """Returns a mask that is True at the real entries, and that broadcasts against `data`.
+
+        After a failed check it is True everywhere, so that it hides no NaN.
+        """
         shape = [size if axis == self.axis else 1 for axis, size in enumerate(self.data.shape)]
         return ((jnp.arange(shape[self.axis]) < self.count) | (self.count < 0)).reshape(shape)
 
@@ -39,12 +44,13 @@ class Padded:
             raise DataError(self.faults[~count])
         if not 0 <= count <= data.shape[self.axis]:
             raise DataError(
-                f'Blob "{self.name}" has {count} entries along axis {self.axis}, but room for {data.shape[self.axis]}.'
+                f'Blob "{self.name}" has {count} entries along axis {self.axis}, '
+                f"but a capacity of {data.shape[self.axis]}."
             )
         return data.take(range(int(count)), self.axis)
 
 
 def resized(x: Array, size: int, axis: int = 0, fill: int = 0) -> Array:
-    """Cuts or pads the end of one axis, so that it has this size."""
+    """Returns `x` with `axis` truncated, or padded at its end with `fill`, to length `size`."""
     changes = [(0, size - length if each == axis else 0, 0) for each, length in enumerate(x.shape)]
     return x if x.shape[axis] == size else lax.pad(x, jnp.array(fill, x.dtype), changes)

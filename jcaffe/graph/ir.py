@@ -1,4 +1,4 @@
-"""Nodes, the edges between them, and the graph that holds both."""
+"""Defines the graph of a net: its nodes, which are layers, and its edges, which are the values of blobs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ AUTOMATIC = "(automatic)"
 
 
 class Port(NamedTuple):
-    """A place among a node's bottoms or tops."""
+    """A position among a node's bottoms or tops."""
 
     node: Node
     position: int
@@ -52,7 +52,7 @@ BlobRef = str | Edge
 
 
 class Role(enum.Enum):
-    """What changes a layer's blob, which decides where it is kept."""
+    """The kind of a layer's blob, which decides whether it is kept in `params` or `state`, and whether it is saved."""
 
     LEARNED = "in params, and in weights files"
     STATISTIC = "in state, and in weights files"
@@ -61,7 +61,7 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Slot:
-    """Where one of a layer's blobs is kept: at `params[owner][name]`, or `state[owner][name]`."""
+    """The location of one of a layer's blobs: `params[owner][name]` or `state[owner][name]`."""
 
     owner: str
     name: str
@@ -72,19 +72,20 @@ class Slot:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A layer in its place in the net."""
+    """A layer of the net, with its edges and the locations of its blobs."""
 
     definition: LayerDefinition
     layer: Any  # its settings and mathematics
     bottoms: tuple[Edge, ...]
     propagate_down: tuple[bool, ...]
     slots: dict[str, Slot]  # by the layer's own name for each blob, in Caffe's order
-    place: int  # among the nodes of the whole net, before `outputs=` prunes any. Its random numbers depend on this
+    place: int  # its index in the whole net, before `outputs=` prunes any node. Its random numbers depend on this
     weights_name: str  # its name, with a prime for each earlier layer of that name that has other weights
     tops: list[Edge] = field(default_factory=list)
 
     @property
     def spec(self) -> LayerParameter:
+        """Returns the layer's settings, as a message."""
         return self.definition.spec
 
     @property
@@ -97,17 +98,17 @@ class Node:
 
     @property
     def stored(self) -> list[Slot]:
-        """The blobs that Caffe knows the layer by."""
+        """Returns the slots of the blobs that Caffe's weights files hold, which excludes recurrent state."""
         return [slot for slot in self.slots.values() if slot.role is not Role.CARRY]
 
     @property
     def previous(self) -> tuple[Node, ...]:
-        """The nodes that produce its bottoms."""
+        """Returns the nodes that produce its bottoms."""
         return tuple(dict.fromkeys(edge.producer.node for edge in self.bottoms if edge.producer))
 
     @property
     def next(self) -> tuple[Node, ...]:
-        """The nodes that read its tops."""
+        """Returns the nodes that read its tops."""
         return tuple(dict.fromkeys(port.node for edge in self.tops for port in edge.consumers))
 
     def __str__(self) -> str:
@@ -118,7 +119,7 @@ class Node:
 
 
 class Multipliers(NamedTuple):
-    """What a solver scales one learned blob's rate and decay by."""
+    """The factors by which a solver scales one learned blob's learning rate and weight decay."""
 
     lr_mult: float = 1.0
     decay_mult: float = 1.0
@@ -126,7 +127,10 @@ class Multipliers(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """The layers of one state of a net, in file order. `graph[name]` is a node, and `graph.edge(name)` an edge."""
+    """A net's layers for one phase, level and set of stages, in file order.
+
+    `graph[name]` is a node, and `graph.edge(name)` is an edge.
+    """
 
     name: str
     nodes: tuple[Node, ...]
@@ -138,20 +142,25 @@ class Graph:
 
     @property
     def inputs(self) -> tuple[Edge, ...]:
-        """The declared inputs, which no node produces."""
+        """Returns the declared inputs, which no node produces."""
         return tuple(edge for edge in self.edges if edge.producer is None)
 
     @cached_property
     def outputs(self) -> tuple[Edge, ...]:
-        """The blobs whose last value no layer reads, sorted by name as in Caffe."""
+        """Returns the blobs whose last value no layer reads, sorted by name as in Caffe."""
         return tuple(sorted(values[-1] for values in self._values.values() if not values[-1].consumers))
 
     @cached_property
     def losses(self) -> tuple[Edge, ...]:
+        """Returns the edges whose loss weight is not 0."""
         return tuple(edge for edge in self.edges if edge.loss_weight)
 
     def edge(self, blob: BlobRef, first: bool = False) -> Edge:
-        """The value that `blob` stands for. A name means its last value, unless the `first` is asked for."""
+        """Returns this graph's edge for a blob's name, or for an `Edge` of an equal net.
+
+        A name means the blob's last value, or with `first` its first. Raises `DefinitionError` if there is no such
+        blob.
+        """
         if isinstance(blob, Edge) and blob in self._own_edges:
             return self._own_edges[blob]
         if isinstance(blob, str) and blob in self._values:
@@ -163,7 +172,10 @@ class Graph:
         raise DefinitionError(f'The net has no blob "{blob}".{hint}')
 
     def __getitem__(self, name: str) -> Node:
-        """Returns the layer with this name or `weights_name`. Of several, the first that has blobs, or the first."""
+        """Returns the node with this name or `weights_name`. Raises `DefinitionError` if there is none.
+
+        Of several with one name, it returns the first that has blobs, or else the first.
+        """
         if name not in self._nodes:
             raise DefinitionError(f'The net has no layer "{name}".{suggest(str(name), self._nodes)}')
         return self._nodes[name]

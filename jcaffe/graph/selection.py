@@ -1,4 +1,4 @@
-"""Which layers of a definition belong to a net: by phase, level and stage, and by the outputs wanted."""
+"""Selects the layers of a definition that belong to a net: by phase, level and stage, and by the requested outputs."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,7 +8,10 @@ from jcaffe.formats.schema import NetState, NetStateRule
 
 
 def in_state(layers: Iterable[LayerDefinition], state: NetState) -> list[LayerDefinition]:
-    """The layers whose rules admit them to `state`."""
+    """Returns the layers that their `include` and `exclude` rules admit to `state`.
+
+    Raises `DefinitionError` for a layer that has both kinds of rule.
+    """
     kept = []
     for layer in layers:
         include, exclude = layer.spec.include, layer.spec.exclude
@@ -20,18 +23,21 @@ def in_state(layers: Iterable[LayerDefinition], state: NetState) -> list[LayerDe
 
 
 def needed_for(layers: Sequence[LayerDefinition], outputs: Iterable[str]) -> list[LayerDefinition]:
-    """The layers that the last values of `outputs` depend on, and those under which their blobs are kept."""
-    wanted, known = set(outputs), {top for layer in layers for top in layer.spec.top}
-    if name := min(wanted - known, default=None):
+    """Returns the layers that the last values of `outputs` depend on, and the owners of the blobs that they share.
+
+    Raises `DefinitionError` if no layer produces one of `outputs`.
+    """
+    needed, known = set(outputs), {top for layer in layers for top in layer.spec.top}
+    if name := min(needed - known, default=None):
         raise DefinitionError(f'The net has no blob "{name}".{suggest(name, known)}')
     owners = {param.name: layer for layer in reversed(layers) for param in layer.spec.param if param.name}
     kept: list[LayerDefinition] = []
     owning: set[int] = set()
     for layer in reversed(layers):
-        if id(layer) in owning or not wanted.isdisjoint(layer.spec.top):
+        if id(layer) in owning or not needed.isdisjoint(layer.spec.top):
             owning.update(id(owners[param.name]) for param in layer.spec.param if param.name)
             kept.append(layer)
-            wanted.update(layer.spec.bottom)
+            needed.update(layer.spec.bottom)
     return kept[::-1]
 
 

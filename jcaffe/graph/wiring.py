@@ -11,8 +11,8 @@ from jcaffe.formats.schema import ParamSpec
 from jcaffe.graph.ir import AUTOMATIC, Edge, Graph, Multipliers, Node, Port, Role, Shape, Slot
 
 
-class Declared(Protocol):
-    """What wiring needs to know of a layer's blob."""
+class BlobDeclaration(Protocol):
+    """The shape and the role that a layer declares for one of its blobs."""
 
     @property
     def shape(self) -> Shape: ...
@@ -21,7 +21,10 @@ class Declared(Protocol):
 
 
 class Wiring:
-    """A graph under construction. Add its layers in file order; errors leave naming the layer to the caller."""
+    """A graph under construction. Add its layers in file order.
+
+    Its methods raise `DefinitionError` without naming the layer, which is left to the caller.
+    """
 
     def __init__(self, layers: Sequence[LayerDefinition], force_backward: bool) -> None:
         self._layers = layers
@@ -35,7 +38,7 @@ class Wiring:
         self._multipliers: dict[tuple[str, str], dict[str, float]] = {}
 
     def bottoms(self, layer: LayerDefinition) -> tuple[Edge, ...]:
-        """The values that `layer` reads, at its place in the file."""
+        """Returns the edges that `layer` reads: the latest value so far of each of its bottoms."""
         for name in layer.spec.bottom:
             if name not in self._latest:
                 later = [other for other in self._layers if name in other.spec.top and other is not layer]
@@ -44,19 +47,23 @@ class Wiring:
         return tuple(self._latest[name][0] for name in layer.spec.bottom)
 
     def add_inputs(self, layer: LayerDefinition, shapes: Sequence[Shape]) -> list[Edge]:
-        """Declares the tops of `layer` as the net's inputs, with no node behind them."""
+        """Declares the tops of `layer` as the net's inputs, which no node produces, and returns their edges."""
         return self._add_tops(layer, None, shapes, is_loss=False)
 
     def add_node(
         self,
         layer: LayerDefinition,
         behaviour: object,
-        blobs: Mapping[str, Declared],
+        blobs: Mapping[str, BlobDeclaration],
         shapes: Sequence[Shape],
         is_loss: bool,
         place: int,
     ) -> list[Edge]:
-        """Adds a node whose tops have `shapes`. Those that the definition does not name are automatic."""
+        """Adds a node and returns its tops, which have `shapes`. Tops that the definition omits are `AUTOMATIC`.
+
+        `behaviour` becomes `Node.layer`, `blobs` are its weights and state by name, and `place` becomes `Node.place`.
+        With `is_loss`, the first top has a loss weight of 1 by default.
+        """
         bottoms, flags = self.bottoms(layer), tuple(layer.spec.propagate_down)
         if flags and len(flags) != len(bottoms):
             raise DefinitionError(f"it has {len(bottoms)} bottoms but {len(flags)} propagate_down. Give one for each.")
@@ -64,7 +71,7 @@ class Wiring:
             flags = (True,) * len(bottoms)
         owner = self._unused_name(layer.spec.name)
         slots = self._slots(layer, owner, blobs)
-        node = Node(layer, behaviour, bottoms, flags, slots, place, self._twins_name(layer, slots) or owner)
+        node = Node(layer, behaviour, bottoms, flags, slots, place, self._shared_weights_name(layer, slots) or owner)
         if slots:
             self._with_blobs.setdefault(node.name, []).append(node)
         for position, edge in enumerate(bottoms):
@@ -74,6 +81,7 @@ class Wiring:
         return node.tops
 
     def finish(self, name: str) -> Graph:
+        """Returns the graph of all the layers that were added."""
         multipliers: dict[str, dict[str, Multipliers]] = {}
         for (owner, blob), given in self._multipliers.items():
             multipliers.setdefault(owner, {})[blob] = Multipliers(**given)
@@ -102,12 +110,12 @@ class Wiring:
         self._edges += tops
         return tops
 
-    def _slots(self, layer: LayerDefinition, owner: str, blobs: Mapping[str, Declared]) -> dict[str, Slot]:
+    def _slots(self, layer: LayerDefinition, owner: str, blobs: Mapping[str, BlobDeclaration]) -> dict[str, Slot]:
         spec = layer.spec
         stored = [name for name, blob in blobs.items() if blob.role is not Role.CARRY]
         if len(spec.param) > len(stored):
             raise DefinitionError(f"it has {len(stored)} blobs but {len(spec.param)} param entries. Remove the extra.")
-        # Twins share their weights, but each carries its own recurrent state.
+        # Layers with one name may share their weights, but each carries its own recurrent state.
         suffix = "'" * len(self._with_blobs.get(spec.name, ()))
         slots = {
             name: Slot(*((owner, name) if name in stored else (spec.name, name + suffix)), blob.shape, blob.role)
@@ -117,7 +125,7 @@ class Wiring:
             param = spec.param[index] if index < len(spec.param) else ParamSpec()
             slots[name] = slot = self._share(slots[name], param) if param.name else slots[name]
             if slot.role is Role.LEARNED:
-                self._note_multipliers(slot, param)
+                self._record_multipliers(slot, param)
         return slots
 
     def _unused_name(self, name: str) -> str:
@@ -129,11 +137,11 @@ class Wiring:
             name += "'"
         return name
 
-    def _twins_name(self, layer: LayerDefinition, slots: Mapping[str, Slot]) -> str | None:
+    def _shared_weights_name(self, layer: LayerDefinition, slots: Mapping[str, Slot]) -> str | None:
         """Returns the `weights_name` of an earlier layer that has this one's name and shares all its weights."""
-        places = _places(slots)
-        namesakes = self._with_blobs.get(layer.spec.name, ())
-        return next((node.weights_name for node in namesakes if _places(node.slots) == places), None)
+        paths = _parameter_paths(slots)
+        same_name = self._with_blobs.get(layer.spec.name, ())
+        return next((node.weights_name for node in same_name if _parameter_paths(node.slots) == paths), None)
 
     def _share(self, slot: Slot, param: ParamSpec) -> Slot:
         first = self._shared.setdefault(param.name, slot)
@@ -149,8 +157,8 @@ class Wiring:
             raise DefinitionError(f'the shared param "{param.name}" cannot be both a statistic and a learned blob.')
         return Slot(first.owner, first.name, slot.shape, slot.role, owned=False)
 
-    def _note_multipliers(self, slot: Slot, param: ParamSpec) -> None:
-        """Any user of a shared blob may give its multipliers, but they must agree."""
+    def _record_multipliers(self, slot: Slot, param: ParamSpec) -> None:
+        """Records a blob's multipliers. Any layer that shares the blob may give them, but they must agree."""
         given = self._multipliers.setdefault((slot.owner, slot.name), {})
         for field, value in param.ListFields():
             if field.name in Multipliers._fields and given.setdefault(field.name, value) != value:
@@ -160,5 +168,5 @@ class Wiring:
                 )
 
 
-def _places(slots: Mapping[str, Slot]) -> list[tuple[str, str, Shape]]:
+def _parameter_paths(slots: Mapping[str, Slot]) -> list[tuple[str, str, Shape]]:
     return [(slot.owner, slot.name, slot.shape) for slot in slots.values() if slot.role is not Role.CARRY]

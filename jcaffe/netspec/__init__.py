@@ -1,4 +1,4 @@
-"""Building and editing a net's definition in Python, spelt as in pycaffe."""
+"""Builds and edits a net's definition in Python, with pycaffe's syntax."""
 
 from jcaffe.netspec.layers import L, Top
 from jcaffe.netspec.settings import P

@@ -1,4 +1,4 @@
-"""Keeping training from changing a layer, which in Caffe's terms takes an `lr_mult` of 0 for each of its blobs."""
+"""Freezes a layer, so that training leaves it unchanged. In Caffe that takes an `lr_mult` of 0 for each blob."""
 
 from jcaffe.errors import DefinitionError
 from jcaffe.formats import dialects, schema
@@ -8,6 +8,10 @@ from jcaffe.netspec.settings import CONVOLUTIONS, blocks_of
 
 
 def freeze(layer: LayerParameter, bottom_count: int) -> None:
+    """Sets every `lr_mult` of `layer` to 0, and makes a batch normalization use its stored statistics.
+
+    Raises `DefinitionError` for a user's type whose number of blobs is not known.
+    """
     layer.param.extend([schema.ParamSpec()] * (_learned_blobs(layer, bottom_count) - len(layer.param)))
     for param in layer.param:
         param.lr_mult = 0
@@ -18,7 +22,10 @@ def freeze(layer: LayerParameter, bottom_count: int) -> None:
 
 
 def _learned_blobs(layer: LayerParameter, bottom_count: int) -> int:
-    """How many entries of `param` reach them all. A class can tell only once it has shapes, which are not known yet."""
+    """Returns how many `param` entries cover all of a layer's learned blobs.
+
+    The layer's class cannot be asked, because it needs the bottoms' shapes, which are not known yet.
+    """
     cls = registry.available().get(registry.type_name(layer))
     if cls is None or not registry.is_built_in(cls):
         if not layer.param and (cls is None or cls.blobs is not Layer.blobs):

@@ -1,4 +1,4 @@
-"""`L`: layers as calls, whose results are the bottoms of further calls."""
+"""Defines `L`, whose calls create layers and return their tops, to be the bottoms of further calls."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from jcaffe.netspec.settings import UnknownName, configure, default_to_xavier
 
 @dataclass(eq=False)
 class LayerSpec:
-    """A layer before it has its names. One that was read from a file has them already, in `settings`."""
+    """A layer of a `NetSpec`, not yet named. One that was read from a file has its names already, in `settings`."""
 
     settings: LayerParameter
     bottoms: tuple[Top | str, ...] = ()
@@ -37,19 +37,23 @@ class LayerSpec:
 
 @dataclass(frozen=True)
 class Top:
-    """One result of a layer."""
+    """One output of a layer, by its position."""
 
     layer: LayerSpec
     position: int
 
     def to_proto(self) -> NetParameter:
-        """The net of the layers that this top needs, with names made from their types."""
+        """Returns the net of the layers that this top depends on, with names made from their types."""
         return NetParameter(layer=written([self.layer], {}).values())
 
 
 @dataclass(frozen=True)
 class Layers:
-    """`L.Type(*bottoms, ntop=1, in_place=False, **settings)` gives a top, or a tuple of `ntop` of them."""
+    """The type of `L`, a factory of layers.
+
+    `L.Type(*bottoms, ntop=1, in_place=False, **settings)` returns a top, a tuple of `ntop` tops, or with `ntop=0` the
+    layer itself. It raises `DefinitionError` for a setting that the type lacks, or a value of the wrong kind.
+    """
 
     _add_defaults: Callable[[LayerParameter], None]
 
@@ -78,7 +82,7 @@ L = Layers(default_to_xavier)
 
 
 def with_ancestors(layers: Iterable[LayerSpec]) -> list[LayerSpec]:
-    """These layers, each after all that it reads. There is no recursion, so a net may have any depth."""
+    """Returns these layers and their ancestors in topological order. It does not recurse, so any depth works."""
     ordered: dict[LayerSpec, None] = {}
     pending = list(layers)[::-1]
     while pending:
@@ -90,7 +94,10 @@ def with_ancestors(layers: Iterable[LayerSpec]) -> list[LayerSpec]:
 
 
 def written(layers: Iterable[LayerSpec], names: Mapping[Top | LayerSpec, str]) -> dict[LayerSpec, LayerParameter]:
-    """Each layer and its ancestors as a message. What `names` lacks is called Convolution1, Convolution2 and so on."""
+    """Returns a `LayerParameter` for each of `layers` and their ancestors, in topological order.
+
+    Tops and layers that `names` lacks are called Convolution1, Convolution2 and so on.
+    """
     ordered = with_ancestors(layers)
     taken = {*names.values(), *(name for layer in ordered for name in (layer.settings.name, *layer.settings.top))}
     counters: dict[str, Iterable[int]] = defaultdict(lambda: itertools.count(1))

@@ -1,4 +1,4 @@
-"""Python values as the settings of a layer."""
+"""Converts Python values to the settings of a layer, and defines the enum table `P`."""
 
 import numbers
 import os
@@ -59,7 +59,10 @@ def configure(layer: LayerParameter, settings: Mapping[str, Any]) -> None:
 
 
 def assign(message: Message, settings: Mapping[str, Any]) -> None:
-    """A dict sets some fields of a block, a list replaces a repeated field, and None clears a field."""
+    """Sets the fields of `message`. Raises `DefinitionError` for an unknown field or a value of the wrong kind.
+
+    A dict sets some fields of a block, a list replaces a repeated field, and None clears a field.
+    """
     fields = message.DESCRIPTOR.fields_by_name
     for name, value in settings.items():
         if name not in fields:
@@ -69,14 +72,17 @@ def assign(message: Message, settings: Mapping[str, Any]) -> None:
 
 
 def default_to_xavier(layer: LayerParameter) -> None:
-    """Gives a filler to weights that have none. Caffe would start them at zero, from which a net cannot learn."""
+    """Sets a missing `weight_filler` to xavier. Caffe would start the weights at zero, from which no net learns."""
     for block in blocks_of(layer) if layer.type not in _UNFOLDINGS else ():
         if hasattr(block, "weight_filler") and not block.HasField("weight_filler"):
             block.weight_filler.type = "xavier"
 
 
 def blocks_of(layer: LayerParameter) -> list[Any]:
-    """Where a layer's keywords go. A data block's own `scale` and `mirror` are relics that Caffe ignores."""
+    """Returns the parameter blocks that take a layer's keywords, in order of precedence.
+
+    `transform_param` comes first, because a data block's own `scale` and `mirror` are relics that Caffe ignores.
+    """
     names = ["transform_param"] if layer.type in ("Data", "ImageData", "WindowData") else []
     names += [_OWN_BLOCKS[layer.type]] if layer.type in _OWN_BLOCKS else []
     names += ["loss_param"] if layer.type.endswith("Loss") else []
@@ -111,7 +117,7 @@ def _assign(message: Message, field: Any, value: Any) -> None:
 
 
 def _assign_unknown(layer: LayerParameter, name: str, changes: Any) -> None:
-    """A block that the schema lacks is kept as text, just as one that is read from a file is."""
+    """Sets a block that the schema lacks. It is kept as text, just as one that is read from a file is."""
     if not isinstance(changes, Mapping | None):
         raise DefinitionError(f"expected a dict, not {changes!r}.")
     lines = []

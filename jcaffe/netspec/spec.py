@@ -1,4 +1,4 @@
-"""`NetSpec`: the layers of a net under their names."""
+"""Defines `NetSpec`, which holds the layers of a net by name."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,9 +14,9 @@ from jcaffe.netspec.settings import UnknownName
 
 
 class NetSpec:
-    """A definition that is built, or read from `source` and edited. `fields` are the net's own, such as `name`.
+    """A net's definition, built in Python or read from `source` and edited. `fields` are net-level, such as `name`.
 
-    `n.conv1 = L.Convolution(n.data, ...)` adds a layer and names it and its top. A name that `source` has already
+    `n.conv1 = L.Convolution(n.data, ...)` adds a layer and names it and its top. Assigning to a name from `source`
     replaces that layer, and `del n.fc8` removes a layer with all that depend on it. `n["a/b"]` takes any name.
     """
 
@@ -41,18 +41,21 @@ class NetSpec:
 
     @property
     def tops(self) -> dict[str, Top | LayerSpec | str]:
-        """All that `n[name]` gives. A blob of `source` is given as its name, which means its last value."""
+        """Returns `n[name]` for every name. A blob of `source` is given as its name, which means its last value."""
         read = [entry.settings for entry in self._order if isinstance(entry, LayerSpec)]
         by_layer: dict[str, Top | LayerSpec | str] = {layer.name: layer.top[0] for layer in read if layer.top}
         return by_layer | {top: top for layer in read for top in layer.top} | self._assigned
 
     @property
     def layers(self) -> dict[str, LayerParameter]:
-        """The settings of each layer, in order. Changing them changes the net."""
+        """Returns the settings of each layer by name, in order. Changing them changes the net."""
         return {message.name: layer.settings for layer, message in self._written().items()}
 
     def update(self, layer_name: str, /, **changes: Any) -> None:
-        """Changes settings, spelt as for `L`, in every layer of this name."""
+        """Changes settings, given as the keywords of `L`, in every layer of this name. None clears a field.
+
+        Raises `DefinitionError` if there is no such layer, or a setting is invalid.
+        """
         for layer in self._named(layer_name):
             changed = LayerParameter()
             changed.CopyFrom(layer.settings)
@@ -61,13 +64,18 @@ class NetSpec:
             layer.settings.CopyFrom(changed)
 
     def freeze(self, *layer_names: str) -> None:
-        """Keeps training from changing these layers or, with none named, all that the net has so far."""
+        """Freezes these layers or, with none named, all that the net has so far, so that training skips them.
+
+        It sets each `lr_mult` to 0 and makes BatchNorm use its stored statistics. Raises `DefinitionError` for an
+        unknown name, or a user's type whose number of blobs is not known.
+        """
         messages = self._written()
         for layer in [layer for name in layer_names for layer in self._named(name)] or messages:
             with located(f'layer "{messages[layer].name}"'):
                 freezing.freeze(layer.settings, len(messages[layer].bottom))
 
     def to_proto(self) -> NetParameter:
+        """Returns the net as a new `NetParameter`."""
         messages = self._written()
         net = NetParameter(layer=messages.values())
         net.MergeFrom(self._header)
@@ -129,7 +137,7 @@ class NetSpec:
         return iter(self.tops)
 
     def __str__(self) -> str:
-        """The text of a prototxt."""
+        """Returns the net as the text of a prototxt."""
         return net_text(self.to_proto())
 
     def _replace(self, replaced: list[LayerSpec], name: str, value: Top | LayerSpec) -> None:
@@ -164,7 +172,7 @@ def _layer_of(value: Top | LayerSpec) -> LayerSpec:
 
 
 def _introduced(layer: LayerParameter) -> set[str]:
-    """The layer's name, and those of the blobs that it is the first to write."""
+    """Returns the layer's name, and the names of the blobs that it is the first to write."""
     return {layer.name} | (set(layer.top) - set(layer.bottom))
 
 

@@ -61,5 +61,5 @@ def test_bottoms_of_differing_lengths_are_a_fault():
 
 
 def test_too_many_entries_are_an_error_by_name():
-    with pytest.raises(jcaffe.DataError, match=r'"boxes" has 3 entries.*room for 2'):
+    with pytest.raises(jcaffe.DataError, match=r'"boxes" has 3 entries.*capacity of 2'):
         np.asarray(jcaffe.Padded(np.zeros(2), np.int32(3), name="boxes"))
