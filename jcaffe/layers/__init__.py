@@ -1,4 +1,4 @@
-"""The layers, one file a family, and what is needed to write another."""
+"""Holds the layers, with one file for each family, and exports what is needed to write a new one."""
 
 import importlib
 import pkgutil

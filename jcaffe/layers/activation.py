@@ -1,4 +1,4 @@
-"""Layers that map each value to one value."""
+"""Defines the activations, and the other layers that map each value to one value."""
 
 import math
 from dataclasses import dataclass
@@ -130,7 +130,7 @@ class AbsVal(Elementwise):
 @layer("Clip")
 @dataclass(frozen=True)
 class Clip(Elementwise):
-    """y = x, held between min and max."""
+    """y = x, clipped to the range from min to max."""
 
     min: float
     max: float
@@ -184,7 +184,7 @@ class Power(Elementwise):
 
 @dataclass(frozen=True)
 class Exponential(Elementwise):
-    """The settings of Exp and Log."""
+    """The base of Exp and Log, which have the same settings."""
 
     log_base: float
     scale: float
@@ -226,7 +226,7 @@ class Log(Exponential):
 @layer("Dropout")
 @dataclass(frozen=True)
 class Dropout(Pointwise):
-    """In TRAIN, zeroes each value with probability `ratio` and divides the rest by 1 - ratio. In TEST, y = x.
+    """Zeroes each value with probability `ratio` in TRAIN, and divides the rest by 1 - ratio. In TEST, y = x.
 
     With `sample_weights_test` TEST drops values too. With `scale_train: false` nothing is divided, and TEST multiplies.
     """

@@ -1,4 +1,4 @@
-"""Layers that add and multiply blobs."""
+"""Defines the layers that add and multiply blobs."""
 
 import functools
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ from jcaffe.layers.weighted import scale_filler
 @layer("Eltwise")
 @dataclass(frozen=True)
 class Eltwise(Layer):
-    """The weighted SUM, PROD, MAX or MIN of bottoms of one shape."""
+    """Computes the elementwise weighted SUM, PROD, MAX or MIN of bottoms that have the same shape."""
 
     operation: str
     coefficients: tuple[float, ...]
@@ -61,7 +61,10 @@ class Eltwise(Layer):
 
 @dataclass(frozen=True)
 class Broadcasting(Layer):
-    """Scale and Bias. Their operand, a blob or a second bottom, lines up with the first bottom from `axis` on."""
+    """The base of Scale and Bias, which broadcast an operand against their first bottom.
+
+    The operand is a learned blob or a second bottom. Its axes line up with those of the first bottom from `axis` on.
+    """
 
     axis: int
     num_axes: int
@@ -71,7 +74,7 @@ class Broadcasting(Layer):
     bottom_count = range(1, 3)
 
     def span(self, *shapes: Shape) -> range:
-        """The axes of the first bottom that the operand covers."""
+        """Returns the axes of the first bottom that the operand covers. Raises `DefinitionError` if it does not fit."""
         shape, count = shapes[0], len(shapes[1]) if len(shapes) > 1 else self.num_axes
         start = axis_index(self.axis, shape) if count else 0
         end = len(shape) if count == -1 else start + count
@@ -98,13 +101,16 @@ class Broadcasting(Layer):
         return Flow(axis) if axis is not None and set(axes[1:]) <= {None} else None
 
     def is_affine(self, *shapes: Shape) -> bool:
+        """Tells whether the layer is a fixed scale and shift of each channel, which can be folded."""
         return len(shapes) == 1 and self.span(*shapes) == range(1, 2)
 
     def affine(self, blobs: Mapping[str, Array]) -> Affine:
+        """Returns that scale and shift, given the layer's blobs."""
         like = next(iter(blobs.values()))
         return Affine(blobs.get("weight", jnp.ones_like(like)), blobs.get("bias", jnp.zeros_like(like)))
 
     def transform(self, call: Call, bottoms: tuple[Array, ...], scale: Array | None, shift: Array | None) -> Array:
+        """Returns `bottoms[0] * scale + shift`, with both broadcast over `span`. Either may be None."""
         x, start = bottoms[0], self.span(*map(call.shape, bottoms)).start
         x = x if scale is None else x * call.align(scale, x, start)
         return x if shift is None else x + call.align(shift, x, start)
@@ -141,7 +147,7 @@ class Bias(Broadcasting):
 @layer("Reduction")
 @dataclass(frozen=True)
 class Reduction(Layer):
-    """coeff times the SUM, ASUM, SUMSQ or MEAN over every axis from `axis` on."""
+    """Computes coeff times the SUM, ASUM, SUMSQ or MEAN over every axis from `axis` on."""
 
     operation: str
     axis: int

@@ -1,4 +1,4 @@
-"""What a layer is.
+"""Defines `Layer`, the base class of all layers, and the types that its methods return.
 
 A layer is a frozen dataclass of its settings. Only `forward` is required of it: everything else has a default that is
 right, if not the fastest. It raises `DefinitionError` for settings and shapes that it cannot take, and the compiler
@@ -31,7 +31,7 @@ Axes = tuple[int | None, ...]
 
 @dataclass(frozen=True)
 class Blob:
-    """An array that a layer keeps."""
+    """The declaration of one of a layer's weights or state arrays: its shape, its initialiser and its role."""
 
     shape: Shape
     filler: Filler = field(default_factory=Filler)
@@ -42,7 +42,7 @@ class Blob:
 
 
 class Layout(enum.Enum):
-    """The order of axes in which a layer takes its bottoms and gives its tops."""
+    """The order of axes in which a layer takes its bottoms and returns its tops."""
 
     CAFFE = "as in Caffe, both ways"
     LAST = "channels last, both ways"
@@ -51,7 +51,7 @@ class Layout(enum.Enum):
 
 
 class Mixing(enum.Enum):
-    """How a layer combines the entries along an axis."""
+    """The way in which a layer combines the entries along an axis."""
 
     NONE = "each entry of the top comes from that entry of the bottoms alone"
     SUM = "a top that has lost the axis is a sum of terms, one for each entry"
@@ -59,25 +59,25 @@ class Mixing(enum.Enum):
 
 
 class Flow(NamedTuple):
-    """What becomes of one axis of the bottoms: the batch, or an axis with padding."""
+    """The result of following one axis, the batch or a padded axis, from a layer's bottoms to its tops."""
 
-    axis: int | None  # where it is in the tops that have any axes
-    mixing: Mixing = Mixing.NONE  # unless NONE, the layer heeds `call.padding`
+    axis: int | None  # its position in the tops that are not scalars
+    mixing: Mixing = Mixing.NONE  # unless NONE, the layer must mask by `call.padding`
 
 
 class Affine(NamedTuple):
-    """`x * scale + shift`, with one value for each channel."""
+    """The map `x * scale + shift`, with one scale and one shift for each channel."""
 
     scale: Array
     shift: Array
 
 
 class Reach(NamedTuple):
-    """What a layer that slides a window over height and width does at the edges."""
+    """The edge behaviour of a layer that slides a window over height and width, for padding or tiling its input."""
 
     plane: Shape  # the height and width of its tops
     beyond: float  # the value that it reads beyond an edge
-    window: Window | None = None  # if given, a picture can be cut into tiles too
+    window: Window | None = None  # if given, an image can also be cut into tiles
     transposed: bool = False  # the window slides over its tops, as in Deconvolution
 
 
@@ -93,14 +93,14 @@ class Layer:
     takes_padded: ClassVar[bool] = False  # it is given `Padded` bottoms as they are, and its tops inherit no padding
 
     def __init_subclass__(cls) -> None:
-        """Resets `layout`, `keeps` and `flow` in a subclass that replaces the mathematics which they describe."""
+        """Resets `layout`, `keeps` and `flow` in a subclass that overrides the computation which they describe."""
         inherited_layout = cls.layout
 
         def layout(self: Layer, *shapes: Shape) -> Layout:
             return Layout.LAST if inherited_layout(self, *shapes) is Layout.LAST else Layout.CAFFE
 
         for name, default in {"layout": layout, "keeps": Layer.keeps, "flow": Layer.flow}.items():
-            if _replaces_mathematics(cls, since=name):
+            if _overrides_computation(cls, since=name):
                 setattr(cls, name, default)
 
     @classmethod
@@ -141,11 +141,22 @@ class Layer:
         return Flow(axis) if axis is not None and set(axes) == {axis} and self.keeps(axis, shapes[0]) else None
 
 
-_NOT_MATHEMATICS = {"parse", "blobs", "prepare", "layout", "keeps", "flow", "reach", "strided", "adopt", "check_blobs"}
+_NON_COMPUTING_METHODS = {
+    "parse",
+    "blobs",
+    "prepare",
+    "layout",
+    "keeps",
+    "flow",
+    "reach",
+    "strided",
+    "adopt",
+    "check_blobs",
+}
 
 
-def _replaces_mathematics(cls: type[Layer], since: str) -> bool:
-    """Tells whether `cls` or a mixin replaces a computing method of the class that gives it the method `since`.
+def _overrides_computation(cls: type[Layer], since: str) -> bool:
+    """Tells whether `cls` or a mixin overrides a computing method of the class that defines its method `since`.
 
     In jcaffe's own classes, which are tested with what they inherit, only `forward` counts.
     """
@@ -157,7 +168,7 @@ def _replaces_mathematics(cls: type[Layer], since: str) -> bool:
         if "forward" in inherited:
             methods = {name for name, value in vars(each).items() if hasattr(value, "__get__") and name[:2] != "__"}
             replaced |= methods & (
-                {"forward"} if each.__module__.startswith("jcaffe.") else inherited - _NOT_MATHEMATICS
+                {"forward"} if each.__module__.startswith("jcaffe.") else inherited - _NON_COMPUTING_METHODS
             )
     return False
 
@@ -182,7 +193,7 @@ class Pointwise(Layer):
 
 
 class Elementwise(Pointwise):
-    """A layer whose `__call__` maps each value to one value. Any shape in, the same shape out."""
+    """A layer whose `__call__` maps each value to one value. The top has the bottom's shape, which may be any."""
 
     def __call__(self, x: Array) -> Array:
         raise DefinitionError(f"its class {type(self).__name__} has no __call__ method.")
@@ -191,5 +202,5 @@ class Elementwise(Pointwise):
         return self(x)
 
     def __init_subclass__(cls) -> None:
-        if cls.forward is not Elementwise.forward:  # it would be handed channels-last values unawares
+        if cls.forward is not Elementwise.forward:  # it would get channels-last values without expecting them
             raise DefinitionError(f"{cls.__name__} has a forward method. Derive it from jcaffe.Layer instead.")

@@ -1,4 +1,4 @@
-"""What a layer is handed, beside its bottoms, each time it runs."""
+"""Defines `Call`, the context that a layer is given with its bottoms each time it runs."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,12 +18,12 @@ from jcaffe.padded import Padded
 
 
 def axis_order(rank: int, channels_last: bool) -> tuple[int, ...]:
-    """Caffe's number for each axis of an array in this layout. Below three axes the two layouts are one."""
+    """Returns Caffe's number for each axis of an array in this layout. Below rank 3 both layouts are the same."""
     return (0, *range(2, rank), 1) if channels_last and rank > 2 else tuple(range(rank))
 
 
 def layer_key(key: Array | None, place: int) -> Array:
-    """Derives, from the caller's key, that of the layer at this place in the net."""
+    """Derives the random key of the layer at index `place` in the net. Raises `DataError` if `key` is None."""
     if key is None:
         raise DataError("it draws random numbers." + advice(python=" Pass key=jax.random.key(seed)."))
     return jax.random.fold_in(key, place)
@@ -33,9 +33,9 @@ class Check(NamedTuple):
     """The outcome of a check on the data. Traced code cannot raise, so a program returns these with its blobs."""
 
     failed: Array
-    sample: Array | None  # the first that fails it
+    sample: Array | None  # the index of the first sample that fails it
     numbers: Array | None = None  # what was found, and what is needed
-    demand: Array | None = None  # of a capacity check: the capacity, the rows needed, the group and the samples
+    demand: Array | None = None  # for a capacity check: (capacity, rows needed, group, samples)
 
     def describe(self, message: str, index: tuple[int, ...] = ()) -> str:
         """Returns the message with its numbers. In training, checks are stacked, and `index` picks one."""
@@ -45,7 +45,7 @@ class Check(NamedTuple):
 
 
 class Capacity(NamedTuple):
-    """Tells a `Growing` layer how many rows to give a top whose length depends on the data."""
+    """The rows that a `Growing` layer should allocate for a top whose length depends on the data."""
 
     factor: int = 1  # multiplies the layer's own default
     estimates: tuple[tuple[int, float], ...] = ()  # for each group, the rows for one sample that have sufficed so far
@@ -55,7 +55,7 @@ DEFAULT_CAPACITY = Capacity()
 
 
 class Sizes(NamedTuple):
-    """What a layer needs to know of sizes, beside those of its bottoms."""
+    """The memory limit, capacity and batch sizes that a layer may need, beside the shapes of its bottoms."""
 
     workspace: int = 2**28  # bytes that a kernel may take beyond its operands
     capacity: Capacity = Capacity()
@@ -64,6 +64,11 @@ class Sizes(NamedTuple):
 
 @dataclass
 class Call:
+    """The context of one run of a layer: its blobs, its target device, and the layout and padding of its bottoms.
+
+    The layer reports back through it too, with new state in `updates` and checks on the data in `checks`.
+    """
+
     blobs: Mapping[str, Any]
     target: Target
     channels_last: bool = False
@@ -77,7 +82,7 @@ class Call:
 
     @property
     def key(self) -> Array:
-        """This layer's own random key."""
+        """Returns this layer's own random key. Raises `DataError` if the caller gave none."""
         return self.make_key()
 
     def uniform(self, x: Array) -> Array:
@@ -92,21 +97,22 @@ class Call:
         return self.arrange(jnp.moveaxis(numbers, 0, first))
 
     def fault(self, found: Array, message: str) -> None:
-        """Reports a fault in the data if any of `found` is true. The tops then become NaN, and a `Model` raises.
+        """Records a check on the data, which fails if any of `found` is true.
 
-        If `found` has axes, the first is taken for the samples, and the error tells which one it is.
+        If it fails, the tops become NaN and a `Model` raises an error with `message`. If `found` has axes, the first is
+        taken as the batch axis, and the error names the sample.
         """
         rows = found.any(tuple(range(1, found.ndim)))
         has_samples = rows.ndim and rows.size and (self.padding is None or self.padding.axis == 0)
         self.checks[message] = Check(rows.any(), rows.argmax() if has_samples else None)
 
     def expect(self, found: Array | int, needed: Array | int, message: str) -> None:
-        """Reports a fault, with both numbers, unless they are equal."""
+        """Records a check that `found` equals `needed`. If it fails, the error gives both numbers."""
         numbers = jnp.array([found, needed], jnp.int32)
         self.checks[message] = Check(numbers[0] != numbers[1], None, numbers)
 
     def check_capacity(self, needed: Array, capacity: int, group: int, samples: int, message: str) -> None:
-        """Reports a fault if more rows are needed than there is capacity for. A `Model` then runs again with more.
+        """Records a check that the `needed` rows fit `capacity`. If they do not, a `Model` runs again with more.
 
         The capacities of all the tops in one `group`, such as a level of an octree, are estimated together.
         """
@@ -114,30 +120,31 @@ class Call:
         self.checks[message] = Check(needed > capacity, None, demand[:2], demand)
 
     def order(self, rank: int) -> tuple[int, ...]:
+        """Returns Caffe's number for each axis of a bottom of this rank."""
         return axis_order(rank, self.channels_last)
 
     def axis(self, axis: int, x: Array) -> int:
-        """Where Caffe's `axis`, which may count from the end, lies in the bottom `x`."""
+        """Returns the position of Caffe's `axis`, which may count from the end, in the bottom `x`."""
         return self.order(x.ndim).index(axis_index(axis, self.shape(x)))
 
     def shape(self, x: Array) -> Shape:
-        """The shape of the bottom `x` in Caffe's order."""
+        """Returns the shape of the bottom `x` in Caffe's order."""
         return tuple(x.shape[self.order(x.ndim).index(axis)] for axis in range(x.ndim))
 
     def arrange(self, x: Array) -> Array:
-        """Puts an array that is in Caffe's order into the order of this call's bottoms."""
+        """Transposes an array from Caffe's order to the order of this call's bottoms."""
         return x.transpose(self.order(x.ndim))
 
     def align(self, operand: Array, x: Array, axis: int = 1) -> Array:
-        """Shapes `operand` to broadcast against the bottom `x`, with its first axis at Caffe's `axis`."""
+        """Reshapes `operand` to broadcast against the bottom `x`, with its first axis at Caffe's `axis`."""
         return self.arrange(operand.reshape((1,) * axis + operand.shape + (1,) * (x.ndim - axis - operand.ndim)))
 
     def real(self, x: Array) -> Array:
-        """False at the padding in `x`, which has the first bottom's padded axis in the same place."""
+        """Returns a mask shaped like `x` that is false at padding. `x` must be padded on the first bottom's axis."""
         return jnp.broadcast_to(True if self.padding is None else replace(self.padding, data=x).mask, x.shape)
 
     def count(self, x: Array, axes: Iterable[int]) -> Array | int:
-        """How many real values such an `x` has over these of its axes."""
+        """Counts the values of `x` over `axes`, without padding. `x` must be padded on the first bottom's axis."""
         total: Array | int = 1
         for axis in axes:
             total *= self.padding.count if self.padding is not None and self.padding.axis == axis else x.shape[axis]

@@ -1,4 +1,4 @@
-"""Layers that slide a kernel over any number of spatial axes: those after the channel axis."""
+"""Defines the layers that slide a kernel over any number of spatial axes, which are those after the channel axis."""
 
 import math
 import operator
@@ -24,7 +24,11 @@ from jcaffe.limits import dimensions
 
 
 def per_axis(param: ConvolutionParameter | PoolingParameter, name: str, default: int) -> Shape:
-    """A setting such as `stride`, which may be given as `stride_h` and `stride_w` instead, or in a fork's spelling."""
+    """Reads a setting such as `stride`, and returns one value for all spatial axes or one for each.
+
+    It may also be given as `stride_h` and `stride_w`, or in a fork's spelling. Raises `DefinitionError` if it is given
+    in two ways, or is out of range.
+    """
     given = {field.name: value for field, value in param.ListFields()}
     height, width, shape = (f"{name.removesuffix('_size')}_{suffix}" for suffix in ("h", "w", "shape"))
     known = (name, "hole") if name == "dilation" else (name, shape, f"{name}_3d")
@@ -43,7 +47,7 @@ def per_axis(param: ConvolutionParameter | PoolingParameter, name: str, default:
 
 @dataclass(frozen=True)
 class Geometry:
-    """Each setting has one value for all spatial axes, or one for each."""
+    """A convolution's channel axis and window. A window setting has one value for all spatial axes, or one for each."""
 
     axis: int
     kernel_size: Shape
@@ -60,11 +64,12 @@ class Geometry:
         return axis_index(self.axis, shape)
 
     def rows_shape(self, shape: Shape) -> Shape:
-        """`shape` as the kernels take it: (batch, *spatial, channels)."""
+        """Returns `shape` as the kernels take it: (batch, *spatial, channels)."""
         axis = self.channel_axis(shape)
         return (math.prod(shape[:axis]), *shape[axis + 1 :], shape[axis])
 
     def window(self, shape: Shape) -> Window:
+        """Returns the window as it is declared, with a value for each spatial axis of a bottom of this shape."""
         rank = len(shape) - self.channel_axis(shape) - 1
         size, stride, pad, dilation = (
             one_or_each(getattr(self, name), rank, name, f"spatial axes in the shape {shape}")
@@ -73,7 +78,11 @@ class Geometry:
         return Window(size, stride, tuple(zip(pad, pad, strict=True)), dilation)
 
     def sliding_window(self, shape: Shape) -> Window:
-        """Caffe's division rounds toward zero, so a kernel that overhangs by less than a stride still fits once."""
+        """Returns the window, with the extra padding at the far end that gives Caffe's output size.
+
+        Caffe's division rounds toward zero, so a kernel that overhangs the bottom by less than a stride still fits
+        once. Raises `DefinitionError` if it overhangs by more.
+        """
         window, spatial = self.window(shape), self.rows_shape(shape)[1:-1]
         padding = []
         for size, extent, stride, (pad, _) in zip(spatial, window.extent, window.stride, window.padding, strict=True):
@@ -89,7 +98,7 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Sliding(Layer):
-    """Runs a channels-last function on bottoms whose channel axis is anywhere."""
+    """The base of layers that slide a window over bottoms whose channel axis may be anywhere."""
 
     geometry: Geometry
 
@@ -104,6 +113,7 @@ class Sliding(Layer):
         return (window.size[spatial], window.stride[spatial], window.padding[spatial]) == (1, 1, (0, 0))
 
     def slide(self, call: Call, function: Callable[[Array], Array], x: Array) -> Array:
+        """Applies a function of (batch, *spatial, channels) arrays to `x`, and returns the result in `x`'s layout."""
         if call.channels_last:
             return function(x)
         axis = self.geometry.channel_axis(x.shape)
@@ -116,7 +126,7 @@ class Sliding(Layer):
 @layer("NdConvolution")
 @dataclass(frozen=True)
 class Convolution(Sliding):
-    """Cross-correlation with weights (num_output, channels / group, *kernel). Each bottom gives one top."""
+    """Cross-correlates each bottom with weights (num_output, channels / group, *kernel), to give one top for each."""
 
     filters: Filters
     group: int
@@ -142,6 +152,7 @@ class Convolution(Sliding):
         return self.filters.blobs((*self.weight_channels(channels), *self.geometry.window(shapes[0]).size))
 
     def weight_channels(self, channels: int) -> Shape:
+        """Returns the sizes of the weight's first two axes, for a bottom with this many channels."""
         return self.filters.count, channels // self.group
 
     def operation(self, target: Target, shape: Shape) -> convolution.Convolution:
@@ -154,11 +165,17 @@ class Convolution(Sliding):
         return replace(self, method=self.operation(target, shapes[0]))
 
     def reach(self, *shapes: Shape) -> Reach | None:
+        """Describes its behaviour at the edges. Returns None unless the channels are on axis 1."""
         if self.geometry.channel_axis(shapes[0]) != 1:
             return None
         return Reach(self.top_plane(shapes[0]), 0.0, self.geometry.window(shapes[0]), isinstance(self, Deconvolution))
 
     def strided(self, every: Shape, *shapes: Shape) -> tuple[Self, Shape] | None:
+        """Returns a way to compute only each `every`-th row and column of the top.
+
+        In the result `(layer, step)`, `layer` reads each `step`-th row and column of the bottom. The result is
+        None unless the channels are on axis 1.
+        """
         if self.geometry.channel_axis(shapes[0]) != 1:
             return None
         window = self.geometry.sliding_window(shapes[0])
@@ -167,6 +184,7 @@ class Convolution(Sliding):
         return replace(self, geometry=replace(self.geometry, stride=own)), taken
 
     def top_plane(self, shape: Shape) -> Shape:
+        """Returns the spatial shape of the top, for a bottom of this shape."""
         return self.geometry.sliding_window(shape).positions(shape[2:])
 
     def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
@@ -203,7 +221,7 @@ class Deconvolution(Convolution):
 
     def operation(self, target: Target, shape: Shape) -> convolution.Convolution:
         window, rows = self.geometry.window(shape), self.geometry.rows_shape(shape)
-        self.top_plane(shape)  # raises if there is none
+        self.top_plane(shape)  # raises if the top would be empty
         return convolution.Convolution.of(target, window, self.group, rows, self.filters.count, transposed=True)
 
     def top_plane(self, shape: Shape) -> Shape:

@@ -1,4 +1,4 @@
-"""Layers that read and write files. They hold settings only: `jcaffe.data` does the reading and writing."""
+"""Defines the layers that read and write files. They hold settings only: `jcaffe.data` does the reading and writing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from jcaffe.layers.sources import Source
 
 @dataclass(frozen=True)
 class Transformation:
-    """A `transform_param`."""
+    """The preprocessing that a data layer's `transform_param` asks for."""
 
     scale: float = 1.0
     mean_values: tuple[float, ...] = ()
@@ -28,7 +28,11 @@ class Transformation:
 
     @classmethod
     def parse(cls, spec: LayerParameter, own: DataParameter | schema.ImageDataParameter) -> Self:
-        """`own` is the layer's own block, where the older `layers` form had these settings."""
+        """Reads a layer's `transform_param`.
+
+        `own` is the layer's own block, where the older `layers` form had these settings. Raises `DefinitionError` if
+        one is given only there, or if there are two means.
+        """
         param = spec.transform_param
         for name in TRANSFORM_FIELDS:
             if own.HasField(name) and getattr(own, name) != getattr(param, name) and not param.HasField(name):
@@ -44,7 +48,7 @@ class Transformation:
 
 @dataclass(frozen=True)
 class FileSource(Source):
-    """A layer whose tops are batches of records. The first record tells the shapes that the user does not."""
+    """A layer whose tops are batches of records. Shapes that the user does not give come from the first record."""
 
     source: str
     batch_size: int
@@ -52,10 +56,10 @@ class FileSource(Source):
 
 @dataclass(frozen=True)
 class ImageSource(FileSource):
-    """Pictures (N, C, H, W) and, as a second top, their labels (N,)."""
+    """A layer whose tops are images (N, C, H, W) and, optionally, their labels (N,)."""
 
     transformation: Transformation
-    colour: bool | None  # None: as each picture is stored
+    colour: bool | None  # None: as each image is stored
 
     top_count = range(1, 3)
 
@@ -67,7 +71,7 @@ class ImageSource(FileSource):
 @layer("Data")
 @dataclass(frozen=True)
 class Data(ImageSource):
-    """The records of a database, in the order of their keys. As in Caffe 1.0, `rand_skip` has no effect here."""
+    """Reads the records of a database, in the order of their keys. As in Caffe 1.0, `rand_skip` has no effect here."""
 
     backend: str
 
@@ -78,13 +82,13 @@ class Data(ImageSource):
             raise DefinitionError("it has both force_color and force_gray. Keep one.")
         colour = transform.force_color if transform.force_color or transform.force_gray else None
         backend = DataParameter.DB.Name(param.backend).lower()
-        return cls(*_basics(spec, param), Transformation.parse(spec, param), colour, backend)
+        return cls(*_file_source_fields(spec, param), Transformation.parse(spec, param), colour, backend)
 
 
 @layer("ImageData")
 @dataclass(frozen=True)
 class ImageData(ImageSource):
-    """The pictures that a text file lists, each with its label."""
+    """Reads the images that a text file lists, each with its label."""
 
     root_folder: str
     size: tuple[int, int] | None
@@ -98,14 +102,14 @@ class ImageData(ImageSource):
             raise DefinitionError("it has only one of new_height and new_width. Give both, or neither.")
         size = (param.new_height, param.new_width) if param.new_height else None
         settings = param.is_color, param.root_folder, size, param.shuffle, param.rand_skip
-        shapes, source, batch_size = _basics(spec, param)
+        shapes, source, batch_size = _file_source_fields(spec, param)
         return cls(shapes, source, batch_size, Transformation.parse(spec, param), *settings)
 
 
 @layer("HDF5Data")
 @dataclass(frozen=True)
 class HDF5Data(FileSource):
-    """The rows of the HDF5 files that a text file lists. Each top is the dataset of its name."""
+    """Reads the rows of the HDF5 files that a text file lists. Each top is the dataset of the same name."""
 
     shuffle: bool
 
@@ -113,7 +117,7 @@ class HDF5Data(FileSource):
     def parse(cls, spec: LayerParameter) -> Self:
         if spec.HasField("transform_param"):
             raise DefinitionError("HDF5Data takes no transform_param. Remove it, and add a Power or Scale layer.")
-        return cls(*_basics(spec, spec.hdf5_data_param), spec.hdf5_data_param.shuffle)
+        return cls(*_file_source_fields(spec, spec.hdf5_data_param), spec.hdf5_data_param.shuffle)
 
 
 @layer("HDF5Output")
@@ -132,7 +136,7 @@ class HDF5Output(Silence):
         return cls(spec.hdf5_output_param.file_name)
 
 
-def _basics(
+def _file_source_fields(
     spec: LayerParameter, param: DataParameter | schema.ImageDataParameter | schema.HDF5DataParameter
 ) -> tuple[tuple[None, ...], str, int]:
     return (None,) * len(spec.top), param.source, positive(param.batch_size, "batch_size")

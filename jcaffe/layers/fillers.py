@@ -1,4 +1,4 @@
-"""Caffe's ways of giving a blob its first values."""
+"""Implements fillers, which are Caffe's weight initialisers."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _TYPES = ("bilinear", "constant", "gaussian", "msra", "positive_unitball", "unif
 
 @dataclass(frozen=True)
 class Filler:
-    """The fields of a `FillerParameter`."""
+    """A weight initialiser, with the fields of Caffe's `FillerParameter`. Call it to get an array."""
 
     type: str = "constant"
     value: float = 0.0
@@ -42,18 +42,21 @@ class Filler:
 
     @classmethod
     def parse(cls, spec: FillerParameter) -> Self:
+        """Reads a `FillerParameter`. Raises `DefinitionError` for an unknown type, or a misplaced `sparse`."""
         return cls(*(getattr(spec, field.name) for field in fields(cls)))
 
     @property
     def is_random(self) -> bool:
+        """Tells whether the filler needs a random key."""
         return self.type not in ("bilinear", "constant")
 
     def check(self, shape: Shape) -> None:
+        """Raises `DefinitionError` if the filler cannot fill a blob of this shape."""
         if self.type == "bilinear" and (len(shape) != 4 or shape[2] != shape[3]):
             raise DefinitionError(f"a bilinear filler needs a square 2-D kernel, but the blob has the shape {shape}.")
 
     def __call__(self, shape: Shape, key: Array | None = None) -> Array:
-        """A float32 array. Only a random filler needs the key."""
+        """Returns a float32 array of this shape. Only a random filler needs the key."""
         if key is None or not self.is_random:
             return _bilinear(shape) if self.type == "bilinear" else jnp.full(shape, self.value, jnp.float32)
         count, rows = math.prod(shape), shape[0] if shape else 1
@@ -81,7 +84,10 @@ class Filler:
 
 
 def _draw(distribution: Callable[..., Array], key: Array, count: int) -> Any:
-    """In blocks of one size, joined by NumPy: JAX would compile anew for each shape, which takes a net many seconds."""
+    """Draws `count` random numbers, in blocks of one size that NumPy joins.
+
+    JAX would otherwise compile once for each shape, which takes many seconds for a whole net.
+    """
     numbers = np.arange(max(-(-count // _BLOCK), 1))
     if is_traced(first := _block(distribution, key, numbers[0])):
         return jax.vmap(partial(_block, distribution, key))(numbers).ravel()[:count]
@@ -94,6 +100,6 @@ def _block(distribution: Callable[..., Array], key: Array, number: Any) -> Array
 
 
 def _bilinear(shape: Shape) -> Array:
-    """The kernel with which a Deconvolution interpolates, for every pair of channels."""
+    """Returns the kernel with which a Deconvolution interpolates bilinearly, repeated for every pair of channels."""
     ramp = 1 - jnp.abs(jnp.arange(shape[3], dtype=jnp.float32) - (shape[3] - 1) / 2) / math.ceil(shape[3] / 2)
     return jnp.broadcast_to(jnp.outer(ramp, ramp), shape)

@@ -1,4 +1,4 @@
-"""Layers that multiply by a learned matrix, or look a row up in one."""
+"""Defines the layers that multiply by a learned matrix, or look up rows in one."""
 
 import math
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ class Embed(Layer):
 @layer("Parameter")
 @dataclass(frozen=True)
 class Parameter(Layer):
-    """A learned blob as a top. It starts at zero."""
+    """Gives a learned blob as its top. The blob starts at zero."""
 
     shape: Shape
 

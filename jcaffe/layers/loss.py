@@ -1,4 +1,4 @@
-"""Losses, and Accuracy. Each gives a blob with no axes."""
+"""Defines the losses and Accuracy. The first top of each is a scalar."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _SMALLEST_PROBABILITY = 1e-20
 
 
 class Loss(Layer):
-    """A sum of one term for each row of its bottoms, over the number of rows."""
+    """The base of losses: a sum of one term for each row of the bottoms, divided by the number of rows."""
 
     bottom_count: ClassVar[int | range] = 2
     is_loss = True
@@ -35,7 +35,7 @@ class Loss(Layer):
 
 
 class Pairwise(Loss):
-    """Compares its bottoms value by value. If they have one shape, any axis can be the one with padding."""
+    """A loss that compares its bottoms value by value. If they have the same shape, any axis may be padded."""
 
     def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
         is_alike = len(set(shapes)) == len(set(axes)) == 1
@@ -43,11 +43,15 @@ class Pairwise(Loss):
 
 
 def mean_of_rows(call: Call, terms: Array) -> Array:
+    """Sums `terms` and divides by the number of rows, leaving padding out of both."""
     return jnp.where(call.real(terms), terms, 0).sum() / jnp.maximum(call.count(terms, (0,)), 1)
 
 
 def shaped_like(x: Array, other: Array) -> Array:
-    """The second bottom in the shape of the first. Caffe pairs their values one to one and never broadcasts."""
+    """Returns `other` reshaped like `x`. Caffe pairs their values one to one, and never broadcasts.
+
+    Raises `DefinitionError` unless both have as many rows and as many values.
+    """
     if x.size != other.size or x.shape[:1] != other.shape[:1] or not x.ndim:
         raise DefinitionError(
             f"its bottoms need as many rows and values, but have the shapes {x.shape}, {other.shape}."
@@ -56,13 +60,14 @@ def shaped_like(x: Array, other: Array) -> Array:
 
 
 class Labels(NamedTuple):
-    """Shaped like the scores, but with a class axis of length 1."""
+    """Integer labels, shaped like the scores but with a class axis of length 1."""
 
     classes: Array
     counted: Array  # false for the ignored label, and for padding
 
     @classmethod
     def of(cls, call: Call, scores: Array, labels: Array, axis: int, ignored: int | None = None) -> Self:
+        """Checks and converts a label blob, for scores with their classes on `axis`. It skips the label `ignored`."""
         shape = (*scores.shape[:axis], 1, *scores.shape[axis + 1 :])
         if labels.size != math.prod(shape):
             raise DefinitionError(
@@ -74,10 +79,11 @@ class Labels(NamedTuple):
         return cls(indices(call, labels, scores.shape[axis], "a label", counted), counted)
 
     def marks(self, scores: Array, axis: int) -> Array:
-        """True at each label's own score."""
+        """Returns the labels one-hot, as a boolean mask shaped like `scores`."""
         return self.classes == lax.broadcasted_iota(jnp.int32, scores.shape, axis)
 
     def pick(self, scores: Array, axis: int) -> Array:
+        """Returns the score of each label's class, with a class axis of length 1."""
         return jnp.where(self.marks(scores, axis), scores, 0).sum(axis, keepdims=True)
 
 
@@ -91,7 +97,7 @@ def _ignore_label(param: LossParameter | AccuracyParameter) -> int | None:
 
 @dataclass(frozen=True)
 class Normalization:
-    """A `loss_param`: which labels are ignored, and what the sum over the others is divided by."""
+    """The settings of a `loss_param`: which label is ignored, and what the sum over the others is divided by."""
 
     mode: str
     ignore_label: int | None
@@ -106,7 +112,10 @@ class Normalization:
         return cls(mode, _ignore_label(param))
 
     def __call__(self, call: Call, terms: Array, counted: Array, axis: int) -> Array:
-        """`terms` has one value for each label, and the axes before `axis` are the batch."""
+        """Returns the normalised sum of the `terms` that are `counted`.
+
+        `terms` has one value for each label, and its axes before `axis` are the batch.
+        """
         if self.mode == "VALID":
             divisor: Array | int = counted.sum()
         else:
@@ -116,14 +125,14 @@ class Normalization:
 
 @dataclass(frozen=True)
 class Classifying(Loss):
-    """Takes scores with a class axis, and a label for each position on the other axes."""
+    """A loss or metric that takes scores with a class axis, and a label for each position on the other axes."""
 
     axis: int
 
     top_count = range(1, 3)
 
     def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
-        """The labels must have the axis in the same place, though they may lack the class axis."""
+        """Follows an axis that the labels have in the same place as the scores, though they may lack the class axis."""
         (axis, label_axis, *others), (scores, labels, *_) = axes, shapes
         classes = axis_index(self.axis, scores)
         if axis is None or label_axis is None or axis == classes or set(others) - {None}:
@@ -150,6 +159,7 @@ class SoftmaxWithLoss(Classifying):
         return self.normalization(call, self.costs(log_p, labels, axis, *others), labels.counted, axis), jnp.exp(log_p)
 
     def costs(self, log_p: Array, labels: Labels, axis: int, *others: Array) -> Array:
+        """Returns the loss of each label from the log-probabilities, shaped like `labels.classes`."""
         return -floored(labels.pick(log_p, axis), math.log(_SMALLEST_FLOAT))
 
 
@@ -182,7 +192,7 @@ class InfogainLoss(SoftmaxWithLoss):
 @layer("Accuracy")
 @dataclass(frozen=True)
 class Accuracy(Classifying):
-    """The share of labels whose score is among the top_k. A second top holds that share for each class."""
+    """Computes the fraction of labels whose score is among the top_k. A second top holds it for each class."""
 
     top_k: int
     ignore_label: int | None
@@ -215,7 +225,7 @@ class Accuracy(Classifying):
 @layer("MultinomialLogisticLoss")
 @dataclass(frozen=True)
 class MultinomialLogisticLoss(Loss):
-    """The mean of -log(x[label]), where x holds probabilities."""
+    """Computes the mean of -log(x[label]), where x holds probabilities."""
 
     def forward(self, call: Call, x: Array, label: Array) -> Array:
         rows = as_rows(x)
@@ -227,7 +237,7 @@ class MultinomialLogisticLoss(Loss):
 @layer("HingeLoss")
 @dataclass(frozen=True)
 class HingeLoss(Loss):
-    """One against all: max(0, 1 - x) for the label's score and max(0, 1 + x) for the rest, squared for L2."""
+    """The one-vs-all hinge loss: max(0, 1 - x) for the label's score and max(0, 1 + x) for the rest, squared for L2."""
 
     squared: bool
 

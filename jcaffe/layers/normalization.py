@@ -1,4 +1,4 @@
-"""Layers that divide values by statistics of their neighbours."""
+"""Defines the layers that normalise values by statistics of a batch, a sample or a neighbourhood."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -47,6 +47,7 @@ class BatchNorm(Layer):
         return {"mean_sum": sums, "variance_sum": sums, "factor": Blob((1,), role=Role.STATISTIC)}
 
     def check_blobs(self, blobs: Mapping[str, Any]) -> None:
+        """Raises `WeightsError` if stored statistics are not zero but their factor is."""
         if not np.any(blobs["factor"]) and (np.any(blobs["mean_sum"]) or np.any(blobs["variance_sum"])):
             raise WeightsError(
                 "its stored sums are not zero, but the factor that divides them (blob 2) is, so Caffe would ignore "
@@ -60,9 +61,11 @@ class BatchNorm(Layer):
         return None if axes[0] == 1 else Flow(axes[0], Mixing.NONE if self.use_global_stats else Mixing.ANY)
 
     def is_affine(self, *shapes: Shape) -> bool:
+        """Tells whether the layer is a fixed scale and shift of each channel, which can be folded."""
         return self.use_global_stats and len(shapes[0]) > 1
 
     def affine(self, blobs: Mapping[str, Array]) -> Affine:
+        """Returns that scale and shift, from the stored statistics."""
         mean, scale = self._stored(blobs)
         return Affine(scale, -mean * scale)
 
@@ -71,7 +74,7 @@ class BatchNorm(Layer):
         return not self.use_global_stats and len(shapes[0]) > 1
 
     def fold(self, blobs: Mapping[str, Any], affine: Affine) -> Mapping[str, Any]:
-        """Takes over the Scale after it, so that the backward pass needs two sums over the batch and not four."""
+        """Returns blobs that also apply the Scale after it, so the backward pass needs two batch sums, not four."""
         scale, shift = blobs.get("folded", (1, 0))
         return {**blobs, "folded": Affine(scale * affine.scale, shift * affine.scale + affine.shift)}
 
@@ -95,12 +98,12 @@ class BatchNorm(Layer):
         return y
 
     def _updated(self, blobs: Mapping[str, Array], mean: Array, variance: Array, count: Any) -> dict[str, Array]:
-        """The stored statistics after a batch with `count` values in each channel."""
+        """Returns the stored statistics after a batch with `count` values in each channel."""
         batch = {"mean_sum": mean, "variance_sum": variance * (count / jnp.maximum(count - 1, 1)), "factor": 1.0}
         return {name: self.fraction * blobs[name] + value for name, value in batch.items()}
 
     def _stored(self, blobs: Mapping[str, Array]) -> tuple[Array, Array]:
-        """The mean, and what the centred values are multiplied by."""
+        """Returns the stored mean, and `1 / sqrt(variance + eps)`."""
         factor = jnp.where(blobs["factor"] == 0, jnp.inf, blobs["factor"])
         return blobs["mean_sum"] / factor, lax.rsqrt(blobs["variance_sum"] / factor + self.eps)
 

@@ -1,4 +1,4 @@
-"""Layers that summarise windows of a (batch, channels, height, width) blob."""
+"""Defines the layers that pool windows of a (batch, channels, height, width) blob."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ _PLANES = ("batch", "channels", "height", "width")
 
 
 class Planar(Layer):
-    """A layer that works on each channel of each picture alone."""
+    """A layer that takes a batch of images with their channels last, and treats each image alone."""
 
     def layout(self, *shapes: Shape) -> Layout:
         needs_axes(shapes[0], *_PLANES)
@@ -40,7 +40,7 @@ class Planar(Layer):
 @layer("NdPooling")
 @dataclass(frozen=True)
 class Pooling(Planar):
-    """The MAX, AVE or STOCHASTIC pick of each window. MAX may have a second top: each winner's h * width + w.
+    """Pools each window by MAX, AVE or STOCHASTIC. MAX may have a second top, with h * width + w of each maximum.
 
     A kernel that is given in a fork's way may have any number of spatial axes.
     """
@@ -84,7 +84,7 @@ class Pooling(Planar):
         return Layout.LAST
 
     def window(self, shape: Shape) -> Window:
-        """The window on a bottom of `shape`, padded at the far end to fit Caffe's number of positions."""
+        """Returns the window for a bottom of `shape`, padded at the far end to give Caffe's output size."""
         if self.kernel is None:
             ones = (1,) * (len(shape) - 2)
             return replace(self, kernel=shape[2:], stride=ones, pad=(0,) * len(ones)).window(shape)
@@ -103,7 +103,10 @@ class Pooling(Planar):
         return Window(kernel, self.stride, tuple(padding), (1,) * len(kernel))
 
     def reach(self, *shapes: Shape) -> Reach | None:
-        """An average's divisors, and a mask's values, depend on where the edge is."""
+        """Describes MAX pooling's behaviour at the edges.
+
+        Returns None for global pooling, and for averages and masks, whose values depend on where the edge is.
+        """
         if self.pool != "MAX" or self.with_mask or self.kernel is None:
             return None
         window = self.window(shapes[0])
@@ -122,7 +125,7 @@ class Pooling(Planar):
         return [window_sum(x * x, window, call.target) / jnp.where(total == 0, 1, total)]
 
     def _areas(self, window: Window, spatial: Shape) -> np.ndarray:
-        """AVE's divisors. Declared padding counts, but what overhangs it does not."""
+        """Returns the divisors of AVE pooling. Declared padding counts, but a window's overhang beyond it does not."""
         axes = zip(spatial, window.positions(spatial), window.size, window.stride, window.padding, strict=True)
         lengths = []
         for size, count, extent, stride, (pad, _) in axes:
@@ -144,7 +147,7 @@ def _rounds_up(param: PoolingParameter) -> bool:
 
 
 def _sample(key: Array, taps: Array) -> Array:
-    """One of each window's values, with a chance in proportion to its size."""
+    """Draws one value from each window of `taps` (window, ...), with probability in proportion to the value."""
     totals = jnp.cumsum(taps, axis=0)
     chosen = jnp.argmax(totals >= totals[-1:] * (1 - jax.random.uniform(key, totals[-1:].shape, taps.dtype)), axis=0)
     return propagate_nan(jnp.take_along_axis(taps, chosen[None], axis=0)[0], totals[-1])
@@ -153,7 +156,7 @@ def _sample(key: Array, taps: Array) -> Array:
 @layer("SPP")
 @dataclass(frozen=True)
 class SPP(Planar):
-    """Pools into 1x1, 2x2, 4x4, ... bins and joins them, flattened. A pyramid of height 1 is left unflattened."""
+    """Pools into 1x1, 2x2, 4x4, ... bins and concatenates them, flattened. A pyramid of height 1 is not flattened."""
 
     height: int
     pool: str

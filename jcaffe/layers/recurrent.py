@@ -1,4 +1,7 @@
-"""Recurrent layers. Time is axis 0 and the streams are axis 1; `cont` is 0 where a stream starts a new sequence."""
+"""Defines the recurrent layers.
+
+Time is axis 0, and the batch of independent streams is axis 1. `cont` is 0 where a stream starts a new sequence.
+"""
 
 import math
 from collections.abc import Sequence
@@ -23,10 +26,12 @@ from jcaffe.layers.registry import layer
 
 @dataclass(frozen=True)
 class Recurrent(Layer):
-    """Bottoms: x (T, N, ...), cont (T, N), and perhaps a static input (N, ...). The top is (T, N, num_output).
+    """The base of RNN and LSTM, which scan a cell over time.
 
-    The state that the last step leaves is carried to the next call. With `expose_hidden` it comes instead as further
-    bottoms, each (1, N, num_output), and leaves as further tops.
+    The bottoms are x (T, N, ...), cont (T, N), and optionally a static input (N, ...). The top is (T, N, num_output).
+
+    The state after the last step is carried to the next call. With `expose_hidden` it comes instead as further bottoms,
+    each (1, N, num_output), and leaves as further tops.
     """
 
     size: int
@@ -73,24 +78,25 @@ class Recurrent(Layer):
 
     def forward(self, call: Call, x: Array, cont: Array, *rest: Array) -> list[Array]:
         blobs, target = call.blobs, call.target
-        driven = linear(lax.collapse(x, 2), blobs["weight"], target) + blobs["bias"][None, None]
+        projections = linear(lax.collapse(x, 2), blobs["weight"], target) + blobs["bias"][None, None]
         if self.has_static:
-            driven += linear(lax.collapse(rest[0], 1), blobs["static_weight"], target)[None]
+            projections += linear(lax.collapse(rest[0], 1), blobs["static_weight"], target)[None]
         first = rest[self.has_static :] if self.expose_hidden else self._carried(call, cont)
-        first, cont, hidden_weight = varying_as((first, cont[..., None], blobs["hidden_weight"]), driven)
+        first, cont, hidden_weight = varying_as((first, cont[..., None], blobs["hidden_weight"]), projections)
 
         def step(state: list[Array], inputs: tuple[Array, Array]) -> tuple[list[Array], Array]:
-            drive, keep = inputs
+            projection, keep = inputs
             hidden, *others = (jnp.where(keep == 0, 0, value) for value in state)  # a NaN ends with its sequence
-            state = self.cell(drive + linear(keep * hidden, hidden_weight, target), keep, *others)
+            state = self.cell(projection + linear(keep * hidden, hidden_weight, target), keep, *others)
             return state, state[0]
 
-        last, hiddens = lax.scan(step, [value[0] for value in first], (driven, cont))
+        last, hiddens = lax.scan(step, [value[0] for value in first], (projections, cont))
         if not self.expose_hidden:
             call.updates.update(zip(self.carried, (value[None] for value in last), strict=True))
         return [self.output(call, hiddens), *(value[None] for value in last)]
 
     def _carried(self, call: Call, cont: Array) -> list[Array]:
+        """Returns the state that the last call left, or zeros if the number of streams has changed."""
         state, continued = [call.blobs[name] for name in self.carried], jnp.any(cont[:1] != 0)
         if not call.keeps_state:
             call.fault(continued, "cont is not 0 at the first step, so it continues a sequence. Use model.step().")
@@ -101,7 +107,7 @@ class Recurrent(Layer):
         return [jnp.zeros((1, cont.shape[1], self.size), jnp.float32)] * len(state)
 
     def cell(self, gates: Array, cont: Array, *others: Array) -> list[Array]:
-        """The new state, hidden value first."""
+        """Returns the state after one step, hidden value first, from the gates' pre-activations (N, gates * size)."""
         raise NotImplementedError
 
     def output_blobs(self) -> dict[str, Blob]:
@@ -154,7 +160,7 @@ class LSTM(Recurrent):
 @layer("LSTMUnit")
 @dataclass(frozen=True)
 class LSTMUnit(Layer):
-    """One step of an LSTM: from c (1, N, D), the gates' inputs (1, N, 4D) and cont (1, N), to the new c and h."""
+    """Runs one LSTM step: from c (1, N, D), the gates' inputs (1, N, 4D) and cont (1, N), to the new c and h."""
 
     bottom_count = 3
     top_count = 2
@@ -168,9 +174,9 @@ class LSTMUnit(Layer):
 
 
 def _lstm_cell(gates: Array, cont: Array, cell: Array) -> list[Array]:
-    admit, keep, emit, candidate = jnp.split(gates, 4, axis=-1)
-    cell = _forget_gate(keep, cont) * cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
-    return [jax.nn.sigmoid(emit) * jnp.tanh(cell), cell]
+    input_gate, forget_gate, output_gate, candidate = jnp.split(gates, 4, axis=-1)
+    cell = _forget_gate(forget_gate, cont) * cell + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+    return [jax.nn.sigmoid(output_gate) * jnp.tanh(cell), cell]
 
 
 @jax.custom_jvp

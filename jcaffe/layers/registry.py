@@ -1,4 +1,4 @@
-"""Layer classes by their Caffe type."""
+"""Keeps the registry of layer classes, by their Caffe type."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
@@ -15,7 +15,10 @@ registered: dict[str, type[Layer]] = {}
 
 
 def layer(type_name: str) -> Callable[[L], L]:
-    """Registers a class as the layer with `type: "<type_name>"`, for every net compiled afterwards."""
+    """Returns a decorator that registers a class as the layer with `type: "<type_name>"`, for nets compiled later.
+
+    The decorator raises `DefinitionError` unless the class derives from `Layer` and is hashable.
+    """
     if not isinstance(type_name, str):
         raise DefinitionError('@layer takes the name of the type: write @layer("MyType").')
 
@@ -29,6 +32,7 @@ def layer(type_name: str) -> Callable[[L], L]:
 
 
 def checked(cls: L) -> L:
+    """Returns `cls`. Raises `DefinitionError` unless it is a hashable subclass of `Layer`."""
     if not (isinstance(cls, type) and issubclass(cls, Layer)):
         raise DefinitionError(f"{cls!r} is not a layer class. Derive it from jcaffe.Layer or jcaffe.Elementwise.")
     if cls.__hash__ is None:
@@ -37,7 +41,7 @@ def checked(cls: L) -> L:
 
 
 def type_name(spec: LayerParameter) -> str:
-    """The name a layer's class is registered under. A definition never imports code, not even for a Python layer."""
+    """Returns the name under which a layer's class is registered. No code is imported, not even for a Python layer."""
     return spec.python_param.layer if spec.type == "Python" else spec.type
 
 
@@ -48,18 +52,26 @@ def available(extra: Mapping[str, type[Layer]] | None = None) -> dict[str, type[
 
 
 def is_built_in(cls: type[Layer]) -> bool:
+    """Tells whether a layer class is one of jcaffe's own."""
     return cls.__module__.startswith(("jcaffe.layers.", "jcaffe.ocnn.", "jcaffe.dnn."))
 
 
 def suits_python(name: str, cls: type[Layer]) -> bool:
-    """Whether a Python layer may run as this class: a user's, or one built in for it, named as no Caffe type is."""
+    """Tells whether a `type: "Python"` layer may run as this class.
+
+    A user's class may. A built-in one may only under a name that ends in "Layer", as no Caffe type does.
+    """
     return name.endswith("Layer") or not is_built_in(cls)
 
 
 def check_settings(
     written: Iterable[LayerDefinition], used: Iterable[LayerDefinition], classes: Mapping[str, type[Layer]]
 ) -> None:
-    """A built-in layer that runs must know all its settings. A user's may have its own, but none that is misspelt."""
+    """Raises `DefinitionError` for a setting that would be silently ignored.
+
+    `written` is all the layers of a definition, and `used` those that run. A built-in layer that runs must know all its
+    settings. A user's layer may have settings of its own, but none that looks misspelt.
+    """
     for each in used:
         name = type_name(each.spec)
         if each.spec.type == "Python" and not suits_python(name, classes[name]):

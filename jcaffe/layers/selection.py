@@ -1,4 +1,4 @@
-"""Layers that pick values or rows by what the data says."""
+"""Defines the layers that select values or rows depending on the data."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from jcaffe.padded import Padded
 @layer("ArgMax")
 @dataclass(frozen=True)
 class ArgMax(Layer):
-    """The indices of the top_k values, best first. Of equal values the highest index wins.
+    """Finds the indices of the top_k values, largest first. Of equal values the highest index wins.
 
     With `axis`, that axis becomes top_k and `out_max_val` gives the values instead. Without, the search is over each
     whole sample, and the top is (N, 1, top_k), or (N, 2, top_k) with the values too, with 1s up to the bottom's rank.
@@ -45,13 +45,13 @@ class ArgMax(Layer):
     def forward(self, call: Call, x: Array) -> Array:
         if self.axis is not None:
             axis = call.axis(self.axis, x)
-            positions, values = self._best(jnp.moveaxis(x, axis, -1))
+            positions, values = self._top_k(jnp.moveaxis(x, axis, -1))
             return jnp.moveaxis(values if self.out_max_val else positions, -1, axis)
-        best = self._best(as_rows(x))
+        best = self._top_k(as_rows(x))
         y = jnp.stack(best if self.out_max_val else best[:1], axis=1)
         return y.reshape(y.shape + (1,) * (x.ndim - 3))
 
-    def _best(self, x: Array) -> tuple[Array, Array]:
+    def _top_k(self, x: Array) -> tuple[Array, Array]:
         if self.top_k > x.shape[-1]:
             raise DefinitionError(f"its top_k is {self.top_k}, but it has only {x.shape[-1]} values to choose from.")
         flipped = lax.stop_gradient(x[..., ::-1]) + 0.0  # both searches prefer the lowest index; -0 becomes 0

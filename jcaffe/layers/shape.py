@@ -1,4 +1,4 @@
-"""Layers that move values and change none."""
+"""Defines the layers that rearrange values without changing them."""
 
 import math
 from dataclasses import dataclass
@@ -136,13 +136,14 @@ class Silence(Layer):
 
 
 class Reshaping(Layer):
-    """A layer that gives the same values, in the same order, another shape."""
+    """A layer that changes the shape of its bottom, and keeps its values in the same order."""
 
     def top_shape(self, shape: Shape) -> Shape:
+        """Returns the shape of the top, for a bottom of this shape."""
         raise NotImplementedError
 
     def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
-        """An axis survives where the top has one of its size with as many values before it."""
+        """Follows an axis to the top's axis that has the same size and as many values before it, if there is one."""
         axis, shape, top = axes[0] or 0, shapes[0], self.top_shape(shapes[0])
         for position, size in enumerate(top):
             if size == shape[axis] and math.prod(top[:position]) == math.prod(shape[:axis]):
@@ -156,7 +157,7 @@ class Reshaping(Layer):
 @layer("Flatten")
 @dataclass(frozen=True)
 class Flatten(Reshaping):
-    """Makes one axis of those from `axis` to `end_axis`, inclusive."""
+    """Merges the axes from `axis` to `end_axis`, inclusive, into one."""
 
     axis: int
     end_axis: int

@@ -1,4 +1,4 @@
-"""Layers at which values enter a net."""
+"""Defines the layers at which values enter a net."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,12 +34,13 @@ class Source(Layer):
         return [jax.ShapeDtypeStruct(shape or (), "float32") for shape in self.shapes]
 
     def sized(self, given: Sequence[Shape | None]) -> Self:
-        """This layer with the shapes that the user has `given` for its tops."""
+        """Returns this layer with the shapes that the user has `given` for its tops. None keeps a top's own shape."""
         shapes = (own if shape is None else shape for shape, own in zip(given, self.shapes, strict=True))
         return replace(self, shapes=tuple(shapes))
 
 
 def is_fed(layer: Layer) -> bool:
+    """Tells whether a layer's tops are fed from outside the net, and not computed."""
     return isinstance(layer, Source) and layer.is_fed
 
 
@@ -57,7 +58,7 @@ class Input(Source):
 
 @layer("MemoryData")
 class MemoryData(Source):
-    """Data and labels that the program supplies. As in Caffe, `transform_param` does not apply to arrays."""
+    """Takes data and labels that the program supplies. As in Caffe, `transform_param` does not apply to arrays."""
 
     top_count = 2
 
@@ -75,7 +76,7 @@ class MemoryData(Source):
 @layer("DummyData")
 @dataclass(frozen=True)
 class DummyData(Source):
-    """Tops made by fillers, afresh at each call."""
+    """Makes its tops with fillers, anew at each call."""
 
     shapes: tuple[Shape, ...]
     fillers: tuple[Filler, ...]

@@ -1,4 +1,4 @@
-"""What layers with weights have in common: above all `num_output` filters, and perhaps a bias for each."""
+"""Holds what layers with weights share, such as `num_output` filters and an optional bias for each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ from jcaffe.layers.fillers import Filler
 
 @dataclass(frozen=True)
 class Filters:
+    """The number of a layer's filters, and the fillers of their weights and biases."""
+
     count: int
     weight_filler: Filler
     bias_filler: Filler | None  # None if there is no bias
@@ -26,6 +28,7 @@ class Filters:
         return cls(positive(param.num_output, "num_output"), Filler.parse(param.weight_filler), bias_filler)
 
     def blobs(self, weight_shape: Shape) -> dict[str, Blob]:
+        """Declares a weight of this shape, and a bias if the layer has one."""
         bias = {} if self.bias_filler is None else {"bias": Blob((self.count,), self.bias_filler)}
         return {"weight": Blob(weight_shape, self.weight_filler)} | bias
 
@@ -34,12 +37,12 @@ class Forked(Layer):
     """A layer whose blobs the forks store in more than one way, such as (C), (1, C) and (1, C, 1, 1)."""
 
     def adopt(self, stored: Mapping[int, StoredBlob], shapes: Sequence[Shape]) -> dict[int, StoredBlob]:
-        """A file's blobs, by index, in this layer's own order and `shapes` as far as they can be."""
+        """Converts a file's blobs, by index, to this layer's own order and `shapes`, as far as they fit."""
         return {index: blob.reshaped(shapes[index]) if index < len(shapes) else blob for index, blob in stored.items()}
 
 
 def scale_filler(param: Any, name: str) -> Filler:
-    """The filler of a learned scale, which starts at 1 unless the block has this field."""
+    """Returns the filler of a learned scale: the field `name` of `param` if it is set, or else a constant 1."""
     return Filler.parse(getattr(param, name)) if param.HasField(name) else Filler(value=1.0)
 
 

@@ -1,4 +1,4 @@
-"""SSD's and YOLO's layers, held to plain loops."""
+"""Tests SSD's and YOLO's layers against plain loops."""
 
 import jax
 import numpy as np
@@ -46,7 +46,7 @@ def test_suppression_keeps_what_a_loop_keeps(threshold, eta):
 
 def ssd(settings, bottoms="loc conf priors", batch=2):
     shapes = {"loc": (batch, 160), "conf": (batch, 120), "priors": (1, 2, 160)}
-    others = {"arm_conf": (batch, 80), "arm_loc": (batch, 160), "picture": (batch, 3, 4, 4)}
+    others = {"arm_conf": (batch, 80), "arm_loc": (batch, 160), "image": (batch, 3, 4, 4)}
     shapes |= {name: shape for name, shape in others.items() if name in bottoms}
     param = f"detection_output_param {{ num_classes: 3 {settings} }}"
     values = {name: normal(*shape, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
@@ -86,7 +86,7 @@ def test_an_image_with_nothing_has_no_row_beside_one_with_something():
     assert_close(together[:, 1:], alone[:, 1:])
 
 
-@pytest.mark.parametrize("others", ["arm_conf arm_loc", "arm_conf", "picture"])
+@pytest.mark.parametrize("others", ["arm_conf arm_loc", "arm_conf", "image"])
 def test_refinedet_refines_its_priors_and_drops_what_is_no_object(others):
     refined, values = ssd("confidence_threshold: 0.1 objectness_score: 0.2", f"loc conf priors {others}", 1)
     plain, _ = ssd("confidence_threshold: 0.1", batch=1)

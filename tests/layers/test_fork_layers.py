@@ -1,4 +1,4 @@
-"""The forks' smaller layers, spellings and losses."""
+"""Tests the forks' smaller layers, spellings of settings, and losses."""
 
 import jax
 import numpy as np

@@ -1,4 +1,4 @@
-"""A NaN in the data is kept by the layers that only compare values, where Caffe's hide it."""
+"""Tests that layers which only compare values propagate a NaN in the data, where Caffe's hide it."""
 
 import jax
 import numpy as np

@@ -1,4 +1,4 @@
-"""Layers that users write."""
+"""Tests layers that users write."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ from tests.nets import assert_close, compiled, conv, inputs, layer, model_of, no
 
 @dataclass(frozen=True)
 class ChannelGain(jcaffe.Layer):
-    """Says nothing of layout, and counts on Caffe's order."""
+    """A layer that declares no layout, and relies on Caffe's order."""
 
     def blobs(self, shape):
         return {"weight": jcaffe.Blob(shape[1:2], jcaffe.Filler("uniform"))}

@@ -1,4 +1,4 @@
-"""Fillers, and the layers that draw random numbers, which no recorded case can pin."""
+"""Tests fillers, and the layers that draw random numbers, which no recorded case can check."""
 
 import jax
 import numpy as np

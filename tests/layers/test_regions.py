@@ -1,4 +1,4 @@
-"""Proposals, and pooling over them."""
+"""Tests region proposals and ROI pooling."""
 
 import jax
 import numpy as np
@@ -51,7 +51,7 @@ def test_an_images_regions_are_the_same_alone_and_in_a_batch(kind, param):
 
     second = rois[:, 0] == 1
     assert 0 < second.sum() < len(rois) < 600
-    assert (rois[second, 3:] - rois[second, 1:3] + 1).min() >= 32  # min_size, times the picture's scale
+    assert (rois[second, 3:] - rois[second, 1:3] + 1).min() >= 32  # min_size, times the image's scale
     assert (rois[second, 3:] <= (59, 49)).all()
     assert_close((rois[second, 1:], scores[second]), (np.asarray(alone["rois"])[:, 1:], np.asarray(alone["fc"])))
 

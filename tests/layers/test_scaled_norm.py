@@ -1,4 +1,4 @@
-"""The forks' batch normalisations, and the ways in which their blobs are stored."""
+"""Tests the forks' batch normalisations, and the ways in which their blobs are stored."""
 
 import numpy as np
 import pytest

@@ -16,7 +16,7 @@ from jcaffe.layers.registry import layer
 @layer("ReLUX")
 @dataclass(frozen=True)
 class CappedReLU(Elementwise):
-    """ReLU, held to at most `cap`. The gradient at the cap is 0."""
+    """ReLU, clipped to at most `cap`. The gradient at the cap is 0."""
 
     negative_slope: float
     cap: float

@@ -1,4 +1,4 @@
-"""The forks' batch normalisations, which have a learned scale and bias of their own."""
+"""Defines the forks' batch normalisations, which have a learned scale and bias of their own."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -77,7 +77,7 @@ class ScaledNorm(Forked):
 
 @layer("BN")
 class BN(Layer):
-    """SegNet's, with two blobs, or PSPNet's and TSN's, with four. The fields of `bn_param` tell which."""
+    """SegNet's batch norm, with two blobs, or PSPNet's and TSN's, with four. The fields of `bn_param` tell which."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Any:
@@ -107,7 +107,7 @@ class BN(Layer):
 
 @layer("BatchNorm")
 class AnyBatchNorm(Layer):
-    """Caffe's, unless it has NVCaffe's or Intel's settings for a scale and bias, which follow its three blobs."""
+    """Caffe's batch norm, with a scale and bias after its three blobs if it has NVCaffe's or Intel's settings."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Any:

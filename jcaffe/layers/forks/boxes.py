@@ -1,4 +1,4 @@
-"""What the detectors share. A box is x1, y1, x2, y2, along the last axis."""
+"""Holds what the detection layers share. A box is x1, y1, x2, y2, along the last axis."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from jcaffe.layers.functions import refuse_nan
 from jcaffe.limits import check_memory
 from jcaffe.padded import Padded
 
-_BOX_BYTES = 200  # with the tables on the way to it
+_BOX_BYTES = 200  # for one box, with the temporary arrays that compute it
 
 
 class Detector(Layer):
@@ -26,6 +26,7 @@ class Detector(Layer):
 
     @staticmethod
     def detections(call: Call, detect: Callable[..., tuple[Array, Array]], *batches: Array) -> Padded:
+        """Runs `detect` on each image, as `for_each_image` does, and returns the layer's padded top."""
         rows, count = for_each_image(call, detect, *batches)
         images = jnp.arange(len(rows), dtype=rows.dtype)[:, None]
         nothing = jnp.where(np.arange(7)[None] == 0, images, -1)
@@ -33,7 +34,11 @@ class Detector(Layer):
 
 
 def for_each_image(call: Call, find: Callable[..., tuple[Array, Array]], *batches: Array) -> tuple[Array, Array]:
-    """Joins what `find` gives for each image, which is rows and how many are real, with the image's index in front."""
+    """Runs `find` on each image of `batches`, and concatenates the results.
+
+    `find` returns padded rows (n, columns) and the count of real ones. This returns (images * n, 1 + columns), with the
+    real rows first and the image's index in column 0, and their total count.
+    """
     refuse_nan(call, "its bottoms", *batches)
     if len(batches[0]) == 1:
         rows, counts = jax.tree.map(lambda x: x[None], find(*(batch[0] for batch in batches)))
@@ -46,17 +51,24 @@ def for_each_image(call: Call, find: Callable[..., tuple[Array, Array]], *batche
 
 
 def corners(centres: Array | np.ndarray, sizes: Array | np.ndarray) -> Array:
+    """Converts boxes from centres (..., 2) and sizes (..., 2) to corners (..., 4)."""
     return jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
 
 
 def shifted(boxes: Array, deltas: Array, pixel: float = 0.0) -> Array:
-    """Moves each box by its first two `deltas` times its size, and scales it by `exp` of the other two."""
+    """Moves each box by its first two `deltas` times its size, and scales it by `exp` of the other two.
+
+    `pixel` is added to each width and height: 1 for boxes whose far corner is inclusive.
+    """
     sizes = boxes[..., 2:] - boxes[..., :2] + pixel
     return corners(boxes[..., :2] + sizes / 2 + deltas[..., :2] * sizes, jnp.exp(deltas[..., 2:]) * sizes)
 
 
 def cells(size: Sequence[int], boxes: int) -> np.ndarray:
-    """The x and y of each cell in a grid of this height and width, as (cells, 1, 2), to place `boxes` in each."""
+    """Returns the x and y of each cell in a grid of this height and width, as (cells, 1, 2).
+
+    Raises `DefinitionError` if `boxes` boxes in each cell would not fit in memory.
+    """
     count = math.prod(size) * boxes
     check_memory(_BOX_BYTES * count, f"working out its {count} boxes", DefinitionError)
     return np.indices(size, np.float32)[::-1].reshape(2, -1).T[:, None]

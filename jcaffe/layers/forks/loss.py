@@ -1,4 +1,4 @@
-"""The forks' commonest losses."""
+"""Defines the most common losses of the forks."""
 
 import math
 from dataclasses import dataclass
@@ -57,8 +57,8 @@ class SmoothL1Loss(Loss):
 class CenterLoss(Loss):
     """sum((x - centers[label])^2) / (2 * rows).
 
-    What the centres get in place of a gradient is the fork's: sum(centre - x) / (1 + n) over a centre's n rows,
-    whatever the loss weight.
+    As in the fork, a centre does not get its true gradient. It gets sum(centre - x) / (1 + n) over its n rows, whatever
+    the loss weight.
     """
 
     classes: int
@@ -94,9 +94,9 @@ class CenterLoss(Loss):
 
 @layer("AccuracyBinary")
 class AccuracyBinary(Pairwise):
-    """The share of labels, 0 or 1, that say whether the score is above 0, with the shape (1,).
+    """Computes the fraction of labels, 0 or 1, that equal `score > 0`. The top has the shape (1,).
 
-    A second top holds the share of each outcome, at 2 * label + prediction.
+    A second top holds the confusion matrix, as the fraction of each outcome at index 2 * label + prediction.
     """
 
     top_count = range(1, 3)

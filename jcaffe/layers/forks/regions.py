@@ -1,4 +1,4 @@
-"""The layers of Faster R-CNN and R-FCN. A region is a row of image, x1, y1, x2, y2, in the picture's pixels."""
+"""Defines the layers of Faster R-CNN and R-FCN. A region is a row of image index, x1, y1, x2, y2, in image pixels."""
 
 import math
 import re
@@ -31,10 +31,10 @@ _MAP = ("batch", "channels", "height", "width")
 @layer("ProposalLayer")
 @dataclass(frozen=True)
 class Proposal(Layer):
-    """The best regions of each image and, as a second top, their scores. Both are `Padded`.
+    """Proposes the best regions of each image. A second top holds their scores. Both are `Padded`.
 
-    Its bottoms are the anchors' scores, with the objects' in the second half of the channels; their offsets; and the
-    height, width and scale of the picture, for all images or for each.
+    Its bottoms are the anchors' scores, with the foreground's in the second half of the channels; their offsets; and
+    `im_info`, the height, width and scale of the image, for all images or for each.
     """
 
     anchors: tuple[tuple[float, ...], ...]  # the boxes of the first cell
@@ -69,7 +69,7 @@ class Proposal(Layer):
         return round(side)
 
     def layout(self, *shapes: Shape) -> Layout:
-        scores, offsets, pictures = shapes
+        scores, offsets, im_info = shapes
         needs_axes(scores, *_MAP)
         needed = [(scores[0], width * len(self.anchors), *scores[2:]) for width in (2, 4)]
         if [scores, offsets] != needed:
@@ -77,33 +77,36 @@ class Proposal(Layer):
                 f"{len(self.anchors)} anchors need scores and offsets of the shapes {needed[0]} and {needed[1]}, but "
                 f"its bottoms have {scores} and {offsets}."
             )
-        if len(pictures) < 2 or pictures[0] not in (1, scores[0]) or math.prod(pictures[1:]) < 3:
-            raise DefinitionError(f"its third bottom needs rows of height, width and scale, not the shape {pictures}.")
+        if len(im_info) < 2 or im_info[0] not in (1, scores[0]) or math.prod(im_info[1:]) < 3:
+            raise DefinitionError(f"its third bottom needs rows of height, width and scale, not the shape {im_info}.")
         return Layout.LAST
 
-    def forward(self, call: Call, scores: Array, offsets: Array, pictures: Array) -> list[Padded]:
+    def forward(self, call: Call, scores: Array, offsets: Array, im_info: Array) -> list[Padded]:
         batch = len(scores)
         origins = np.tile(cells(scores.shape[1:3], len(self.anchors)), 2) * self.stride
         anchors = np.float32(origins + self.anchors).reshape(-1, 4)
         objects = scores[..., len(self.anchors) :].reshape(batch, -1)
-        pictures = jnp.broadcast_to(lax.collapse(pictures, 1)[:, :3], (batch, 3))
+        im_info = jnp.broadcast_to(lax.collapse(im_info, 1)[:, :3], (batch, 3))
         propose = partial(self._propose, jnp.asarray(anchors))
-        rows, count = for_each_image(call, propose, objects, offsets.reshape(batch, -1, 4), pictures)
+        rows, count = for_each_image(call, propose, objects, offsets.reshape(batch, -1, 4), im_info)
         return [Padded(rows[:, :5], count), Padded(rows[:, 5:], count)]
 
-    def _propose(self, anchors: Array, scores: Array, offsets: Array, picture: Array) -> tuple[Array, Array]:
-        def decoded(places: Array | slice) -> Array:
-            return shifted(anchors[places], offsets[places], pixel=1).clip(0, jnp.tile(picture[1::-1], 2)[None] - 1)
+    def _propose(self, anchors: Array, scores: Array, offsets: Array, info: Array) -> tuple[Array, Array]:
+        def decoded(selected: Array | slice) -> Array:
+            return shifted(anchors[selected], offsets[selected], pixel=1).clip(0, jnp.tile(info[1::-1], 2)[None] - 1)
 
         boxes = decoded(slice(None))
-        is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_size * picture[2]).all(1)
+        is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_size * info[2]).all(1)
         best, candidates = best_of(jnp.where(is_large, scores, -jnp.inf), self.candidates)
         _, members, count = self.suppression(boxes[candidates].T[None], best[None], self.most)
         return jnp.column_stack([decoded(candidates[members]), scores[candidates[members]]]), count
 
 
 def _from_python(spec: LayerParameter) -> ProposalParameter:
-    """The Python layer's `param_str` is YAML. Its limits are not in the net: these are py-faster-rcnn's defaults."""
+    """Reads the settings of the Python proposal layer from its `param_str`, which is YAML.
+
+    The limits on the number of boxes are not in the net, so they take py-faster-rcnn's defaults.
+    """
     training = {"pre_nms_topn": 12000, "post_nms_topn": 2000} if spec.phase == schema.TRAIN else {}
     _, *parts = re.split(r"""['"]?(\w+)['"]?\s*:""", spec.python_param.param_str)
     numbers = ([float(n) for n in re.findall(r"\d*\.\d+|\d+", text)] for text in parts[1::2])
@@ -119,7 +122,7 @@ def _from_python(spec: LayerParameter) -> ProposalParameter:
 
 @dataclass(frozen=True)
 class RegionPooling(Layer):
-    """Takes maps and regions, and cuts each region into bins. The top is (regions, channels, *bins)."""
+    """The base of ROI pooling, which cuts regions of feature maps into bins. The top is (regions, channels, *bins)."""
 
     bins: Shape
     spatial_scale: float
@@ -136,14 +139,15 @@ class RegionPooling(Layer):
         return Flow(0) if axes == (None, 0) else None
 
     def span(self, low: Array, high: Array) -> tuple[Array, Array]:
-        """Where a region starts in the map and its length there, from its two corners along one axis."""
+        """Returns a region's start and length in the feature map, from its two corners along one axis."""
         raise NotImplementedError
 
     def edges(self, start: Array, distances: Array) -> tuple[Array, Array]:
+        """Returns the first cell of each bin and the cell after its last, from the edges' distances to `start`."""
         return jnp.floor(distances[:, :-1] + start), jnp.ceil(distances[:, 1:] + start)
 
     def cut(self, call: Call, x: Array, regions: Array) -> tuple[Array, Bins, Bins]:
-        """Each region's image, and its bins down and across."""
+        """Returns each region's image index, and its bins along the height and along the width."""
         regions, found = lax.stop_gradient(lax.collapse(regions, 1)), []
         refuse_nan(call, "its regions", regions)
         for column, count, size in zip((2, 1), self.bins, x.shape[1:3], strict=True):
@@ -157,7 +161,7 @@ class RegionPooling(Layer):
 
 @layer("ROIPooling")
 class ROIPooling(RegionPooling):
-    """The maximum of each bin. Corners are rounded to cells of the map, and an empty bin gives 0."""
+    """Takes the maximum of each bin. Corners are rounded to cells of the feature map, and an empty bin gives 0."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -179,7 +183,10 @@ class ROIPooling(RegionPooling):
 @layer("PSROIPooling")
 @dataclass(frozen=True)
 class PSROIPooling(RegionPooling):
-    """With g bins a side, bin (i, j) of output o is its mean in channel (o * g + i) * g + j. Corners are pixels."""
+    """Position-sensitive ROI pooling: with g bins a side, bin (i, j) of output o averages channel (o * g + i) * g + j.
+
+    Corners are rounded to pixels of the image.
+    """
 
     output_dim: int
 

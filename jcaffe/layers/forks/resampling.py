@@ -1,4 +1,4 @@
-"""The forks' layers that change the height and width of a blob."""
+"""Defines the forks' layers that change the height and width of a blob."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,7 +22,7 @@ from jcaffe.limits import check_memory
 @layer("Interp")
 @dataclass(frozen=True)
 class Interp(Planar):
-    """Bilinear resizing with aligned corners: to `size`, or to a second bottom's, or else by `shrink` and then `zoom`.
+    """Resizes bilinearly with aligned corners: to `size`, to a second bottom's size, or by `shrink` and then `zoom`.
 
     The factors apply to the gaps between cells, so a size n becomes (n - 1) // shrink * zoom + 1.
     """
@@ -65,7 +65,7 @@ class Interp(Planar):
 @layer("Upsample")
 @dataclass(frozen=True)
 class Upsample(Planar):
-    """With one bottom, as in YOLO, it repeats each cell. With a MAX Pooling's mask too, as in SegNet, it unpools."""
+    """Repeats each cell, as in YOLO. Given a MAX Pooling's mask as a second bottom, it unpools, as in SegNet."""
 
     size: Shape | None
     scale: Shape
@@ -100,7 +100,7 @@ class Upsample(Planar):
 @layer("Reorg")
 @dataclass(frozen=True)
 class Reorg(Planar):
-    """(C, H, W) becomes (C * s^2, H / s, W / s), or the `reverse`, in Darknet's order, which is not space-to-depth."""
+    """Reorders (C, H, W) to (C * s^2, H / s, W / s), or the `reverse`, in Darknet's order, not space-to-depth's."""
 
     stride: int
     reverse: bool

@@ -18,7 +18,7 @@ from jcaffe.layers.shape import AlongAxis
 @layer("Permute")
 @dataclass(frozen=True)
 class Permute(Layer):
-    """Axis i of the top is axis order[i] of the bottom. Axes that are left out follow in rising order."""
+    """Transposes its bottom: axis i of the top is axis order[i]. Axes that are left out follow in rising order."""
 
     order: Shape
 
@@ -30,6 +30,7 @@ class Permute(Layer):
         return cls(order)
 
     def full_order(self, shape: Shape) -> Shape:
+        """Returns the permutation of all the axes of a bottom of this shape."""
         named = [axis_index(axis, shape, "order") for axis in self.order]
         return (*named, *(axis for axis in range(len(shape)) if axis not in named))
 

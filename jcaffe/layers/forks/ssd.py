@@ -1,4 +1,4 @@
-"""The layers of the single-shot detector."""
+"""Defines the layers of SSD, the single-shot detector."""
 
 import math
 from collections.abc import Sized
@@ -22,13 +22,13 @@ from jcaffe.layers.registry import layer
 from jcaffe.padded import Padded
 
 Pair = tuple[float, float]
-"""Across, then down."""
+"""A pair of values for x and y, in that order."""
 
 
 @layer("PriorBox")
 @dataclass(frozen=True)
 class PriorBox(Layer):
-    """Boxes around each cell of the first bottom, as fractions of the second. Only the bottoms' shapes matter.
+    """Makes prior boxes for each cell of the first bottom, as fractions of the second's size. It reads only shapes.
 
     The top is (1, 2, 4 * boxes) whatever the batch: all the boxes, and then their variances.
     """
@@ -47,7 +47,7 @@ class PriorBox(Layer):
         param = spec.prior_box_param
         image, step = _pair(param, "img", "img_size"), _pair(param, "step", "step")
         if image is None and len(spec.bottom) < 2:
-            raise DefinitionError("it needs the picture as a second bottom, or else an img_size.")
+            raise DefinitionError("it needs the image as a second bottom, or else an img_size.")
         if len(param.offset_w) != len(param.offset_h) or len(param.width) != len(param.height):
             raise DefinitionError("it needs as many offset_h as offset_w, and as many height as width.")
         for name in ("min_size", "max_size", "aspect_ratio", "variance", "width", "height"):
@@ -87,7 +87,10 @@ def _pair(param: PriorBoxParameter, stem: str, both: str) -> Pair | None:
 
 
 def _sizes(param: PriorBoxParameter) -> tuple[Pair, ...]:
-    """For each min_size a square, a larger one, and a box of each ratio. The fork rounds the sizes down."""
+    """Returns the width and height of a cell's boxes: for each min_size a square, a larger one, and one of each ratio.
+
+    The fork rounds min_size and max_size down.
+    """
     if not param.min_size or len(param.max_size) not in (0, len(param.min_size)):
         raise DefinitionError("it needs a min_size and, if it has any max_size, one for each.")
     ratios = [1.0]
@@ -104,10 +107,11 @@ def _sizes(param: PriorBoxParameter) -> tuple[Pair, ...]:
 @layer("DetectionOutput")
 @dataclass(frozen=True)
 class DetectionOutput(Detector):
-    """Takes offsets, scores and priors. It suppresses boxes class by class, and lists an image's by label and score.
+    """Decodes boxes from offsets, scores and priors, and applies non-maximum suppression class by class.
 
-    RefineDet gives one or two more: scores of being an object at all, and offsets that refine the priors. A fourth
-    bottom alone may be the image instead, to whose size boxes in pixels are clipped.
+    An image's boxes are listed by label and score. RefineDet gives one or two more bottoms: objectness scores, and
+    offsets that refine the priors. A fourth bottom alone may be the image instead, to whose size boxes in pixels are
+    clipped.
     """
 
     classes: int
@@ -169,7 +173,7 @@ class DetectionOutput(Detector):
 
     @staticmethod
     def is_refined(*others: Sized) -> bool:
-        """Whether bottoms of these shapes, after the third, are RefineDet's."""
+        """Tells whether bottoms of these shapes, after the third, are RefineDet's."""
         return [len(shape) for shape in others] not in ([], [4])
 
     def _far_corner(self, *others: Array) -> Pair:
@@ -190,9 +194,9 @@ class DetectionOutput(Detector):
             anchors = self._decoded(anchors, variances, refining[1])
         offsets = offsets.reshape(len(offsets), -1, 4)
 
-        def boxes(labels: Array | np.ndarray, places: Array) -> Array:
-            own = offsets[places, 0 if self.shares_boxes else labels]
-            decoded = self._decoded(anchors[places], variances[places], own)
+        def boxes(labels: Array | np.ndarray, prior_ids: Array) -> Array:
+            own = offsets[prior_ids, 0 if self.shares_boxes else labels]
+            decoded = self._decoded(anchors[prior_ids], variances[prior_ids], own)
             return (
                 decoded.clip(0, jnp.broadcast_to(np.array(corner * 2, np.float32), decoded.shape))
                 if self.clip
@@ -207,8 +211,10 @@ class DetectionOutput(Detector):
         if len(foreground) > 1 and self.groups_by_class:
             order = jnp.argsort(jnp.where(jnp.arange(most) < count, groups, len(foreground)), stable=True)
             groups, members = groups[order], members[order]
-        labels, places = jnp.asarray(foreground)[groups], candidates[groups, members]
-        return jnp.column_stack([labels.astype(scores.dtype), scores[places, labels], boxes(labels, places)]), count
+        labels, prior_ids = jnp.asarray(foreground)[groups], candidates[groups, members]
+        return jnp.column_stack(
+            [labels.astype(scores.dtype), scores[prior_ids, labels], boxes(labels, prior_ids)]
+        ), count
 
     def _decoded(self, anchors: Array, variances: Array, offsets: Array) -> Array:
         deltas = offsets * variances if self.uses_variances else offsets

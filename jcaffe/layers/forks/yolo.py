@@ -1,4 +1,4 @@
-"""The layers that turn YOLO's grids into boxes."""
+"""Defines the layers that decode YOLO's grids into boxes."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -25,8 +25,9 @@ Anchors = tuple[tuple[float, float], ...]
 
 @dataclass(frozen=True)
 class Yolo(Detector):
-    """Each bottom is a grid that holds x, y, width, height, objectness and the class scores for each of its anchors.
+    """The base of YOLO's output layers, which decode grids into boxes and apply non-maximum suppression.
 
+    Each bottom is a grid that holds x, y, width, height, objectness and the class scores for each of its anchors.
     Labels start from 1. Boxes of all classes suppress each other, within one image, and are listed by score.
     """
 
@@ -38,7 +39,7 @@ class Yolo(Detector):
     bottom_count = range(1, MANY)
 
     def best_class(self, logits: Array) -> Array:
-        """The probability of the likeliest class."""
+        """Returns the probability of each box's likeliest class, from logits (boxes, classes)."""
         raise NotImplementedError
 
     def layout(self, *shapes: Shape) -> Layout:
@@ -53,27 +54,27 @@ class Yolo(Detector):
 
     def forward(self, call: Call, *grids: Array) -> Padded:
         rows = jnp.concatenate([grid.reshape(len(grid), -1, 5 + self.classes) for grid in grids], axis=1)
-        frames = np.concatenate([_frames(x.shape[1:3], each) for x, each in zip(grids, self.anchors, strict=True)], 1)
-        top = self.detections(call, lambda each: self._detect(jnp.asarray(frames), each), rows)
+        priors = np.concatenate([_priors(x.shape[1:3], each) for x, each in zip(grids, self.anchors, strict=True)], 1)
+        top = self.detections(call, lambda each: self._detect(jnp.asarray(priors), each), rows)
         return Padded(call.arrange(top.data), top.count, call.axis(top.axis, top.data))
 
-    def _detect(self, frames: Array, rows: Array) -> tuple[Array, Array]:
+    def _detect(self, priors: Array, rows: Array) -> tuple[Array, Array]:
         # A box wholly overlaps itself, so only its likeliest class can survive. The fork drops at the threshold too.
-        scores, boxes = self._decoded(frames, rows)
+        scores, boxes = self._decoded(priors, rows)
         suppression = Suppression(float(np.nextafter(np.float32(self.nms_threshold), np.float32(0))))
         scores = jnp.where(scores > self.least_score, scores, -jnp.inf)
         _, kept, count = suppression(boxes.T[None], scores[None], len(rows))
         labels = rows[kept, 5:].argmax(1) + 1
-        return jnp.column_stack([labels.astype(rows.dtype), *self._decoded(frames[:, kept], rows[kept])]), count
+        return jnp.column_stack([labels.astype(rows.dtype), *self._decoded(priors[:, kept], rows[kept])]), count
 
-    def _decoded(self, frames: Array, rows: Array) -> tuple[Array, Array]:
-        origins, steps, anchors = frames
+    def _decoded(self, priors: Array, rows: Array) -> tuple[Array, Array]:
+        origins, steps, anchors = priors
         boxes = corners((origins + jax.nn.sigmoid(rows[:, :2])) * steps, jnp.exp(rows[:, 2:4]) * anchors * steps)
         return jax.nn.sigmoid(rows[:, 4]) * self.best_class(rows[:, 5:]), boxes
 
 
-def _frames(grid: Shape, anchors: Anchors) -> np.ndarray:
-    """For each box of a grid: its cell, the size of a cell and its anchor, as (3, boxes, 2)."""
+def _priors(grid: Shape, anchors: Anchors) -> np.ndarray:
+    """Returns, for each box of a grid, its cell, the size of a cell and its anchor, as (3, boxes, 2)."""
     parts = cells(grid, len(anchors)), 1 / np.array(grid[::-1]), anchors
     return np.array(np.broadcast_arrays(*parts), np.float32).reshape(3, -1, 2)
 
@@ -86,7 +87,7 @@ def _biases(values: list[float], needed: int) -> Anchors:
 
 @layer("YoloDetectionOutput")
 class YoloDetectionOutput(Yolo):
-    """YOLOv2's: the classes share a softmax, and the biases are in cells."""
+    """Decodes YOLOv2's grids. The classes share a softmax, and the biases are in cells."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -105,7 +106,7 @@ class YoloDetectionOutput(Yolo):
 
 @layer("Yolov3DetectionOutput")
 class Yolov3DetectionOutput(Yolo):
-    """Each class has a sigmoid. A bottom's share of `mask` picks its biases, which are in pixels."""
+    """Decodes YOLOv3's grids. Each class has a sigmoid. A bottom's part of `mask` picks its biases, in pixels."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
