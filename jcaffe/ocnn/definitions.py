@@ -1,4 +1,7 @@
-"""Makes the octree a blob like any other. In O-CNN, a layer with no octree among its bottoms takes a global one."""
+"""Rewrites a definition so that the octree is a blob like any other.
+
+In O-CNN, a layer with no octree among its bottoms takes a global one.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +20,7 @@ OCTREE = Batch.input_name
 
 
 def with_octree_bottoms(layers: Sequence[LayerDefinition], classes: Mapping[str, type[Layer]]) -> list[LayerDefinition]:
-    """The same net, in which each octree layer names its octree. A net that is in this form already stays as it is."""
+    """Returns the layers with each octree layer's octree as an explicit bottom. A net in this form is unchanged."""
     result: list[LayerDefinition] = []
     last: list[LayerDefinition] = []
     octree = None
@@ -54,8 +57,12 @@ def _with_bottom(layer: LayerDefinition, name: str) -> LayerDefinition:
 
 
 def _with_guides(layers: list[LayerDefinition]) -> list[LayerDefinition]:
-    """A level that grows from the splits of a given octree has as many nodes as that octree has there."""
-    sources: dict[str, tuple[str, int]] = {}  # for splits, and for an octree that follows them: whose, at which level
+    """Gives each OctreeGrow that follows the splits of a fed octree that octree as a second bottom.
+
+    The new level has as many nodes as that octree has there, so its capacity is known.
+    """
+    # For each blob of splits, and each octree that follows one: the octree that the splits are from, and their level.
+    sources: dict[str, tuple[str, int]] = {}
     for index, layer in enumerate(layers):
         spec, param, source = layer.spec, layer.spec.octree_param, None
         followed = sources.get(spec.bottom[-1]) if spec.bottom else None
@@ -71,7 +78,7 @@ def _with_guides(layers: list[LayerDefinition]) -> list[LayerDefinition]:
 
 
 def _with_comparable_keys(layers: list[LayerDefinition]) -> list[LayerDefinition]:
-    """OctreeIntersection compares the keys of two octrees, so they must be in one form, whichever each was built in."""
+    """Makes the keys that an OctreeIntersection compares x, y and z bytes, whichever form each octree was built in."""
     compared = {name for layer in layers if layer.spec.type == "OctreeIntersection" for name in layer.spec.bottom[::2]}
     for index, layer in enumerate(layers):
         if layer.spec.type == "OctreeProperty" and compared.intersection(layer.spec.top):
@@ -88,7 +95,7 @@ def _input_name(layer: LayerDefinition, layers: Sequence[LayerDefinition], is_fi
 
 
 def _data_layers(layer: LayerDefinition, octree: str) -> Iterator[LayerDefinition]:
-    """Only the labels and the octree are fed. The features come from the octree, inside the net."""
+    """Splits a data layer in two: a source of the labels and the octree, and an OctreeProperty for the features."""
     source, (data, *others) = _copy(layer.spec), layer.spec.top
     source.top[:] = [AUTOMATIC, others[0] if others else AUTOMATIC, octree]
     yield replace(layer, spec=source)
@@ -98,7 +105,7 @@ def _data_layers(layer: LayerDefinition, octree: str) -> Iterator[LayerDefinitio
 
 
 def _source_without_files(layer: LayerDefinition, layers: Sequence[LayerDefinition], octree: str) -> LayerDefinition:
-    """For a net with no data layer, whose octrees the user must feed."""
+    """Returns a data layer with no database, for a net that has none and whose octrees the user must feed."""
     params = [other.spec.octree_param for other in layers]
     channels = next((param.signal_channel for param in params if "feature" in param.content_flag.lower()), 3)
     size = next((param.batch_size for param in params if param.batch_size > 1), 1)

@@ -1,4 +1,4 @@
-"""Batches of octrees, from a database or from memory. Their room is planned ahead, so that an epoch compiles seldom."""
+"""Reads batches of octrees from a database or from memory. Capacities are planned ahead, so that few are compiled."""
 
 import functools
 import math
@@ -24,25 +24,28 @@ from jcaffe.octree.capacity import LevelSizes, default_capacity, planned_capacit
 from jcaffe.octree.encoding import parse_octree, stored_counts
 from jcaffe.octree.tree import Octree, total_counts
 
-_SURVEYED_BYTES = 2**30  # of a larger database, only the start is read to plan the rooms
-_SURVEYED_BATCHES = 2000  # of shuffled octrees
+_SAMPLED_BYTES = 2**30  # of a larger database, only the start is read to plan the capacities
+_SAMPLED_BATCHES = 2000  # the batches that are simulated, to plan the capacities for shuffled octrees
 
 
 def octree_record(contents: bytes, label: int) -> bytes:
+    """Returns the database record, a serialised `Datum`, for an octree file's bytes and its label."""
     return Datum(channels=len(contents), height=1, width=1, data=contents, label=label).SerializeToString()
 
 
 def parse_record(source: str, record: Record) -> tuple[Octree, int]:
-    """The octree in a record of the database `source`, and its label."""
+    """Returns the octree in a record of the database `source`, and its label."""
     with located(record_name(source, record[0])):
         datum = parse_datum(record[1])
         return parse_octree(datum.data), datum.label
 
 
 class OctreeFeed(Feed):
-    def __init__(self, tops: Sequence[str], batch_size: int, rooms: Sequence[LevelSizes], first: Octree) -> None:
+    """The base of feeds that pad each batch of octrees to the smallest planned capacity that holds it."""
+
+    def __init__(self, tops: Sequence[str], batch_size: int, capacities: Sequence[LevelSizes], first: Octree) -> None:
         super().__init__(tops, batch_size)
-        self._rooms, self._first = rooms, first
+        self._capacities, self._first = capacities, first
 
     @property
     def shapes(self) -> list[Shape]:
@@ -50,19 +53,23 @@ class OctreeFeed(Feed):
 
     def _batch(self, position: int, octrees: Sequence[Octree]) -> Batch:
         for row, octree in enumerate(octrees):
-            if mismatch := "holds several shapes." if octree.size > 1 else difference(octree, self._first):
+            if mismatch := "holds several objects." if octree.size > 1 else difference(octree, self._first):
                 raise DataError(f"{self.record(position + row)}: the octree {mismatch}")
         counts = total_counts(octrees)
-        return batch(octrees, tightest(self._rooms, counts) or default_capacity(counts, self._first.header.full_depth))
+        return batch(
+            octrees, tightest(self._capacities, counts) or default_capacity(counts, self._first.header.full_depth)
+        )
 
 
 class OctreeDatabaseFeed(OctreeFeed):
+    """A feed of the octrees and labels in an OctreeDataBase layer's database."""
+
     def __init__(self, layer: OctreeDataBase, tops: Sequence[str], batch_size: int) -> None:
         self._source, self._database = layer.source, open_database(layer.source, layer.backend)
         first, _ = parse_record(layer.source, *self._records(0, 1))
         status = os.stat(os.path.join(layer.source, BACKENDS[layer.backend].telltale))
-        rooms = _database_rooms(layer.source, layer.backend, batch_size, (status.st_ino, status.st_mtime_ns))
-        super().__init__([top for top in tops if top != AUTOMATIC], batch_size, rooms, first)
+        capacities = _database_capacities(layer.source, layer.backend, batch_size, (status.st_ino, status.st_mtime_ns))
+        super().__init__([top for top in tops if top != AUTOMATIC], batch_size, capacities, first)
 
     def read(self, position: int) -> list[Any]:
         records = self._records(position, self.batch_size)
@@ -78,8 +85,8 @@ class OctreeDatabaseFeed(OctreeFeed):
 
 
 @functools.lru_cache(maxsize=16)
-def _database_rooms(source: str, backend: str, batch_size: int, version: object) -> list[LevelSizes]:
-    """Kept for each `version` of a database, since every test opens it anew."""
+def _database_capacities(source: str, backend: str, batch_size: int, version: object) -> list[LevelSizes]:
+    """Plans the capacities for a database. They are cached for each `version` of it, since each test reopens it."""
     counts: list[list[int]] = []
     size = 0
     for record in open_database(source, backend).scan():
@@ -88,20 +95,23 @@ def _database_rooms(source: str, backend: str, batch_size: int, version: object)
             if len(counts[-1]) != len(counts[0]):
                 depth, first = len(counts[-1]) - 1, len(counts[0]) - 1
                 raise DataError(f"the octree has depth {depth}, but the first has {first}. Build all with one depth.")
-        if (size := size + len(record[1])) > _SURVEYED_BYTES:
+        if (size := size + len(record[1])) > _SAMPLED_BYTES:
             break
-    return _rooms(np.array(counts), batch_size, is_all=size <= _SURVEYED_BYTES)
+    return _plan_capacities(np.array(counts), batch_size, is_all=size <= _SAMPLED_BYTES)
 
 
-def _rooms(counts: np.ndarray, batch_size: int, is_all: bool) -> list[LevelSizes]:
-    """For octrees that are read in this order, round and round. Unless these are all, the last room has a margin."""
+def _plan_capacities(counts: np.ndarray, batch_size: int, is_all: bool) -> list[LevelSizes]:
+    """Plans the capacities for octrees with these (octrees, levels) node counts, read in this order in a cycle.
+
+    Unless `is_all` says that there are no other octrees, the last capacity has a margin.
+    """
     totals = np.cumsum(counts[np.arange(-1, len(counts) + batch_size) % len(counts)], axis=0)
     starts = np.arange(0, len(counts), math.gcd(len(counts), batch_size))
     return planned_capacities(totals[starts + batch_size] - totals[starts], 1.0 if is_all else 1.25)
 
 
 class OctreeListFeed(OctreeFeed):
-    """Octrees in memory, beside arrays that are read in the same order."""
+    """A feed of octrees in memory, which is read in the same order as the arrays that are fed beside it."""
 
     def __init__(self, top: str, batch_size: int, octrees: Sequence[Octree], order: Order) -> None:
         self._all, self._order = octrees, order
@@ -110,7 +120,7 @@ class OctreeListFeed(OctreeFeed):
                 raise DataError(f'"{top}", row {row}: this {type(octree).__name__} is no octree. See octree.build.')
             if mismatch := difference(octree, octrees[0]):
                 raise DataError(f'"{top}", row {row}: the octree {mismatch}')
-        super().__init__([top], batch_size, _list_rooms(octrees, batch_size, order.is_shuffled), octrees[0])
+        super().__init__([top], batch_size, _list_capacities(octrees, batch_size, order.is_shuffled), octrees[0])
 
     def read(self, position: int) -> list[Any]:
         return [self._batch(position, [self._all[row] for row in self._order.indices(position, self.batch_size)])]
@@ -119,11 +129,11 @@ class OctreeListFeed(OctreeFeed):
         return f"the arrays, row {self._order.index(position)}"
 
 
-def _list_rooms(octrees: Sequence[Octree], batch_size: int, is_shuffled: bool) -> list[LevelSizes]:
+def _list_capacities(octrees: Sequence[Octree], batch_size: int, is_shuffled: bool) -> list[LevelSizes]:
     counts = np.array([octree.counts for octree in octrees])
     if not is_shuffled:
-        return _rooms(counts, batch_size, is_all=True)
-    generator, epochs = np.random.default_rng(0), math.ceil(_SURVEYED_BATCHES * batch_size / len(counts))
-    return _rooms(
+        return _plan_capacities(counts, batch_size, is_all=True)
+    generator, epochs = np.random.default_rng(0), math.ceil(_SAMPLED_BATCHES * batch_size / len(counts))
+    return _plan_capacities(
         counts[np.concatenate([generator.permutation(len(counts)) for _ in range(epochs)])], batch_size, False
     )

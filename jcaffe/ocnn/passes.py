@@ -1,4 +1,4 @@
-"""Work that can be saved in an octree's net. No blob that is wanted changes, nor does its gradient."""
+"""Holds the optimisation passes for octree nets. They change no fetched blob, nor its gradient."""
 
 from dataclasses import replace
 
@@ -9,7 +9,10 @@ from jcaffe.ocnn.layers.levels import OctreePooling
 
 
 def skip_empty_nodes(plan: Plan) -> Plan:
-    """A pooling gives empty nodes zeros and takes no gradient from them, which halves the next backward convolution."""
+    """Marks each convolution that reads a pooling's top, so that its backward pass skips the empty nodes.
+
+    A pooling gives empty nodes zeros and takes no gradient from them, so this halves that work.
+    """
     poolings = {s.tops[0]: (s, s.layer.depth - 1) for s in plan.steps if type(s.layer) is OctreePooling}
 
     def marked(step: Step) -> Step:
@@ -22,13 +25,13 @@ def skip_empty_nodes(plan: Plan) -> Plan:
 
 
 def _convolves(step: Step, pooling: Step, depth: int) -> bool:
-    """Whether it is a convolution within this level of the pooling's octree."""
+    """Tells whether `step` is a convolution at stride 1 in the level `depth` of the pooling's octree."""
     is_within = type(step.layer) is OctreeConv and (step.layer.depth, step.layer.stride) == (depth, 1)
     return is_within and step.node.bottoms[-1] is pooling.node.bottoms[-1]
 
 
 def skip_masks(plan: Plan) -> Plan:
-    """Spares the passes that clear the padding, after the layers whose CPU kernels leave it clear."""
+    """Turns off the masking of padding after the layers whose CPU kernels leave it zero."""
 
     def normalizes(step: Step) -> bool:
         return type(step.layer) is BatchNorm and not step.layer.use_global_stats

@@ -1,4 +1,4 @@
-"""Octrees as O-CNN has them: their files, building them from points and meshes, and batches for a net."""
+"""Reads and writes O-CNN's octrees, builds them from points and meshes, and batches them for a net."""
 
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import batch, unbatch

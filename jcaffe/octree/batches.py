@@ -1,4 +1,4 @@
-"""Octrees as a net takes them: a pytree whose levels are padded to fixed sizes."""
+"""Defines `Batch`, the form in which a net takes octrees: a pytree whose levels are padded to fixed sizes."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -21,7 +21,7 @@ _STATIC = {"static": True}
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Level:
-    """One level of all the shapes. Its padding is empty nodes that have no parent."""
+    """One level of all the octrees in a batch. It is padded with empty nodes that have no parent."""
 
     rows: int = field(metadata=_STATIC)
     count: Any = None  # the height of a blob here, which is 1 if there are no nodes. None if no row is padding
@@ -31,20 +31,21 @@ class Level:
 
     @property
     def ranks(self) -> Array:
+        """Returns `children` as an array: each node's rank among the non-empty ones, or -1."""
         return jnp.arange(self.rows, dtype=jnp.int32) if self.children is None else self.children
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Batch(StructuredBlob):
-    """Several shapes. `np.asarray(batch)` is the blob that O-CNN has for them: a file's bytes, as floats."""
+    """A batch of octrees. `np.asarray(batch)` is the blob that O-CNN has for them: a file's bytes, as floats."""
 
     levels: tuple[Level, ...]
     boxes: Any
     header: Header = field(metadata=_STATIC)
     has_neighbours: bool = field(default=True, metadata=_STATIC)  # as O-CNN's blob would
-    is_grown: bool = field(default=False, metadata=_STATIC)
-    is_planned: bool = field(default=False, metadata=_STATIC)  # its sizes were chosen with other batches in mind
+    is_grown: bool = field(default=False, metadata=_STATIC)  # OctreeGrow made it
+    is_planned: bool = field(default=False, metadata=_STATIC)  # its capacity was chosen to suit other batches too
 
     input_name: ClassVar[str] = "octree"
     plural: ClassVar[str] = "octrees"
@@ -54,48 +55,53 @@ class Batch(StructuredBlob):
 
     @property
     def depth(self) -> int:
+        """Gives the number of the finest level. The roots are level 0."""
         return len(self.levels) - 1
 
     @property
     def size(self) -> int:
-        """How many shapes it holds."""
+        """Gives the number of octrees in the batch."""
         return self.levels[0].rows
 
     @property
     def shape(self) -> tuple[int]:
-        """As a blob, it has one entry for each shape."""
+        """Gives its shape as a blob, which has one entry for each octree."""
         return (self.size,)
 
     @property
     def room(self) -> tuple[int, ...]:
-        """The rows of each level, padding included."""
+        """Gives its capacity: the rows of each level, padding included."""
         return tuple(level.rows for level in self.levels)
 
     @property
     def counts(self) -> tuple[int, ...]:
-        """The number of nodes in each level. Not under a transformation."""
+        """Gives the number of nodes in each level. It does not work under `jit` or another JAX transformation."""
         return tuple(
             each.rows if each.count is None else np.asarray(each.count).item() // 8 * 8 for each in self.levels
         )
 
     @property
     def parts(self) -> int:
-        """How many batches of `size` shapes are joined in it, one for each device."""
+        """Gives the number of shards that are joined in it: one batch of `size` octrees for each device."""
         return len(self.boxes) // self.size
 
     def single(self) -> Self:
-        """As a net takes it. A part that was cut from joined batches has its counts as vectors of one."""
+        """Returns the batch as a net takes it, with scalar counts. A shard has its counts as vectors of length 1.
+
+        Raises `DataError` if it joins several shards.
+        """
         if self.parts > 1:
             raise DataError(f"This joins the batches of {self.parts} devices, which only a solver takes.")
         levels = (each if each.count is None else replace(each, count=each.count.reshape(())) for each in self.levels)
         return replace(self, levels=tuple(levels))
 
     def with_level(self, depth: int, **changes: Any) -> Self:
+        """Returns a copy in which these fields of the level `depth` are replaced."""
         changed = replace(self.levels[depth], **changes)
         return replace(self, levels=(*self.levels[:depth], changed, *self.levels[depth + 1 :]))
 
     def keys(self, depth: int, as_xyz: bool = False) -> Array:
-        """The uint32 keys of a level's nodes, in the form that the header names unless `as_xyz`."""
+        """Returns the uint32 keys of a level's nodes, in the form that the header names unless `as_xyz` is set."""
         self._check_level(depth, lowest=0)
         keys = jnp.asarray(root_keys(self.size))
         for level in self.levels[1 : depth + 1]:
@@ -104,12 +110,15 @@ class Batch(StructuredBlob):
         return keys
 
     def surroundings(self, depth: int) -> Array:
-        """(groups, 27): for each group of eight siblings in a level, the groups around it, or -1."""
+        """Returns (groups, 27): for each group of eight siblings in a level, the groups around it, or -1."""
         links = zip(self.levels[1:depth], self.levels[2:], strict=False)
         return surroundings(self.size, tuple((above.children, below.parents) for above, below in links))
 
     def neighbours(self, depth: int) -> Array:
-        """(groups, 64): the nodes in the 4x4x4 block around each group of siblings, or -1. z varies fastest."""
+        """Returns (groups, 64): the nodes in the 4x4x4 block around each group of siblings in a level, or -1.
+
+        z varies fastest. Raises `DataError` unless `depth` is from 1 to the batch's depth.
+        """
         self._check_level(depth, lowest=1)
         return blocks(self.surroundings(depth))
 
@@ -118,11 +127,14 @@ class Batch(StructuredBlob):
             raise DataError(f"The level must be from {lowest} to {self.depth}, not {depth}.")
 
     def merged(self) -> Octree:
-        """The same shapes on the host, with no padding."""
+        """Returns the batch as one `Octree` on the host, with no padding.
+
+        Raises `DataError` if a failed check has made it invalid.
+        """
         if np.isnan(np.asarray(self.boxes)).any():
             raise DataError(
-                "A fault in the data, such as a lack of room, has spoilt this octree. Call a Model, which makes room "
-                "and names other faults, or compile with a larger room=."
+                "This octree is invalid: a check on the data failed, or a level ran out of capacity. Call a Model, "
+                "which raises the capacity and names other failures, or compile with a larger room=."
             )
         children, values = [], []
         for level, count in zip(jax.device_get(self.single().levels), self.counts, strict=True):

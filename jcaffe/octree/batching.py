@@ -1,4 +1,4 @@
-"""Merging octrees into a batch, and taking one apart."""
+"""Merges octrees into a batch, and takes a batch apart."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -18,9 +18,10 @@ _TRAITS += [f"at level {level} the channels" for level in range(DEEPEST + 1)]
 
 
 def batch(octrees: Any, room: Sequence[int] | None = None) -> Batch:
-    """Merges octrees, or the files that hold them. They must have been built with the same options.
+    """Merges octrees, or the files that hold them, into a `Batch`.
 
-    `room` gives the least rows of each level. Batches with the same rows share compiled programs.
+    `room` gives the minimum capacity of each level, in rows. Batches with the same capacity share compiled programs.
+    Raises `DataError` unless there is at least one octree, and all were built with the same options.
     """
     listed = _listed(octrees)
     for number, octree in enumerate(listed[1:], 1):
@@ -65,7 +66,7 @@ def _listed(octrees: Any) -> list[Octree]:
 
 
 def difference(octree: Octree, first: Octree) -> str:
-    """The end of a sentence that says why the two cannot share a batch. Empty if they can."""
+    """Returns the end of a sentence that says why two octrees cannot share a batch, or "" if they can."""
     for name, own, other in zip(_TRAITS, _traits(octree), _traits(first), strict=False):
         if own != other:
             return f"has {name} {own}, but the first has {other}. Build all of them with the same options."
@@ -80,15 +81,15 @@ def _traits(octree: Octree) -> list[Any]:
 
 
 def unbatch(octrees: Batch | Octree | Sequence[Batch]) -> list[Octree]:
-    """One octree for each shape."""
-    shapes = []
+    """Splits a batch, a merged `Octree` or a list of batches into a list with one `Octree` for each object."""
+    singles = []
     for whole in _listed(octrees):
         bounds = [np.arange(whole.size + 1)]
         for children in whole.children[:-1]:
             bounds.append(8 * np.cumsum(np.append(0, children >= 0))[bounds[-1]])
-        for shape in range(whole.size):
-            spans = [slice(*each[shape : shape + 2]) for each in bounds]
+        for index in range(whole.size):
+            spans = [slice(*each[index : index + 2]) for each in bounds]
             own = tuple(ranks(children[span] >= 0) for children, span in zip(whole.children, spans, strict=True))
             values = tuple(map(selected, whole.values, spans))
-            shapes.append(Octree(whole.header, own, values, whole.boxes[shape : shape + 1]))
-    return shapes
+            singles.append(Octree(whole.header, own, values, whole.boxes[index : index + 1]))
+    return singles

@@ -25,7 +25,7 @@ DISPLACEMENT_SCALE = 2 / math.sqrt(3)
 
 @dataclass(frozen=True)
 class Options:
-    """The original builder's, with its defaults."""
+    """The options of O-CNN's octree builder, with its defaults. A bad value raises `DataError`."""
 
     depth: int = 6
     full_depth: int = 2
@@ -58,7 +58,11 @@ class Options:
 
     @property
     def header(self) -> Header:
-        """O-CNN refuses a file unless full_depth <= adp_depth <= depth, even if it is not adaptive."""
+        """Gives the header of an octree that is built with these options.
+
+        The depths are clamped: O-CNN refuses a file unless full_depth <= adp_depth <= depth, even if it is not
+        adaptive.
+        """
         full, adp = min(self.full_depth, self.depth), min(max(self.adp_depth, self.full_depth), self.depth)
         switches = bool(self.adaptive), bool(self.key2xyz), bool(self.node_dis)
         limits = float(np.float32(self.th_distance)), float(np.float32(self.th_normal))
@@ -75,10 +79,15 @@ def build(
     up: str | None = None,
     **options: Any,
 ) -> Any:
-    """The `Octree` of `Points`, of arrays, of a `Mesh`, or of a file that holds points or a mesh.
+    """Builds an `Octree` from `Points`, arrays, a `Mesh`, or a file that holds points or a mesh.
 
-    With `rot_num`, a list of that many, turned evenly about `axis`. The `options` are those of O-CNN's builder.
-    `up` names the shape's upright axis. It is then turned to stand along z, and its poses turn about that.
+    `points` (n, 3) as an array may come with `normals` (n, 3), `features` (n, channels) and `labels` (n,). The
+    `options` are those of O-CNN's builder: see `Options`.
+
+    With `rot_num`, it returns a list of that many poses, rotated evenly about `axis`. `up` names the object's upright
+    axis. The object is then rotated to stand along z, and its poses turn about that.
+
+    Raises `DataError` if an option is unknown or wrong, or the points make no octree.
     """
     known = [option.name for option in fields(Options)]
     for name in options.keys() - known:
@@ -94,14 +103,16 @@ def build(
 
 
 def options_for(up: str | None, **options: Any) -> Options:
+    """Returns the `Options` for objects whose upright axis is `up`. Raises `DataError` if `axis` conflicts with it."""
     if up not in (None, *AXES):
         raise DataError(f'up must be "x", "y" or "z", not {up!r}.')
     if up and options.setdefault("axis", "z") != "z":
-        raise DataError("give up or axis, not both: a shape that has been stood upright turns about z.")
+        raise DataError("give up or axis, not both: an object that has been stood upright turns about z.")
     return Options(**options)
 
 
 def poses(source: Any, options: Options, count: int, up: str | None = None) -> list[Octree]:
+    """Builds `count` octrees, rotated evenly about `options.axis`, from `Points`, a `Mesh` or a file of either."""
     if not isinstance(count, int | np.integer) or count < 1:
         raise DataError(f"rot_num must be a whole number above 0, not {count!r}.")
     if isinstance(source, str | os.PathLike):
@@ -113,27 +124,32 @@ def poses(source: Any, options: Options, count: int, up: str | None = None) -> l
     points = as_points(upright(source, up), options.depth)
     if options.adaptive and points.normals is None:
         raise DataError("an adaptive octree is pruned by normals, but the points have none.")
-    return [_octree(points, options, *pose) for pose in _placed(points, options, count)]
+    return [_octree(points, options, *pose) for pose in _normalized_poses(points, options, count)]
 
 
-def as_points(shape: Any, depth: int) -> Any:
-    """A mesh is scanned finely enough that no cell of this depth is missed."""
-    return scan(shape, max(RESOLUTION, 3 * 2**depth // 2)) if isinstance(shape, Mesh) else shape
+def as_points(geometry: Any, depth: int) -> Any:
+    """Returns points as they are, and scans a mesh finely enough that no cell at this depth is missed."""
+    return scan(geometry, max(RESOLUTION, 3 * 2**depth // 2)) if isinstance(geometry, Mesh) else geometry
 
 
-def upright(shape: Any, up: str | None, back: bool = False) -> Any:
-    """Points or a mesh after the quarter turn that brings the axis `up` onto z, which is up in ModelNet, or `back`."""
+def upright(geometry: Any, up: str | None, back: bool = False) -> Any:
+    """Rotates points or a mesh by the quarter turn that brings the axis `up` onto z, which is up in ModelNet.
+
+    With `back`, it undoes that rotation.
+    """
     if up in (None, "z"):
-        return shape
+        return geometry
     turn = _rotation("x", 4).round().T if up == "y" else _rotation("y", 4).round()
     turn = turn.T if back else turn
-    if isinstance(shape, Mesh):
-        return replace(shape, vertices=shape.vertices @ turn)
-    return replace(shape, points=shape.points @ turn, normals=None if shape.normals is None else shape.normals @ turn)
+    if isinstance(geometry, Mesh):
+        return replace(geometry, vertices=geometry.vertices @ turn)
+    return replace(
+        geometry, points=geometry.points @ turn, normals=None if geometry.normals is None else geometry.normals @ turn
+    )
 
 
-def _placed(points: Points, options: Options, count: int) -> Iterator[tuple[np.ndarray, Any, np.ndarray]]:
-    """For each pose, the (3, n) positions in finest cells, the normals and the box."""
+def _normalized_poses(points: Points, options: Options, count: int) -> Iterator[tuple[np.ndarray, Any, np.ndarray]]:
+    """Yields, for each pose, the (3, n) positions in units of finest cells, the normals and the bounding box."""
     positions = np.ascontiguousarray(points.points.T)
     normals = None if points.normals is None else np.ascontiguousarray(points.normals.T)
     centre, radius = smallest_sphere(positions)
@@ -181,11 +197,11 @@ def _octree(points: Points, options: Options, positions: np.ndarray, normals: An
     everywhere = options.node_feature or options.adaptive
     coarser = {level: grouped(finest, depth - level) for level in range(depth if everywhere else 0)}
     children, values = [], []
-    for level, (count, places) in enumerate(_places(finest.keys, depth, header.full_depth)):
-        occupied = np.arange(count) if level < header.full_depth else places
+    for level, (count, indices) in enumerate(_occupied_nodes(finest.keys, depth, header.full_depth)):
+        occupied = np.arange(count) if level < header.full_depth else indices
         children.append(ranks_of(occupied, count))
         nodes = finest if level == depth else coarser[level][0] if everywhere else None
-        values.append({} if nodes is None else _values(nodes, options, 2 ** (depth - level), places, count))
+        values.append({} if nodes is None else _values(nodes, options, 2 ** (depth - level), indices, count))
         if options.split_label:
             values[level]["split"] = (children[level] >= 0)[None].astype(np.float32)
 
@@ -193,8 +209,8 @@ def _octree(points: Points, options: Options, positions: np.ndarray, normals: An
     return pruned(octree, finest, coarser) if options.adaptive else octree
 
 
-def _places(keys: np.ndarray, depth: int, full_depth: int) -> list[tuple[int, np.ndarray]]:
-    """For each level, how many nodes it has, and which of them hold points. `keys` are the finest of those."""
+def _occupied_nodes(keys: np.ndarray, depth: int, full_depth: int) -> list[tuple[int, np.ndarray]]:
+    """Returns each level's node count and the indices of its non-empty nodes, from the keys of the finest ones."""
     levels = []
     for level in range(depth, -1, -1):
         starts = run_starts(parents := keys >> 3)
@@ -207,13 +223,13 @@ def _places(keys: np.ndarray, depth: int, full_depth: int) -> list[tuple[int, np
     return levels[::-1]
 
 
-def _values(nodes: Samples, options: Options, side: int, places: np.ndarray, count: int) -> Values:
-    """Those of a level with `count` nodes, each `side` finest cells wide."""
+def _values(nodes: Samples, options: Options, side: int, indices: np.ndarray, count: int) -> Values:
+    """Returns the features and labels of a level with `count` nodes, each `side` finest cells wide."""
     parts = [nodes.normals]
     if options.node_dis:
         away = nodes.positions / side - cells_of(nodes.keys).astype(np.float32) - 0.5
         if nodes.normals is None:
-            parts += [away, np.full((1, len(places)), DISPLACEMENT_SCALE)]
+            parts += [away, np.full((1, len(indices)), DISPLACEMENT_SCALE)]
         else:
             parts.append((away * nodes.normals).sum(0, keepdims=True) * DISPLACEMENT_SCALE)
     parts += [nodes.features, nodes.positions / side if options.save_pts else None]
@@ -222,5 +238,5 @@ def _values(nodes: Samples, options: Options, side: int, places: np.ndarray, cou
         if rows := [row for array in arrays if array is not None for row in array]:
             values[name] = blank(name, len(rows), count)
             for channel, row in zip(values[name], rows, strict=True):
-                channel[places] = row
+                channel[indices] = row
     return values

@@ -1,4 +1,4 @@
-"""How much room a batch's levels get. Each new choice costs a compilation, and each unused row some work."""
+"""Chooses the capacity of a batch's levels. Each new capacity costs a compilation, and each unused row some work."""
 
 import itertools
 import math
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 LevelSizes = tuple[int, ...]
-"""The rows of each level."""
+"""A capacity: the rows of each level, padding included."""
 
 Counts = Sequence[int] | np.ndarray
 
@@ -17,14 +17,18 @@ _TOLERATED_WASTE = 0.1
 
 
 def rows_for(counts: Iterable[float]) -> LevelSizes:
-    """Whole groups of siblings. A level ends with at least one of padding, which stands for missing neighbours."""
+    """Returns the rows that hold each of these node counts, in whole groups of eight siblings.
+
+    A level ends with at least one group of padding, which stands for missing neighbours.
+    """
     return tuple(8 * math.ceil(count / 8) + 8 for count in counts)
 
 
 def default_capacity(counts: Counts, full_depth: int) -> LevelSizes:
-    """For a batch that comes alone: the largest level on a ladder of sizes, and the others as shares of that.
+    """Returns the capacity for a batch with these node counts, when nothing is known of other batches.
 
-    A surface has about a quarter as many nodes in each level as in the next, so the shares seldom change.
+    The largest level is rounded up to a bucket size, and the others to coarse fractions of that. A surface has about a
+    quarter as many nodes in each level as in the next, so the fractions seldom change.
     """
     sparse = np.maximum(counts[full_depth + 1 :], _FEW_ROWS)
     largest = 2 ** (math.ceil(4 * math.log2(sparse.max(initial=1))) / 4)
@@ -33,9 +37,9 @@ def default_capacity(counts: Counts, full_depth: int) -> LevelSizes:
 
 
 def planned_capacities(counts: np.ndarray, margin: float) -> list[LevelSizes]:
-    """For batches with these (batches, levels) node counts, up to three rooms, of which the last holds them all.
+    """Returns up to three capacities for batches with these (batches, levels) node counts.
 
-    It holds `margin` times as much, for batches that are not among these.
+    The last holds `margin` times the largest counts, to allow for batches that are not among these.
     """
     counts = counts[counts.sum(1).argsort()]
     holding = np.maximum.accumulate(counts)  # row i holds the i + 1 smallest batches
@@ -49,30 +53,31 @@ def planned_capacities(counts: np.ndarray, margin: float) -> list[LevelSizes]:
     return [rows_for(holding[end - 1]) for end in best]
 
 
-def tightest(rooms: Iterable[LevelSizes], counts: Counts) -> LevelSizes | None:
-    """The smallest of the rooms that holds these counts."""
-    fitting = (room for room in rooms if len(room) == len(counts) and all(np.less(counts, room)))
+def tightest(capacities: Iterable[LevelSizes], counts: Counts) -> LevelSizes | None:
+    """Returns the smallest of the capacities that holds these node counts, or None if none does."""
+    fitting = (capacity for capacity in capacities if len(capacity) == len(counts) and all(np.less(counts, capacity)))
     return min(fitting, key=sum, default=None)
 
 
 class CapacityBuckets:
-    """Chooses rooms for batches as they come, with nothing known of those to follow."""
+    """Chooses capacities for batches as they come, and reuses an earlier one where it fits without much waste."""
 
     def __init__(self) -> None:
-        self._used: dict[tuple[int, int], list[LevelSizes]] = {}  # by the number of shapes and of levels
+        self._used: dict[tuple[int, int], list[LevelSizes]] = {}  # by the number of octrees and of levels
         self._lock = threading.Lock()
 
     def __call__(self, counts: Counts) -> LevelSizes:
+        """Returns a capacity that holds these node counts."""
         with self._lock:
             return self._choose(counts)
 
     def _choose(self, counts: Counts) -> LevelSizes:
         used = self._used.setdefault((counts[0], len(counts)), [])
-        room = tightest(used, counts)
-        if room is None or sum(room) > 4 * sum(counts) + _FEW_ROWS * len(counts):
-            # The fewer shapes, the more batches differ. Each time that the room runs out, the next is a bolder guess.
+        capacity = tightest(used, counts)
+        if capacity is None or sum(capacity) > 4 * sum(counts) + _FEW_ROWS * len(counts):
+            # The fewer octrees, the more batches differ. Each time that the capacity runs out, the next has more slack.
             slack = 1 + (0.05 + 0.3 / math.sqrt(counts[0])) * (1, 1.25, 2.5)[min(len(used), 2)]
-            outgrown = [each for each in used if room is None and sum(each) < 2 * sum(counts)]
-            room = rows_for(np.vstack([np.multiply(counts, slack), *outgrown]).max(axis=0))
-            used.append(room)
-        return room
+            outgrown = [each for each in used if capacity is None and sum(each) < 2 * sum(counts)]
+            capacity = rows_for(np.vstack([np.multiply(counts, slack), *outgrown]).max(axis=0))
+            used.append(capacity)
+        return capacity

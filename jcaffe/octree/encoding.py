@@ -1,4 +1,4 @@
-"""The `.octree` format, and its older form. Whatever is read is checked before anything is indexed by it."""
+"""Parses and writes the `.octree` format, and parses its older form. It validates what it reads before indexing."""
 
 import itertools
 import struct
@@ -32,6 +32,7 @@ Stored = dict[str, dict[int, np.ndarray]]
 
 
 def parse_octree(data: bytes) -> Octree:
+    """Parses the bytes of a `.octree` file of either form. Raises `DataError` if they are damaged or unsupported."""
     if data.startswith(b"_OCTREE_2.0_"):
         raise DataError("Not supported: 64-bit keys (_OCTREE_2.0_). Build it again with `jcaffe octree`.")
     if not data.startswith(MAGIC):
@@ -58,7 +59,7 @@ def parse_octree(data: bytes) -> Octree:
 
 
 def stored_counts(data: bytes) -> list[int]:
-    """The nodes in each level, from the header alone if there is one."""
+    """Returns the number of nodes in each level of a file's bytes. It reads only the header, if there is one."""
     if not data.startswith(MAGIC) or len(data) < HEADER_SIZE:
         return list(parse_octree(data).counts)
     _, size, depth, full, *_ = _SETTINGS.unpack_from(data)
@@ -69,9 +70,10 @@ def stored_counts(data: bytes) -> list[int]:
 
 
 def parse_legacy(data: bytes, key2xyz: bool = True, adp_depth: int = 4, **parts: bool | None) -> Octree:
-    """A file with no header does not say which parts it has, so they are told by its length.
+    """Parses the older form, which has no header. Raises `DataError` if the bytes are not a whole file of it.
 
-    `parts` may settle any of node_dis, node_label, split_label and adaptive.
+    Such a file does not say which parts it has, so they are inferred from its length. `parts` may fix any of node_dis,
+    node_label, split_label and adaptive.
     """
     numbers = np.frombuffer(data, "<i4", len(data) // 4)
     total, _, depth, full = numbers[:4].tolist() if len(numbers) > 4 else [0] * 4
@@ -108,11 +110,11 @@ def parse_legacy(data: bytes, key2xyz: bool = True, adp_depth: int = 4, **parts:
 
 def _checked_counts(numbers: np.ndarray, size: int, depth: int, full: int) -> list[int]:
     if not (size > 0 and 0 <= full <= depth and 1 <= depth <= DEEPEST):
-        raise _inconsistent(f"it claims {size} shapes, the depth {depth} (1 to {DEEPEST}) and the full depth {full}")
+        raise _inconsistent(f"it claims {size} octrees, the depth {depth} (1 to {DEEPEST}) and the full depth {full}")
     counts = numbers[: depth + 1].tolist()
     first = next((level for level in range(full) if counts[level]), full)
     if min(counts) < 0 or counts[first : full + 1] != [size * 8**level for level in range(first, full + 1)]:
-        raise _inconsistent(f"the node counts {counts} are not those of {size} shapes that are full to level {full}")
+        raise _inconsistent(f"the node counts {counts} are not those of {size} octrees that are full to level {full}")
     return counts
 
 
@@ -130,7 +132,7 @@ def _levels(
 def _assembled(
     header: Header, stored: Stored, counts: list[int], size: int, box: np.ndarray, occupied: list[int] | None = None
 ) -> Octree:
-    """`occupied` is what the file claims to be the number of non-empty nodes in each level."""
+    """Validates a file's arrays and returns its `Octree`. `occupied` is its claimed non-empty nodes in each level."""
     if len(stored.get("child", ())) != len(counts) or len(stored["child"][0]) != 1:
         raise _inconsistent('it lacks one "child" for each node of each level')
     children = [array[0] for array in stored["child"].values()]
@@ -164,7 +166,10 @@ def _inconsistent(what: str) -> DataError:
 
 
 def octree_bytes(octree: Octree, neighbours: Mapping[int, np.ndarray] | None = None, start: int = 720) -> bytes:
-    """The builder puts the arrays at byte 720, and Caffe right after the header."""
+    """Serialises an octree in the `.octree` format, with the tables of `neighbours` by level if they are given.
+
+    The arrays begin at byte `start`. O-CNN's builder puts them at 720, and its Caffe right after the header.
+    """
     header, kept = octree.header, range(octree.header.first_level, octree.depth + 1)
     keys = octree.stored_keys or octree.keys(header.key2xyz)
     stored: Stored = {

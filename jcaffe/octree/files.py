@@ -1,4 +1,4 @@
-"""Reading and writing octrees, points and meshes, each by what the file is."""
+"""Reads and writes the files of octrees, points and meshes, in the format that each file's name or contents tell."""
 
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,15 @@ SHAPE_TYPES = ("octree", "points", *MESH_TYPES)
 
 
 def kind_of(path: StrPath) -> str:
+    """Returns a path's extension, in lower case and without the dot."""
     return Path(path).suffix[1:].lower()
 
 
 def read(path: StrPath) -> Any:
-    """The `Octree` in a `.octree` file, the `Points` in a `.points` or `.ply` file, or a `Mesh`."""
+    """Reads an `Octree` (`.octree`), `Points` (`.points`, or PLY with no faces) or a `Mesh` (OFF, OBJ, PLY, STL).
+
+    Raises `DataError` if the file is missing, damaged or of another type.
+    """
     data, kind = read_bytes(path, DataError), kind_of(path)
     with located(path):
         if kind in MESH_TYPES:
@@ -27,12 +31,15 @@ def read(path: StrPath) -> Any:
         if data.startswith(points.MAGIC) or (kind == "points" and not data.startswith(b"_OCTREE")):
             return points.parse_points(data)
         if kind != "octree" and not data.startswith(b"_OCTREE"):
-            raise DataError(f"a shape's file must end in .{', .'.join(SHAPE_TYPES)}. Convert it to one of these.")
+            raise DataError(f"a 3-D object's file must end in .{', .'.join(SHAPE_TYPES)}. Convert it to one of these.")
         return parse_octree(data)
 
 
 def write(path: StrPath, shape: Octree | Batch | points.Points | Mesh) -> None:
-    """Writes what `read` reads, in the current form. The file is replaced only once it is whole."""
+    """Writes an octree, a batch, points or a mesh, in the current form of the format that the extension names.
+
+    The file is replaced only once it is whole. Raises `DataError` if the format cannot hold the object.
+    """
     kind = kind_of(path)
     if isinstance(shape, Mesh) and kind in MESH_TYPES:
         data = mesh_bytes(shape, kind)

@@ -1,4 +1,4 @@
-"""Meshes, and their files. A PLY file may hold points instead."""
+"""Defines `Mesh`, and parses and writes mesh files. A PLY file may hold points instead."""
 
 import io
 import re
@@ -19,7 +19,7 @@ _PLY_COLUMNS = {"points": ("x", "y", "z"), "normals": ("nx", "ny", "nz"), "label
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """`vertices` (n, 3), and `faces` (m, 3) of indices into them."""
+    """A triangle mesh: `vertices` (n, 3), and `faces` (m, 3) of indices into them. Bad arrays raise `DataError`."""
 
     vertices: Any
     faces: Any
@@ -40,13 +40,14 @@ class Mesh:
 
 
 def parse_mesh(data: bytes, kind: str) -> Mesh | Points:
+    """Parses a file of one of the `MESH_TYPES`. A PLY file with no faces gives `Points`. Damage raises `DataError`."""
     if kind == "stl" and b"\0" in data[:84]:  # the count of faces ends with a zero byte
         data = _binary_stl(data)
     elif kind == "ply" and b"binary_" in (header := data.partition(b"end_header")[0]):
         data = decode(header).encode() + data[len(header) :]
     else:
         data = "".join(" ".join(words) + "\n" for words in map(str.split, decode(data).split("\n")) if words).encode()
-        _check_whole(data, kind)
+        _check_not_truncated(data, kind)
     trimesh = require("trimesh", "meshes")
     try:
         data = _off_triangles(data) if kind == "off" else data
@@ -71,7 +72,7 @@ def _ply_points(vertices: dict[str, Any]) -> Points:
 
 
 def _off_triangles(data: bytes) -> bytes:
-    """The same file with its polygons cut into fans. trimesh fails on a mixture of them, and drops a short face."""
+    """Returns an OFF file with its polygons cut into fans. trimesh fails on mixed polygons, and drops a short face."""
     if not (header := _OFF.search(data := re.sub(rb"#.*", b"", data))):
         raise DataError('it does not start with "OFF" and the numbers of its vertices and faces.')
     lines, count = [line for line in data[header.end() :].splitlines() if line.strip()], int(header[1])
@@ -86,15 +87,15 @@ def _off_triangles(data: bytes) -> bytes:
 
 
 def _binary_stl(data: bytes) -> bytes:
-    """Without the few bytes that some programs add at the end."""
+    """Checks a binary STL file's length, and returns it without the few bytes that some programs add at the end."""
     faces = int.from_bytes(data[80:84], "little")
     if not 0 <= len(data) - (size := 84 + 50 * faces) < 50:
         raise DataError(f"it is truncated or damaged: its {faces} faces take {size} bytes, but it has {len(data)}.")
     return data[:size]
 
 
-def _check_whole(data: bytes, kind: str) -> None:
-    """trimesh reads a text file that stops early as a mesh with fewer faces."""
+def _check_not_truncated(data: bytes, kind: str) -> None:
+    """Raises `DataError` for a truncated text file, which trimesh would read as a mesh with fewer faces."""
     if kind == "stl" and not data.rstrip().rpartition(b"\n")[2].lower().startswith(b"endsolid"):
         raise DataError('it is truncated, or no STL file: as text, its last line must start with "endsolid".')
     if kind == "obj" and (face := re.search(rb"(?m)^f( [^ \n\\]+){0,2}$", data)):
@@ -110,6 +111,7 @@ def _check_whole(data: bytes, kind: str) -> None:
 
 
 def ply_bytes(points: Points) -> bytes:
+    """Serialises points as a binary PLY file. Raises `DataError` if they have features, which it cannot hold."""
     if points.features is not None:
         raise DataError("a PLY file would lose the points' features. Write a .points file.")
     held = {field: names for field, names in _PLY_COLUMNS.items() if getattr(points, field) is not None}
@@ -119,5 +121,6 @@ def ply_bytes(points: Points) -> bytes:
 
 
 def mesh_bytes(mesh: Mesh, kind: str) -> bytes:
+    """Serialises a mesh as a file of one of the `MESH_TYPES`."""
     exported = require("trimesh", "meshes").Trimesh(mesh.vertices, mesh.faces, process=False).export(file_type=kind)
     return exported.encode() if isinstance(exported, str) else exported

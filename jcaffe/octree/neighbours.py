@@ -17,25 +17,25 @@ ITSELF = 13
 
 
 def located(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For (n, 3) positions relative to a group's first node: the direction of their group, and their place in it."""
+    """Maps (n, 3) positions, relative to a group's first node, to their group's direction and their index in it."""
     return (((positions >> 1) + 1) @ [9, 3, 1]).astype(np.int32), ((positions & 1) @ [4, 2, 1]).astype(np.int32)
 
 
 def blocks(around: Array) -> Array:
-    """(groups, 64): the nodes in the 4x4x4 block around each group, or -1."""
+    """Expands the groups around each group, (groups, 27), to the nodes in its 4x4x4 block: (groups, 64), or -1."""
     directions, places = located(np.array(list(np.ndindex(4, 4, 4))) - 1)
     groups = around[:, directions]
     return jnp.where(groups < 0, -1, groups * 8 + places[None])
 
 
 @partial(jax.jit, static_argnums=0)
-def surroundings(shapes: int, links: Sequence[tuple[Array | None, Array | None]]) -> Array:
-    """(groups, 27): the group in each direction from each group of a level, or -1.
+def surroundings(batch_size: int, links: Sequence[tuple[Array | None, Array | None]]) -> Array:
+    """Returns (groups, 27): the group in each direction from each group of a level, or -1.
 
     From level 1 on, `links` has a pair for each step down: the upper level's ranks and the lower one's parents. None
-    stands for counting up from 0. Every layer asks anew, and XLA merges the equal computations.
+    stands for counting up from 0. Every layer computes this table again, and XLA merges the equal computations.
     """
-    around = jnp.where(np.arange(27)[None] == ITSELF, jnp.arange(shapes, dtype=jnp.int32)[:, None], -1)
+    around = jnp.where(np.arange(27)[None] == ITSELF, jnp.arange(batch_size, dtype=jnp.int32)[:, None], -1)
     window = (np.array(list(np.ndindex(3, 3, 3))) @ [16, 4, 1]).astype(np.int32)
     for ranks, parents in links:
         near = materialize(blocks(around) if ranks is None else take(ranks, blocks(around), -1))
@@ -46,5 +46,5 @@ def surroundings(shapes: int, links: Sequence[tuple[Array | None, Array | None]]
 
 
 def take(x: Array, index: Array, fill: int = 0) -> Array:
-    """The rows of `x` at `index`, or `fill` where that is out of range."""
+    """Returns the rows of `x` at `index`, or `fill` where that is negative or out of range."""
     return jnp.asarray(x).at[index].get(mode="fill", fill_value=fill, wrap_negative_indices=False)

@@ -1,4 +1,4 @@
-"""Segmentation: from the scores of nodes to the labels of points, and how good those are."""
+"""Turns a segmentation net's node scores into labels for points, and scores those labels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +10,10 @@ from jcaffe.octree.tree import Octree
 
 
 def point_labels(scores: Any, octrees: Octree | Sequence[Octree]) -> Any:
-    """The best part for each point that an octree was built from, or a list of such arrays for a list of octrees.
+    """Returns the best part for each point that an octree was built from, or a list of arrays for a list of octrees.
 
-    `scores` is a net's (1, parts, nodes, 1) blob at the finest level.
+    `scores` is a net's (1, parts, nodes, 1) blob at the finest level. Raises `DataError` if it does not fit the
+    octrees, or if one is adaptive or did not come from `build`.
     """
     if isinstance(octrees, Octree):
         return point_labels(scores, [octrees])[0]
@@ -28,9 +29,11 @@ def point_labels(scores: Any, octrees: Octree | Sequence[Octree]) -> Any:
 
 
 def part_iou(predicted: Any, labels: Any, parts: int) -> float:
-    """The mean over `parts` of intersection over union, for one shape's points.
+    """Returns the mean intersection over union of `parts` parts, from predicted and true labels of one object's points.
 
     As in the ShapeNet benchmark, a part that neither has counts as 1. Points with a negative label are left out.
+
+    Raises `DataError` if the arrays differ in shape, hold an unknown part, or have no labelled point.
     """
     if not isinstance(parts, int | np.integer) or parts < 1:
         raise DataError(f"parts must be how many there are, a whole number above 0, not {parts!r}.")

@@ -1,4 +1,4 @@
-"""Where the plane that a node describes cuts its cell."""
+"""Finds where the plane that a node describes cuts its cell."""
 
 import numpy as np
 
@@ -9,9 +9,9 @@ _EDGES = np.array([(a, a | bit) for bit in (4, 2, 1) for a in range(8) if not a 
 
 
 def plane_cuts(positions: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where n planes meet the edges of a unit cell, as (n, 12, 3), and which edges they do meet.
+    """Returns where n planes meet the edges of a unit cell, as (n, 12, 3), and which edges they meet, as (n, 12).
 
-    A plane is a (3, n) position within its cell, and a normal.
+    The planes are given by `positions` within the cell and `normals`, both (3, n).
     """
     heights = normals.T @ CORNERS.T.astype(np.float32) - (positions * normals).sum(0)[:, None]
     start, end = heights[:, _EDGES[:, 0]], heights[:, _EDGES[:, 1]]

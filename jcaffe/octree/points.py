@@ -1,4 +1,4 @@
-"""Oriented points, and the `.points` format."""
+"""Defines `Points`, a point cloud, and parses and writes the `.points` format."""
 
 import struct
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ _CHANNELS = {"points": 3, "normals": 3, "features": None, "labels": 1}
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """`points` (n, 3) with, if known, outward `normals` (n, 3), `features` (n, channels) and `labels` (n,)."""
+    """A point cloud: `points` (n, 3), and optionally outward `normals` (n, 3), `features` (n, c) and `labels` (n,).
+
+    The arrays become float32. A wrong shape, a NaN or an infinity raises `DataError`.
+    """
 
     points: Any
     normals: Any = None
@@ -51,7 +54,7 @@ def _checked(name: str, given: Any, channels: int | None) -> np.ndarray:
 
 
 def parse_points(data: bytes) -> Points:
-    """From a file of the current form, or of the older one that has no header."""
+    """Parses a `.points` file, of the current form or the older one with no header. Damage raises `DataError`."""
     if not data.startswith(MAGIC):
         return _parse_legacy(data)
     if len(data) < _HEADER.size:
@@ -81,6 +84,7 @@ def _parse_legacy(data: bytes) -> Points:
 
 
 def points_bytes(points: Points) -> bytes:
+    """Serialises points in the current `.points` format."""
     arrays = [getattr(points, name) for name in _CHANNELS]
     channels = [0 if array is None else array.size // len(points) for array in arrays]
     offsets = np.cumsum([_HEADER.size, *(4 * len(points) * count for count in channels)])

@@ -1,4 +1,4 @@
-"""Adaptive octrees: a node whose surface is near enough to a plane loses its descendants."""
+"""Prunes adaptive octrees: a node whose surface is near enough to a plane loses its descendants."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,10 @@ from jcaffe.octree.tree import Header, Octree, ranks, selected
 
 
 def pruned(octree: Octree, finest: Samples, coarser: Mapping[int, tuple[Samples, np.ndarray]]) -> Octree:
-    """`coarser` holds each level's non-empty nodes, with the index of each one's first descendant in `finest`."""
+    """Returns the octree without the descendants of flat nodes, from the level `adp_depth` down.
+
+    `coarser` holds each level's non-empty nodes, with the index of each one's first descendant in `finest`.
+    """
     header, children, values = octree.header, list(octree.children), list(octree.values)
     survives = np.ones(len(children[header.adp_depth]), bool)
     for level in range(header.adp_depth, octree.depth + 1):
@@ -34,7 +37,7 @@ def pruned(octree: Octree, finest: Samples, coarser: Mapping[int, tuple[Samples,
 def _errors(
     header: Header, finest: Samples, nodes: Samples, starts: np.ndarray, side: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's normal error, and whether it is under the thresholds. `side` is a node's, in finest cells."""
+    """Returns each node's normal error, and whether the node is flat. `side` is a node's width in finest cells."""
     sizes = run_lengths(starts, len(finest.keys))
     normals = np.repeat(nodes.normals, sizes, axis=1)
     errors = np.add.reduceat(np.square(finest.normals - normals).sum(0), starts) / sizes

@@ -1,4 +1,4 @@
-"""The points of a mesh, as a scanner sees them."""
+"""Samples points from a mesh by casting rays, as O-CNN's virtual scanner does."""
 
 import itertools
 
@@ -15,9 +15,10 @@ _PIXELS_AT_ONCE = 2**21
 
 
 def scan(mesh: Mesh, resolution: int = RESOLUTION) -> Points:
-    """The points that parallel rays hit first, from 14 directions, with normals that face the rays.
+    """Returns the points of a mesh that parallel rays hit first, from 14 directions, with normals that face the rays.
 
-    So hidden surfaces are left out, and the winding of faces does not matter. `resolution` rays span the shape.
+    Hidden surfaces are left out, and the winding of faces does not matter. `resolution` rays span the mesh. Raises
+    `DataError` if `resolution` is not from 8 to 2048, or if no ray hits a face.
     """
     if not isinstance(mesh, Mesh):
         raise DataError(
@@ -46,16 +47,16 @@ def scan(mesh: Mesh, resolution: int = RESOLUTION) -> Points:
 
 
 def _frame(view: np.ndarray) -> np.ndarray:
-    """Three orthogonal rows that end with the view. The others are askew, so rays line up with no axis of a model."""
+    """Returns an orthonormal basis whose last row is the view. The others are askew, to line up with no mesh axis."""
     across = np.cross(view, [0.31, 0.57, 0.76])
     frame = np.array([across, np.cross(view, across), view])
     return frame / np.linalg.norm(frame, axis=1, keepdims=True)
 
 
 def _cast(triangles: np.ndarray, normals: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rays run along +z through each whole (x, y) below `side`. Gives their first hits, and the triangles hit."""
+    """Casts a ray along +z through each integer (x, y) below `side`. Returns their first hits and the triangles hit."""
     corners = np.take_along_axis(triangles, triangles[:, :, 1].argsort(1)[:, :, None], 1)
-    faces, y = _whole_numbers(corners[:, 0, 1], corners[:, 2, 1])
+    faces, y = _integers_between(corners[:, 0, 1], corners[:, 2, 1])
     low, middle, high = corners[faces].transpose(1, 2, 0)
     is_below = y < middle[1]
     sides = (low, high), (np.where(is_below, low, middle), np.where(is_below, middle, high))
@@ -65,7 +66,7 @@ def _cast(triangles: np.ndarray, normals: np.ndarray, side: int) -> tuple[np.nda
 
     nearest, winners = np.full(side * side, np.inf), np.full(side * side, -1)
     for rows in np.array_split(np.arange(len(y)), int((right - left).sum()) // _PIXELS_AT_ONCE + 1):
-        spans, x = _whole_numbers(left[rows], right[rows])
+        spans, x = _integers_between(left[rows], right[rows])
         spans = rows[spans]
         rays, z = y[spans] * side + x, at_zero[spans] + x * slope_x[spans]
         np.minimum.at(nearest, rays, z)
@@ -75,8 +76,8 @@ def _cast(triangles: np.ndarray, normals: np.ndarray, side: int) -> tuple[np.nda
     return np.stack([rays % side, rays // side, nearest[rays]], axis=1), winners[rays]
 
 
-def _whole_numbers(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those in each half-open interval, as the interval's index and the number."""
+def _integers_between(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Lists the integers in each half-open interval. Returns the interval's index and the integer, for each."""
     firsts = np.ceil(starts).astype(np.intp)
     counts = np.ceil(ends).astype(np.intp) - firsts
     owners = np.repeat(np.arange(len(counts)), counts)

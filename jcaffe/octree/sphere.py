@@ -1,4 +1,4 @@
-"""The smallest sphere around points."""
+"""Finds the smallest sphere that encloses a set of points."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ _COLUMNS = 2**14
 
 
 def times(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`matrix @ columns`, in pieces too small for BLAS to start threads, which on busy cores cost many times more."""
+    """Returns `matrix @ columns`, in chunks too small for BLAS to start threads, which are far slower on busy cores."""
     result = np.empty((*matrix.shape[:-1], columns.shape[1]), np.float32)
     for start in range(0, columns.shape[1], _COLUMNS):
         np.matmul(matrix, columns[:, start : start + _COLUMNS], out=result[..., start : start + _COLUMNS])
@@ -19,7 +19,10 @@ def times(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def smallest_sphere(points: np.ndarray) -> tuple[np.ndarray, float]:
-    """The centre and radius, for (3, n) points. Each round adds the farthest point to the few that hold the sphere."""
+    """Returns the centre and radius of the smallest sphere around (3, n) points.
+
+    Each round adds the farthest point to the support: the few points that determine the sphere.
+    """
     origin = points[:, :1]
     scale = float(np.abs(points[:, :: points.shape[1] // 64 + 1] - origin).max()) or 1  # squares must not overflow
     lifted = np.empty((4, points.shape[1]), np.float32)
@@ -43,13 +46,13 @@ def smallest_sphere(points: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _weights(products: list[list[float]]) -> list[float]:
-    """The centre of the smallest sphere through the origin and around up to four vectors, as a sum of those.
+    """Returns the centre of the smallest sphere through the origin and around up to four vectors, as their weights.
 
     `products` holds their inner products. The sphere touches some of them, and its centre lies among these.
     """
     best, count = (np.inf, [0.0] * len(products)), len(products)
     for touching in itertools.chain(*(itertools.combinations(range(count), size) for size in (3, 2, 1))):
-        shares = _solved([[products[i][j] for j in touching] for i in touching])
+        shares = _solve([[products[i][j] for j in touching] for i in touching])
         if shares is None or min(shares) <= 0:
             continue
         weights = [0.0] * count
@@ -62,8 +65,8 @@ def _weights(products: list[list[float]]) -> list[float]:
     return best[1]
 
 
-def _solved(matrix: list[list[float]]) -> list[float] | None:
-    """The x with `matrix @ x = diagonal / 2`. At this size plain Python is quicker than a call of LAPACK."""
+def _solve(matrix: list[list[float]]) -> list[float] | None:
+    """Solves `matrix @ x = diagonal / 2`, or returns None if it is singular. At this size Python beats LAPACK."""
     if len(matrix) == 1:
         return [0.5]
     if len(matrix) == 2:

@@ -1,4 +1,4 @@
-"""From an octree back to the surface that its nodes describe."""
+"""Converts an octree back to the surface that its nodes describe, as points or as a mesh."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from jcaffe.octree.tree import Octree
 class _Leaves(NamedTuple):
     """The nodes of one level that hold a piece of the surface, as (3, n) arrays."""
 
-    corners: np.ndarray  # the lowest of each cell, in the shape's own coordinates
+    corners: np.ndarray  # the lowest of each cell, in the object's own coordinates
     side: float
     positions: np.ndarray  # within the cell, from 0 to 1
     normals: np.ndarray
@@ -27,7 +27,10 @@ class _Leaves(NamedTuple):
 
 
 def to_points(octree: Octree | Batch) -> Points:
-    """One oriented point for each non-empty finest node, and for each pruned node of an adaptive octree."""
+    """Returns one oriented point for each non-empty finest node, and for each pruned node of an adaptive octree.
+
+    Raises `DataError` if the octree holds several objects, or has no normals.
+    """
     levels = list(_leaves(octree))
     points = np.concatenate([each.corners + each.positions * each.side for each in levels], axis=1)
     labels = [each.labels for each in levels if each.labels is not None]
@@ -36,7 +39,10 @@ def to_points(octree: Octree | Batch) -> Points:
 
 
 def to_mesh(octree: Octree | Batch) -> Mesh:
-    """For each of those nodes, the polygon in which its plane cuts its cell. The polygons are not joined."""
+    """Returns a mesh with one polygon for each node that `to_points` uses: where the node's plane cuts its cell.
+
+    The polygons are not joined. Raises `DataError` as `to_points` does, and if no plane cuts its cell.
+    """
     vertices, faces, count = [], [], 0
     for leaves in _leaves(octree):
         cuts, is_cut = plane_cuts(leaves.positions, leaves.normals)
@@ -58,7 +64,7 @@ def to_mesh(octree: Octree | Batch) -> Mesh:
 def _leaves(source: Octree | Batch) -> Iterator[_Leaves]:
     octree, *others = unbatch(source)
     if others:
-        raise DataError(f"this holds {len(others) + 1} shapes. Take them one by one from octree.unbatch(...).")
+        raise DataError(f"this holds {len(others) + 1} octrees. Take them one by one from octree.unbatch(...).")
     if len(octree.values[-1].get("feature", ())) < 3:
         raise DataError("the octree has no normals: its feature must have at least 3 channels.")
     ((lowest, highest),) = octree.boxes

@@ -1,4 +1,4 @@
-"""Small shapes, and layers as text."""
+"""Makes small point clouds, and layers as prototxt."""
 
 import jax
 import numpy as np
@@ -8,7 +8,7 @@ from jcaffe import octree
 
 
 def blob_points(seed, count=300):
-    """A lumpy ellipsoid, with a label for each side."""
+    """Returns the points of a lumpy ellipsoid, with a label for each side."""
     generator = np.random.default_rng(seed)
     normals = generator.normal(size=(count, 3))
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)

@@ -1,4 +1,4 @@
-"""An epoch in which every batch has other node counts compiles at most three times, and pads little."""
+"""Tests that an epoch in which every batch has other node counts compiles at most three times, and pads little."""
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ BATCHES, SIZE = 24, 8
 
 @pytest.fixture
 def compilations():
-    """A list that gets the name of each program that XLA compiles."""
+    """Provides a list that gets the name of each program that XLA compiles."""
     names = []
 
     def listen(event, duration, fun_name="", **_):
@@ -63,7 +63,7 @@ def test_an_epoch_of_training_compiles_three_times_at_most_and_wastes_little(sou
     assert sum(top.count for top in tops) > 0.85 * sum(top.data.shape[2] for top in tops)
 
 
-def test_a_decoder_that_chooses_its_splits_settles_on_a_tight_room_and_survives_a_larger_batch(compilations):
+def test_a_decoder_that_chooses_its_splits_settles_on_a_tight_capacity_and_survives_a_larger_batch(compilations):
     model = model_of(
         fed("split", 1, 8**4),
         layer("g4", "OctreeGrow", "", 4, octree_settings="full_octree: true"),

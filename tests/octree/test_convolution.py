@@ -1,4 +1,4 @@
-"""The segmented convolution, beside one gather and one product."""
+"""Tests the segmented convolution against one gather and one product."""
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ def million():
 
 
 def temporary_bytes(forward, weights, batch, x):
-    """Of `forward(weights, batch, x)` and its gradients."""
+    """Returns the temporary memory of `forward(weights, batch, x)` and its gradients."""
 
     def both_ways(weights, batch, x, diff):
         y, pull = jax.vjp(lambda weights, x: forward(weights, batch, x), weights, x)

@@ -1,4 +1,4 @@
-"""Shapes in the forms and folders in which people keep them."""
+"""Tests the file formats and folder layouts in which people keep 3-D objects."""
 
 import numpy as np
 import pytest
@@ -56,7 +56,7 @@ def test_points_pass_through_a_ply_file(tmp_path):
     assert text.points[2].tolist() == [2, 1, 0]
 
 
-def test_a_shape_is_stood_upright_and_turned_back(tmp_path):
+def test_an_object_is_stood_upright_and_turned_back(tmp_path):
     BOX.export(tmp_path / "box.off")
 
     assert main(["octree", "--filenames", str(tmp_path), "--up=y", "--depth=4", "--rot_num=4"]) == 0
@@ -84,7 +84,7 @@ def test_class_folders_may_lie_inside_the_splits(tmp_path, capsys):
     assert "not classes" in capsys.readouterr().err
 
 
-def test_a_model_takes_the_path_of_an_octree_and_says_how_to_build_other_shapes(tmp_path):
+def test_a_model_takes_the_path_of_an_octree_and_says_how_to_build_other_objects(tmp_path):
     model, tree = model_of(database(tops="data")), octree.build(blob_points(0), depth=3)
     octree.write(path := tmp_path / "a.octree", tree)
 
@@ -93,7 +93,7 @@ def test_a_model_takes_the_path_of_an_octree_and_says_how_to_build_other_shapes(
         model(blob_points(0))
 
 
-def test_run_refuses_the_flags_of_pictures_for_shapes(capsys):
+def test_run_refuses_the_flags_of_images_for_3d_objects(capsys):
     assert main(["run", "-model=net.prototxt", "-mean=1", "-size=9", "a.points"]) == 1
 
     assert "Only pictures take -size and -mean" in capsys.readouterr().err

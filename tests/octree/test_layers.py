@@ -1,4 +1,4 @@
-"""What no recorded case shows: errors, empty levels, room, and nets that are fed any number of shapes."""
+"""Tests what no recorded case shows: errors, empty levels, capacity, and nets that are fed any number of octrees."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from jcaffe import octree
 from tests.octree.nets import classifier, conv, database, fed, layer, model_of, octrees
 
 
-def test_a_model_takes_any_number_of_shapes_and_gives_what_needs_no_labels():
+def test_a_model_takes_any_number_of_octrees_and_gives_what_needs_no_labels():
     model, trees = model_of(classifier()), octrees(3)
 
     together, alone = model(trees), model(trees[2])
@@ -121,19 +121,19 @@ def decoder():
 MANY_SPLITS = {"split": np.float32(np.arange(8**5) < 5000).reshape(1, 1, -1, 1)}
 
 
-def test_a_pure_function_reports_a_lack_of_room_and_a_model_makes_more():
+def test_a_pure_function_reports_an_overflow_and_a_model_raises_the_capacity():
     model = model_of(decoder())
 
     blobs, _ = model.net.apply(model.params, model.state, MANY_SPLITS, outputs=["loss", "up", "g6"])
 
     assert np.isnan(blobs["loss"])
-    for name, words in (("up", '"g6".*no room'), ("g6", "lack of room")):
+    for name, words in (("up", '"g6".*out of capacity'), ("g6", "out of capacity")):
         with pytest.raises(jcaffe.DataError, match=words):
             np.asarray(blobs[name])
     assert model(MANY_SPLITS, "g6")["g6"].counts[6] == 40_000
 
 
-def test_training_makes_room_and_takes_each_step_once():
+def test_training_raises_the_capacity_and_takes_each_step_once():
     run = jcaffe.train(net=jcaffe.parse_net(decoder()), data=[MANY_SPLITS], base_lr=1e-6, max_iter=2)
 
     np.testing.assert_allclose(np.diff(run.losses), -1e-6 * (8 * 5000**2 + 40_000**2), rtol=1e-3)

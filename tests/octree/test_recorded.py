@@ -1,4 +1,4 @@
-"""Every case recorded from O-CNN holds."""
+"""Tests every case that was recorded from O-CNN."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""Shapes that would give a plausible but wrong answer are refused."""
+"""Tests that 3-D inputs which would give a plausible but wrong answer are refused."""
 
 import numpy as np
 import pytest
@@ -122,8 +122,8 @@ def test_no_converter_replaces_a_database_or_points_or_leaves_part_of_one(tmp_pa
 
     for listed, target in (("good.txt", "db"), ("bad.txt", "other")):
         assert main(["convert_octree_data", str(tmp_path), str(tmp_path / listed), str(tmp_path / target)]) == 1
-    for verb in ("mesh2points", "octree2points"):
-        assert main([verb, "--filenames", str(tmp_path)]) == 1
+    for command in ("mesh2points", "octree2points"):
+        assert main([command, "--filenames", str(tmp_path)]) == 1
 
     assert capsys.readouterr().err.count("already exists") == 3
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before

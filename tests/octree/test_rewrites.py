@@ -1,4 +1,4 @@
-"""The work that is saved around poolings, beside the plain path."""
+"""Tests the optimisation passes around poolings against the plain path."""
 
 import jax
 import numpy as np
@@ -31,7 +31,7 @@ NET = (
 
 @pytest.fixture(scope="module")
 def weights():
-    """Scales of either sign, and a zero under which all siblings tie."""
+    """Provides weights with scales of either sign, and a zero under which all siblings tie."""
     model = model_of(NET, phase="train")
     affine = {"weight": np.float32([1.5, -0.7, 0, 1]), "bias": np.float32([0.1, 0.3, 0.5, -1])}
     return model.params | {"a.scale": affine, "b.scale": affine}, model.state

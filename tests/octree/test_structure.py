@@ -1,4 +1,4 @@
-"""Files, building, meshes, batches and their room."""
+"""Tests octree files, building, meshes, batches and their capacity."""
 
 import itertools
 import struct
@@ -165,13 +165,13 @@ def test_part_iou_counts_an_absent_part_as_one():
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("is_planned", [True, False])
-def test_an_epoch_takes_three_rooms_at_most_and_wastes_little(is_planned, seed):
+def test_an_epoch_takes_three_capacities_at_most_and_wastes_little(is_planned, seed):
     generator = np.random.default_rng(seed)
     areas = generator.gamma(8, 560, (1000, 32, 1)) * generator.uniform(0.9, 1.1, (1000, 32, 3)) * [1 / 16, 1 / 4, 1]
     epoch = np.hstack([np.tile([32, 256, 2048], (1000, 1)), areas.sum(1).astype(int)])
-    plan, rooms = planned_capacities(epoch, 1), CapacityBuckets()
+    plan, buckets = planned_capacities(epoch, 1), CapacityBuckets()
 
-    chosen = [tightest(plan, counts) if is_planned else rooms(counts) for counts in epoch]
+    chosen = [tightest(plan, counts) if is_planned else buckets(counts) for counts in epoch]
 
     assert len(set(chosen)) <= 3
     assert epoch[:, 3:].sum() / np.array(chosen)[:, 3:].sum() > 0.85

@@ -1,4 +1,4 @@
-"""From files of shapes to a trained net, on one device or several."""
+"""Tests the way from files of 3-D objects to a trained net, on one device or several."""
 
 import re
 from pathlib import Path
@@ -18,7 +18,7 @@ CONFIGS = Path(__file__).parents[2] / "configs"
 
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
-    """Two classes with three shapes to train on and one to test, in three poses."""
+    """Converts two classes, with three objects to train on and one to test, in three poses."""
     folder = tmp_path_factory.mktemp("some shapes")
     for seed in range(8):
         (place := folder / "in" / "ab"[seed % 2] / ("train" if seed < 6 else "test")).mkdir(parents=True, exist_ok=True)
@@ -28,7 +28,7 @@ def converted(tmp_path_factory):
 
 
 def saved(folder, text):
-    """The flags for a net with random weights, and that model."""
+    """Returns the flags for a net with random weights, and that model."""
     model = model_of(text)
     (folder / "net.prototxt").write_text(text)
     model.net.save_weights(folder / "net.caffemodel", model.params, model.state)
@@ -63,7 +63,7 @@ def test_two_devices_train_as_one_does_on_twice_the_batch(converted):
     np.testing.assert_allclose(losses(3, devices=2), losses(6), rtol=1e-4)
 
 
-def test_a_step_deals_octrees_among_devices_and_passes():
+def test_a_step_shards_octrees_across_devices_and_passes():
     data = {"octree": octrees(4), "label": [0, 1, 1, 0]}
     net, settings = jcaffe.parse_net(classifier(4)), {"base_lr": 0.1, "random_seed": 0}
     whole = jcaffe.train(net=net, data=data, max_iter=1, **settings)
@@ -74,7 +74,7 @@ def test_a_step_deals_octrees_among_devices_and_passes():
     np.testing.assert_allclose(state.params["c"]["weight"], whole.train_state.params["c"]["weight"], atol=1e-5)
 
 
-def test_a_vote_pools_the_poses_of_each_shape(converted, tmp_path, capsys):
+def test_a_vote_pools_the_poses_of_each_object(converted, tmp_path, capsys):
     flags, model = saved(tmp_path, classifier(4, converted / "out/test_lmdb"))
     scores = np.asarray(model(sorted(converted.glob("out/octrees/*/test/*")))["score"]).reshape(2, 3, 2).max(1)
 
@@ -113,7 +113,7 @@ def test_a_segmentation_net_labels_points_and_is_scored(converted, tmp_path, cap
 @pytest.mark.parametrize(
     ("name", "output"), [("classifier", "prob"), ("segmenter", "prob"), ("autoencoder", "decoded")]
 )
-def test_our_nets_take_the_generated_shapes_and_deploy_the_layers_that_they_train(name, output, monkeypatch):
+def test_our_nets_take_the_generated_objects_and_deploy_the_layers_that_they_train(name, output, monkeypatch):
     monkeypatch.chdir(CONFIGS.parent)
     solver = jcaffe.Solver(f"configs/octree_{name}/solver.prototxt")
     net = jcaffe.compile(f"configs/octree_{name}/net.prototxt", stages=["deploy"])

@@ -1,4 +1,4 @@
-"""The authors' own nets and weights, where they lie beside the repository."""
+"""Tests the O-CNN authors' own nets and weights, if they lie beside the repository."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,7 @@
-"""What O-CNN's layers share. A blob at a level is (1, C, nodes, 1), which with channels last is a row for each node."""
+"""Holds what O-CNN's layers share.
+
+A blob at a level is (1, C, nodes, 1), which with channels last is a row for each node.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,14 +22,14 @@ from jcaffe.padded import Padded, resized
 
 @dataclass(frozen=True)
 class Nodes:
-    """A blob as (rows, channels)."""
+    """A blob at one level of an octree, as an array (rows, channels) and the count of rows that are not padding."""
 
     rows: Array
     count: Array | None  # None if all the rows are real
 
     @classmethod
     def of(cls, blob: Any) -> Self:
-        """From a bottom with its channels last."""
+        """Converts a channels-last bottom. Raises `DefinitionError` unless Caffe's shape for it is (1, C, nodes, 1)."""
         if isinstance(blob, Batch):
             raise DefinitionError("it is given an octree where it needs a blob. Check the order of its bottoms.")
         array, count, axis = (blob.data, blob.count, blob.axis) if isinstance(blob, Padded) else (blob, None, 1)
@@ -37,7 +40,7 @@ class Nodes:
 
     @classmethod
     def of_values(cls, blob: Any) -> Self:
-        """From a bottom with one value for each node."""
+        """Converts a bottom that has one value for each node, such as labels or keys."""
         nodes = cls(blob.reshape(-1, 1), None) if isinstance(blob, Array) else cls.of(blob)
         if nodes.rows.shape[1] != 1:
             raise DefinitionError(f"its labels or keys need one channel, but have {nodes.rows.shape[1]}.")
@@ -45,49 +48,56 @@ class Nodes:
 
     @property
     def height(self) -> Array | int:
+        """Gives the number of rows that are not padding, which is the height of O-CNN's blob."""
         return len(self.rows) if self.count is None else self.count
 
     @property
     def real(self) -> Array:
+        """Gives a mask (rows,) that is false at padding."""
         return jnp.arange(len(self.rows)) < self.height
 
     def blob(self) -> Array | Padded:
+        """Returns the rows as a channels-last top, (1, rows, 1, channels)."""
         array = self.rows[None, :, None]
         return array if self.count is None else Padded(array, self.count, 1)
 
-    def fitted(self, call: Call, rows: int, count: Array | None, trouble: str) -> Array:
-        """As so many rows, of which `count` must be real."""
+    def fitted(self, call: Call, rows: int, count: Array | None, message: str) -> Array:
+        """Returns the array padded or cut to `rows`, and records a check that `count` of them (None: all) are real."""
         if self.count is not count or (count is None and len(self.rows) != rows):
-            call.expect(self.height, rows if count is None else count, trouble)
+            call.expect(self.height, rows if count is None else count, message)
         return resized(self.rows, rows)
 
 
 def as_bits(integers: Array) -> Array:
-    """O-CNN passes integers through float blobs bit for bit."""
+    """Reinterprets integers as float32. O-CNN passes integers through float blobs bit for bit."""
     return lax.bitcast_convert_type(integers, jnp.float32)
 
 
 def current_depth(spec: LayerParameter) -> int:
+    """Returns a layer's `curr_depth`. Raises `DefinitionError` if it has none."""
     if not spec.octree_param.HasField("curr_depth"):
         raise DefinitionError("it needs its level in the octree. Give octree_param { curr_depth: ... }.")
     return spec.octree_param.curr_depth
 
 
 def mask_label(spec: LayerParameter) -> int:
+    """Returns the label that a layer's `mask` names. Raises `DefinitionError` if it has none."""
     if not spec.octree_param.mask:
         raise DefinitionError("it needs the label to look for. Give octree_param { mask: ... }.")
     return spec.octree_param.mask[0]
 
 
 def checked_octree(call: Call, bottom: Any, which: str) -> Batch:
+    """Returns `bottom`, or raises `DefinitionError` unless it is an octree. `which` names it in the error."""
     if not isinstance(bottom, Batch):
         raise DefinitionError(f"its {which} bottom must be an octree, as from OctreeDataBase or OctreeGrow.")
-    if bottom.is_grown:  # a fault, such as a lack of room, has turned the octree's floats into NaN
-        call.fault(jnp.isnan(bottom.boxes).any(), "a fault in an earlier layer has spoilt its octree.")
+    if bottom.is_grown:  # a failed check, such as a capacity overflow, turns the octree's floats into NaN
+        call.fault(jnp.isnan(bottom.boxes).any(), "its octree is invalid, because a check in an earlier layer failed.")
     return bottom
 
 
 def level_of(octree: Batch, depth: int) -> Level:
+    """Returns a level of the octree. Raises `DefinitionError` if it has no such level."""
     if not 0 <= depth <= octree.depth:
         raise DefinitionError(
             f"it needs level {depth}, but the octree has the levels 0 to {octree.depth}. Check its curr_depth, and "
@@ -97,25 +107,25 @@ def level_of(octree: Batch, depth: int) -> Level:
 
 
 def at_level(call: Call, nodes: Nodes, octree: Batch, depth: int) -> Array:
-    """A bottom's rows, padded as the level is."""
+    """Returns a bottom's rows, padded as the level `depth` is, and checks that there is one for each of its nodes."""
     level = level_of(octree, depth)
-    trouble = f"its bottom's height is not the number of nodes in level {depth}, which its curr_depth names."
-    return nodes.fitted(call, level.rows, level.count, trouble)
+    message = f"its bottom's height is not the number of nodes in level {depth}, which its curr_depth names."
+    return nodes.fitted(call, level.rows, level.count, message)
 
 
 def group_count(level: Level) -> Array | None:
-    """The height of a blob with a row for each group of siblings."""
+    """Returns the height of a blob with a row for each group of siblings, or None if the level has no padding."""
     return None if level.count is None else jnp.maximum(level.count // 8, 1)
 
 
 def to_parents(call: Call, groups: Array, octree: Batch, depth: int) -> Nodes:
-    """From a row for each group of a level to the level above, where empty nodes get zeros."""
+    """Scatters a row for each group of siblings in the level `depth` to their parents. Empty nodes get zeros."""
     above, parents = level_of(octree, depth - 1), octree.levels[depth].parents
     return Nodes(groups if parents is None else moved(groups, above.ranks, parents, call.target), above.count)
 
 
 def to_groups(call: Call, rows: Array, octree: Batch, depth: int) -> Array:
-    """From the rows of a level to one for each group of the level below: those of the nodes that are not empty."""
+    """Gathers the rows of the non-empty nodes in the level `depth`: one for each group of siblings in the next."""
     parents = level_of(octree, depth + 1).parents
     return rows if parents is None else moved(rows, parents, octree.levels[depth].ranks, call.target)
 
@@ -131,7 +141,7 @@ class NodeLayer(Layer):
 
 @dataclass(frozen=True)
 class OctreeLayer(NodeLayer):
-    """Works at one level of the octree that is its last bottom. If the definition has none, the compiler adds it."""
+    """A layer at one level of the octree that is its last bottom. The compiler adds that bottom if it is missing."""
 
     depth: int
 
@@ -147,4 +157,5 @@ class OctreeLayer(NodeLayer):
         return [top.blob() for top in tops]
 
     def on_nodes(self, call: Call, octree: Batch, /, *bottoms: Any, **_: Any) -> Sequence[Nodes]:
+        """Computes the tops from the octree and the other bottoms, which are given as `Nodes`."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Convolution and deconvolution over the nodes of an octree."""
+"""Defines convolution and deconvolution over the nodes of an octree."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ from jcaffe.octree.batches import Batch
 
 @dataclass(frozen=True)
 class Windowed(OctreeLayer):
-    """Reads a window around each node or, at stride 2, around the first of each eight siblings."""
+    """A layer that reads a window around each node or, at stride 2, around the first of each eight siblings."""
 
     kernel: tuple[int, ...]  # along x, y and z
     stride: int
@@ -43,6 +43,7 @@ class Windowed(OctreeLayer):
 
     @staticmethod
     def settings(spec: LayerParameter) -> tuple[int, tuple[int, ...], int]:
+        """Reads and checks the layer's depth, kernel size and stride."""
         sizes, strides = tuple(spec.convolution_param.kernel_size), list(spec.convolution_param.stride)
         kernel = sizes * 3 if len(sizes) == 1 else sizes
         if len(kernel) != 3 or not (set(kernel) <= {1, 3} or set(kernel) == {2}):
@@ -77,6 +78,8 @@ class Octree2Col(Windowed):
 
 @dataclass(frozen=True)
 class Filtering(Windowed):
+    """The base of OctreeConv and OctreeDeconv, which have learned filters."""
+
     filters: Filters
 
     @classmethod
@@ -84,11 +87,12 @@ class Filtering(Windowed):
         return cls(*cls.settings(spec), Filters.parse(spec.convolution_param))
 
     def filtered(self, call: Call, rows: Array, stencil: Stencil, octree: Batch, depth: int) -> Array:
-        """`depth` is the level whose groups the stencil goes over."""
+        """Convolves `rows` with the layer's weights. The stencil goes over the groups of the level `depth`."""
         level, epilogue = self.structure(octree, depth), epilogue_of(call)
         return convolve(rows, call.blobs["weight"], level, stencil, call.target, call.sizes.workspace, epilogue)
 
     def structure(self, octree: Batch, depth: int) -> Structure:
+        """Returns the neighbour table and group count that the kernel needs for the level `depth`."""
         count = level_of(octree, depth).count
         return Structure(self.surroundings(octree, depth), None if count is None else count // 8)
 

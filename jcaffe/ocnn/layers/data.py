@@ -1,4 +1,4 @@
-"""Layers at which octrees enter a net, and that read what their nodes hold."""
+"""Defines the layers at which octrees enter a net, and that read the properties of their nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ AS_XYZ = "xyz"
 @layer("OctreeDataBase")
 @dataclass(frozen=True)
 class OctreeDataBase(FileSource):
-    """The octrees in a database, and their labels. The compiler has an OctreeProperty read the first top from them."""
+    """Reads octrees and their labels from a database. The compiler adds an OctreeProperty that gives the first top."""
 
     backend: str
     channels: int
@@ -50,10 +50,10 @@ class OctreeDataBase(FileSource):
 
     def abstract_tops(self) -> list[Any]:
         *arrays, octrees = super().abstract_tops()
-        return [*arrays, self._stand_in(*octrees.shape)]
+        return [*arrays, self._abstract_batch(*octrees.shape)]
 
-    def _stand_in(self, size: int) -> Batch:
-        """Abstract octrees with every level and property. A net takes its default shapes from them."""
+    def _abstract_batch(self, size: int) -> Batch:
+        """Returns an abstract batch with every level and property, from which a net takes its default shapes."""
 
         def integers(*shape: int) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(shape, jnp.int32)
@@ -71,7 +71,7 @@ class OctreeDataBase(FileSource):
 @layer("OctreeProperty")
 @dataclass(frozen=True)
 class OctreeProperty(OctreeLayer):
-    """A top for each property that `content_flag` names, in the order of a file. Integers are given as their bits."""
+    """Gives a top for each node property that `content_flag` names, in file order. Integers are bit-cast to float."""
 
     names: tuple[str, ...]
     channels: int
@@ -108,7 +108,7 @@ class OctreeProperty(OctreeLayer):
         return tops
 
     def _values(self, octree: Batch, name: str) -> Array:
-        """As (channels, rows)."""
+        """Returns a property of the level's nodes, as (channels, rows)."""
         level = octree.levels[self.depth]
         if name in ("key", "child"):
             return as_bits(octree.keys(self.depth, self.as_xyz) if name == "key" else level.ranks)[None]

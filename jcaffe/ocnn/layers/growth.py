@@ -1,4 +1,4 @@
-"""The layers with which a decoder makes an octree, level by level."""
+"""Defines the layers with which a decoder grows an octree, level by level."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,21 +16,21 @@ from jcaffe.layers.checks import positive
 from jcaffe.layers.registry import layer
 from jcaffe.ocnn.kernels.rows import chosen_rows
 from jcaffe.ocnn.layers.base import NodeLayer, Nodes, at_level, checked_octree, current_depth, mask_label
-from jcaffe.ocnn.layers.masks import having, or_the_first
+from jcaffe.ocnn.layers.masks import at_least_one, has_label
 from jcaffe.octree.batches import Batch, Level
 from jcaffe.octree.keys import DEEPEST
 from jcaffe.octree.tree import Header
 from jcaffe.padded import resized
 
-_LEAST_ROWS, _MOST_ROWS = 2**15, 2**18
-_NO_ROOM = "level {} has no room left for its nodes. Call a Model, which makes room, or compile with a larger room=."
+_MIN_ROWS, _MAX_ROWS = 2**15, 2**18
+_OVERFLOW = "level {} has run out of capacity. Call a Model, which raises it, or compile with a larger room=."
 
 
 def _rows(capacity: Capacity, depth: int, octrees: int) -> int:
     """Returns the rows for a level whose nodes a decoder chooses. By default a sphere fits: 8 * 4^depth nodes."""
     if (estimate := dict(capacity.estimates).get(depth)) is not None:
         return 8 * math.ceil(estimate * octrees / 8)
-    return capacity.factor * min(max(octrees * 8 * 4**depth, _LEAST_ROWS), _MOST_ROWS)
+    return capacity.factor * min(max(octrees * 8 * 4**depth, _MIN_ROWS), _MAX_ROWS)
 
 
 def _of_depth(call: Call, bottom: Any, depth: int) -> Batch:
@@ -45,7 +45,7 @@ def _of_depth(call: Call, bottom: Any, depth: int) -> Batch:
 class OctreeGrow(NodeLayer, Growing):
     """Adds the level `depth`, with the children of each non-empty node. With no bottom, it starts with a full level.
 
-    Where a decoder follows the splits of a given octree, the compiler adds that as a second bottom, to tell the room.
+    Where a decoder follows the splits of a fed octree, the compiler adds that as a second bottom, to give the capacity.
     """
 
     depth: int
@@ -85,23 +85,25 @@ class OctreeGrow(NodeLayer, Growing):
 
     def _children(self, call: Call, above: Level, size: int, *guides: Any) -> Level:
         known = [guide.levels[self.depth] for guide in guides if self.depth <= guide.depth]
-        room = (
+        capacity = (
             known[0].rows - 8 * (known[0].count is not None) if known else _rows(call.sizes.capacity, self.depth, size)
         )
-        room = min(max(room, 8), 8 * above.rows, size * 8**self.depth)
-        parents, _, groups = chosen_rows(above.children >= 0, room // 8 + 1)  # a level ends with padding
+        capacity = min(max(capacity, 8), 8 * above.rows, size * 8**self.depth)
+        parents, _, groups = chosen_rows(above.children >= 0, capacity // 8 + 1)  # a level ends with padding
         if known:
-            call.fault(8 * groups > room, f'the "split" of level {self.depth - 1} disagrees with the octrees\' nodes.')
+            call.fault(
+                8 * groups > capacity, f'the "split" of level {self.depth - 1} disagrees with the octrees\' nodes.'
+            )
         else:
-            call.check_capacity(8 * groups, room, self.depth, size, _NO_ROOM.format(self.depth))
-        nodes = jnp.arange(room + 8, dtype=jnp.int32)
-        return Level(room + 8, 8 * groups, jnp.where(nodes < 8 * groups, nodes, -1), parents)
+            call.check_capacity(8 * groups, capacity, self.depth, size, _OVERFLOW.format(self.depth))
+        nodes = jnp.arange(capacity + 8, dtype=jnp.int32)
+        return Level(capacity + 8, 8 * groups, jnp.where(nodes < 8 * groups, nodes, -1), parents)
 
 
 @layer("OctreeUpdateLabel")
 @dataclass(frozen=True)
 class OctreeUpdateLabel(NodeLayer):
-    """The finest nodes that have the label become the non-empty ones. If there are none, the first does."""
+    """Marks the finest nodes that have the label as the non-empty ones. If none has it, the first node is marked."""
 
     depth: int
     label: int
@@ -115,12 +117,12 @@ class OctreeUpdateLabel(NodeLayer):
     def forward(self, call: Call, *bottoms: Any) -> Batch:
         octree = _cut_to(call, bottoms[0], self.depth)
         labels = Nodes(at_level(call, Nodes.of_values(bottoms[1]), octree, self.depth), octree.levels[-1].count)
-        is_split = or_the_first(having(call, labels, self.label))
+        is_split = at_least_one(has_label(call, labels, self.label))
         return octree.with_level(self.depth, children=chosen_rows(is_split, 1)[1])
 
 
 def _cut_to(call: Call, bottom: Any, depth: int) -> Batch:
-    """An octree whose finest level is `depth`. Those that are read may go deeper, as the compiler's stand-in does."""
+    """Returns the octree with `depth` as its finest level. A fed one may go deeper, as the abstract batch does."""
     octree = checked_octree(call, bottom, "first")
     if octree.depth == DEEPEST and not octree.is_grown:
         octree = replace(octree, levels=octree.levels[: depth + 1])
@@ -130,7 +132,7 @@ def _cut_to(call: Call, bottom: Any, depth: int) -> Batch:
 @layer("OctreeSetFeature")
 @dataclass(frozen=True)
 class OctreeSetFeature(NodeLayer):
-    """The nodes of an octree with new features: one blob for the finest level, or several for any levels."""
+    """Returns the octree with new features: one blob for the finest level, or several for any levels."""
 
     depth: int | None
     adaptive: bool
@@ -164,7 +166,7 @@ class OctreeSetFeature(NodeLayer):
 
 
 def _by_level(call: Call, blobs: list[Nodes], octree: Batch) -> dict[int, Array]:
-    """A blob that was computed at a level goes there. Any other goes to the first free level with its height."""
+    """Assigns blobs to levels: each to the level where it was computed, or else the first free one of its height."""
     levels = [Nodes(jnp.zeros((each.rows, blobs[0].rows.shape[1]), jnp.float32), each.count) for each in octree.levels]
     heights, depths = jnp.array([level.height for level in levels]), jnp.arange(len(levels))
     features, is_free = {depth: level.rows for depth, level in enumerate(levels)}, depths > 0

@@ -1,4 +1,4 @@
-"""Layers that move values between the levels of an octree, or between its nodes and other shapes."""
+"""Defines the layers that move values between the levels of an octree, or between its nodes and other layouts."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -31,7 +31,7 @@ from jcaffe.padded import resized
 
 @layer("OctreePooling")
 class OctreePooling(OctreeLayer):
-    """The maximum of each eight siblings, empty ones included, one level up. The first of equal values wins.
+    """Takes the maximum of each eight siblings, empty ones included, to the level above. The first of equals wins.
 
     A second top holds, for each group of siblings, the bits of the winner's index.
     """
@@ -50,7 +50,7 @@ class OctreePooling(OctreeLayer):
 
 @layer("OctreeUnpooling")
 class OctreeUnpooling(OctreeLayer):
-    """Each node's value goes to the child that won a pooling, whose mask is the second bottom. The others get 0."""
+    """Sends each node's value to the child that won a pooling, whose mask is the second bottom. The others get 0."""
 
     blob_count = 2
     bottom_count = range(2, 4)
@@ -59,16 +59,17 @@ class OctreeUnpooling(OctreeLayer):
         groups = to_groups(call, at_level(call, x, octree, self.depth), octree, self.depth)
         if mask.rows.shape[1] != groups.shape[1]:
             raise DefinitionError(f"its bottom has {groups.shape[1]} channels, but the mask has {mask.rows.shape[1]}.")
-        below, trouble = octree.levels[self.depth + 1], f"its mask is not from the pooling of level {self.depth + 1}."
-        winners = lax.bitcast_convert_type(mask.fitted(call, len(groups), group_count(below), trouble), jnp.int32)
+        below, message = octree.levels[self.depth + 1], f"its mask is not from the pooling of level {self.depth + 1}."
+        winners = lax.bitcast_convert_type(mask.fitted(call, len(groups), group_count(below), message), jnp.int32)
         nodes = jnp.arange(below.rows, dtype=jnp.int32).reshape(-1, 8, 1)
         return [Nodes(jnp.where(winners[:, None] == nodes, groups[:, None], 0).reshape(below.rows, -1), below.count)]
 
 
 class Repacking(OctreeLayer):
-    """Takes a blob with all the nodes of a level, or with only those that are not empty."""
+    """A layer that takes a blob with all the nodes of a level, or with only those that are not empty."""
 
     def both_forms(self, call: Call, octree: Batch, x: Nodes) -> tuple[Nodes, Nodes]:
+        """Returns `x` with all the level's nodes, and with only the non-empty ones. Its height tells which it has."""
         level = level_of(octree, self.depth)
         if level.children is None:
             return (Nodes(at_level(call, x, octree, self.depth), None),) * 2
@@ -76,8 +77,8 @@ class Repacking(OctreeLayer):
         whole = Nodes(resized(x.rows, level.rows), level.count)
         packed = Nodes(whole.rows, jnp.maximum(occupied, 1))
         is_whole = x.height == whole.height
-        trouble = f"its bottom's height is neither the nodes of level {self.depth} nor those that are not empty."
-        call.expect(x.height, jnp.where(x.height == packed.height, x.height, whole.height), trouble)
+        message = f"its bottom's height is neither the nodes of level {self.depth} nor those that are not empty."
+        call.expect(x.height, jnp.where(x.height == packed.height, x.height, whole.height), message)
         return (
             replace(whole, rows=jnp.where(is_whole, whole.rows, moved(whole.rows, ranks, places, call.target))),
             replace(packed, rows=jnp.where(is_whole, moved(whole.rows, places, ranks, call.target), whole.rows)),
@@ -103,7 +104,7 @@ class OctreeDepadding(Repacking):
 @layer("OctreeTile")
 @dataclass(frozen=True)
 class OctreeTile(OctreeLayer):
-    """Each node of the level `tile_depth` copies its ancestor."""
+    """Copies each node's value to its descendants in the level `tile_depth`."""
 
     tile_depth: int
 
@@ -123,13 +124,13 @@ class OctreeTile(OctreeLayer):
 
 @layer("Octree2FullVoxel")
 class Octree2FullVoxel(OctreeLayer):
-    """A full level as (shapes, C, x, y, z). The octree tells how many shapes there are, whatever batch_size says."""
+    """Turns a full level into voxels (N, C, x, y, z). N is the number of octrees, whatever batch_size says."""
 
     def forward(self, call: Call, *bottoms: Any) -> Array:
         octree, depth = checked_octree(call, bottoms[-1], "last"), self.depth
         nodes = Nodes(at_level(call, Nodes.of(bottoms[0]), octree, depth), octree.levels[depth].count)
-        trouble = f"level {depth} is not full. Build the octrees with a full_depth of at least {depth}."
-        rows = nodes.fitted(call, octree.size * 8**depth, None, trouble)
+        message = f"level {depth} is not full. Build the octrees with a full_depth of at least {depth}."
+        rows = nodes.fitted(call, octree.size * 8**depth, None, message)
         bits = rows.reshape(octree.size, *(2,) * 3 * depth, -1)
         by_axis = [1 + 3 * bit + axis for axis in range(3) for bit in range(depth)]
         return bits.transpose(0, *by_axis, bits.ndim - 1).reshape(octree.size, *(2**depth,) * 3, -1)

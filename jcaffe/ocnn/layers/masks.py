@@ -1,4 +1,4 @@
-"""Layers that pick nodes by a label or a key, and need no octree."""
+"""Defines the layers that select nodes by a label or a key, and need no octree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,20 +18,20 @@ from jcaffe.ocnn.layers.base import NodeLayer, Nodes, mask_label
 from jcaffe.octree.neighbours import take
 
 
-def or_the_first(is_chosen: Array) -> Array:
-    """O-CNN never leaves a blob or a level without a node."""
+def at_least_one(is_chosen: Array) -> Array:
+    """Returns the mask, with its first entry set if none is. O-CNN never leaves a blob or a level without a node."""
     return is_chosen | ((jnp.arange(len(is_chosen)) == 0) & ~is_chosen.any())
 
 
-def having(call: Call, labels: Nodes, label: int) -> Array:
-    """Which nodes have the label."""
+def has_label(call: Call, labels: Nodes, label: int) -> Array:
+    """Returns a mask of the nodes that have the label, and records a check that no label is NaN."""
     refuse_nan(call, "its labels", labels.rows[None])
     return (jnp.trunc(labels.rows[:, 0]) == label) & labels.real
 
 
 @dataclass(frozen=True)
 class Masking(NodeLayer):
-    """The last bottom holds a label for each node of the others."""
+    """A layer whose last bottom holds a label for each node of the other bottoms."""
 
     label: int
 
@@ -51,10 +51,11 @@ class Masking(NodeLayer):
             )
             for index, x in enumerate(bottoms[:-1])
         ]
-        matches = having(call, labels, self.label)
+        matches = has_label(call, labels, self.label)
         return [top.blob() for top in self.masked(call, sources, matches, labels.count)]
 
     def masked(self, call: Call, sources: Sequence[Array], matches: Array, count: Array | None) -> list[Nodes]:
+        """Returns a top for each of the (rows, channels) `sources`. `matches` marks the nodes that have the label."""
         raise NotImplementedError
 
 
@@ -63,7 +64,7 @@ class OctreeMask(Masking):
     """Keeps the nodes that have the label, or else the first."""
 
     def masked(self, call: Call, sources: Sequence[Array], matches: Array, count: Array | None) -> list[Nodes]:
-        places, ranks, count = chosen_rows(or_the_first(matches), len(matches))
+        places, ranks, count = chosen_rows(at_least_one(matches), len(matches))
         return [Nodes(moved(x, places, ranks, call.target), count) for x in sources]
 
 
@@ -77,7 +78,7 @@ class OctreeZeroize(Masking):
 
 @layer("OctreeIntersection")
 class OctreeIntersection(NodeLayer):
-    """From keys and values of a, then of b: the values of both at the nodes that they share, in the order of a.
+    """Takes the keys and values of a, then of b, and gives both values at the nodes that they share, in a's order.
 
     If there are none, each top is one node of zeros. Only a gets a gradient.
     """
