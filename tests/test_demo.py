@@ -6,7 +6,7 @@ from jcaffe import demo
 from jcaffe.cli import main
 
 
-def test_the_demo_saves_a_model_that_reads_new_pictures_and_files_that_hold_what_it_learned_from(tmp_path):
+def test_the_demo_saves_a_model_that_reads_new_images_and_files_that_hold_what_it_learned_from(tmp_path):
     folder = tmp_path / "new folder"
 
     assert main(["demo", str(folder), "-iterations=100"]) == 0

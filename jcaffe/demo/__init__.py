@@ -1,4 +1,4 @@
-"""A small Caffe project that needs no download: LeNet, and generated pictures for it to read."""
+"""Provides a small Caffe project that needs no download: LeNet, and generated images for it to classify."""
 
 from jcaffe.demo.project import write_images, write_project
 from jcaffe.demo.segments import DIGITS, LETTERS, digits, draw

@@ -1,4 +1,4 @@
-"""The demo's files, which Caffe itself can read: pictures and their lists, two definitions and a solver."""
+"""Writes the demo's files, which Caffe itself can read: images and their lists, two nets and a solver."""
 
 import itertools
 from collections import defaultdict
@@ -31,30 +31,36 @@ test_iter: 5
 
 
 def write_project(folder: StrPath) -> None:
-    """Writes train_val.prototxt, deploy.prototxt and solver.prototxt, and the pictures in train/ and test/."""
+    """Writes train_val.prototxt, deploy.prototxt and solver.prototxt, and the images in train/ and test/.
+
+    Raises `Error` if the folder cannot be written, or if one of these files exists with other contents.
+    """
     texts = {"train_val.prototxt": str(_train_val()), "deploy.prototxt": str(_deploy()), "solver.prototxt": _SOLVER}
-    pictures: dict[str, bytes] = {}
+    images: dict[str, bytes] = {}
     for split, size in (("train", TRAIN), ("test", TEST)):
-        drawn = list(_pictures(DIGITS, **size))
-        pictures |= {f"{split}/{name}": content for name, _, content in drawn}
+        drawn = list(_images(DIGITS, **size))
+        images |= {f"{split}/{name}": content for name, _, content in drawn}
         texts[f"{split}.txt"] = "".join(f"{split}/{name} {label}\n" for name, label, _ in drawn)
-    _write(folder, {name: text.encode() for name, text in texts.items()} | pictures)
+    _write(folder, {name: text.encode() for name, text in texts.items()} | images)
 
 
 def write_images(folder: StrPath, symbols: str, count: int, seed: int = 0) -> None:
-    """Writes what `draw` gives, with a folder for each symbol: 7/0.pgm, 7/1.pgm and so on."""
-    _write(folder, {name: content for name, _, content in _pictures(symbols, count, seed)})
+    """Writes the images that `draw` returns, with a folder for each symbol: 7/0.pgm, 7/1.pgm and so on.
+
+    Raises `Error` if the folder cannot be written, or if one of these files exists with other contents.
+    """
+    _write(folder, {name: content for name, _, content in _images(symbols, count, seed)})
 
 
-def _pictures(symbols: str, count: int, seed: int) -> Iterator[tuple[str, int, bytes]]:
-    """Names, labels and contents. PGM is the format that takes no library to write."""
+def _images(symbols: str, count: int, seed: int) -> Iterator[tuple[str, int, bytes]]:
+    """Yields each image's file name, label and contents. The format is PGM, which takes no library to write."""
     numbers: dict[int, Iterator[int]] = defaultdict(itertools.count)
-    for picture, label in zip(*draw(symbols, count, seed), strict=True):
-        yield f"{symbols[label]}/{next(numbers[label])}.pgm", label, b"P5 %d %d 255\n" % picture.shape + bytes(picture)
+    for image, label in zip(*draw(symbols, count, seed), strict=True):
+        yield f"{symbols[label]}/{next(numbers[label])}.pgm", label, b"P5 %d %d 255\n" % image.shape + bytes(image)
 
 
 def _write(folder: StrPath, contents: Mapping[str, bytes]) -> None:
-    """Adds the files that are missing. One that has been edited stops it before it writes any."""
+    """Writes the files. If one already exists with other contents, it raises `Error` before it writes any."""
     paths = {Path(folder, name): content for name, content in contents.items()}
     try:
         for path, content in paths.items():
@@ -63,7 +69,7 @@ def _write(folder: StrPath, contents: Mapping[str, bytes]) -> None:
         for path, content in paths.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             (draft := path.with_name(f".{path.name}.part")).write_bytes(content)
-            draft.replace(path)  # whole or not at all. `files.replacing` would wait for the disk thousands of times
+            draft.replace(path)  # atomic. `files.replacing` would wait for the disk thousands of times
     except OSError as error:
         raise Error(f"{error.filename or folder}: cannot be written: {error.strerror}.") from None
 

@@ -1,11 +1,11 @@
-"""Pictures of symbols as a seven-segment display shows them, each moved, slanted, scaled and speckled at random."""
+"""Draws symbols as a seven-segment display shows them, each moved, slanted, scaled and speckled at random."""
 
 import numpy as np
 
 from jcaffe.errors import DataError
 
 SIZE = 28
-SCALE = 1 / 256  # from a picture's bytes to the net's input
+SCALE = 1 / 256  # from an image's bytes to the net's input
 DIGITS, LETTERS = "0123456789", "ACEFHLPU"
 
 # Each segment's ends, as (x, y) with y downward, and the symbols that light it.
@@ -21,13 +21,16 @@ _SEGMENTS = (
 
 
 def digits(count: int, seed: int = 0) -> dict[str, np.ndarray]:
-    """A batch for LeNet: "data" (count, 1, 28, 28) from 0 to 1, and the digit in each as "label"."""
-    pictures, labels = draw(DIGITS, count, seed)
-    return {"data": pictures[:, None] * np.float32(SCALE), "label": labels}
+    """Returns a batch of digits for LeNet: "data" (count, 1, 28, 28), from 0 to 1, and "label" (count,)."""
+    images, labels = draw(DIGITS, count, seed)
+    return {"data": images[:, None] * np.float32(SCALE), "label": labels}
 
 
 def draw(symbols: str, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Pictures (count, 28, 28) as bytes, and for each the position in `symbols` of the one that it shows."""
+    """Returns uint8 images (count, 28, 28) of random symbols, and as labels (count,) their indices in `symbols`.
+
+    Raises `DataError` for a symbol outside `DIGITS` and `LETTERS`, or unless `count` and `seed` are integers from 0 up.
+    """
     if not symbols or set(symbols) - set(DIGITS + LETTERS):
         raise DataError(f'The display cannot show "{symbols}". Choose among {DIGITS} and {LETTERS}.')
     if not all(isinstance(number, int | np.integer) and number >= 0 for number in (count, seed)):

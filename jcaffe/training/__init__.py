@@ -1,5 +1,6 @@
-"""From a solver's definition to a trained net.
+"""Trains a net from a solver's definition.
 
-`rates` and `rules` are the mathematics, `step` compiles them with a net for some `devices`, and `Solver` is the pure
-face of that. `train` sets up a `loop`, which adds `feeds`, `testing`, `snapshots`, `signals` and a `report`.
+`rates` and `rules` hold the learning rate policies and the update rules. `step` compiles them with a net for some
+`devices`, and `Solver` offers that step as pure functions. `train` sets up a `loop`, which adds data (`feeds`), tests
+(`evaluation`), `snapshots`, `signals` and the log (`report`).
 """

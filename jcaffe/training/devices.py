@@ -1,4 +1,4 @@
-"""Which devices train, and how arrays and work are spread over them and over hosts."""
+"""Chooses the devices that train, and spreads arrays and work over them and over hosts (data parallelism)."""
 
 import logging
 import math
@@ -23,13 +23,17 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Device = Any
 Devices = str | int | Device | Iterable[int | Device] | None
-"""`"all"`, how many, their numbers, or JAX's devices. Counts and numbers apply to each host."""
+"""A choice of devices: `"all"`, a count, their numbers, or JAX's devices. Counts and numbers apply to each host."""
 
 _AXIS = "replicas"
 
 
 def choose(devices: Devices, settings: SolverParameter | None = None) -> list[Device]:
-    """The devices of all hosts, host by host. Unless they are given, a cluster uses all, and a lone host one."""
+    """Returns the chosen devices of all hosts, ordered by host.
+
+    If `devices` is None, a cluster uses all devices and a single host uses one, as the solver's `settings` say. Raises
+    `DefinitionError` if a device does not exist or is given twice, or if the devices are of different kinds.
+    """
     settings = settings or SolverParameter()
     given = () if devices is None else listed(devices)
     if given and all(isinstance(each, jax.Device) for each in given):
@@ -65,67 +69,67 @@ def _distinct(devices: list[Device]) -> list[Device]:
 
 
 class Replicas:
-    """Devices that each hold all the weights and take a batch of their own."""
+    """The devices of a data-parallel run. Each holds all the weights and takes a batch of its own."""
 
     def __init__(self, devices: list[Device]) -> None:
         self.devices, self.count = devices, len(devices)
-        own = [place for place, device in enumerate(devices) if device.process_index == jax.process_index()]
+        own = [index for index, device in enumerate(devices) if device.process_index == jax.process_index()]
         if not own:
             raise DefinitionError(f"None of the devices {devices} belongs to this host.")
         self.share = range(own[0], own[-1] + 1)  # this host's replicas
-        self.spans_hosts, self.leads = len(own) < self.count, own[0] == 0
+        self.spans_hosts, self.is_leader = len(own) < self.count, own[0] == 0
         self.device = devices[own[0]]
         self._mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
-        self._whole, self._split = (
+        self._replicated, self._sharded = (
             NamedSharding(self._mesh, spec) if self.count > 1 else self.device
             for spec in (PartitionSpec(), PartitionSpec(_AXIS))
         )
-        self._highest = self.jit(lambda values: values.max(0))
+        self._max = self.jit(lambda values: values.max(0))
 
     def replicate(self, tree: T) -> T:
-        """A copy on every device. All hosts must give the same."""
+        """Copies a pytree to every device. All hosts must pass the same values."""
         if self.spans_hosts:
-            return jax.make_array_from_process_local_data(self._whole, jax.tree.map(np.array, tree))
-        return jax.device_put(tree, self._whole, may_alias=False)
+            return jax.make_array_from_process_local_data(self._replicated, jax.tree.map(np.array, tree))
+        return jax.device_put(tree, self._replicated, may_alias=False)
 
     def scatter(self, batch: T) -> T:
-        """Starts to copy this host's batches, which are joined along axis 0, each to its device."""
+        """Starts to copy each of this host's batches to its device. `batch` joins them along axis 0."""
         if self.spans_hosts:
-            batch = jax.tree.map(self._agreed, batch, is_leaf=plugins.is_structured)
+            batch = jax.tree.map(self._with_common_capacity, batch, is_leaf=plugins.is_structured)
         if self.count > 1:
-            batch = jax.tree.map(_with_axes, batch, is_leaf=plugins.is_structured)
+            batch = jax.tree.map(_with_device_axis, batch, is_leaf=plugins.is_structured)
             check_divides(batch, len(self.share), "devices")
         if self.spans_hosts:
-            return jax.make_array_from_process_local_data(self._split, batch)
-        return jax.device_put(batch, self._split) if self.count > 1 else sent(batch, self.device)
+            return jax.make_array_from_process_local_data(self._sharded, batch)
+        return jax.device_put(batch, self._sharded) if self.count > 1 else prefetch(batch, self.device)
 
-    def _agreed(self, blob: Any) -> Any:
-        """Octrees get the largest room that any host has."""
+    def _with_common_capacity(self, blob: Any) -> Any:
+        """Pads a batch of octrees to the largest capacity that any host has. Other blobs are returned as they are."""
         if not plugins.is_structured(blob):
             return blob
-        rooms = self.scatter(np.tile(np.array(blob.room, np.int32), (len(self.share), 1)))
-        return plugins.owner(blob).with_capacity(blob, tuple(np.asarray(self._highest(rooms)).tolist()))
+        capacities = self.scatter(np.tile(np.array(blob.room, np.int32), (len(self.share), 1)))
+        return plugins.owner(blob).with_capacity(blob, tuple(np.asarray(self._max(capacities)).tolist()))
 
     def local(self, tree: T) -> T:
-        """What `self.device` holds of a replicated tree."""
+        """Returns the copy of a replicated pytree that `self.device` holds."""
         return jax.tree.map(lambda array: array.addressable_data(0), tree) if self.count > 1 else tree
 
-    def own_parts(self, tree: Any) -> list[np.ndarray]:
-        """Returns what this host holds of each array in a tree."""
+    def local_shards(self, tree: Any) -> list[np.ndarray]:
+        """Returns this host's shards of each array in a pytree."""
         leaves = jax.tree.leaves(tree)
         parts = ([shard.data for shard in x.addressable_shards] if isinstance(x, Array) else [x] for x in leaves)
         return [np.asarray(part) for each in parts for part in each]
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         """Compiles a function whose results are replicated."""
-        return jax.jit(function, **options, out_shardings=self._whole if self.count > 1 else None)
+        return jax.jit(function, **options, out_shardings=self._replicated if self.count > 1 else None)
 
-    def each(self, function: Callable[..., T], common: Any, scattered: Any) -> T:
-        """Runs `function(replica, common, own part of scattered)` on every device, and stacks the results."""
+    def map(self, function: Callable[..., T], common: Any, scattered: Any) -> T:
+        """Runs `function(replica, common, shard of scattered)` on every device, and stacks the results."""
 
         def on_device(common: Any, own: Any) -> T:
             replica = lax.axis_index(_AXIS) if self.count > 1 else jnp.int32(0)
-            # Made to vary, the weights get each device's own gradient and not the sum over all.
+            # Marking the weights as varying gives each device its own gradient, and not the sum over all devices.
             result = function(replica, varying_as(common, replica), own)
             return jax.tree.map(lambda array: array[None], result)
 
@@ -136,23 +140,27 @@ class Replicas:
             common, scattered
         )
 
-    def highest(self, value: int) -> Array | int:
-        """The highest value that any host gives. Every host must ask, and `int()` of the answer waits for them."""
-        return self._highest(self.scatter(np.full(len(self.share), value, np.int32))) if self.spans_hosts else value
+    def max_over_hosts(self, value: int) -> Array | int:
+        """Returns the largest value that any host passes. All hosts must call it; `int(result)` waits for them."""
+        return self._max(self.scatter(np.full(len(self.share), value, np.int32))) if self.spans_hosts else value
 
 
-def sent(batch: T, device: Device) -> T:
-    """Starts to copy a batch. Small NumPy arrays are left to the compiled call, which takes them in more cheaply."""
+def prefetch(batch: T, device: Device) -> T:
+    """Starts to copy a batch to a device, and returns it.
+
+    A small batch of NumPy arrays is returned as it is, because the compiled call transfers it more cheaply.
+    """
     sizes = (leaf.nbytes if isinstance(leaf, np.ndarray) else math.inf for leaf in jax.tree.leaves(batch))
     return batch if sum(sizes) < 2**18 else jax.device_put(batch, device)
 
 
-def _with_axes(blob: Any) -> Any:
-    """A host with one device has joined no octrees, so their counts lack the axis of devices."""
+def _with_device_axis(blob: Any) -> Any:
+    """Adds the device axis to the scalar counts of octrees, which lack it on a host that has only one device."""
     return jax.tree.map(lambda x: x if x.ndim else x[None], blob) if plugins.is_structured(blob) else blob
 
 
 def check_divides(batch: Any, parts: int, what: str) -> None:
+    """Raises `DataError` unless axis 0 of each array divides into `parts`. `what` names the parts in the message."""
     for path, array in jax.tree.leaves_with_path(batch):
         if not array.ndim or array.shape[0] % parts:
             raise DataError(

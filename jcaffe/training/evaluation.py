@@ -1,4 +1,4 @@
-"""Running a test net over its batches."""
+"""Evaluates a test net on its batches."""
 
 import itertools
 import logging
@@ -12,7 +12,7 @@ import numpy as np
 
 from jcaffe.compiler import BlobSpec
 from jcaffe.runtime import Inputs, Model
-from jcaffe.training.devices import Device, sent
+from jcaffe.training.devices import Device, prefetch
 from jcaffe.training.feeds import DataSource
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,10 @@ Values = dict[str, np.ndarray]
 
 
 class Evaluator:
-    """Runs one test, and averages its loss and outputs over the rows. `model` follows the state of the passes."""
+    """Runs one test, and averages its loss and outputs, weighting each batch by its rows.
+
+    `model` is replaced after each batch, so that it holds the latest state. `count` is the number of batches so far.
+    """
 
     def __init__(self, model: Model, device: Device) -> None:
         self.model, self._device = model, device
@@ -30,8 +33,12 @@ class Evaluator:
         self._sums: dict[str, np.ndarray | None] = {}
 
     def run(self, data_source: DataSource, start: int, count: int) -> Iterator[Values]:
-        """Each batch's outputs. The next batch is already on the device when one is read."""
-        with closing(data_source.items(start, count, lambda batch: sent(batch, self._device))) as batches:
+        """Yields the outputs of `count` batches, from batch number `start` on.
+
+        The next batch is already on the device when one batch's outputs are read. Raises `DataError` if a layer's check
+        of the data fails.
+        """
+        with closing(data_source.items(start, count, lambda batch: prefetch(batch, self._device))) as batches:
             passes = (self._forward(batch, data_source.seed, number) for number, batch in enumerate(batches, start))
             for (rows, passed), _ in itertools.pairwise(itertools.chain(passes, [(0, None)])):
                 loss, blobs, checks = jax.device_get(passed)
@@ -41,7 +48,7 @@ class Evaluator:
                 yield values
 
     def means(self) -> tuple[float, Values]:
-        """Of the loss, and of each output that kept its shape."""
+        """Returns the mean loss, and the mean of each output that had the same shape in every batch."""
         sums = {name: total for name, total in self._sums.items() if total is not None}
         return self._loss / self._rows, {name: np.asarray(total / self._rows) for name, total in sums.items()}
 

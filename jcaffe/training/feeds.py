@@ -1,4 +1,4 @@
-"""Where a run's batches come from: data layers, arrays or the user's iterator, and how they reach the devices."""
+"""Reads a run's batches from data layers, arrays or the user's iterator, and prefetches them to the devices."""
 
 import itertools
 import logging
@@ -24,30 +24,34 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 Data = Mapping[str, Any] | Iterable[Mapping[str, Any]]
-"""Arrays by input name with a row for each sample, or batches."""
+"""The user's data: a dict of arrays by input name, with a row for each sample, or an iterable of batches."""
 
 Opener = Callable[..., Any]
-"""Takes the keywords of `Net.batches`, and gives an iterator with `record` and `close`, as that does."""
+"""A function like `Net.batches`: it takes the same keywords, and returns an iterator with `record` and `close`."""
 
 
 @dataclass(frozen=True)
-class Given:
-    """The user's data, in place of the data layers."""
+class UserData:
+    """Data that the user passes in place of the data layers."""
 
     open: Opener
     shapes: Shapes  # of one batch
     length: int | None  # how many batches hold each sample once, if that is known
 
 
-def given(
+def user_data(
     data: Data,
     config: NetConfig,
     batch_size: int | None,
     shuffle: bool | None,
-    whole: bool = False,
+    single_pass: bool = False,
     is_test: bool = False,
-) -> Given:
-    """Arrays are batched as the layer that they replace says. The last batch of a `whole` set may be short."""
+) -> UserData:
+    """Prepares the user's arrays or batches to feed the net of `config`. Raises `DataError` if they cannot.
+
+    Where `batch_size` or `shuffle` is None, arrays are batched as the layer that they replace says. With `single_pass`
+    the batches hold each sample once and in order, so the last one may be short.
+    """
     if not isinstance(data, Mapping):
         return _from_batches(data, is_test)
     data = {name: _samples(column) for name, column in data.items()}
@@ -59,11 +63,11 @@ def given(
         first = next(batches)
     arrays = {name: column if is_sample_list(column) else np.asarray(column) for name, column in data.items()}
     rows, shapes = len(next(iter(arrays.values()))), {name: array.shape for name, array in first.items()}
-    if whole:
+    if single_pass:
         slices = [{name: column[at : at + size] for name, column in arrays.items()} for at in range(0, rows, size)]
-        return Given(partial(_Sliced, slices, size), shapes, len(slices))
+        return UserData(partial(_ArraySlices, slices, size), shapes, len(slices))
     shuffle = own_shuffle if shuffle is None else shuffle
-    return Given(partial(array_batches, arrays, size, shuffle=shuffle), shapes, None)
+    return UserData(partial(array_batches, arrays, size, shuffle=shuffle), shapes, None)
 
 
 def _samples(column: Any) -> Any:
@@ -71,18 +75,18 @@ def _samples(column: Any) -> Any:
     return plugins.owner(column).unbatch(column) if plugins.is_structured(column) else column
 
 
-def _from_batches(data: Iterable[Mapping[str, Any]], is_test: bool) -> Given:
+def _from_batches(data: Iterable[Mapping[str, Any]], is_test: bool) -> UserData:
     if not isinstance(data, Iterable) or isinstance(data, str):
         raise DataError(f"it must be a dict of arrays or an iterator of batches, not a {type(data).__name__}.")
     if (first := next(iter(data), None)) is None:
         raise DataError("it holds no batch.")
-    shapes = {name: BlobSpec.of(blob).shape for name, blob in _checked(first).items()}
+    shapes = {name: BlobSpec.of(blob).shape for name, blob in _checked_copy(first).items()}
     batches = itertools.chain([first], data) if isinstance(data, Iterator) else data
-    return Given(partial(_Iterated, batches, CapacityPlanner(), is_test), shapes, _length(data))
+    return UserData(partial(_UserBatches, batches, CapacityPlanner(), is_test), shapes, _length(data))
 
 
-class _Iterated(Iterator[Inputs]):
-    """Takes one of the user's batches for each of this host's devices. What can be iterated again is, without end."""
+class _UserBatches(Iterator[Inputs]):
+    """Joins one of the user's batches for each of this host's devices. Data that can be iterated again is cycled."""
 
     def __init__(
         self,
@@ -97,10 +101,10 @@ class _Iterated(Iterator[Inputs]):
     ) -> None:
         self._capacity, self._replicas, self._share = capacity, replicas, share
         # Each test opens its data anew, and would have to read through a loader to reach `start`.
-        self._batches = _endless(data, 0 if is_test and not isinstance(data, Sequence) else start * len(share))
+        self._batches = _cycle(data, 0 if is_test and not isinstance(data, Sequence) else start * len(share))
 
     def __next__(self) -> Inputs:
-        parts = [_checked(next(self._batches)) for _ in self._share]
+        parts = [_checked_copy(next(self._batches)) for _ in self._share]
         try:
             return jax.tree.map(self._joined, *parts, is_leaf=plugins.is_structured)
         except ValueError:
@@ -117,11 +121,11 @@ class _Iterated(Iterator[Inputs]):
         return f"row {row} of batch {k * self._replicas + self._share[0]}"
 
     def close(self) -> None:
-        """The iterator is the user's to close."""
+        """Does nothing, because the user owns the iterator."""
 
 
-class _Sliced(_Iterated):
-    """Consecutive parts of arrays, for one device."""
+class _ArraySlices(_UserBatches):
+    """Consecutive slices of the user's arrays, as batches for one device."""
 
     def __init__(self, slices: Sequence[Any], size: int, **position: Any) -> None:
         super().__init__(slices, CapacityPlanner(), True, **position)
@@ -138,8 +142,8 @@ def _length(data: Iterable[Any]) -> int | None:
     return None
 
 
-def _endless(data: Iterable[T], start: int) -> Iterator[T]:
-    """Goes round and round the batches, from number `start`. Only an iterator is taken from where it stands."""
+def _cycle(data: Iterable[T], start: int) -> Iterator[T]:
+    """Cycles through the batches, from number `start` on. An iterator cannot be rewound, so it is returned as it is."""
     if isinstance(data, Iterator):
         return data
     if isinstance(data, Sequence):
@@ -148,12 +152,13 @@ def _endless(data: Iterable[T], start: int) -> Iterator[T]:
 
 
 def _epochs(data: Iterable[T], start: int) -> Iterator[T]:
-    """Reads past the batches before `start`, but only one of each whole epoch if the length of an epoch is known.
+    """Yields the batches of a loader, epoch after epoch, from number `start` on.
 
-    That one is read because a loader may count its epochs, or draw a new order for each.
+    The batches before `start` are read and dropped. If the length of an epoch is known, only one batch of each skipped
+    epoch is read. That one is needed because a loader may count its epochs, or draw a new order for each.
     """
     if start:
-        log.info("Winding the data on to batch %d.", start)
+        log.info("Skipping ahead in the data to batch %d.", start)
     if length := _length(data):
         epochs, start = divmod(start, length)
         for _ in range(epochs):
@@ -164,8 +169,8 @@ def _epochs(data: Iterable[T], start: int) -> Iterator[T]:
                 yield batch
 
 
-def _checked(batch: Any) -> Inputs:
-    """A copy, as an iterator may fill the same memory again while the device reads it."""
+def _checked_copy(batch: Any) -> Inputs:
+    """Checks that a batch is a dict, and copies it, as an iterator may refill arrays that a device still reads."""
     if not isinstance(batch, Mapping):
         raise DataError(
             f'a batch must be a dict of arrays, as in {{"data": x, "label": y}}, not a {type(batch).__name__}.'
@@ -175,7 +180,7 @@ def _checked(batch: Any) -> Inputs:
 
 @dataclass(frozen=True)
 class DataSource:
-    """One net's batches, for `replicas` devices of which this host has a `share`."""
+    """The source of one net's batches, for `replicas` devices. `share` lists those of them that are on this host."""
 
     opener: Opener
     seed: int
@@ -184,7 +189,10 @@ class DataSource:
     waiting: Callable[[], AbstractContextManager[None]] = nullcontext  # entered while a batch is read
 
     def items(self, start: int, count: int, place: Callable[[Inputs], Inputs]) -> Generator[Inputs, None, None]:
-        """Each item is on its way to the devices before the one before it is used, so that the copy overlaps a step."""
+        """Yields up to `count` batches from number `start` on, after `place` has sent each to the devices.
+
+        It reads one batch ahead, so that the copy of the next batch overlaps the step on this one.
+        """
         with closing(self.opener(seed=self.seed, start=start, replicas=self.replicas, share=self.share)) as batches:
             held: list[Inputs] = []
             try:
@@ -195,13 +203,16 @@ class DataSource:
                     held.append(place(batch))
                     if len(held) > 1:
                         yield held.pop(0)
-            except Exception:  # raised in its turn
+            except Exception:  # the batch before the error is still used
                 yield from held
                 raise
             yield from held
 
     def raise_failed_checks(self, checks: Mapping[str, Check], start: int) -> None:
-        """The faults have an axis of items from `start` on, and one of replicas."""
+        """Raises `DataError`, with the name of the record, if a layer's check of the data has failed.
+
+        The arrays in `checks` have the leading axes (batches, replicas). The first batch has the number `start`.
+        """
         for message, check in checks.items():
             found, sample = check.failed, check.sample
             if np.asarray(found).any():  # on the host, or it would queue behind the next step

@@ -1,4 +1,4 @@
-"""What tells one run from another, so that a run resumes and deletes only its own snapshots."""
+"""Fingerprints a run's settings, so that it resumes and deletes only its own snapshots."""
 
 import hashlib
 import json
@@ -17,15 +17,15 @@ from jcaffe.training.solver import Solver
 Fingerprint = dict[str, Any]
 """A run's settings by name, with digests in place of its net, data and weights. Snapshots hold it as JSON."""
 
-# The solver's fields that shape the weights. The others may change between a run and its continuation.
+# The solver's fields that affect the weights. The others may change between a run and its continuation.
 _RATE = "base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue"
 _RULE = "momentum", "momentum2", "rms_decay", "delta", "weight_decay", "regularization_type", "clip_gradients"
 _MAY_CHANGE = {"max_iter", "snapshot_prefix"}
-_SAMPLES = 64  # rows or batches of the user's data that are digested
+_SAMPLES = 64  # rows or batches of the user's data that are hashed
 
 
 def fingerprint(solver: Solver, data: Any, weights: Iterable[StrPath], fresh: Iterable[str]) -> Fingerprint:
-    """Describes a run. It has no "data" or "weights" if they are not given, or cannot be read twice."""
+    """Returns a run's fingerprint. It lacks "data" or "weights" if they are not given, or cannot be read twice."""
     settings = solver.settings
     found: Fingerprint = {name: str(getattr(settings, name)) for name in (*_RATE, *_RULE, "random_seed", "max_iter")}
     found |= {
@@ -43,14 +43,14 @@ def fingerprint(solver: Solver, data: Any, weights: Iterable[StrPath], fresh: It
     return found
 
 
-def stored(run_state: RunState) -> Fingerprint:
+def from_snapshot(run_state: RunState) -> Fingerprint:
     """Returns a snapshot's fingerprint. It is empty if Caffe, the pycaffe drop-in or an older jcaffe wrote it."""
     return json.loads(run_state.fingerprint or "{}")
 
 
 def differences(run_state: RunState, own: Fingerprint) -> list[str]:
     """Names the settings which show that another run wrote this snapshot."""
-    if not (theirs := stored(run_state)):
+    if not (theirs := from_snapshot(run_state)):
         seed = int(own["random_seed"])
         return ["random_seed"] if run_state.batch_sizes and 0 <= seed != run_state.seed else []
     # A run that is continued need not name its weights again, but one that started without them is another.

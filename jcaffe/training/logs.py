@@ -1,4 +1,4 @@
-"""The log in the form of Caffe's, which scripts such as parse_log.py read."""
+"""Writes the log in Caffe's format, which scripts such as parse_log.py read."""
 
 import logging
 import sys
@@ -8,7 +8,7 @@ from datetime import datetime
 
 
 class CaffeFormatter(logging.Formatter):
-    """As in `I0102 08:37:51.824574  9266 report.py:72] Solving LeNet`."""
+    """Formats a record as glog does: `I0102 08:37:51.824574  9266 report.py:72] Solving LeNet`."""
 
     def format(self, record: logging.LogRecord) -> str:
         when = f"{datetime.fromtimestamp(record.created):%m%d %H:%M:%S.%f}"
@@ -18,7 +18,7 @@ class CaffeFormatter(logging.Formatter):
 
 @contextmanager
 def caffe_log(level: int = logging.INFO) -> Iterator[None]:
-    """Sends jcaffe's log to the standard error stream."""
+    """Sends jcaffe's log, from `level` up, to the standard error stream in Caffe's format while the context lasts."""
     logger, handler = logging.getLogger("jcaffe"), logging.StreamHandler(sys.stderr)
     handler.setFormatter(CaffeFormatter())
     before = logger.level

@@ -1,4 +1,4 @@
-"""Caffe's loop (solver.cpp): when it tests, steps, snapshots and stops."""
+"""Implements Caffe's training loop (solver.cpp), which decides when to test, step, snapshot and stop."""
 
 import array
 import itertools
@@ -23,7 +23,7 @@ from jcaffe.training.feeds import DataSource
 from jcaffe.training.prefixes import Snapshots
 from jcaffe.training.report import Report
 from jcaffe.training.signals import Request, Signals
-from jcaffe.training.snapshots import check_finite, keep_carries
+from jcaffe.training.snapshots import check_finite, save_carries
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import Guard, Metrics, Step, TrainState
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Score(NamedTuple):
-    """The means that one test found."""
+    """The mean loss and outputs of one test."""
 
     iteration: int
     net: int  # which of the test nets
@@ -41,7 +41,7 @@ class Score(NamedTuple):
 
 @dataclass
 class Test:
-    """A test net, with the blobs that it does not share with the training net."""
+    """A test net with its data, and the blobs that it does not share with the training net."""
 
     index: int
     net: Net
@@ -51,8 +51,8 @@ class Test:
     capacity: CapacityPlanner = field(default_factory=CapacityPlanner)
 
 
-class _Unchecked(NamedTuple):
-    """A step that has been started."""
+class _PendingStep(NamedTuple):
+    """A step that has been dispatched, but whose result has not been checked yet."""
 
     iteration: int
     first_batch: int
@@ -62,7 +62,7 @@ class _Unchecked(NamedTuple):
 
 @dataclass(kw_only=True)
 class Loop:
-    """The host stays one step ahead of the devices, and checks each step while the next one runs."""
+    """The training loop. The host stays one step ahead of the devices, and checks each step while the next one runs."""
 
     solver: Solver
     train_state: TrainState
@@ -83,10 +83,10 @@ class Loop:
         self._settings, self._replicas = self.solver.settings, self.solver.replicas
         self._step = Step(self.solver.net, self._settings, self._replicas, donate=True)
         self._iteration = int(self.train_state.iteration)
-        self._unchecked: _Unchecked | None = None
+        self._pending: _PendingStep | None = None
         self._guard = self._replicas.replicate(Guard(np.True_, np.False_))
         self._is_worth_saving = True  # false once the weights have diverged, or while a snapshot is being written
-        self._waiting = partial(self.signals.waiting, self._rescue)
+        self._waiting = partial(self.signals.waiting, self._save_last_good_step)
         self._written = HDF5Outputs(self.solver.net.graph)
         for test in self.tests if self.writes_outputs else ():
             HDF5Outputs(test.net.graph).check()
@@ -97,9 +97,9 @@ class Loop:
             return self._run()
         except Exception:
             try:
-                self._check()  # an earlier fault comes first
+                self._check()  # a failure of the pending step came first, so it is the one to raise
             finally:
-                self._rescue()
+                self._save_last_good_step()
             raise
 
     def _run(self) -> bool:
@@ -114,7 +114,7 @@ class Loop:
                 self._snapshot()
             if self.saved_at != self._iteration:
                 check_finite(self._replicas.local(self.train_state), self._iteration)
-            int(self._replicas.highest(0))  # no host leaves while the snapshot is being written
+            int(self._replicas.max_over_hosts(0))  # no host leaves while the snapshot is being written
             if stop:
                 log.info("Optimization stopped early.")
                 return False
@@ -128,11 +128,12 @@ class Loop:
         if _is_due(self._iteration, settings.test_interval):
             self._test(last, is_last=True)
         if self.signals.terminating:
-            self._rescue()
+            self._save_last_good_step()
         log.info("Optimization Done.")
         return True
 
     def _iterate(self, batches: Iterator[Inputs]) -> Request:
+        """Trains until `max_iter`, a signal or the end of the data. Returns the request that stopped it, or `NONE`."""
         settings = self._settings
         while self._iteration < settings.max_iter:
             is_due = _is_due(self._iteration, settings.test_interval)
@@ -144,11 +145,11 @@ class Loop:
                 self._check()
                 log.warning("The data ended after %d of %d iterations.", self._iteration, settings.max_iter)
                 return Request.STOP
-            agreed = self._replicas.highest(self.signals.take())
+            agreed = self._replicas.max_over_hosts(self.signals.take())
             self.train_state, metrics = self._step(self.train_state, taken, self._guard)
             self._guard = Guard(self._guard.is_on, metrics["failed"])
             self._check()
-            self._unchecked = _Unchecked(self._iteration, self.batches_read, taken, metrics)
+            self._pending = _PendingStep(self._iteration, self.batches_read, taken, metrics)
             self._iteration += 1
             self.batches_read += settings.iter_size
             request = Request(int(agreed))
@@ -159,30 +160,32 @@ class Loop:
         return Request.NONE
 
     def _take(self, batches: Iterator[Inputs]) -> list[Inputs]:
+        """Reads the `iter_size` batches of one iteration, and reports the wait if the devices were idle."""
         began = time.perf_counter()
         taken = list(itertools.islice(batches, self._settings.iter_size))
-        if self._unchecked and self._unchecked.metrics["loss"].is_ready():
+        if self._pending and self._pending.metrics["loss"].is_ready():
             self.report.waited(time.perf_counter() - began)
         return taken
 
     def _check(self) -> None:
-        """Waits for the step that is in flight, and reports it."""
-        step, self._unchecked = self._unchecked, None
+        """Waits for the pending step and reports it, or raises if it has failed."""
+        step, self._pending = self._pending, None
         if step is None:
             return
         if np.asarray(step.metrics["failed"]):
-            self._iteration, self.batches_read = step.iteration, step.first_batch  # as the train state has stayed
+            self._iteration, self.batches_read = step.iteration, step.first_batch  # the guard undid this step
             self._raise_failure(step)
         self.losses.append(float(step.metrics["loss"]))
         self.rates.append(float(step.metrics["lr"]))
         self.report.stepped(step.iteration, step.metrics)
-        if self.writes_outputs and self._replicas.leads:
+        if self.writes_outputs and self._replicas.is_leader:
             self._written.write(step.metrics["outputs"])
 
-    def _raise_failure(self, step: _Unchecked) -> NoReturn:
+    def _raise_failure(self, step: _PendingStep) -> NoReturn:
+        """Raises the error that explains a failed step: bad data, or else divergence."""
         self.data_source.raise_failed_checks(step.metrics["faults"], step.first_batch)
         found = f"The loss is {float(step.metrics['loss'])} at iteration {step.iteration}"
-        if not all(np.isfinite(part).all() for part in self._replicas.own_parts(step.batches)):
+        if not all(np.isfinite(part).all() for part in self._replicas.local_shards(step.batches)):
             raise DataError(f"{found}, as a value in its batch is not finite. Mend the data.")
         self._is_worth_saving = False
         raise Error(
@@ -191,7 +194,10 @@ class Loop:
         )
 
     def _test(self, train_state: TrainState, is_last: bool = False) -> bool:
-        """False if a signal ends it. Every host runs the tests, on its first device, so that none has to wait."""
+        """Runs each test net, and records its score. Returns False if a signal interrupts it.
+
+        Every host runs the tests, on its first device, so that none has to wait.
+        """
         self._check()
         evaluators = []
         for test in self.tests:
@@ -208,7 +214,7 @@ class Loop:
                     if self.signals.stopping and not self._replicas.spans_hosts:
                         log.info("Test interrupted.")
                         return False
-                    if self.writes_outputs and self._replicas.leads:
+                    if self.writes_outputs and self._replicas.is_leader:
                         written.write(values)
             if evaluator.count < count:
                 ended = f"The test data ended after {evaluator.count} of {count} batches. Pass a list, or arrays."
@@ -225,7 +231,10 @@ class Loop:
         return True
 
     def _keep_state(self, test: Test, evaluator: Evaluator) -> None:
-        """A test net that takes BatchNorm's statistics from its batches adds to the training net's, as in Caffe."""
+        """Keeps the state that a test has left, for the next test and for training.
+
+        As in Caffe, a test net that takes BatchNorm's statistics from its batches adds to those of the training net.
+        """
         own = self._replicas.local((self.train_state.params, self.train_state.state))
         _, trained = weights.shared(
             test.net.graph, (evaluator.model.params, evaluator.model.state), self.solver.net.graph, own
@@ -240,20 +249,21 @@ class Loop:
             self.snapshots.write(self.train_state, self._iteration, self._run_state())
             self.saved_at, self._is_worth_saving = self._iteration, True
 
-    def _rescue(self) -> None:
-        """Saves the last good step of a run that is about to end. A failure here must not hide the cause of that."""
+    def _save_last_good_step(self) -> None:
+        """Saves the last good step of a run that is about to end. It only logs errors, which would hide the cause."""
         try:
             self._check()
         except Error as error:
             log.error("%s", error)
         if self.losses and self._is_worth_saving and self.saved_at != self._iteration:
             try:
-                self.snapshots.rescue(self.train_state, self._iteration, self._run_state())
+                self.snapshots.write_on_failure(self.train_state, self._iteration, self._run_state())
                 self.saved_at = self._iteration
             except (Error, RuntimeError) as error:  # the second, if a device has failed
                 log.error("The last good step cannot be saved. %s", error)
 
     def _run_state(self) -> RunState:
+        """Returns what a snapshot needs beyond Caffe's solver state for the run to resume exactly."""
         run_state = RunState(
             seed=self.data_source.seed,
             batches_read=self.batches_read * self._replicas.count,
@@ -262,7 +272,7 @@ class Loop:
             recent_losses=self.report.recent,
         )
         for test in self.tests:
-            keep_carries(run_state, f"test {test.index}", test.net.graph, test.state)
+            save_carries(run_state, f"test {test.index}", test.net.graph, test.state)
         return run_state
 
 

@@ -1,4 +1,4 @@
-"""A net that a solver names, before its shapes are known."""
+"""Defines `NetConfig`, which describes a solver's training or test net before its shapes are known."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,30 +19,33 @@ Shapes = Mapping[str, Sequence[int]]
 
 @dataclass(frozen=True)
 class NetConfig:
+    """A net's definition, and the phase, level and stages in which to build it."""
+
     definition: Definition
     state: schema.NetState
 
     @cached_property
     def layers(self) -> list[LayerDefinition]:
+        """Gives the layers that the include and exclude rules keep in this state."""
         return selection.in_state(self.definition.layers, self.state)
 
     def build(self, **options: Any) -> Net:
-        """`options` are those of `compile`."""
+        """Builds the net. `options` are those of `compile`, and override the phase, level and stages."""
         state = {"phase": schema.Phase.Name(self.state.phase), "level": self.state.level, "stages": self.state.stage}
         chosen: dict[str, Any] = state | options
         return compile(self.definition, **chosen)
 
     @cached_property
     def inputs(self) -> list[str]:
-        """In file order."""
+        """Gives the names of the net's inputs and data-layer tops, in file order."""
         return [top for layer in self._sources() for top in _input_names(layer)]
 
     def fitting(self, shapes: Shapes) -> Shapes:
-        """Those of `shapes` that name its inputs, in file order."""
+        """Returns the entries of `shapes` that name an input of this net, in file order."""
         return {name: shapes[name] for name in self.inputs if name in shapes}
 
     def batching(self, top: str) -> tuple[int | None, bool]:
-        """The batch size that the definition gives this input, and whether arrays in its place are shuffled."""
+        """Returns the batch size that the definition gives this input, if any, and whether to shuffle arrays for it."""
         for spec in (layer.spec for layer in self._sources() if top in _input_names(layer)):
             for _, block in spec.ListFields():
                 if isinstance(block, Message) and (size := getattr(block, "batch_size", 0)):
@@ -52,7 +55,7 @@ class NetConfig:
         return None, True
 
     def for_testing(self) -> Self:
-        """The same net in the test phase. A data layer that only training has stays, as the place for inputs."""
+        """Returns the same net in the test phase. A data layer that only training has stays, to take the inputs."""
         state = schema.NetState(phase=schema.TEST, level=self.state.level, stage=self.state.stage)
         tops = {top for layer in replace(self, state=state)._sources() for top in layer.spec.top}
         kept = [layer for layer in self._sources() if tops.isdisjoint(layer.spec.top)]

@@ -1,4 +1,4 @@
-"""The snapshots under a `snapshot_prefix`: which are this run's, which to resume, and which to delete."""
+"""Manages the snapshots under a `snapshot_prefix`: which are this run's, which to resume, and which to delete."""
 
 import glob
 import itertools
@@ -22,7 +22,16 @@ from jcaffe.formats.solver_state import read_solver_state
 from jcaffe.formats.weights import read_weights
 from jcaffe.training import fingerprints
 from jcaffe.training.fingerprints import Fingerprint
-from jcaffe.training.snapshots import changing, check_finite, prefix_of, remove, restore, save, saving, weights_of
+from jcaffe.training.snapshots import (
+    as_weights_error,
+    check_finite,
+    prefix_of,
+    remove,
+    restore,
+    save,
+    saving,
+    weights_of,
+)
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import TrainState
 
@@ -32,7 +41,7 @@ _ENDING = r"_iter_(\d+)\.(caffemodel|solverstate)(\.h5)?"
 
 
 class _File(NamedTuple):
-    """One of a snapshot's two. They sort by iteration, the weights before the state."""
+    """One of a snapshot's two files. Files sort by iteration, the weights before the state."""
 
     iteration: int
     is_state: bool
@@ -48,10 +57,10 @@ class _Candidate(NamedTuple):
 
 
 class Snapshots:
-    """The snapshots under one prefix. Every host may look, and only the leading one changes anything.
+    """The snapshots under one prefix. Every host may read them, and only the leading host changes anything.
 
-    `claim` divides the files that are there into the run's own, which `keep` prunes, and stale ones, which the first
-    `write` clears away. No other file is touched: if another run's are in the way, this one takes another prefix.
+    `claim` divides the existing files into the run's own, which `keep` prunes, and stale ones, which the first `write`
+    moves away. No other file is touched: if another run's files are in the way, this run takes another prefix.
     """
 
     def __init__(self, solver: Solver, keep: int | None, overwrite: bool, fingerprint: Fingerprint) -> None:
@@ -62,27 +71,28 @@ class Snapshots:
         self._spared: set[Path] = set()  # states that turned out to be another run's when `keep` came to them
         self._own: list[_File] = []
         self._stale: list[_File] = []
-        self._drafts: list[Path] = []  # left by a kill
+        self._partial_files: list[Path] = []  # left by a process that was killed
 
     def newest(self) -> Path | None:
-        """Finds the solver state of this run's latest complete snapshot, and takes the prefix that it lies under.
+        """Returns the solver state of this run's latest complete snapshot, or None, and adopts its prefix.
 
-        That may be PREFIX-2 and so on, if the run had to make way for another.
+        That prefix may be PREFIX-2 and so on, if the run had to make way for another. Raises `WeightsError` if the
+        snapshot under the prefix is another run's, or if several could be this run's.
         """
         if not self.prefix:
             raise DefinitionError(f"{_auto()} needs a snapshot_prefix to look under.")
-        found = [each for each in map(_latest, [self.prefix, *_successors(self.prefix)]) if each]
+        found = [each for each in map(_latest, [self.prefix, *_numbered_prefixes(self.prefix)]) if each]
         first = found[0] if found and found[0].prefix == self.prefix else None
         own = [each for each in found if self._may_resume(each, first)]
         if first and not own:
-            restore(self._solver, first.path, jnp.zeros(2, np.uint32))  # says why, if it does not even fit
+            restore(self._solver, first.path, jnp.zeros(2, np.uint32))  # raises if it does not even fit the net
             names = " and ".join(fingerprints.differences(first.run_state, self._fingerprint))
             resume = advice(train=f"-snapshot {first.path}", otherwise=f'snapshot="{first.path}"')
             raise WeightsError(
                 f"{first.path} is from another run, which differs from this one in its {names}. To go on from it all "
                 f"the same, give {resume}. To start a new run, choose another snapshot_prefix."
             )
-        own = [each for each in own if fingerprints.stored(each.run_state) == self._fingerprint] or own
+        own = [each for each in own if fingerprints.from_snapshot(each.run_state) == self._fingerprint] or own
         if len(own) > 1 and any(each.run_state.fingerprint for each in own):
             own = [each for each in own if each.run_state.fingerprint]
             if len(own) > 1:
@@ -95,22 +105,32 @@ class Snapshots:
         return own[0].path if own else None
 
     def _may_resume(self, candidate: _Candidate, first: _Candidate | None) -> bool:
-        """`first` is what lies under the prefix itself. PREFIX-2 may also be a name that a user chose for a run."""
+        """Tells whether a snapshot belongs to this run.
+
+        `first` is the snapshot under the prefix itself, if any. The name PREFIX-2 proves nothing, because a user may
+        have chosen it for another run.
+        """
         if fingerprints.differences(candidate.run_state, self._fingerprint):
             return False
         if candidate is first:
             return True
-        if theirs := fingerprints.stored(candidate.run_state):
+        if theirs := fingerprints.from_snapshot(candidate.run_state):
             return bool(theirs["snapshot_prefix"] == self._fingerprint["snapshot_prefix"])
         return first is not None and candidate.run_state.seed == self._solver.settings.random_seed
 
-    def continues(self, run_state: RunState) -> None:
-        """Notes that the run resumes this snapshot, and so started from the weights that it did."""
-        if weights := fingerprints.stored(run_state).get("weights"):
+    def note_resumed(self, run_state: RunState) -> None:
+        """Notes that the run resumes this snapshot, and so inherits the fingerprint of its initial weights."""
+        if weights := fingerprints.from_snapshot(run_state).get("weights"):
             self._fingerprint = self._fingerprint | {"weights": weights}
 
     def claim(self, resumed: files.StrPath | None, auto: bool, weights: Iterable[files.StrPath]) -> None:
-        """Before the first step, makes sure that snapshots can be written, and that nothing is lost by them."""
+        """Checks before the first step that snapshots can be written, and that writing them loses no file.
+
+        Args:
+            resumed: the solver state that the run resumes, if any.
+            auto: whether the run was started with `snapshot="auto"`.
+            weights: the files to fine-tune from, which must not be taken for snapshots.
+        """
         settings = self._solver.settings
         if not self.prefix:
             if settings.snapshot:
@@ -133,7 +153,7 @@ class Snapshots:
                 f"delete its snapshots and start again, {advice(train='-overwrite', otherwise='overwrite=True')}; or "
                 "choose another snapshot_prefix."
             )
-        if self._solver.replicas.leads:
+        if self._solver.replicas.is_leader:
             folder, name = os.path.split(self.prefix)
             try:
                 tempfile.TemporaryFile(dir=folder or ".").close()
@@ -142,20 +162,21 @@ class Snapshots:
                     f'Cannot write snapshots to the folder "{folder or "."}": {error.strerror}. Create it, or change '
                     "snapshot_prefix."
                 ) from None
-            self._drafts = list(Path(folder).glob(f".{glob.escape(name)}_iter_[0-9]*.part"))
+            self._partial_files = list(Path(folder).glob(f".{glob.escape(name)}_iter_[0-9]*.part"))
 
     def write(self, train_state: TrainState, iteration: int, run_state: RunState, prunes: bool = True) -> None:
+        """Writes a snapshot, or raises if its blobs are not finite. With `prunes`, `keep` then deletes older ones."""
         check_finite(self._solver.replicas.local(train_state), iteration)
         if not self.prefix:
             self._save_in_new_folder(train_state, iteration, run_state)
-        elif self._solver.replicas.leads:
-            set_aside = self._clear()
+        elif self._solver.replicas.is_leader:
+            set_aside = self._move_stale_aside()
             asked, others = self.prefix, _numbered(prefix_of(self._solver))
-            while not (mark := self._reserve(iteration)):
+            while not (lock_file := self._reserve(iteration)):
                 self.prefix, self._own = next(other for other in others if other != asked), []
             if self.prefix != asked:
                 log.warning("Another run has snapshots under %s, so this one's now go under %s.", asked, self.prefix)
-            self._save(train_state, iteration, run_state, mark)
+            self._save(train_state, iteration, run_state, lock_file)
             if set_aside and self._overwrite:
                 shutil.rmtree(set_aside, ignore_errors=True)
             self._own = [file for file in self._found() if file.iteration == iteration] + self._own
@@ -163,8 +184,8 @@ class Snapshots:
                 self._prune(run_state.seed)
         self._stale = []
 
-    def rescue(self, train_state: TrainState, iteration: int, run_state: RunState) -> None:
-        """Writes the snapshot of a run that is failing, for which `keep` deletes none.
+    def write_on_failure(self, train_state: TrainState, iteration: int, run_state: RunState) -> None:
+        """Writes the snapshot of a run that is failing, and prunes no older one.
 
         In a cluster any host may fail, alone or with others, so the first that gets here writes it.
         """
@@ -174,59 +195,65 @@ class Snapshots:
             return
         check_finite(replicas.local(train_state), iteration)
         self._own = self._found()
-        if mark := self._reserve(iteration):
-            self._save(train_state, iteration, run_state, mark)
+        if lock_file := self._reserve(iteration):
+            self._save(train_state, iteration, run_state, lock_file)
 
     def _save_in_new_folder(self, train_state: TrainState, iteration: int, run_state: RunState) -> None:
-        """Keeps what an error or a signal would lose of a run that has no `snapshot_prefix`."""
-        with changing(Path(tempfile.gettempdir())):
+        """Saves a run that has no `snapshot_prefix` in a temporary folder, so that an error or signal loses nothing."""
+        with as_weights_error(Path(tempfile.gettempdir())):
             stem = os.path.join(tempfile.mkdtemp(prefix="jcaffe-"), f"run_iter_{iteration}")
         with saving:
             save(self._solver, train_state, stem, run_state)
         log.warning("There is no snapshot_prefix, so the snapshot is %s.*. Move it to keep it.", stem)
 
-    def _save(self, train_state: TrainState, iteration: int, run_state: RunState, mark: Path) -> None:
+    def _save(self, train_state: TrainState, iteration: int, run_state: RunState, lock_file: Path) -> None:
         run_state.fingerprint = json.dumps(self._fingerprint)
         try:
             with saving:
                 save(self._solver, train_state, f"{self.prefix}_iter_{iteration}", run_state)
         finally:
-            remove(mark)
+            remove(lock_file)
 
-    def _clear(self) -> Path | None:
-        """Left in place, stale snapshots would be resumed in place of ours. Moved to a folder, they still can be."""
+    def _move_stale_aside(self) -> Path | None:
+        """Moves the stale snapshots to a new folder, and returns that folder, or None if there were none.
+
+        Left in place, they would be resumed instead of this run's. From the folder they can still be resumed by name.
+        """
         folder = None
         if paths := [file.path for file in self._stale if file.path.exists()]:
             folder = next(Path(name) for name in _numbered(f"{self.prefix}.old") if not os.path.lexists(name))
             if self._overwrite:
-                log.info("Moving %s to %s, until a new snapshot is whole.", quoted(paths), folder)
+                log.info("Moving %s to %s, until a new snapshot is complete.", quoted(paths), folder)
             else:
                 log.warning("Moving %s to %s, as this run does not go on from there.", quoted(paths), folder)
             for path in paths:
-                with changing(path):
+                with as_weights_error(path):
                     folder.mkdir(exist_ok=True)
                     path.rename(folder / path.name)
-        remove(*self._drafts)
-        self._stale, self._drafts = [], []
+        remove(*self._partial_files)
+        self._stale, self._partial_files = [], []
         return folder
 
     def _reserve(self, iteration: int) -> Path | None:
-        """Unless another run is in the way, makes a hidden file that keeps off any that gets here at the same time."""
+        """Creates and returns a hidden lock file for this iteration, or returns None if another run is in the way.
+
+        The lock keeps out any run that gets here at the same time.
+        """
         folder, name = os.path.split(self.prefix)
-        mark = Path(folder, f".{name}_iter_{iteration}.part")
-        with changing(mark):
+        lock_file = Path(folder, f".{name}_iter_{iteration}.part")
+        with as_weights_error(lock_file):
             try:
-                mark.touch(exist_ok=False)
+                lock_file.touch(exist_ok=False)
             except FileExistsError:
                 return None
         own = set(self._own)
         if any(file.iteration == iteration or (file.is_state and file not in own) for file in self._found()):
-            remove(mark)
+            remove(lock_file)
             return None
-        return mark
+        return lock_file
 
     def _prune(self, seed: int) -> None:
-        """Weights with no state are no snapshot: they are neither counted nor removed."""
+        """Deletes all but this run's newest `keep` snapshots. Weights with no state are neither counted nor deleted."""
         paths = {file.path for file in self._own if file.path.exists()}
         states = [file.path for file in self._own if file.is_state]
         pairs = [(path, path.with_name("caffemodel".join(path.name.rsplit("solverstate", 1)))) for path in states]
@@ -239,7 +266,7 @@ class Snapshots:
         self._own = [file for file in self._own if file.path in paths]
 
     def _wrote(self, path: Path, seed: int) -> bool:
-        """Tells whether this solver state is of the run with this seed. Its name alone does not."""
+        """Tells whether the run with this seed wrote this solver state. The file's name alone does not show that."""
         try:
             theirs = read_solver_state(path)[0].run_state
         except WeightsError:
@@ -259,7 +286,7 @@ def _files(prefix: str) -> list[_File]:
     return sorted(found, reverse=True)
 
 
-def _successors(prefix: str) -> list[str]:
+def _numbered_prefixes(prefix: str) -> list[str]:
     """Lists those of PREFIX-2, PREFIX-3 and so on that have snapshots."""
     folder, name = os.path.split(prefix)
     matches = (re.fullmatch(re.escape(name) + r"(-\d+)" + _ENDING, path.name) for path in Path(folder).glob("*_iter_*"))
@@ -267,12 +294,13 @@ def _successors(prefix: str) -> list[str]:
 
 
 def _latest(prefix: str) -> _Candidate | None:
+    """Returns the latest snapshot under a prefix whose two files can both be read, or None."""
     for path in (file.path for file in _files(prefix) if file.is_state):
         try:
             stored = read_solver_state(path)[0]
             read_weights(weights_of(path, stored))
         except WeightsError as error:
-            log.warning("Passing over an incomplete snapshot: %s", error)
+            log.warning("Skipping an incomplete snapshot: %s", error)
         else:
             return _Candidate(prefix, path, stored.run_state)
     return None
@@ -283,6 +311,7 @@ def _auto() -> str:
 
 
 def _among(found: Iterable[_File], paths: Iterable[files.StrPath]) -> _File | None:
+    """Returns the first of the files `found` that is one of `paths`, or None."""
     resolved = {Path(path).resolve() for path in paths}
     return next((file for file in found if file.path.resolve() in resolved), None)
 

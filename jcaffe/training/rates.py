@@ -1,4 +1,4 @@
-"""Caffe's learning rate policies, in float32 and in its order of operations, so that late iterations agree too."""
+"""Implements Caffe's learning rate policies, in float32 and its order of operations, so that late iterations agree."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,12 +14,15 @@ _Policy = Callable[[SolverParameter, Array, Array], Array | float]
 
 
 def _remaining(iteration: Array, max_iter: int) -> Array:
-    """1 - iteration / max_iter, rounded as in Caffe. XLA's quotient may be a bit off, which near the end is much."""
+    """Returns 1 - iteration / max_iter, rounded as in Caffe.
+
+    XLA's quotient may be off in its last bit, which is a large relative error near the end of a run.
+    """
     done = 1 - jnp.maximum(max_iter - iteration, 0) / max_iter
     return 1 - lax.optimization_barrier(done)
 
 
-# The rate over base_lr, from the settings, the iteration and the number of steps down so far.
+# Each policy gives the factor on base_lr, from the settings, the iteration and the number of decay steps so far.
 _POLICIES: dict[str, _Policy] = {
     "fixed": lambda s, iteration, steps: 1.0,
     "step": lambda s, iteration, steps: s.gamma**steps,
@@ -33,10 +36,12 @@ _NEEDS = {"step": ["gamma"], "exp": ["gamma"], "inv": ["gamma", "power"], "poly"
 
 
 def policy(settings: SolverParameter) -> str:
+    """Returns the name of the solver's `lr_policy`, which is "fixed" by default."""
     return settings.lr_policy or "fixed"
 
 
 def check(settings: SolverParameter) -> None:
+    """Raises `DefinitionError` if the policy is unknown or would divide by zero, or if `base_lr` is out of range."""
     name = policy(settings)
     if name not in _POLICIES:
         hint = suggest(name, _POLICIES) or f" The policies are {quoted(_POLICIES)}."
@@ -47,8 +52,8 @@ def check(settings: SolverParameter) -> None:
         raise DefinitionError(f'lr_policy "{name}" divides by {field}, which must be above 0.')
 
 
-def slips(settings: SolverParameter) -> Iterator[str]:
-    """Describes each field that the rate is computed from, but that is missing, and so 0 as in Caffe."""
+def missing_fields(settings: SolverParameter) -> Iterator[str]:
+    """Yields a message for each field that the rate is computed from but that is missing, and so 0 as in Caffe."""
     name = policy(settings)
     if not settings.HasField("base_lr"):
         yield "it has no base_lr, so nothing is learned. Give one, such as 0.01."
@@ -58,7 +63,10 @@ def slips(settings: SolverParameter) -> Iterator[str]:
 
 
 def rate(settings: SolverParameter, iteration: Array, current_step: Array) -> tuple[Array, Array]:
-    """The rate at this iteration, and the new `current_step`, which "multistep" raises by at most one at a time."""
+    """Returns the learning rate at this iteration, and the new `current_step`.
+
+    `current_step` counts the decay steps so far. The policy "multistep" raises it by at most one in an iteration.
+    """
     check_not_forked()
     if policy(settings) == "step":
         current_step = lax.div(jnp.int32(iteration), jnp.int32(settings.stepsize))

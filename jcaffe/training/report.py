@@ -1,4 +1,4 @@
-"""What a run tells: Caffe's log lines, a progress bar and TensorBoard's events."""
+"""Reports a run's progress: Caffe's log lines, a progress bar and TensorBoard's events."""
 
 import logging
 import os
@@ -22,10 +22,13 @@ from jcaffe.training.step import Metrics
 
 log = logging.getLogger(__name__)
 
-_NOTICEABLE_WAIT, _QUIET = 0.25, 60.0  # seconds
+_NOTICEABLE_WAIT = 0.25  # seconds
+_WAIT_LOG_INTERVAL = 60.0  # the least seconds between two "Waiting for data" lines
 
 
-class Watcher(Protocol):
+class Callback(Protocol):
+    """An object that is told of each step and each test, such as a notebook's live curves."""
+
     def stepped(self, iteration: int, loss: float, rate: float) -> None: ...
     def tested(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None: ...
 
@@ -35,7 +38,15 @@ def _in_notebook() -> bool:
 
 
 class Report(ExitStack):
-    """Only the leading host draws a bar and writes events."""
+    """Reports each step and test of a run. Only the leading host draws a bar and writes events.
+
+    Use it as a context manager, which closes the bar and the event file.
+
+    Args:
+        start: the iteration at which the run starts.
+        recent: the last `average_loss` losses, whose mean is displayed. Each step appends to it.
+        progress, tensorboard: as for `train`.
+    """
 
     def __init__(
         self, solver: Solver, start: int, recent: deque[float], progress: bool | None, tensorboard: StrPath | None
@@ -46,22 +57,23 @@ class Report(ExitStack):
         self._waited, self._waited_since, self._quiet_until = 0.0, time.perf_counter(), 0.0
         self._events: Any = None
         self._bar: Any = None
-        if solver.replicas.leads and tensorboard is not None:
+        if solver.replicas.is_leader and tensorboard is not None:
             try:
                 writer = require("tensorboardX", "tensorboard").SummaryWriter(os.fspath(tensorboard), purge_step=start)
             except OSError as error:
                 raise Error(f"{tensorboard}: cannot hold TensorBoard's events: {error.strerror}.") from None
             self._events = self.enter_context(writer)
-        if solver.replicas.leads and (can_show_progress() if progress is None else progress):
+        if solver.replicas.is_leader and (can_show_progress() if progress is None else progress):
             bar = require("tqdm.auto", "progress").tqdm(initial=start, total=self._settings.max_iter, unit="iter")
             self._bar = self.enter_context(bar)
             if (logger := logging.getLogger("jcaffe")).handlers:
                 self.enter_context(require("tqdm.contrib.logging", "progress").logging_redirect_tqdm([logger]))
-        self._watchers: list[Watcher] = []
-        if solver.replicas.leads and progress is not False and _in_notebook() and is_installed("matplotlib"):
-            self._watchers.append(self.enter_context(display("live_curves")(solver)))
+        self._callbacks: list[Callback] = []
+        if solver.replicas.is_leader and progress is not False and _in_notebook() and is_installed("matplotlib"):
+            self._callbacks.append(self.enter_context(display("live_curves")(solver)))
 
     def stepped(self, iteration: int, metrics: Metrics) -> None:
+        """Reports one training iteration, from the metrics that its step returned."""
         settings, smoothed = self._settings, self._smoothed(float(metrics["loss"]))
         displays = bool(settings.display) and iteration % settings.display == 0
         if displays:
@@ -90,29 +102,31 @@ class Report(ExitStack):
         if self._bar is not None:
             self._bar.set_postfix_str(f"loss {smoothed:.4g}", refresh=False)
             self._bar.update()
-        for watcher in self._watchers:
-            watcher.stepped(iteration, float(metrics["loss"]), float(metrics["lr"]))
+        for callback in self._callbacks:
+            callback.stepped(iteration, float(metrics["loss"]), float(metrics["lr"]))
 
     def finished(self, iteration: int, loss: float) -> None:
+        """Logs the loss of the forward pass that follows the last iteration."""
         log.info("Iteration %d, loss = %g", iteration, self._smoothed(loss))
 
     def tested(self, iteration: int, index: int, net: Net, loss: float, means: Mapping[str, Any]) -> None:
+        """Reports the mean loss and outputs of test net number `index`."""
         if self._settings.test_compute_loss:
             log.info("Test loss: %g", loss)
         self._log_outputs("Test", net, means)
         if self._events is not None:
             self._write(f"test_{index}" if index else "test", iteration, means)
-        for watcher in self._watchers:
-            watcher.tested(iteration, index, loss, means)
+        for callback in self._callbacks:
+            callback.tested(iteration, index, loss, means)
 
     def waited(self, seconds: float) -> None:
-        """Notes that the devices stood idle for want of a batch, and says so if that is a large part of the time."""
+        """Notes that the devices were idle while a batch was read, and logs it if that is a large part of the time."""
         self._waited += seconds
         if self._waited > _NOTICEABLE_WAIT:
             now = time.perf_counter()
             if (part := self._waited / (now - self._waited_since)) > 0.25 and now > self._quiet_until:
                 log.info("Waiting for data, %.0f%% of the time.", 100 * part)
-                self._quiet_until = now + _QUIET
+                self._quiet_until = now + _WAIT_LOG_INTERVAL
             self._waited, self._waited_since = 0.0, now
 
     def _smoothed(self, loss: float) -> float:
@@ -131,7 +145,10 @@ class Report(ExitStack):
 
 
 def output_lines(net: Net, blobs: Mapping[str, Any], weighted: bool = True) -> Iterator[str]:
-    """A line for each value of each output, as Caffe words it. What HDF5Output takes goes to its file instead."""
+    """Yields a line for each value of each output, as Caffe words it.
+
+    With `weighted`, a loss also shows its loss weight. Blobs that HDF5Output writes to a file are left out.
+    """
     for name in sorted(blobs.keys() - set(written_blobs(net.graph))):
         weight = net.graph.edge(name).loss_weight if weighted else 0
         for value in np.asarray(blobs[name]).ravel().tolist():

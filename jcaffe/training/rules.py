@@ -1,7 +1,8 @@
-"""Caffe's six update rules.
+"""Implements Caffe's six update rules.
 
-Each takes the settings, `store`, one blob's gradient `g` and rate, the count `t` of updates with this one, and the
-blob's histories in the order of a solver state. It gives what to subtract from the blob, and the new histories.
+Each takes the solver's settings `s`, `store`, one blob's gradient `g` and learning rate, the number `t` of updates
+including this one, and the blob's histories in the order of a solver state. It returns what to subtract from the blob,
+and then the new histories.
 """
 
 import math
@@ -17,7 +18,7 @@ from jcaffe.formats.schema import SolverParameter
 Update = tuple[Array, ...]
 
 Store = Callable[[Array, Array], Array]
-"""`store(old, new)` is the value to keep: `old` in a step that has failed.
+"""`store(old, new)` returns the value to keep: `new`, or `old` in a step that has failed.
 
 A rule computes its update from what `store` returns. If it were applied afterwards, the new blob would need the old
 history and the new history the old blob, and XLA would copy both, which makes the update three times slower.
@@ -40,32 +41,34 @@ def adagrad(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, v
 
 
 def rmsprop(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, v: Array) -> Update:
-    v = store(v, _blend(v, g * g, s.rms_decay))
+    v = store(v, _moving_average(v, g * g, s.rms_decay))
     return rate * g / (jnp.sqrt(v) + s.delta), v
 
 
 def adadelta(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, v: Array, h: Array) -> Update:
-    v = store(v, _blend(v, g * g, s.momentum))
+    v = store(v, _moving_average(v, g * g, s.momentum))
     move = g * jnp.sqrt((h + s.delta) / (v + s.delta))
-    return rate * move, v, store(h, _blend(h, move * move, s.momentum))
+    return rate * move, v, store(h, _moving_average(h, move * move, s.momentum))
 
 
 def adam(s: SolverParameter, store: Store, g: Array, rate: Array, t: Array, h: Array, v: Array) -> Update:
-    h, v = store(h, _blend(h, g, s.momentum)), store(v, _blend(v, g * g, s.momentum2))
-    correction = jnp.sqrt(_filled(s.momentum2, t)) / _filled(s.momentum, t)
-    return rate * correction * h / (jnp.sqrt(v) + s.delta), h, v  # delta joins the uncorrected root
+    h, v = store(h, _moving_average(h, g, s.momentum)), store(v, _moving_average(v, g * g, s.momentum2))
+    correction = jnp.sqrt(_bias_correction(s.momentum2, t)) / _bias_correction(s.momentum, t)
+    return rate * correction * h / (jnp.sqrt(v) + s.delta), h, v  # delta is added to the uncorrected root
 
 
-def _blend(average: Array, value: Array, decay: float) -> Array:
+def _moving_average(average: Array, value: Array, decay: float) -> Array:
     return decay * average + (1 - decay) * value
 
 
-def _filled(decay: float, t: Array) -> Array | float:
-    """1 - decay^t, which Caffe takes in double precision."""
+def _bias_correction(decay: float, t: Array) -> Array | float:
+    """Returns 1 - decay^t accurately, as Caffe computes it in double precision."""
     return -jnp.expm1(t * math.log(decay)) if decay else 1.0
 
 
 class Rule(NamedTuple):
+    """An update rule, with the number of histories that it keeps for each blob and the limits on its settings."""
+
     name: str
     update: Callable[..., Update]
     histories: int = 1
@@ -84,7 +87,7 @@ _RULES = (
 
 
 def rule_of(settings: SolverParameter) -> Rule:
-    """The rule that the settings name, once they are found to suit it."""
+    """Returns the rule that the solver's `type` names. Raises `DefinitionError` if none does, or a setting is unfit."""
     rule = next((rule for rule in _RULES if rule.name.lower() == settings.type.lower()), None)
     if rule is None:
         names = [rule.name for rule in _RULES]

@@ -1,4 +1,4 @@
-"""`train`: sets up a run from a solver, its data and its starting point."""
+"""Defines `train`, which sets up a run from a solver, its data and its starting point, and runs it."""
 
 import logging
 import os
@@ -23,14 +23,14 @@ from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.plugins import display
 from jcaffe.runtime import Model, Net
 from jcaffe.training import feeds, rates
-from jcaffe.training.feeds import Data, DataSource, Given
+from jcaffe.training.feeds import Data, DataSource, UserData
 from jcaffe.training.fingerprints import fingerprint
 from jcaffe.training.loop import Loop, Score, Test
 from jcaffe.training.net_config import NetConfig
 from jcaffe.training.prefixes import Snapshots
 from jcaffe.training.report import Report
 from jcaffe.training.signals import Signals
-from jcaffe.training.snapshots import restore, with_carries
+from jcaffe.training.snapshots import restore, restore_carries
 from jcaffe.training.solver import Solver, SolverSource, WeightsFiles, define, random_words
 from jcaffe.training.step import TrainState
 
@@ -41,7 +41,7 @@ _COMPILE_OPTIONS = ("devices", "precision", "shapes", "layers", "kernels", "work
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """What `train` leaves."""
+    """The result of `train`: the final state, and the losses, learning rates and test scores along the way."""
 
     solver: Solver
     train_state: TrainState = field(repr=False)
@@ -53,7 +53,10 @@ class Run:
     _repr_mimebundle_ = display("run_bundle")
 
     def model(self, definition: Source | None = None, **compile_options: Any) -> Model:
-        """The trained weights in the net's test phase, or in another `definition`, such as the deploy file."""
+        """Returns the trained weights as a `Model`: in the net's test phase, or in `definition`, such as a deploy file.
+
+        `compile_options` are those of `compile`. Raises `WeightsError` if a layer needs weights that were not trained.
+        """
         return self.solver.model(self.train_state, definition, **compile_options)
 
 
@@ -76,18 +79,26 @@ def train(
     hdf5_outputs: bool = False,
     **solver_options: Any,
 ) -> Run:
-    """Caffe's whole loop. `source` and `solver_options` are those of `Solver`.
+    """Trains a net with Caffe's whole loop, including its tests and snapshots, and returns the `Run`.
 
     Args:
+        source, solver_options: as for `Solver`.
         data, test_data: in place of the data layers, a dict of arrays with a row for each sample, or batches.
         weights, fresh: files to fine-tune from, and layers that start from their fillers all the same.
         snapshot: a solver state to resume, or "auto" for this run's newest, if any. A number is the solver's field.
         batch_size, shuffle: for arrays. By default as in the data layer; arrays for a plain input are shuffled.
-        keep: how many snapshots to keep. overwrite: delete those of an earlier run, and do not refuse to start.
+        keep: how many snapshots to keep.
+        overwrite: whether to delete an earlier run's snapshots, instead of refusing to start.
         sigint_effect, sighup_effect: "stop", "snapshot" or "none".
         progress: whether to draw a bar, and in a notebook live curves; by default on a terminal or in a notebook.
-        tensorboard: a folder for events.
+        tensorboard: a folder for TensorBoard's events.
         hdf5_outputs: whether HDF5Output layers write their files.
+
+    Raises:
+        DefinitionError: the solver, a net or an option is wrong.
+        DataError: the data cannot be read, or does not fit the net.
+        WeightsError: weights or a snapshot cannot be read or written, or another run's snapshots are in the way.
+        Error: the loss or the weights are no longer finite.
     """
     check_not_forked()
     if not (snapshot is None or isinstance(snapshot, str | os.PathLike)):
@@ -103,10 +114,10 @@ def train(
 
     with signals, jax.default_device(solver.replicas.device):
         train_state, run_state = _start(solver, resumed, weights, fresh)
-        snapshots.continues(run_state)
+        snapshots.note_resumed(run_state)
         snapshots.claim(resumed, snapshot == "auto", solver.weights_files(weights))
         replicas, start = solver.replicas, int(train_state.iteration)
-        if int(replicas.highest(start)) != -int(replicas.highest(-start)):
+        if int(replicas.max_over_hosts(start)) != -int(replicas.max_over_hosts(-start)):
             raise WeightsError("The hosts do not find the same snapshot. Keep snapshots in a folder that they share.")
         data_source = DataSource(
             given.open if given else solver.net.batches, run_state.seed, replicas.count, replicas.share
@@ -145,8 +156,8 @@ def _set_up(
     batch_size: int | None,
     shuffle: bool | None,
     fields: dict[str, Any],
-) -> tuple[Solver, Given | None, list[Given]]:
-    """The solver, whose shapes come from the user's data."""
+) -> tuple[Solver, UserData | None, list[UserData]]:
+    """Builds the solver with the shapes of the user's data. Returns it, the training data and each test net's data."""
     options, net = {name: fields.pop(name) for name in _COMPILE_OPTIONS if name in fields}, fields.pop("net", None)
     definition, given = define(source, net, fields), None
     if not definition.settings.HasField("max_iter"):
@@ -162,9 +173,9 @@ def _set_up(
         if batch_size is None:
             batch_size = next((shape[0] for shape in config.fitting(shapes).values() if shape), None)
         with located("data", DataError):
-            given = feeds.given(data, config, batch_size, shuffle)
+            given = feeds.user_data(data, config, batch_size, shuffle)
         options["shapes"] = {**shapes, **given.shapes}
-    given_tests: list[Given] = []
+    given_tests: list[UserData] = []
     if test_data is not None:
         definition, given_tests = _with_test_data(definition, test_data, batch_size)
     if isinstance(net, Net):
@@ -181,9 +192,12 @@ def _set_up(
 
 def _with_test_data(
     definition: SolverDefinition, test_data: Data, batch_size: int | None
-) -> tuple[SolverDefinition, list[Given]]:
-    """Unless the solver says otherwise, a test covers the data once, at the start and at the end."""
-    settings, whole = definition.settings, not definition.settings.test_iter
+) -> tuple[SolverDefinition, list[UserData]]:
+    """Returns the solver's definition with tests on `test_data` added, and the data for each test net.
+
+    Unless the solver says otherwise, a test covers the data once, and runs at the start and at the end.
+    """
+    settings, single_pass = definition.settings, not definition.settings.test_iter
     fields: dict[str, Any] = {
         "test_interval": settings.test_interval or max(settings.max_iter, 1),
         "test_iter": settings.test_iter[:] or 1,
@@ -194,18 +208,21 @@ def _with_test_data(
     definition = read_solver(definition, fields)
     with located("test_data", DataError):
         configs = [NetConfig(*named) for named in definition.test_nets()]
-        given = [feeds.given(test_data, config, batch_size, False, whole, is_test=True) for config in configs]
-        if whole and given[0].length is None:
+        given = [feeds.user_data(test_data, config, batch_size, False, single_pass, is_test=True) for config in configs]
+        if single_pass and given[0].length is None:
             raise DataError("an iterator has no length. Say with test_iter how many batches a test takes.")
-    return read_solver(definition, {"test_iter": given[0].length}) if whole else definition, given
+    return read_solver(definition, {"test_iter": given[0].length}) if single_pass else definition, given
 
 
 def _start(
     solver: Solver, resumed: StrPath | None, weights: WeightsFiles, fresh: Iterable[str]
 ) -> tuple[TrainState, RunState]:
-    """After a snapshot of Caffe's, the data is read from its start, as Caffe does."""
+    """Returns the states to start from: those of the snapshot `resumed`, or else new ones.
+
+    After a snapshot that Caffe wrote, the data is read from its start, as Caffe does.
+    """
     if (seed := solver.settings.random_seed) < 0:
-        seed = int(solver.replicas.highest(secrets.randbits(31)))
+        seed = int(solver.replicas.max_over_hosts(secrets.randbits(31)))
     key = _key(seed)
     if resumed is not None:
         log.info("Resuming from %s", resumed)
@@ -218,7 +235,10 @@ def _start(
 
 
 def _batches_read(solver: Solver, run_state: RunState) -> int:
-    """By each device, to reach the record at which the snapshot was written, or else the next batch after it."""
+    """Returns how many batches each device skips to reach the snapshot's position in the data.
+
+    If the total batch size has changed and no batch starts at that record, the data resumes at the next batch.
+    """
     sizes = solver.batch_sizes or [1]
     before = run_state.batch_sizes if len(run_state.batch_sizes) == len(sizes) else sizes
     records = [run_state.batches_read * size for size in before]
@@ -234,11 +254,11 @@ def _tests(
     solver: Solver,
     train_state: TrainState,
     run_state: RunState,
-    given: list[Given],
+    given: list[UserData],
     paths: list[StrPath],
     is_optional: bool,
 ) -> list[Test]:
-    """Everything that can be wrong with a test net is found before the first step."""
+    """Builds the test nets and their data sources, so that any error in them is raised before the first step."""
     tests, seed = [], run_state.seed
     for index, config in enumerate(solver.test_configs):
         if not solver.settings.test_iter[index]:
@@ -259,7 +279,9 @@ def _tests(
             own = blobs.fill(net.graph, None, {})
         data_source = DataSource(given[index].open if given else net.batches, seed)
         params, state = solver.share(train_state, net, own)
-        tests.append(Test(index, net, data_source, params, with_carries(run_state, f"test {index}", net.graph, state)))
+        tests.append(
+            Test(index, net, data_source, params, restore_carries(run_state, f"test {index}", net.graph, state))
+        )
     return tests
 
 

@@ -1,4 +1,4 @@
-"""What SIGINT, SIGHUP and SIGTERM ask of a run."""
+"""Turns SIGINT, SIGHUP and SIGTERM into requests to the training loop."""
 
 import enum
 import logging
@@ -17,12 +17,13 @@ from jcaffe.errors import DefinitionError, quoted
 
 log = logging.getLogger(__name__)
 
-_ECHO = 0.2  # seconds within which a repeat is the same signal: `timeout` sends one to the process and one to its group
-_STALL = 1.0  # seconds of waiting for a batch, after which SIGTERM waits no longer
+# A repeat within so many seconds is the same signal: `timeout` sends one to the process and one to its group.
+_DEBOUNCE = 0.2
+_DATA_TIMEOUT = 1.0  # seconds of waiting for a batch, after which SIGTERM waits no longer
 
 
 class Request(enum.IntEnum):
-    """When hosts ask for different things at one step, the highest wins."""
+    """What a signal asks of the loop. When hosts ask for different things at one step, the highest value wins."""
 
     NONE = 0
     SNAPSHOT = 1
@@ -35,10 +36,10 @@ EFFECTS = {"stop": Request.STOP, "snapshot": Request.SNAPSHOT, "none": Request.N
 
 
 class Signals:
-    """Notes requests while it is entered, and passes SIGTERM on when it is left.
+    """A context that records signals as requests, and passes SIGTERM on to the previous handler when it is left.
 
-    A second signal to stop is passed on at once, after a snapshot if the run is only waiting for data. Python delivers
-    signals to the main thread alone.
+    A second signal to stop is passed on at once, after a snapshot if the run is only waiting for data. Handlers are
+    installed only in the main thread, as Python delivers signals to no other.
     """
 
     def __init__(self, sigint_effect: str, sighup_effect: str) -> None:
@@ -56,7 +57,7 @@ class Signals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._before = {number: signal.signal(number, self._note) for number in self._effects}
+            self._before = {number: signal.signal(number, self._handle) for number in self._effects}
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -69,10 +70,11 @@ class Signals:
 
     @property
     def stopping(self) -> bool:
+        """Tells whether a pending request asks the run to stop."""
         return max(self._pending, default=Request.NONE) >= Request.STOP
 
     def take(self) -> Request:
-        """Returns what has been asked since the last call."""
+        """Returns the strongest request since the last call, and clears the pending ones."""
         pending, self._pending = self._pending, []
         if Request.SNAPSHOT in pending and Request.STOP in pending:
             pending.append(Request.SNAPSHOT_AND_STOP)
@@ -92,7 +94,7 @@ class Signals:
         finally:
             self._wait = None
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _handle(self, number: int, frame: FrameType | None) -> None:
         effect, now = self._effects[number], time.monotonic()
         if os.getpid() != self._process:  # a worker that the user's iterator has forked, and now ends
             if effect is Request.TERMINATE:
@@ -106,12 +108,12 @@ class Signals:
             return
         self.terminating |= effect is Request.TERMINATE
         since_first, self._first_stop = now - self._first_stop, min(now, self._first_stop)
-        if self._wait and (since_first >= 0 or (self.terminating and now - self._wait[0] > _STALL)):
+        if self._wait and (since_first >= 0 or (self.terminating and now - self._wait[0] > _DATA_TIMEOUT)):
             (_, save), self._wait = self._wait, None
             save()
-        elif since_first < _ECHO:
+        elif since_first < _DEBOUNCE:
             if self._wait and self.terminating:
-                timer = threading.Timer(_STALL, self._remind, [self._wait])
+                timer = threading.Timer(_DATA_TIMEOUT, self._remind, [self._wait])
                 timer.daemon = True
                 timer.start()
             return
@@ -139,4 +141,4 @@ def die_of(number: int) -> NoReturn:
             stream.flush()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
-    os._exit(128 + number)  # the first process of a container is deaf to signals that it does not handle
+    os._exit(128 + number)  # the first process of a container ignores signals that it does not handle

@@ -1,4 +1,4 @@
-"""Snapshots in Caffe's formats: writing them safely, and resuming from them."""
+"""Writes snapshots safely in Caffe's formats, and restores a run from them."""
 
 import logging
 import os
@@ -19,16 +19,20 @@ from jcaffe.formats.solver_state import read_solver_state, write_solver_state
 from jcaffe.graph import Graph, Role, Slot
 from jcaffe.runtime import flatten, merged
 from jcaffe.training.solver import Solver
-from jcaffe.training.step import TrainState, carried
+from jcaffe.training.step import TrainState, carries_of
 
 log = logging.getLogger(__name__)
 
 saving = threading.Lock()
-"""Held while a snapshot is written. Whoever ends the process waits for it."""
+"""The lock that is held while a snapshot is written. A thread that ends the process waits for it first."""
 
 
 def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState) -> None:
-    """Writes `stem.caffemodel` and then `stem.solverstate`, so a state never names weights that are not there."""
+    """Writes `stem.caffemodel` and then `stem.solverstate`, so that a state never names weights that are not there.
+
+    Both names end in `.h5` if the solver's `snapshot_format` is HDF5. `run_state` is stored in the solver state. Raises
+    `WeightsError` if a file cannot be written.
+    """
     is_hdf5 = solver.settings.snapshot_format == SolverParameter.HDF5
     kind, ending = ("HDF5", ".h5") if is_hdf5 else ("binary proto", "")
     weights_path, state_path = f"{stem}.caffemodel{ending}", f"{stem}.solverstate{ending}"
@@ -41,7 +45,7 @@ def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState
     stored = SolverState(iter=int(iteration), learned_net=weights_path, current_step=int(current_step))
     stored.run_state.CopyFrom(run_state)
     stored.run_state.key[:], stored.run_state.solver_type = key.tolist(), solver.rule.name
-    keep_carries(stored.run_state, "train", solver.net.graph, state)
+    save_carries(stored.run_state, "train", solver.net.graph, state)
     arrays = [
         tree[slot.owner][slot.name] if slot.role is Role.LEARNED else np.zeros(slot.shape, np.float32)
         for tree in history
@@ -51,7 +55,11 @@ def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState
 
 
 def restore(solver: Solver, path: files.StrPath, key: jax.Array) -> tuple[TrainState, RunState | None]:
-    """The train state and, if we wrote the snapshot, the rest of the run. `key` serves if Caffe wrote it."""
+    """Reads the solver state at `path` and its weights. Returns the `TrainState` and the `RunState`.
+
+    If Caffe wrote the snapshot, the `RunState` is None, and `key` starts the random stream. Raises `WeightsError` if
+    the snapshot cannot be read, or does not fit the solver's type or net.
+    """
     stored, blobs = read_solver_state(path)
     slots = _slots(solver.net.graph)
     history: list[Tree] = [{} for _ in range(solver.rule.histories)]
@@ -79,22 +87,26 @@ def restore(solver: Solver, path: files.StrPath, key: jax.Array) -> tuple[TrainS
     run_state = stored.run_state if len(stored.run_state.key) == 2 else None
     words = key if run_state is None else np.array(run_state.key, np.uint32)
     train_state = solver.train_state(params, state, history, words, stored.iter, stored.current_step)
-    state = with_carries(stored.run_state, "train", solver.net.graph, solver.replicas.local(train_state.state))
+    state = restore_carries(stored.run_state, "train", solver.net.graph, solver.replicas.local(train_state.state))
     return train_state._replace(state=solver.replicas.replicate(state)), run_state
 
 
-def keep_carries(run_state: RunState, label: str, graph: Graph, state: Tree) -> None:
-    for place, carry in carried(graph, state).items():
-        run_state.carries["/".join((label, *place))].MergeFromString(b"".join(encode_blob(carry)))
+def save_carries(run_state: RunState, label: str, graph: Graph, state: Tree) -> None:
+    """Stores the hidden states of a net's recurrent layers in `run_state`, under `label`."""
+    for path, carry in carries_of(graph, state).items():
+        run_state.carries["/".join((label, *path))].MergeFromString(b"".join(encode_blob(carry)))
 
 
-def with_carries(run_state: RunState, label: str, graph: Graph, state: Tree) -> Tree:
-    """Sequences go on where they were, unless another number of devices now runs them."""
+def restore_carries(run_state: RunState, label: str, graph: Graph, state: Tree) -> Tree:
+    """Returns `state` with the recurrent layers' hidden states that `run_state` holds under `label`.
+
+    A saved state is ignored if its first axis has another size, as it does on another number of devices.
+    """
     kept = {}
-    for place, carry in carried(graph, state).items():
-        blob = run_state.carries.get("/".join((label, *place)))
+    for path, carry in carries_of(graph, state).items():
+        blob = run_state.carries.get("/".join((label, *path)))
         if blob is not None and blob.shape.dim[:1] == [len(carry)]:
-            kept[place] = decode_blob(memoryview(blob.SerializeToString())).array()
+            kept[path] = decode_blob(memoryview(blob.SerializeToString())).array()
     return merged(state, kept)
 
 
@@ -105,18 +117,21 @@ def prefix_of(solver: Solver) -> str:
 
 
 def _slots(graph: Graph) -> list[Slot]:
-    """Caffe keeps a history for each distinct blob, BatchNorm's too."""
+    """Lists the blobs for which Caffe keeps a history: each distinct one, BatchNorm's statistics included."""
     return [slot for node in graph for slot in node.stored if slot.owned]
 
 
 def weights_of(path: files.StrPath, stored: SolverState) -> str:
-    """The file beside the state comes first, as the two may have been moved or copied together."""
+    """Returns the path of the weights that a solver state names.
+
+    A file of that name beside the state is preferred, as the two may have been moved or copied together.
+    """
     beside = Path(path).with_name(Path(stored.learned_net).name)
     return str(beside) if beside.exists() else stored.learned_net
 
 
 def check_finite(train_state: TrainState, iteration: int) -> None:
-    """A finite loss can still have a gradient that is not."""
+    """Raises `Error` if a weight, state or history is not finite. A finite loss can have a gradient that is not."""
     for tree in (train_state.params, train_state.state, *train_state.history):
         for (owner, _), array in flatten(tree).items():
             if not np.isfinite(np.asarray(array)).all():
@@ -127,13 +142,15 @@ def check_finite(train_state: TrainState, iteration: int) -> None:
 
 
 def remove(*paths: Path) -> None:
+    """Deletes those of the files that exist, or raises `WeightsError`."""
     for path in paths:
-        with changing(path):
+        with as_weights_error(path):
             path.unlink(missing_ok=True)
 
 
 @contextmanager
-def changing(path: Path) -> Iterator[None]:
+def as_weights_error(path: Path) -> Iterator[None]:
+    """Turns an `OSError` from writing, moving or removing `path` into a `WeightsError`."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`Solver`: a solver's definition, as a pure step."""
+"""Defines `Solver`, which offers a solver's definition as a pure training step."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ from jcaffe.training import rates
 from jcaffe.training.devices import Devices, Replicas, check_divides, choose
 from jcaffe.training.net_config import NetConfig, Shapes
 from jcaffe.training.rules import rule_of
-from jcaffe.training.step import Metrics, Step, TrainState, carried
+from jcaffe.training.step import Metrics, Step, TrainState, carries_of
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ WeightsFiles = files.StrPath | Sequence[files.StrPath] | None
 
 
 class Solver:
-    """Caffe's solver as pure functions, for a loop of your own. It holds no weights.
+    """Caffe's solver as pure functions, for a training loop of your own. It holds no weights.
 
     Args:
         source: a solver's prototxt or a `SolverParameter`.
@@ -43,6 +43,9 @@ class Solver:
         devices: "all", how many, their numbers, or JAX's devices. Each takes a batch of its own.
         precision, shapes, layers, kernels, workspace, room, dialect: as for `compile`.
         fields: those of a solver file, such as `base_lr=0.01`. They override the file's, or stand in for it.
+
+    Raises:
+        DefinitionError: the solver, its training net or an option is wrong.
     """
 
     needs_loss: ClassVar[bool] = True  # pycaffe's scripts may supply the gradients of the outputs themselves
@@ -68,8 +71,8 @@ class Solver:
         with located(self.definition.origin):
             self.rule = rule_of(self.settings)
             rates.check(self.settings)
-        for slip in rates.slips(self.settings):
-            self.definition.object_to(slip)
+        for message in rates.missing_fields(self.settings):
+            self.definition.object_to(message)
         self.config = NetConfig(*self.definition.train_net())
         self.test_configs = [NetConfig(*named) for named in self.definition.test_nets()]
         self.replicas = Replicas(choose(devices, self.settings))
@@ -95,22 +98,28 @@ class Solver:
 
     @cached_property
     def test_nets(self) -> tuple[Net, ...]:
-        """Built on first use, as their data may be absent."""
+        """Gives the test nets. They are built on first use, as their data may be absent."""
         return tuple(map(self.build, self.test_configs))
 
     @property
     def batch_sizes(self) -> list[int]:
-        """The first size of each of the training net's inputs."""
+        """Gives the size of axis 0 of each of the training net's inputs."""
         return [size for name in self.net.inputs for size in self.net.graph.edge(name, first=True).shape[:1]]
 
     def build(self, config: NetConfig, shapes: Shapes | None = None, **options: Any) -> Net:
-        """Another net with this solver's options."""
+        """Builds another net with this solver's compile options. `shapes` and `options` override them."""
         return config.build(shapes={**config.fitting(self._shapes), **(shapes or {})}, **(self._options | options))
 
     def init(self, key: Array, weights: WeightsFiles = None, *, fresh: Iterable[str] = ()) -> TrainState:
-        """The state at iteration 0: from the fillers, or from `weights` for the layers that they hold.
+        """Returns the train state at iteration 0: from `weights` for the layers that they hold, else from the fillers.
 
-        Of several files the later ones win. `fresh` names layers that take their fillers although a file has them.
+        Args:
+            key: a JAX random key, for the fillers and for training's random stream.
+            weights: one or more files, of which later ones win. By default those that the solver's `weights` names.
+            fresh: layers that take their fillers although a file has them.
+
+        Raises:
+            WeightsError: a file cannot be read or does not fit the net, or `fresh` is given without weights.
         """
         check_not_forked()
         if paths := self.weights_files(weights):
@@ -125,7 +134,7 @@ class Solver:
         return self.train_state(params, state, [zeros] * self.rule.histories, random_words(key))
 
     def weights_files(self, weights: WeightsFiles) -> list[files.StrPath]:
-        """`weights`, or else those that the solver's own field names."""
+        """Returns the files to fine-tune from: `weights`, or else those that the solver's own field names."""
         if weights is not None:
             return list(listed(weights))
         names = (name.strip() for names in self.settings.weights for name in names.split(","))
@@ -134,17 +143,20 @@ class Solver:
     def train_state(
         self, params: Tree, state: Tree, history: Sequence[Tree], key: Any, iteration: int = 0, current_step: int = 0
     ) -> TrainState:
-        """These values on the solver's devices, each of which gets a recurrent state of its own."""
-        carries = carried(self.net.graph, state)
-        state = merged(state, {place: jnp.concatenate([x] * self.replicas.count) for place, x in carries.items()})
+        """Returns a `TrainState` of these values on the solver's devices, with a recurrent state for each device."""
+        carries = carries_of(self.net.graph, state)
+        state = merged(state, {path: jnp.concatenate([x] * self.replicas.count) for path, x in carries.items()})
         counters: Any = np.int32(iteration), np.int32(current_step)
         return self.replicas.replicate(TrainState(params, state, tuple(history), counters[0], counters[1], key))
 
     def step(self, train_state: TrainState, batch: Inputs | Sequence[Mapping[str, Any]]) -> tuple[TrainState, Metrics]:
-        """One iteration. Pure and compiled. `metrics["loss"]` is the loss before the update.
+        """Runs one iteration, and returns the new train state and the metrics. It is pure and compiled.
 
-        With several devices, `batch` joins one batch for each of this host's along axis 0. With `iter_size`, it is a
-        list of that many such batches, or one that is cut into as many along axis 0. Octrees are cut by shape.
+        `metrics["loss"]` is the loss before the update.
+
+        With several devices, `batch` joins one batch for each of this host's devices along axis 0. With `iter_size`, it
+        is a list of that many such batches, or one that is split into as many along axis 0. Octrees are split between
+        objects. Raises `DataError` if the batch cannot be split in this way.
         """
         check_not_forked()
         if not isinstance(train_state, TrainState):
@@ -153,7 +165,7 @@ class Solver:
         if isinstance(batch, list | tuple) and all(isinstance(each, Mapping) for each in batch):
             batches = [capacity.pad(each, devices) for each in batch]
         else:
-            batches = _cut(capacity.pad(batch, passes * devices), passes)
+            batches = _split(capacity.pad(batch, passes * devices), passes)
         if len(batches) != passes:
             raise DataError(f"iter_size is {passes}, but the step was given {len(batches)} batches.")
         if self.replicas.count > 1:
@@ -161,7 +173,10 @@ class Solver:
         return block_if_aliased(self._step(train_state, batches), batches)
 
     def model(self, train_state: TrainState, definition: Source | None = None, **compile_options: Any) -> Model:
-        """The weights in the net's test phase, or in another `definition`, such as the deploy file."""
+        """Returns the weights as a `Model`: in the net's test phase, or in `definition`, such as a deploy file.
+
+        `compile_options` are those of `compile`. Raises `WeightsError` if a layer needs weights that were not trained.
+        """
         check_not_forked()
         if definition is None:
             config = (*self.test_configs, self.config.for_testing())[0]
@@ -185,7 +200,7 @@ class Solver:
         return [node.weights_name for node in own if node not in trained and node.weights_name in lacking]
 
     def share(self, train_state: TrainState, net: Net, own: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
-        """The `own` params and state of another net, with the trained arrays of each layer that both nets have."""
+        """Returns `own`, the params and state of another net, with the trained arrays of each layer that both have."""
         return blobs.shared(
             self.net.graph, self.replicas.local((train_state.params, train_state.state)), net.graph, own
         )
@@ -195,7 +210,10 @@ class Solver:
 
 
 def define(source: SolverSource, net: Source | Net | None, fields: Mapping[str, Any]) -> SolverDefinition:
-    """A `Net` lends its definition, and its level and stages to training."""
+    """Reads a solver's definition, with `net` and `fields` in place of its own.
+
+    A `Net` supplies its definition, and also the level and stages for training.
+    """
     if isinstance(net, Net):
         state = {"level": net.options.level, "stage": net.options.stages}
         chosen = {"train_state": state} if any(state.values()) else {}
@@ -204,11 +222,11 @@ def define(source: SolverSource, net: Source | Net | None, fields: Mapping[str, 
 
 
 def random_words(key: Array) -> Array:
-    """The start of the passes' random stream, which is apart from that of the fillers."""
+    """Derives the two uint32 words that seed training's random stream, which is independent of the fillers' stream."""
     return jax.random.bits(jax.random.fold_in(key, 2**31 - 1), (2,), jnp.uint32)
 
 
-def _cut(batch: Inputs, parts: int) -> list[Inputs]:
+def _split(batch: Inputs, parts: int) -> list[Inputs]:
     if parts == 1:
         return [batch]
     check_divides(batch, parts, "passes of iter_size")
@@ -220,7 +238,10 @@ def _cut(batch: Inputs, parts: int) -> list[Inputs]:
 
 
 def _warn_of_zeros(graph: Graph, params: Tree) -> None:
-    """One layer of zeros learns. Of two in a row, each leaves the other without a gradient."""
+    """Warns if weights that start at zero keep the net from learning.
+
+    One layer of zeros still learns. Of two in a row, each leaves the other without a gradient.
+    """
     constant: set[Edge] = set()  # blobs that no longer depend on the data
     zeros, is_stuck = [], False
     for node in graph:

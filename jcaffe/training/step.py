@@ -1,4 +1,4 @@
-"""One iteration as compiled functions: the passes through the net, and the update."""
+"""Compiles one training iteration: the forward and backward passes, and the update."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,22 +20,25 @@ from jcaffe.training.devices import Replicas
 from jcaffe.training.rules import Store, rule_of
 
 Metrics = dict[str, Any]
-"""`loss`, `lr`, `current_step`, the net's `outputs`, `faults`, `failed` and, with clipping, `gradient_norm`."""
+"""What a step reports: `loss`, `lr`, `current_step`, `outputs`, `faults`, `failed` and `gradient_norm`.
+
+`faults` holds the layers' checks of the data. `gradient_norm` is there only if `clip_gradients` is set.
+"""
 
 
 class TrainState(NamedTuple):
-    """All that changes in training, as a pytree."""
+    """Everything that changes in training, as a pytree."""
 
     params: Tree
     state: Tree
     history: tuple[Tree, ...]  # one or two trees like params, in Caffe's order
     iteration: Array
     current_step: Array  # how often the rate has stepped down
-    key: Array  # two words, from which each pass derives its random key
+    key: Array  # two uint32 words, from which each pass derives its random key
 
 
 class Passed(NamedTuple):
-    """What one batch on every device gives, beside the gradients."""
+    """The results of one pass, with a batch on every device, apart from the gradients."""
 
     loss: Array
     outputs: Blobs  # a scalar's mean over the devices, or else the first device's
@@ -45,8 +48,8 @@ class Passed(NamedTuple):
 class Guard(NamedTuple):
     """Keeps the last good train state, for a caller that checks each step while the next one runs.
 
-    A step fails if its loss is not finite, its data has a fault, or the step before it failed. It then leaves the train
-    state as it was. Both flags are arrays, so that a step rounds alike with the guard on and off.
+    A step fails if its loss is not finite, a check of its data fails, or the step before it failed. It then leaves the
+    train state as it was. Both flags are arrays, so that a step rounds alike with the guard on and off.
     """
 
     is_on: Any
@@ -57,7 +60,10 @@ _UNGUARDED = Guard(np.False_, np.False_)
 
 
 class Step:
-    """With `donate` it reuses the memory of the train state that it is given, which is then gone."""
+    """One training iteration, compiled for a net, a solver's settings and some devices.
+
+    With `donate`, a call reuses the memory of the train state that it is given, which can then no longer be read.
+    """
 
     def __init__(self, net: Net, settings: SolverParameter, replicas: Replicas, donate: bool) -> None:
         self._net, self._settings, self._replicas, self._rule = net, settings, replicas, rule_of(settings)
@@ -67,27 +73,32 @@ class Step:
         in_norm = net.graph.force_backward and settings.clip_gradients >= 0
         self.differentiated = list(self._multipliers) if in_norm else self.learning
         self.capacity = CapacityPlanner()
-        first = (
-            (0,) if donate and not any(isinstance(node.layer, Growing) for node in net.graph) else ()
-        )  # a step may be repeated
-        self._whole = replicas.jit(self._pass_and_update, donate_argnums=first, static_argnums=2)
+        # A step that overflows a growing layer's capacity runs again, so its train state cannot be donated.
+        donated = (0,) if donate and not any(isinstance(node.layer, Growing) for node in net.graph) else ()
+        self._fused = replicas.jit(self._pass_and_update, donate_argnums=donated, static_argnums=2)
         self._accumulate = replicas.jit(self._add_pass, donate_argnums=1, static_argnums=4)
-        self._finish = replicas.jit(self._update_unless_failed, donate_argnums=first)
+        self._finish = replicas.jit(self._update_unless_failed, donate_argnums=donated)
         self._forward = replicas.jit(self._pass_alone, static_argnums=2)
-        self._zeros = replicas.jit(lambda params: jax.tree.map(jnp.zeros_like, self._chosen(params)), keep_unused=True)
+        self._zeros = replicas.jit(
+            lambda params: jax.tree.map(jnp.zeros_like, self._differentiated_of(params)), keep_unused=True
+        )
 
     def __call__(
         self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard = _UNGUARDED
     ) -> tuple[TrainState, Metrics]:
+        """Runs a pass on each of the `iter_size` batches and one update. Returns the new state and the metrics."""
         iterate = partial(self._iterate, train_state, batches, guard)
         return self.capacity.run(iterate, lambda stepped: stepped[1]["faults"])
 
     def _iterate(
         self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard, capacity: Capacity
     ) -> tuple[TrainState, Metrics]:
-        """The passes are a loop on the host: in a device loop, XLA's convolutions on the CPU are far slower."""
+        """Runs the iteration at one capacity.
+
+        The passes are a loop on the host, because XLA's convolutions on the CPU are far slower in a device loop.
+        """
         if len(batches) == 1:
-            return self._whole(train_state, batches[0], capacity, guard)
+            return self._fused(train_state, batches[0], capacity, guard)
         state, sums, passes = train_state.state, self._zeros(train_state.params), []
         for index, batch in enumerate(batches):
             state, sums, passed = self._accumulate(train_state._replace(state=state), sums, batch, index, capacity)
@@ -122,7 +133,7 @@ class Step:
         return after, metrics | {"failed": failed}
 
     def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, Passed]:
-        """A pass with no update, and the state after it. The gradients are not used, so they are not compiled."""
+        """Runs a pass with no update, and returns the net's new state and the results. No gradient is compiled."""
         return self.capacity.run(partial(self._forward, train_state, batch), lambda ran: ran[1].checks)
 
     def _pass_alone(self, train_state: TrainState, batch: Inputs, capacity: Capacity) -> tuple[Tree, Passed]:
@@ -132,8 +143,9 @@ class Step:
     def _pass(
         self, train_state: TrainState, batch: Inputs, index: int, capacity: Capacity
     ) -> tuple[TrainState, Flat, Passed]:
+        """Runs one batch forward and backward on every device, and averages the gradients over the devices."""
         replicas, state = self._replicas, train_state.state
-        carries = carried(self._net.graph, state)
+        carries = carries_of(self._net.graph, state)
 
         def on_device(replica: Array, common: tuple[Any, ...], own: tuple[Inputs, Flat]) -> tuple[Any, ...]:
             params, state, words, iteration, index = common
@@ -146,7 +158,7 @@ class Step:
             return flatten(backward().params), updates, Passed(result.loss, result.arrays, result.checks)
 
         common = train_state.params, state, train_state.key, train_state.iteration, jnp.int32(index)
-        grads, updates, (loss, outputs, checks) = replicas.each(on_device, common, (batch, carries))
+        grads, updates, (loss, outputs, checks) = replicas.map(on_device, common, (batch, carries))
         # Each device goes on with its own sequences, but BatchNorm's sums are pooled.
         updates = {path: lax.collapse(x, 0, 2) if path in carries else _mean(x) for path, x in updates.items()}
         outputs = jax.tree.map(lambda x: _mean(x) if x.ndim == 1 and x.dtype == jnp.float32 else x[0], outputs)
@@ -156,6 +168,10 @@ class Step:
     def update(
         self, train_state: TrainState, sums: Flat, passes: Sequence[Passed], store: Store = lambda old, new: new
     ) -> tuple[TrainState, Metrics]:
+        """Applies clipping, weight decay and the update rule. Returns the new train state and the metrics.
+
+        `sums` holds the gradients, summed over the `passes` of this iteration. `store` is described at `rules.Store`.
+        """
         settings, iteration = self._settings, train_state.iteration
         rate, current_step = rates.rate(settings, iteration, train_state.current_step)
         losses, checks = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.checks) for p in passes))
@@ -184,19 +200,20 @@ class Step:
             current_step=store(train_state.current_step, current_step),
         ), metrics
 
-    def _chosen(self, params: Tree) -> Flat:
+    def _differentiated_of(self, params: Tree) -> Flat:
         return {(owner, name): params[owner][name] for owner, name in self.differentiated}
 
 
 def random_key(words: Array, *counters: Array | int) -> Array:
+    """Returns a JAX random key made from two uint32 words, with each counter folded in."""
     key = jax.random.wrap_key_data(words, impl="threefry2x32")
     for counter in counters:
         key = jax.random.fold_in(key, counter)
     return key
 
 
-def carried(graph: Graph, state: Tree) -> Flat:
-    """The last states of the recurrent layers. In training, those of all devices are joined along axis 0."""
+def carries_of(graph: Graph, state: Tree) -> Flat:
+    """Returns the hidden states of the recurrent layers. In training, those of all devices are joined along axis 0."""
     slots = (slot for node in graph for slot in node.slots.values() if slot.role is Role.CARRY)
     return {(slot.owner, slot.name): state[slot.owner][slot.name] for slot in slots}
 

@@ -40,7 +40,7 @@ def small(**options):
 
 
 def samples(count=22):
-    """The label is the largest of the first three values."""
+    """Returns random data and labels. A row's label is the index of the largest of its first three values."""
     data = np.random.default_rng(0).normal(size=(count, 5)).astype(np.float32)
     return {"data": data, "label": data[:, :3].argmax(1).astype(np.float32)}
 

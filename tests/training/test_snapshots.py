@@ -20,7 +20,7 @@ FILE_SIZE = resource.RLIMIT_FSIZE
 
 
 def saved():
-    """Without the hidden draft that a kill may leave."""
+    """Lists the snapshot files, without the hidden partial file that a killed process may leave."""
     return sorted(int(path.name.split("_iter_")[1].split(".")[0]) for path in Path().glob("[!.]*.solverstate*"))
 
 
@@ -129,7 +129,7 @@ def test_keep_spares_the_run_that_another_branches_from():
 
 
 class Loader:
-    """As PyTorch's, it can be iterated again and again, and has another order each time."""
+    """A loader like PyTorch's, which can be iterated many times and has another order each time."""
 
     epoch = 0
 
@@ -434,7 +434,7 @@ def test_a_run_is_saved_if_its_iterator_never_returns(how, monkeypatch):
         time.sleep(20)
         pytest.fail("SIGTERM is still waiting for the batch")
 
-    monkeypatch.setattr(signals, "_STALL", 0.1)
+    monkeypatch.setattr(signals, "_DATA_TIMEOUT", 0.1)
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
     try:
         with pytest.raises(SystemExit):
