@@ -1,4 +1,4 @@
-"""The `jcaffe` command."""
+"""Implements the `jcaffe` command line. Each of its commands is a module in `commands`."""
 
 import argparse
 import importlib
@@ -17,23 +17,28 @@ _RETIRED = {"finetune_net": "train", "net_speed_benchmark": "time", "test_net": 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command that `argv` names, and returns the exit status: 0, or 1 after printing an error.
+
+    `argv` defaults to the process's own arguments, and only then is the process tuned for a fast start. As usual with
+    argparse, `-help` and wrong flags raise `SystemExit`.
+    """
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     words = list(sys.argv[1:] if argv is None else argv)
     command_name = next((word for word in words if word in names), None)
     try:
         if words and words[0] in _RETIRED:
             raise Error(f"{words[0]} is retired, as it is in Caffe. Use jcaffe {_RETIRED[words[0]]}.")
-        if command_name:  # Caffe takes flags before the verb too
-            words = [words.pop(words.index(command_name)), *glog.from_environment(), *gflags.expanded(words)]
-        with process.starting(words) if argv is None else nullcontext():
+        if command_name:  # Caffe takes flags before the command too
+            words = [words.pop(words.index(command_name)), *glog.from_environment(), *gflags.expand(words)]
+        with process.fast_startup(words) if argv is None else nullcontext():
             modules = {
                 name: importlib.import_module(f"{commands.__name__}.{name}")
                 for name in ([command_name] if command_name else names)
             }
         arguments = gflags.parse(_parser(modules), words)
-        with glog.logging_as_asked(arguments):
+        with glog.configure_logging(arguments):
             gflags.report_unused(arguments)
-            modules[arguments.verb].main(arguments)
+            modules[arguments.command].main(arguments)
         sys.stdout.flush()
     except Error as error:
         print(f"jcaffe {command_name}: {error}" if command_name else f"jcaffe: {error}", file=sys.stderr)
@@ -46,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser(modules: Mapping[str, ModuleType]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="jcaffe", description="Caffe, reborn in JAX.")
     gflags.declare_help(parser)
-    choices = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in modules.items():
         command = choices.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.declare(command)

@@ -1,4 +1,4 @@
-"""Has glibc keep the memory that a compiled program frees. Only the command may do that, as it owns its process.
+"""Tells glibc to keep the memory that a program frees. Only the command line does this, as it owns its process.
 
 On the CPU, XLA asks for all of a program's working memory at each call, and above 32 MB glibc fetches that from the
 kernel afresh. Nothing is changed if the user has set `GLIBC_TUNABLES`, even to nothing.
@@ -14,7 +14,7 @@ _HUGE_HEAP = 2**30  # bytes, of which only those in use take memory
 
 
 def keep_freed_memory() -> None:
-    """Makes what the process frees serve it again. Call it before XLA starts threads with heaps of their own."""
+    """Makes malloc reuse all freed memory. Call it before XLA starts threads, which get heaps of their own."""
     if "GLIBC_TUNABLES" not in os.environ and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_ARENA_MAX, 1)
@@ -24,7 +24,10 @@ def keep_freed_memory() -> None:
 
 
 def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
-    """Weights then come in 500 times fewer page faults. The heap keeps the advice after the block is freed."""
+    """Asks the kernel for huge pages on the heap, so that loading weights takes 500 times fewer page faults.
+
+    The advice is given for one large block, and the heap keeps it after that block is freed.
+    """
     import resource  # which Windows lacks
 
     libc.valloc.restype, size = ctypes.c_void_p, ctypes.c_size_t(_HUGE_HEAP)

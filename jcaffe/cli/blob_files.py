@@ -1,4 +1,4 @@
-"""The files in which O-CNN's `caffe test -blob_prefix` saves a net's outputs."""
+"""Saves a net's outputs in the files that O-CNN's `caffe test -blob_prefix` writes."""
 
 import argparse
 from collections.abc import Iterator
@@ -13,10 +13,11 @@ from jcaffe.errors import DataError
 from jcaffe.formats import files
 
 LEAST_SAVED = 4
-"""An output with fewer values is logged instead."""
+"""The fewest values that an output must have to be saved. A smaller one is logged instead."""
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
+    """Adds `-blob_prefix` and the flags that choose the files' format."""
     flag(parser, "blob_prefix", f"save each output of at least {LEAST_SAVED} values under this prefix, as O-CNN does")
     switch(parser, "save_seperately", "a file for each batch, or with =false one PREFIX<blob>.dat", default=True)
     switch(parser, "binary_mode", "a batch's file has float32 values, or with =false text", default=True)
@@ -32,6 +33,7 @@ class BlobFiles(ExitStack):
         self._joined: dict[str, BinaryIO] = {}
 
     def save(self, number: int, name: str, blob: np.ndarray) -> None:
+        """Saves the output `name` of batch number `number`."""
         arguments, values = self._arguments, blob.astype("<f4").tobytes()
         if not arguments.save_seperately:
             if name not in self._joined:

@@ -1,6 +1,6 @@
-"""Several hosts that train together, and all end at once, with the cause, if one of them fails.
+"""Joins several hosts into a cluster for training. If one host fails, all print its error and exit.
 
-The others would wait in a collective, from which Python cannot be woken. So the cause goes to the coordinator's
+The others would wait in a collective, from which Python cannot be woken. So the error goes to the coordinator's
 key-value store, where a thread on each host finds it and ends the process.
 """
 
@@ -23,13 +23,16 @@ from jcaffe.training import snapshots
 from jcaffe.training.signals import die_of
 
 _CAUSE, _GONE, _DONE = "jcaffe/cause", "jcaffe/gone", "jcaffe/done"
-_LOOK_EVERY = 0.25  # seconds
-_FAREWELL, _FOR_EVER = 3000, 2**31 - 1  # milliseconds
+_POLL_INTERVAL = 0.25  # seconds
+_EXIT_TIMEOUT, _NO_TIMEOUT = 3000, 2**31 - 1  # milliseconds
 
 
 @contextmanager
 def joined(coordinator: str, hosts: int, index: int) -> Iterator[None]:
-    """Joins `hosts` processes, before JAX is first used. Host 0 listens at `coordinator` and at no other address."""
+    """Makes this process host `index` of `hosts` while the context lasts. Enter it before JAX is first used.
+
+    Host 0 listens at `coordinator` and at no other address. An exception in the context ends every host's process.
+    """
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM
     try:
         jax.distributed.initialize(
@@ -47,6 +50,8 @@ def joined(coordinator: str, hosts: int, index: int) -> Iterator[None]:
 
 
 class _Member:
+    """This host's part in the cluster: it watches for other hosts' failures, and publishes its own."""
+
     def __init__(self, store: Any, index: int) -> None:
         self._store, self._index = store, index
         self._finished, self._leaving = threading.Event(), threading.Lock()
@@ -54,19 +59,22 @@ class _Member:
         self._watcher.start()
 
     def finish(self) -> None:
-        """Each host runs the last test at its own pace, and may still fail in it."""
-        self._store.wait_at_barrier(_DONE, _FOR_EVER)
+        """Waits until all hosts are done. Each runs the last test at its own pace, and may still fail in it."""
+        self._store.wait_at_barrier(_DONE, _NO_TIMEOUT)
         self._finished.set()
         self._watcher.join()
 
     def terminate(self, number: int, _: object) -> NoReturn:
-        """Dies of the signal together with the other hosts, to all of which training passes it on."""
+        """Handles SIGTERM: waits for the other hosts, to which training passes the signal on, and then dies of it."""
         self._finished.set()
         self._wait_for_the_others()
         die_of(number)
 
     def fail(self, error: Exception) -> NoReturn:
-        """The first cause counts. Later ones, such as a broken connection, follow from it."""
+        """Publishes this host's error, and exits with the first error that any host has published.
+
+        Later errors, such as a broken connection, follow from the first.
+        """
         if "Gloo" in str(error):  # the CPU's collectives
             cause = f"Host {self._index} has lost another host, which may have been killed: {error}"
         else:
@@ -78,7 +86,7 @@ class _Member:
         self._leave(self._cause() or cause)
 
     def _watch(self) -> None:
-        while not self._finished.wait(_LOOK_EVERY):
+        while not self._finished.wait(_POLL_INTERVAL):
             if cause := self._cause():
                 self._leave(cause)
 
@@ -88,15 +96,15 @@ class _Member:
         return None
 
     def _leave(self, cause: str) -> NoReturn:
-        """Prints the cause and exits. A snapshot that this host has begun is finished."""
+        """Prints the cause and exits, after any snapshot that this host has begun is complete."""
         with self._leaving, snapshots.saving:
             print(f"jcaffe train: {cause}", file=sys.stderr, flush=True)
             self._wait_for_the_others()
             os._exit(1)
 
     def _wait_for_the_others(self) -> None:
-        """Host 0 goes last, as JAX aborts any host that outlives it."""
+        """Waits briefly until all hosts are ready to exit. Host 0 goes last, as JAX aborts any that outlives it."""
         with suppress(JaxRuntimeError):
-            self._store.wait_at_barrier(_GONE, _FAREWELL)
+            self._store.wait_at_barrier(_GONE, _EXIT_TIMEOUT)
         if not self._index:
-            time.sleep(2 * _LOOK_EVERY)
+            time.sleep(2 * _POLL_INTERVAL)

@@ -1,4 +1,4 @@
-"""What the verbs that make and read databases share."""
+"""Holds helpers for the commands that make and read databases."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -11,13 +11,14 @@ T = TypeVar("T")
 
 
 def with_progress(items: Iterable[T], total: int | None, unit: str = "record") -> Iterable[T]:
+    """Returns the items, wrapped in a progress bar if one can be shown."""
     if not can_show_progress():
         return items
     return require("tqdm.auto", "progress").tqdm(items, total=total, unit=unit, leave=False)
 
 
 def store(draft: Draft, records: Iterable[Record], total: int) -> int:
-    """Writes the records, of which about `total` are expected, and returns their count."""
+    """Writes the records to a new database, and returns their count. `total` is an estimate for the progress bar."""
     count = 0
     for chunk in chunks(with_progress(records, total)):
         draft.put(chunk)

@@ -1,4 +1,4 @@
-"""The `-gpu` flag, and what the log says of the devices."""
+"""Declares the `-gpu` flag, and logs which devices are used."""
 
 import argparse
 import logging
@@ -16,12 +16,13 @@ log = logging.getLogger(__name__)
 
 
 def declare(parser: argparse.ArgumentParser, help: str) -> None:
+    """Adds `-gpu`, which takes device numbers or "all"."""
     flag(parser, "gpu", help, type=_numbers_or_all, metavar="IDS")
 
 
 @contextmanager
-def first(arguments: argparse.Namespace) -> Iterator[Device]:
-    """For a verb that runs on one device, which is the default inside."""
+def single_device(arguments: argparse.Namespace) -> Iterator[Device]:
+    """Yields the first device that `-gpu` chooses, and makes it JAX's default while the context lasts."""
     device = choose(arguments.gpu)[0]
     announce([device], asked=arguments.gpu is not None)
     with jax.default_device(device):
@@ -29,11 +30,12 @@ def first(arguments: argparse.Namespace) -> Iterator[Device]:
 
 
 def net_options(arguments: argparse.Namespace, device: Device) -> dict[str, Any]:
-    """The options of `compile`, for a verb that has `-precision` too."""
+    """Returns the options of `compile` for this device, for a command that has the net's flags and `-precision`."""
     return flags.net_options(arguments) | {"precision": arguments.precision, "platform": device.platform}
 
 
 def announce(devices: Sequence[Device], asked: bool) -> None:
+    """Logs the devices as Caffe does. `asked` means that `-gpu` was given, so that finding no GPU is a warning."""
     if (platform := devices[0].platform.upper()) != "CPU":
         log.info("Using %ss %s", platform, ", ".join(str(device.id) for device in devices))
         for device in devices:

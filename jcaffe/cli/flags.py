@@ -1,4 +1,4 @@
-"""Flags in Caffe's style, and those that several verbs share."""
+"""Declares flags in Caffe's style, and the flags that several commands share."""
 
 import argparse
 from collections.abc import Callable
@@ -12,12 +12,12 @@ T = TypeVar("T")
 
 
 def flag(parser: argparse._ActionsContainer, name: str, help: str, **options: Any) -> None:
-    """Accepts `-name x`, `-name=x`, `--name x` and `--name=x`."""
+    """Adds a flag that is written `-name x`, `-name=x`, `--name x` or `--name=x`. `options` are argparse's."""
     parser.add_argument(f"-{name}", f"--{name}", help=help, **options)
 
 
 def switch(parser: argparse._ActionsContainer, name: str, help: str, default: bool | None = False) -> None:
-    """A boolean as gflags spells it: `-name`, `-noname` or `-name=false`. It never takes the next word."""
+    """Adds a boolean flag as gflags spells it: `-name`, `-noname` or `-name=false`. It never takes the next word."""
     flag(parser, name, help, action="store_true", default=default)
     for value, words in ((True, "true t yes y 1"), (False, "false f no n 0")):
         forms = {f"{name}={case(word)}" for word in words.split() for case in (str.lower, str.title, str.upper)}
@@ -26,7 +26,7 @@ def switch(parser: argparse._ActionsContainer, name: str, help: str, default: bo
 
 
 def refused(parser: argparse.ArgumentParser, name: str, reason: str) -> None:
-    """Declares a flag of Caffe's that has no counterpart, so that giving it says why."""
+    """Adds a flag of Caffe's that is not supported. Giving it raises an `Error` with the `reason`."""
 
     def refuse(_: str) -> None:
         raise Error(f"Not supported: -{name}. {reason}")
@@ -35,7 +35,7 @@ def refused(parser: argparse.ArgumentParser, name: str, reason: str) -> None:
 
 
 def listing(kind: Callable[[str], T]) -> Callable[[str], list[T]]:
-    """A flag's type: values with commas between them."""
+    """Returns an argparse type that reads comma-separated values of the type `kind`."""
 
     def parse(text: str) -> list[T]:
         return [kind(part.strip()) for part in text.split(",") if part.strip()]
@@ -45,12 +45,14 @@ def listing(kind: Callable[[str], T]) -> Callable[[str], list[T]]:
 
 
 def positive(text: str) -> int:
+    """Parses an integer above 0, as an argparse type."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
 
 
 def declare_net(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that choose a net: `-model`, `-level`, `-stage`, `-shape` and `-dialect`."""
     flag(parser, "model", "the net: a prototxt, or a caffemodel that describes its net", required=True)
     flag(parser, "level", "the level, for include and exclude rules", type=int, default=0)
     flag(parser, "stage", "the stages, with commas between them", type=listing(str), default=[])
@@ -67,7 +69,13 @@ def declare_dialect(parser: argparse.ArgumentParser) -> None:
 def declare_precision(parser: argparse.ArgumentParser) -> None:
     from jcaffe.kernels.target import PRECISIONS  # here, so that the converters start without JAX
 
-    flag(parser, "precision", "of convolutions and products", choices=list(PRECISIONS), default="float32")
+    flag(
+        parser,
+        "precision",
+        "the precision of convolutions and matrix products",
+        choices=list(PRECISIONS),
+        default="float32",
+    )
 
 
 def declare_backend(parser: argparse.ArgumentParser, default: str = "lmdb") -> None:
@@ -75,7 +83,7 @@ def declare_backend(parser: argparse.ArgumentParser, default: str = "lmdb") -> N
 
 
 def net_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The options of `compile` that `declare_net` asked for."""
+    """Returns the options of `compile` that the flags of `declare_net` give."""
     shapes = dict(arguments.shape or ())
     return {"level": arguments.level, "stages": arguments.stage, "shapes": shapes, "dialect": arguments.dialect}
 

@@ -1,4 +1,4 @@
-"""The flags that gflags gives each of Caffe's tools, and those that the `caffe` tool takes with any command."""
+"""Implements the flags that gflags gives each of Caffe's tools, and those that `caffe` takes with any command."""
 
 import argparse
 import logging
@@ -22,8 +22,8 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def expanded(words: Sequence[str], reading: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yields the words, with the flags that `-flagfile`, `-fromenv` and `-tryfromenv` stand for in their places."""
+def expand(words: Sequence[str], reading: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yields the words, replacing `-flagfile`, `-fromenv` and `-tryfromenv` by the flags that they stand for."""
     rest = iter(words)
     for word in rest:
         if word == "--":
@@ -55,10 +55,11 @@ def _from_file(path: str, reading: tuple[str, ...]) -> Iterator[str]:
             continue
         if not line.startswith("-") or len(line.partition("=")[0].split()) > 1:
             raise Error(f"{path}:{number}: a line of a -flagfile must be one flag, as in -name=value, not {line!r}.")
-        yield from expanded([line], (*reading, os.path.realpath(path)))
+        yield from expand([line], (*reading, os.path.realpath(path)))
 
 
 def declare_help(parser: argparse.ArgumentParser) -> None:
+    """Adds gflags' help flags and `-version`."""
     spellings = [f"{dashes}help{kind}" for kind in ("full", "short", "package") for dashes in ("-", "--")]
     parser.add_argument("-help", *spellings, action="help", help=argparse.SUPPRESS)
     flag(parser, "version", argparse.SUPPRESS, action=_Version, nargs=0)
@@ -85,7 +86,7 @@ def parse(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Nam
 
 
 def report_unused(arguments: argparse.Namespace) -> None:
-    """Names each flag that was given although only another of Caffe's commands reads it."""
+    """Warns of each flag that was given although only another of Caffe's commands reads it."""
     for name, value in vars(arguments).items():
         if name.startswith("unused ") and value is not None:
-            log.warning("As in Caffe, %s takes no notice of -%s.", arguments.verb, name.split()[1])
+            log.warning("As in Caffe, %s takes no notice of -%s.", arguments.command, name.split()[1])

@@ -1,4 +1,4 @@
-"""glog's flags, which say where a command's log goes and how much of it."""
+"""Implements glog's flags, which say where a command's log goes and how much of it is kept."""
 
 import argparse
 import getpass
@@ -21,13 +21,14 @@ from jcaffe.training.logs import CaffeFormatter
 
 _LEVELS = {"INFO": logging.INFO, "WARNING": logging.WARNING, "ERROR": logging.ERROR, "FATAL": logging.CRITICAL}
 
-# What these ask for holds anyway: each line is written at once, and there are no verbose messages or native stacks.
-_SETTLED_NUMBERS = ("logbuflevel", "logbufsecs", "v")
-_SETTLED_SWITCHES = ("drop_log_memory", "symbolize_stacktrace")
+# These flags need no effect: each line is written at once, and there are no verbose messages or native stacks.
+_IGNORED_NUMBERS = ("logbuflevel", "logbufsecs", "v")
+_IGNORED_SWITCHES = ("drop_log_memory", "symbolize_stacktrace")
 _FROM_ENVIRONMENT = ("alsologtostderr", "log_dir", "log_prefix", "logtostderr", "minloglevel", "stderrthreshold")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
+    """Adds glog's flags to a command. Only `-log_dir` and `-minloglevel` show in its help."""
     hidden = argparse.SUPPRESS
     flag(parser, "log_dir", "a folder to write the log in, too", metavar="FOLDER")
     flag(parser, "minloglevel", "1 leaves only warnings and errors in the log, and 2 only errors", type=int, default=0)
@@ -35,11 +36,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "vmodule", hidden)
     for name, number in {"stderrthreshold": 2, "max_log_size": 1800, "logfile_mode": 0o664}.items():
         flag(parser, name, hidden, type=int, default=number)
-    for name in _SETTLED_NUMBERS:
+    for name in _IGNORED_NUMBERS:
         flag(parser, name, hidden, type=int)
     for name in ("alsologtostderr", "log_prefix"):
         switch(parser, name, hidden, default=True)
-    for name in ("logtostderr", "colorlogtostderr", "stop_logging_if_full_disk", *_SETTLED_SWITCHES):
+    for name in ("logtostderr", "colorlogtostderr", "stop_logging_if_full_disk", *_IGNORED_SWITCHES):
         switch(parser, name, hidden)
     for name in ("alsologtoemail", "logemaillevel", "logmailer"):
         refused(parser, name, "No mail is sent. Keep the log with -log_dir.")
@@ -52,9 +53,12 @@ def from_environment() -> list[str]:
 
 
 @contextmanager
-def logging_as_asked(arguments: argparse.Namespace) -> Iterator[None]:
-    """Sends jcaffe's log to the standard error stream and to the files. An `Error` ends the files."""
-    logger, is_caffes = logging.getLogger("jcaffe"), arguments.verb in CAFFE_COMMANDS
+def configure_logging(arguments: argparse.Namespace) -> Iterator[None]:
+    """Sends jcaffe's log to the standard error stream and to log files, as the flags ask, while the context lasts.
+
+    An `Error` that ends the context becomes the last message in the files.
+    """
+    logger, is_caffes = logging.getLogger("jcaffe"), arguments.command in CAFFE_COMMANDS
     is_also_on_stderr = arguments.logtostderr or arguments.alsologtostderr
     folder = arguments.log_dir or ("" if is_also_on_stderr else tempfile.gettempdir())
     folder = "" if arguments.logtostderr else folder
@@ -69,7 +73,7 @@ def logging_as_asked(arguments: argparse.Namespace) -> Iterator[None]:
             terminal.setFormatter(formatter if is_caffes else None)
             terminal.addFilter(lambda record: record.levelno < logging.CRITICAL)  # the caller prints an `Error`
         for severity in _LEVELS if folder else ():
-            file = _LogFile(Path(folder), "caffe" if is_caffes else arguments.verb, severity, arguments)
+            file = _LogFile(Path(folder), "caffe" if is_caffes else arguments.command, severity, arguments)
             handlers.append(stack.enter_context(closing(file)))
             file.setFormatter(formatter)
         for handler in handlers:
@@ -101,7 +105,7 @@ class _Terminal(logging.StreamHandler):
 
 
 class _LoggedOutput(io.TextIOBase):
-    """Passes text on, and logs each line, as Caffe's tools log what these commands print."""
+    """A stream that forwards text and also logs each line, because Caffe's tools log what these commands print."""
 
     def __init__(self, stream: TextIO, logger: logging.Logger) -> None:
         self._stream, self._logger, self._line = stream, logger, ""

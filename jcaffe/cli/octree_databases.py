@@ -1,4 +1,4 @@
-"""Databases of octrees, from listed files."""
+"""Makes a database from a list of octree files."""
 
 import random
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""How the verbs for shapes work on many files at once."""
+"""Reads and writes files for the commands that convert many meshes, point clouds or octrees at once."""
 
 import argparse
 import glob
@@ -18,7 +18,11 @@ from jcaffe.octree.tree import Octree
 
 
 def for_each_file(arguments: argparse.Namespace, kinds: Sequence[str], work: Callable[[str, str], None]) -> None:
-    """Calls `work(path, start of its outputs' paths)` in threads. A bad file is reported, and the rest go on."""
+    """Calls `work(path, stem)` in threads for each file that `-filenames` names.
+
+    `stem` is the path of the file's outputs without their ending. `kinds` are the endings to look for in a folder. A
+    bad file is reported and the others go on; `DataError` is then raised at the end.
+    """
     jobs: dict[str, str] = {}
     for path, folder in _named_files(arguments.filenames, kinds):
         stem = str(Path(folder if arguments.output_path == "." else arguments.output_path, Path(path).stem))
@@ -49,7 +53,10 @@ def for_each_file(arguments: argparse.Namespace, kinds: Sequence[str], work: Cal
 
 
 def _named_files(names: Sequence[str], kinds: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each file, and the folder of the name that led to it."""
+    """Yields each file that the names stand for, with the folder of the name that led to it.
+
+    A name is a folder, a pattern with `*`, a 3-D file, or a text file that lists such files.
+    """
     for name in names:
         folder = name if os.path.isdir(name) else os.path.dirname(name)
         if os.path.isdir(name) or ("*" in name and not os.path.exists(name)):
@@ -64,6 +71,7 @@ def _named_files(names: Sequence[str], kinds: Sequence[str]) -> Iterator[tuple[s
 
 
 def make_folder(path: str | Path) -> None:
+    """Creates a folder and its parents, or raises `DataError`."""
     try:
         Path(path).mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -71,30 +79,33 @@ def make_folder(path: str | Path) -> None:
 
 
 def read_octree(path: str) -> Octree:
-    if not isinstance(shape := files.read(path), Octree):
+    """Reads an octree file. Raises `DataError` if the file holds anything else."""
+    if not isinstance(octree := files.read(path), Octree):
         raise DataError(f"{path}: this is not an octree. Build one from it with `jcaffe octree`.")
-    return shape
+    return octree
 
 
 def write_surfaces(arguments: argparse.Namespace, surface: Callable[[Octree], Any], suffix: str) -> None:
+    """Converts each octree file with `surface` to points or a mesh, and writes that with the ending `suffix`."""
+
     def work(path: str, stem: str) -> None:
         octree = read_octree(path)
         with located(path):
-            shape = upright(surface(octree), arguments.up, back=True)
-        write_new(f"{stem}.{suffix}", shape)
+            geometry = upright(surface(octree), arguments.up, back=True)
+        write_new(f"{stem}.{suffix}", geometry)
 
     for_each_file(arguments, ["octree"], work)
 
 
-def write_new(path: str, shape: Any) -> None:
-    """Points or a mesh of that name may be someone's only copy."""
+def write_new(path: str, geometry: Any) -> None:
+    """Writes points or a mesh. Raises `DataError` if the file exists, as it may be someone's only copy."""
     if os.path.exists(path):
         raise DataError(f"{path}: it already exists. Remove it, or give another -output_path.")
-    files.write(path, shape)
+    files.write(path, geometry)
 
 
 def write_poses(stem: str, octrees: Sequence[Octree]) -> list[str]:
-    """Under the names that O-CNN's builder gives them."""
+    """Writes an object's octrees, one for each pose, under the names that O-CNN gives them. Returns the paths."""
     paths = [f"{stem}_{each.depth}_{each.header.full_depth}_{pose:03}.octree" for pose, each in enumerate(octrees)]
     for path, octree in zip(paths, octrees, strict=True):
         files.write(path, octree)

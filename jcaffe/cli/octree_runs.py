@@ -1,4 +1,4 @@
-"""Runs a model on files of shapes, and tells of the classes, parts or octrees that come out."""
+"""Runs a model on meshes, point clouds or octrees, and prints the classes, parts or octrees that it predicts."""
 
 import argparse
 import statistics
@@ -25,28 +25,29 @@ from jcaffe.runtime import Model, load
 
 Blobs = dict[str, np.ndarray]
 
-_UNREAD_SHAPES = ("3ds", "3mf", "blend", "dae", "fbx", "glb", "gltf", "pcd", "step", "usdz", "wrl", "xyz")
-_FOR_PICTURES = dict.fromkeys(["size", "resize", "mean", "mean_file", "scale", "draw"]) | {
+_UNSUPPORTED_3D_TYPES = ("3ds", "3mf", "blend", "dae", "fbx", "glb", "gltf", "pcd", "step", "usdz", "wrl", "xyz")
+_IMAGE_FLAGS = dict.fromkeys(["size", "resize", "mean", "mean_file", "scale", "draw"]) | {
     "channels": "bgr",
     "threshold": 0.5,
 }
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    """The flags that only shapes need."""
+    """Adds the flags of `jcaffe run` that only 3-D objects need."""
     octree_flags.declare_up(parser, required=False)
     flag(parser, "save", "a folder for the labelled points, or the octrees, that the net makes", metavar="FOLDER")
     octree_flags.declare_builder(parser, " or told by the net")
 
 
-def are_shapes(paths: Sequence[str]) -> bool:
-    return any(files.kind_of(path) in files.SHAPE_TYPES + _UNREAD_SHAPES for path in paths)
+def are_3d_files(paths: Sequence[str]) -> bool:
+    """Tells whether any of the paths names a 3-D file, even of a format that cannot be read."""
+    return any(files.kind_of(path) in files.SHAPE_TYPES + _UNSUPPORTED_3D_TYPES for path in paths)
 
 
 def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
-    """Prints what the net finds in each file, and gives the blobs."""
-    if given := [f"-{name}" for name, default in _FOR_PICTURES.items() if getattr(arguments, name) != default]:
-        raise DataError(f"Only pictures take {' and '.join(given)}. For what a net makes of shapes, give -save.")
+    """Prints the net's predictions for each file. Returns each file's blobs, which are empty without `-output`."""
+    if given := [f"-{name}" for name, default in _IMAGE_FLAGS.items() if getattr(arguments, name) != default]:
+        raise DataError(f"Only images take {' and '.join(given)}. For what a net makes of 3-D objects, give -save.")
     if not arguments.up and (meshes := [path for path in paths if files.kind_of(path) in files.MESH_TYPES]):
         raise DataError(
             f"{meshes[0]}: a mesh does not tell which way is up, and the wrong way ruins the result. Give -up: z for "
@@ -62,42 +63,42 @@ def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:
 
     results, ious = [], []
     for path in paths:
-        shape = files.read(path)
+        geometry = files.read(path)
         with located(path):
-            if isinstance(shape, Octree) and (
+            if isinstance(geometry, Octree) and (
                 octree_flags.builder_options(arguments) or arguments.up not in (None, "z")
             ):
                 raise DataError("an octree is built already, so -up and the builder's flags cannot apply to it.")
-            shape = as_points(shape, building["depth"])
-            octree = shape if isinstance(shape, Octree) else build(shape, up=arguments.up, **building)
+            geometry = as_points(geometry, building["depth"])
+            octree = geometry if isinstance(geometry, Octree) else build(geometry, up=arguments.up, **building)
             blobs = {edge.name: blob for edge, blob in zip(outputs, model(octree, outputs).values(), strict=True)}
         print(path)
         for name, blob in blobs.items():
             print(f"  {name} {blob.merged() if isinstance(blob, Batch) else np.asarray(blob).shape}")
             made = blob if isinstance(blob, Batch) else None
-            if made is not None:  # at the shape's place and size, with z up
+            if made is not None:  # at the object's position and size, with z up
                 made = replace(made, boxes=octree.boxes)
             elif is_scores(scores := np.asarray(blob)):
                 print(*class_lines(scores.ravel(), fitted_names(names, scores.size), arguments.top), sep="\n")
             elif octree.point_nodes is not None and scores.shape[2:] == (octree.counts[-1], 1):
-                made = replace(shape, labels=point_labels(scores, octree))
-                print(*_parts(made.labels, names, scores.shape[1]), sep="\n")
-                if shape.labels is not None:
-                    ious.append(part_iou(made.labels, shape.labels, scores.shape[1]))
+                made = replace(geometry, labels=point_labels(scores, octree))
+                print(*_part_lines(made.labels, names, scores.shape[1]), sep="\n")
+                if geometry.labels is not None:
+                    ious.append(part_iou(made.labels, geometry.labels, scores.shape[1]))
                     print(f"    part IoU {ious[-1]:.4f}")
             if made is not None and arguments.save:
                 _save(Path(arguments.save, f"{Path(path).stem}.{name.replace('/', '_')}"), made, arguments.up)
         results.append({name: np.asarray(blob) for name, blob in blobs.items()} if arguments.output else {})
     if len(ious) > 1:
-        print(f"Mean part IoU of {len(ious)} shapes: {statistics.fmean(ious):.4f}")
+        print(f"Mean part IoU of {len(ious)} objects: {statistics.fmean(ious):.4f}")
     return results
 
 
 def _outputs(model: Model) -> list[Edge]:
-    """A loss or an accuracy is replaced by the scores that it judges."""
+    """Returns the blobs to compute. Unless `-blobs` names them, a loss or accuracy is replaced by its input scores."""
     net, graph = model.net, model.net.graph
     if OCTREE not in net.inputs:
-        raise DataError(f"A shape needs a net with octree layers, but this one's inputs are {quoted(net.inputs)}.")
+        raise DataError(f"A 3-D object needs a net with octree layers, but this one's inputs are {quoted(net.inputs)}.")
     edges = [graph.edge(name) for name in net.outputs]
     if net.options.outputs is None:
         nodes = [edge.producer and edge.producer.node for edge in edges]
@@ -107,7 +108,10 @@ def _outputs(model: Model) -> list[Edge]:
 
 
 def _builder_options(model: Model, outputs: Sequence[Edge]) -> dict[str, Any]:
-    """As the net's reading tells: features at several levels mean an adaptive octree, and a fourth a displacement."""
+    """Infers the options of the octree builder from the properties that the net reads.
+
+    Features at several levels mean an adaptive octree, and a fourth channel means a displacement.
+    """
     nodes = trace_back(model.net.graph, outputs)[0]
     readers = [n.layer for n in nodes if isinstance(n.layer, OctreeProperty) and n.bottoms[0].name == OCTREE]
     levels = {reader.depth: reader.channels for reader in readers if "feature" in reader.names} or {6: 3}
@@ -115,7 +119,7 @@ def _builder_options(model: Model, outputs: Sequence[Edge]) -> dict[str, Any]:
     return options | {"adp_depth": min(levels), "split_label": any("split" in reader.names for reader in readers)}
 
 
-def _parts(labels: np.ndarray, names: Sequence[str], count: int) -> Iterator[str]:
+def _part_lines(labels: np.ndarray, names: Sequence[str], count: int) -> Iterator[str]:
     names = fitted_names(names, count)
     for part, points in enumerate(np.bincount(labels.astype(int))):
         if points:

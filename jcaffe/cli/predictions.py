@@ -1,4 +1,4 @@
-"""What `run` makes of the blobs for one picture: classes, boxes or a map of labels."""
+"""Turns the output blobs for one image into the predictions that `jcaffe run` shows: classes, boxes or a label map."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,24 +22,30 @@ _GRID_STRIDE = 8  # YOLO's finest. DeepLab's and PSPNet's raw scores are a littl
 
 
 class Frame(NamedTuple):
-    """Where what the net was fed lies in the picture. Each is across, then down, in pixels."""
+    """The part of an image that the net was fed. Each field is (x, y) in pixels.
+
+    `fed` is the size of the net's input. `origin` and `extent` are the corner and size of that part in the image.
+    """
 
     fed: np.ndarray
     origin: np.ndarray
     extent: np.ndarray
 
-    def placed(self, fractions: np.ndarray) -> tuple[float, ...]:
+    def to_image(self, fractions: np.ndarray) -> tuple[float, ...]:
+        """Converts a box (x1, y1, x2, y2) from fractions of the net's input to pixels of the image."""
         return tuple((self.origin + fractions.reshape(2, 2) * self.extent).ravel().tolist())
 
 
 def regions_of(graph: Graph) -> Edge | None:
-    """The proposals of a two-stage detector, which its outputs give scores and offsets for."""
+    """Returns the proposals of a two-stage detector, for which its outputs are scores and offsets, or else None."""
     pooled = (node.bottoms[1] for node in graph if isinstance(node.layer, RegionPooling))
     return next((edge for edge in pooled if edge.producer and isinstance(edge.producer.node.layer, Proposal)), None)
 
 
 @dataclass
 class Predictions:
+    """The predictions for one image. `read` fills in the lines to print, and the boxes or labels to draw."""
+
     graph: Graph
     frame: Frame
     names: Sequence[str]  # the lines of the label file
@@ -50,15 +56,19 @@ class Predictions:
     boxes: list[Box] | None = None  # None unless the net is a detector
     labels: np.ndarray | None = None  # of the last blob that labels each pixel
     box_names: Sequence[str] = ()  # by label
-    _misfits: list[str] = field(default_factory=list)  # the blobs that the names do not fit
+    _mismatches: list[str] = field(default_factory=list)  # the blobs that the names do not fit
     _has_fitted: bool = False
 
     def read(self, blobs: Mapping[str, np.ndarray], regions: np.ndarray | None) -> None:
+        """Interprets the output blobs. `regions` are the proposals of a two-stage detector, or else None.
+
+        Raises `DataError` if the class names fit none of the blobs that have classes.
+        """
         for name, blob in blobs.items():
             self.lines.append(f"  {name} {blob.shape}")
             producer = self.graph.edge(name).producer
             if producer and isinstance(layer := producer.node.layer, Detector):
-                boxes = [Box(int(row[1]), row[2], self.frame.placed(row[3:])) for row in blob[0, 0]]
+                boxes = [Box(int(row[1]), row[2], self.frame.to_image(row[3:])) for row in blob[0, 0]]
                 self._add_boxes(boxes, self._names_for(name, *_detected_classes(layer)))
             elif regions is None and is_scores(blob):
                 self.lines += class_lines(blob.ravel(), self._names_for(name, blob.size), self.top)
@@ -69,29 +79,33 @@ class Predictions:
         if regions is not None and {"cls_prob", "bbox_pred"} <= blobs.keys():
             names = self._names_for("cls_prob", blobs["cls_prob"].shape[1], background=0)
             self._add_boxes(self._region_boxes(regions[:, 1:], blobs["cls_prob"], blobs["bbox_pred"]), names)
-        if self._misfits and not self._has_fitted:
-            raise _misfit(self.names, ", ".join(self._misfits))
+        if self._mismatches and not self._has_fitted:
+            raise _mismatch(self.names, ", ".join(self._mismatches))
 
     def _names_for(self, blob: str, count: int, background: int | None = None) -> Sequence[str]:
-        """Returns the name of each class of this blob, or none if the names are for another."""
+        """Returns the name of each class of this blob, or no names if the label file does not fit it."""
         if (names := _fitted(self.names, count, background)) is None:
-            self._misfits.append(f'"{blob}" has {count}' + ", with the background" * (background is not None))
+            self._mismatches.append(f'"{blob}" has {count}' + ", with the background" * (background is not None))
         self._has_fitted |= names is not None
         return names or ()
 
     def _has_pixels(self, blob: np.ndarray) -> bool:
+        """Tells whether a map is fine enough to hold scores for pixels, and not for a detector's grid."""
         return bool(np.all(self.frame.fed < _GRID_STRIDE * np.array([blob.shape[3], blob.shape[2]])))
 
     def _add_boxes(self, boxes: list[Box], names: Sequence[str]) -> None:
         found = sorted((b for b in boxes if b.label >= 0 and b.score >= self.threshold), key=lambda b: -b.score)
         self.boxes, self.box_names = [*(self.boxes or ()), *found], names
         for label, score, (x1, y1, x2, y2) in found:
-            place = f"({x1:.0f}, {y1:.0f}) to ({x2:.0f}, {y2:.0f})"
-            self.lines.append(f"    {label}  {score:.4f}  {place}  {_name(names, label)}".rstrip())
+            corners = f"({x1:.0f}, {y1:.0f}) to ({x2:.0f}, {y2:.0f})"
+            self.lines.append(f"    {label}  {score:.4f}  {corners}  {_name(names, label)}".rstrip())
         self.lines += [] if found else [f"    Nothing scores {self.threshold:g} or more."]
 
     def _region_boxes(self, regions: np.ndarray, scores: np.ndarray, offsets: np.ndarray) -> list[Box]:
-        """Each class but the background has its own offsets, or all share the last four."""
+        """Returns a two-stage detector's boxes: the proposals, moved by their offsets, after non-maximum suppression.
+
+        Each class but the background has its own offsets, or all share the last four.
+        """
         if not len(regions):
             return []
         scores, offsets = scores.reshape(len(regions), -1).T[1:], offsets.reshape(len(regions), -1, 4).swapaxes(0, 1)
@@ -101,14 +115,14 @@ class Predictions:
         passing = jnp.where(scores >= self.threshold, scores, -jnp.inf)
         groups, members, total = Suppression(_REGION_OVERLAP, pixel=1)(jnp.swapaxes(boxes, 1, 2), passing, scores.size)
         kept = zip(groups[:total].tolist(), members[:total].tolist(), strict=True)
-        return [Box(g + 1, scores[g, m], self.frame.placed(boxes[g, m] / limits)) for g, m in kept]
+        return [Box(g + 1, scores[g, m], self.frame.to_image(boxes[g, m] / limits)) for g, m in kept]
 
     def _add_labels(self, labels: np.ndarray, names: Sequence[str]) -> None:
         self.labels = labels
         present, counts = np.unique(labels, return_counts=True)
-        for place in np.argsort(-counts, kind="stable")[: self.top]:
-            share = f"{counts[place] / labels.size:6.1%} of the pixels"
-            self.lines.append(f"    {present[place]:>3}  {share}  {_name(names, present[place])}".rstrip())
+        for index in np.argsort(-counts, kind="stable")[: self.top]:
+            share = f"{counts[index] / labels.size:6.1%} of the pixels"
+            self.lines.append(f"    {present[index]:>3}  {share}  {_name(names, present[index])}".rstrip())
 
 
 def _name(names: Sequence[str], label: int) -> str:
@@ -125,12 +139,15 @@ def _detected_classes(layer: Any) -> tuple[int, int | None]:
 def fitted_names(lines: Sequence[str], count: int) -> Sequence[str]:
     """Returns the name of each of `count` classes from the lines of a label file, or raises if they do not fit."""
     if (names := _fitted(lines, count, None)) is None:
-        raise _misfit(lines, f"the net has {count}")
+        raise _mismatch(lines, f"the net has {count}")
     return names
 
 
 def _fitted(lines: Sequence[str], count: int, background: int | None) -> Sequence[str] | None:
-    """The number of classes tells whether a blank line stands for a class, and whether the background is left out."""
+    """Returns a name for each of `count` classes from the lines of a label file, or None if they do not fit.
+
+    The number of classes tells whether a blank line stands for a class, and whether the background is left out.
+    """
     names = [line for line in lines if line]
     if len(names) in (0, count):
         return names
@@ -142,7 +159,7 @@ def _fitted(lines: Sequence[str], count: int, background: int | None) -> Sequenc
     return [*names[:background], "", *names[background:]]
 
 
-def _misfit(lines: Sequence[str], counts: str) -> DataError:
+def _mismatch(lines: Sequence[str], counts: str) -> DataError:
     blank = f" and {lines.count('')} blank lines" if "" in lines else ""
     return DataError(
         f"it has {len(lines) - lines.count('')} names{blank}, but needs one for each class: {counts}. Write one name "
@@ -151,9 +168,11 @@ def _misfit(lines: Sequence[str], counts: str) -> DataError:
 
 
 def is_scores(blob: np.ndarray) -> bool:
+    """Tells whether a blob holds one sample's class scores: all its values lie along axis 1."""
     return blob.ndim > 1 and blob.size == blob.shape[1]
 
 
 def class_lines(scores: np.ndarray, names: Sequence[str], top: int) -> list[str]:
+    """Returns a line for each of the `top` best classes, with its number, score and name."""
     best, digits = np.argsort(-scores, kind="stable")[:top], len(str(len(scores)))
     return [f"    {index:>{digits}}  {scores[index]:.4f}  {names[index] if names else ''}".rstrip() for index in best]

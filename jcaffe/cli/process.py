@@ -1,4 +1,4 @@
-"""What the command may do because the process is its own."""
+"""Tunes the whole process for the command line, in ways that a library must not."""
 
 import gc
 import io
@@ -17,8 +17,11 @@ _MOST_WARMED = 2**29  # bytes
 
 
 @contextmanager
-def starting(words: Sequence[str]) -> Iterator[None]:
-    """For the import of a verb."""
+def fast_startup(words: Sequence[str]) -> Iterator[None]:
+    """Sets up the process around the import of a command's module. `words` are the command line's arguments.
+
+    It tunes the allocator, pauses garbage collection during the import, and then enables the disk cache of programs.
+    """
     began = time.time()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may have letters that the terminal lacks
@@ -33,11 +36,11 @@ def starting(words: Sequence[str]) -> Iterator[None]:
     finally:
         gc.freeze()  # or the collector would go through the modules again and again, and once more at the exit
         gc.enable()
-    if cache := sys.modules.get("jcaffe.runtime.disk_cache"):  # a verb that runs no net imports no JAX
+    if cache := sys.modules.get("jcaffe.runtime.disk_cache"):  # a command that runs no net imports no JAX
         cache.enable(began)
 
 
 def _warm_memory(weights: str) -> None:
-    """Has the system supply the pages for the file and its arrays while JAX is imported. The heap then keeps them."""
+    """Touches enough memory for the weights file and its arrays while JAX is imported. The heap keeps the pages."""
     with suppress(OSError, MemoryError):
         np.ones(min(2 * os.path.getsize(weights), _MOST_WARMED), np.uint8)

@@ -1,4 +1,4 @@
-"""What `classify` and `detect` share. They are the command lines of pycaffe's `Classifier` and `Detector`."""
+"""Holds the flags of `classify` and `detect`, the command lines of pycaffe's `Classifier` and `Detector`."""
 
 import argparse
 from typing import Any
@@ -9,7 +9,7 @@ from jcaffe.formats.blobs import read_mean
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    """Caffe's defaults for the three files lie in its source tree, so here they must be given."""
+    """Adds the flags of both commands. The three files are required, as Caffe's defaults lie in its source tree."""
     flag(parser, "model_def", "the net's prototxt", required=True)
     flag(parser, "pretrained_model", "its weights", required=True)
     flag(parser, "mean_file", "a mean image as .npy or .binaryproto, or '' for none", required=True)

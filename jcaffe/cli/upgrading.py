@@ -1,4 +1,4 @@
-"""What the commands that upgrade a prototxt share."""
+"""Holds the code that the commands which upgrade a prototxt share."""
 
 import argparse
 import os
@@ -12,12 +12,13 @@ from jcaffe.formats.text import M
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments for the input and output files."""
     parser.add_argument("source", metavar="PROTOTXT_IN")
     parser.add_argument("target", metavar="PROTOTXT_OUT")
 
 
 def rewrite(arguments: argparse.Namespace, empty: M, upgraded: Callable[[M], M]) -> None:
-    """Reads the source into `empty`, and writes what `upgraded` makes of it."""
+    """Parses the input file into the message `empty`, and writes what `upgraded` returns for it to the output file."""
     old = text.parse(files.decode(files.read_bytes(arguments.source, DefinitionError)), empty, arguments.source)
     with located(arguments.source):
         new = upgraded(old)

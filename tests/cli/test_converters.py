@@ -32,8 +32,8 @@ def run(command):
 
 
 @pytest.fixture
-def pictures():
-    """Eight RGB pictures in two class folders, and their list."""
+def images():
+    """Eight RGB images in two class folders, and their list."""
     found = {f"{'ab'[number // 4]}/{number}.png": noise(4, 6, 3, seed=number) for number in range(8)}
     for name, pixels in found.items():
         Path("root", name).parent.mkdir(parents=True, exist_ok=True)
@@ -55,23 +55,23 @@ def test_a_switch_is_spelt_as_in_gflags_and_leaves_the_next_word(words, value):
 
 
 @each_backend
-def test_convert_imageset_stores_bgr_planes_under_numbered_keys(pictures, backend):
+def test_convert_imageset_stores_bgr_planes_under_numbered_keys(images, backend):
     assert run(f"convert_imageset root/ list.txt --backend={backend} db") == 0
 
     stored = read_database("db", backend)
-    assert list(stored) == [f"{number:08d}_{name}" for number, name in enumerate(pictures)]
+    assert list(stored) == [f"{number:08d}_{name}" for number, name in enumerate(images)]
     assert [datum.label for datum in stored.values()] == list(range(8))
-    for datum, rgb in zip(stored.values(), pictures.values(), strict=True):
+    for datum, rgb in zip(stored.values(), images.values(), strict=True):
         np.testing.assert_array_equal(raw_pixels(datum), rgb.transpose(2, 0, 1)[::-1])
 
 
-def test_an_lmdb_has_the_file_format_that_caffe_reads(pictures):
+def test_an_lmdb_has_the_file_format_that_caffe_reads(images):
     run("convert_imageset root list.txt db")
 
     assert struct.unpack_from("<II", Path("db/data.mdb").read_bytes(), 16) == (0xBEEFC0DE, 1)
 
 
-def test_encoded_keeps_a_file_as_it_is_unless_it_must_change(pictures):
+def test_encoded_keeps_a_file_as_it_is_unless_it_must_change(images):
     run("convert_imageset --encoded root list.txt same")
     run("convert_imageset --encode_type=jpg --gray --resize_height=8 --resize_width=5 root list.txt changed")
 
@@ -82,20 +82,20 @@ def test_encoded_keeps_a_file_as_it_is_unless_it_must_change(pictures):
     assert decode_image(changed.data, None).shape == (8, 5, 1)
 
 
-def test_class_folders_are_numbered_by_name_and_mixed(pictures, caplog):
+def test_class_folders_are_numbered_by_name_and_mixed(images, caplog):
     for stray in ("root/a/notes.txt", "root/a/._0.png", "root/README"):
-        Path(stray).write_text("no picture")
+        Path(stray).write_text("no image")
     run("convert_imageset root mixed")
     run("convert_imageset -noshuffle root plain")
 
     mixed, plain = ([(key[9:], datum.label) for key, datum in read_database(db).items()] for db in ("mixed", "plain"))
-    assert plain == sorted(mixed) == [(name, "ab".index(name[0])) for name in pictures]
+    assert plain == sorted(mixed) == [(name, "ab".index(name[0])) for name in images]
     assert mixed != plain
     assert Path("mixed/labels.txt").read_text() == "a\nb\n"
     assert 'not images in a class folder: 2, ending in "", ".txt".' in caplog.text
 
 
-def test_an_empty_class_folder_holds_its_place(pictures):
+def test_an_empty_class_folder_holds_its_place(images):
     os.mkdir("root/aa")
 
     assert run("convert_imageset -noshuffle root db") == 0
@@ -104,7 +104,7 @@ def test_an_empty_class_folder_holds_its_place(pictures):
     assert Path("db/labels.txt").read_text() == "a\naa\nb\n"
 
 
-def test_labels_numbers_the_class_folders(pictures):
+def test_labels_numbers_the_class_folders(images):
     Path("names.txt").write_bytes(b"\xef\xbb\xbfb\r\nabsent\r\n\r\na \r\n")
 
     assert run("convert_imageset -labels names.txt root db") == 0
@@ -118,7 +118,7 @@ def test_labels_numbers_the_class_folders(pictures):
     [("a", "", 'name "b"'), ("a\nb\na", "", 'name "a"'), ("a\nb", "list.txt", "list.txt:3: the label is 2")],
     ids=["missing", "twice", "too-few"],
 )
-def test_labels_must_cover_the_classes(pictures, names, source, message, capsys):
+def test_labels_must_cover_the_classes(images, names, source, message, capsys):
     Path("names.txt").write_text(names)
 
     assert run(f"convert_imageset -labels names.txt root {source} db") == 1
@@ -126,14 +126,14 @@ def test_labels_must_cover_the_classes(pictures, names, source, message, capsys)
 
 
 @pytest.mark.parametrize("pixels", [np.float32([[0.1, 0.9]]), np.int32([[-5, 70000]])], ids=["float", "wide"])
-def test_a_picture_whose_pixels_are_no_bytes_or_words_is_refused(pictures, pixels, capsys):
+def test_an_image_whose_pixels_are_no_bytes_or_words_is_refused(images, pixels, capsys):
     Image.fromarray(pixels).save("root/a/depth.tif")
 
     assert run("convert_imageset root db") == 1
     assert f"depth.tif: its pixels are {pixels.dtype}" in capsys.readouterr().err
 
 
-def test_a_missing_picture_leaves_no_database_unless_it_may_be_skipped(pictures, capsys):
+def test_a_missing_image_leaves_no_database_unless_it_may_be_skipped(images, capsys):
     os.remove("root/b/5.png")
 
     assert run("convert_imageset root list.txt db") == 1
@@ -144,14 +144,14 @@ def test_a_missing_picture_leaves_no_database_unless_it_may_be_skipped(pictures,
     assert [datum.label for datum in read_database("db").values()] == [0, 1, 2, 3, 4, 6, 7]
 
 
-def test_check_size_names_the_odd_picture(pictures, capsys):
+def test_check_size_names_the_odd_image(images, capsys):
     Path("root/a/2.png").write_bytes(png(noise(6, 4, 3)))
 
     assert run("convert_imageset --check_size root list.txt db") == 1
     assert "list.txt:3: a/2.png" in capsys.readouterr().err
 
 
-def test_an_existing_database_is_never_replaced(pictures, capsys):
+def test_an_existing_database_is_never_replaced(images, capsys):
     write_database("db", noise(1, 1, 1, 1))
 
     assert run("convert_imageset root list.txt db") == 1
@@ -253,8 +253,8 @@ def test_upgrade_net_proto_text_writes_the_current_form():
 
 
 def test_the_converters_start_without_jax():
-    verbs = ("convert_imageset", "convert_mnist_data", "convert_cifar_data", "compute_image_mean")
-    code = f"import sys, {', '.join(f'jcaffe.cli.commands.{verb}' for verb in verbs)}; print('jax' in sys.modules)"
+    names = ("convert_imageset", "convert_mnist_data", "convert_cifar_data", "compute_image_mean")
+    code = f"import sys, {', '.join(f'jcaffe.cli.commands.{name}' for name in names)}; print('jax' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 

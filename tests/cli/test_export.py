@@ -1,4 +1,4 @@
-"""`jcaffe export`."""
+"""Tests `jcaffe export`."""
 
 import onnx
 import pytest

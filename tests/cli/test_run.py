@@ -111,7 +111,7 @@ def test_a_data_layers_preprocessing_applies_unless_flags_give_another(model, tm
         assert_close(np.load("out.npz")["y"][0], (BGR[:, 2:6, 2:6] - mean) * 0.5)
 
 
-def test_output_never_takes_a_pictures_name(model, capsys):
+def test_output_never_takes_an_images_name(model, capsys):
     with pytest.raises(SystemExit):
         run("-output", "a.png")
 

@@ -1,4 +1,4 @@
-"""`jcaffe run` on detectors and segmenters."""
+"""Tests `jcaffe run` on detectors and segmenters."""
 
 import re
 
@@ -33,9 +33,9 @@ ONE_BOX = (
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    picture = np.zeros((80, 160, 3), np.uint8)
-    picture[:, :40, 0], picture[:, 40:, 1] = 255, 255
-    Image.fromarray(picture).save("a.png")
+    image = np.zeros((80, 160, 3), np.uint8)
+    image[:, :40, 0], image[:, 40:, 1] = 255, 255
+    Image.fromarray(image).save("a.png")
 
     def run(net, *words, status=0):
         (tmp_path / "net.prototxt").write_text(net)
@@ -45,7 +45,7 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_boxes_are_printed_in_the_pictures_pixels_and_drawn(run, tmp_path):
+def test_boxes_are_printed_in_the_images_pixels_and_drawn(run, tmp_path):
     (tmp_path / "names.txt").write_text("background\nbee\n")
 
     assert "1  0.7500  (40, 20) to (120, 60)  bee" in run(ONE_BOX, "-labels", "names.txt", "-draw", "b.png")
@@ -56,7 +56,7 @@ def test_boxes_are_printed_in_the_pictures_pixels_and_drawn(run, tmp_path):
     assert "Nothing scores 0.8" in run(ONE_BOX, "-threshold", "0.8")
 
 
-def test_a_two_stage_detector_gets_the_pictures_size_and_gives_boxes(run):
+def test_a_two_stage_detector_gets_the_images_size_and_gives_boxes(run):
     net = DATA + inputs(im_info=(1, 3)) + constant("scores", [1, 2, 1, 1], 1) + constant("deltas", [1, 4, 1, 1], 0)
     net += layer("rois", "Proposal", "scores deltas im_info", "proposal_param { ratio: 1 scale: 1 }")
     net += layer("pool", "ROIPooling", "data rois", "roi_pooling_param { pooled_size: 1 }")
@@ -67,7 +67,7 @@ def test_a_two_stage_detector_gets_the_pictures_size_and_gives_boxes(run):
 
 
 @pytest.mark.parametrize(("kind", "settings"), [("Softmax", ""), ("ArgMax", "argmax_param { axis: 1 }")])
-def test_a_segmenters_labels_become_a_picture(run, kind, settings):
+def test_a_segmenters_labels_become_an_image(run, kind, settings):
     assert "1   75.0% of the pixels" in run(DATA + layer("y", kind, "data", settings), "-draw", "b.png")
 
     drawn = np.asarray(Image.open("b.png"))
@@ -83,16 +83,16 @@ def test_a_bad_place_to_draw_is_refused(run, target, message):
 
 @pytest.mark.skipif(not PRETRAINED.exists(), reason="needs the pretrained models")
 @pytest.mark.parametrize(
-    ("name", "picture", "words", "centre"),
+    ("name", "image", "words", "centre"),
     [
         ("yufacedetect_v1", "image.png", ["-mean", "104,117,123"], (225, 115)),
         ("wechat_qr_detect", "qr.png", ["-scale", "0.003922"], (200, 288)),
     ],
 )
-def test_a_pretrained_detector_finds_its_object(capsys, name, picture, words, centre):
+def test_a_pretrained_detector_finds_its_object(capsys, name, image, words, centre):
     files = ["-model", PRETRAINED / name / "net.prototxt", "-weights", PRETRAINED / name / "weights.caffemodel"]
 
-    main(["run", *map(str, [PRETRAINED / picture, *files]), *words])
+    main(["run", *map(str, [PRETRAINED / image, *files]), *words])
 
     corners = re.search(r"\((\d+), (\d+)\) to \((\d+), (\d+)\)", capsys.readouterr().out).groups()
     np.testing.assert_allclose(np.float32(corners).reshape(2, 2).mean(0), centre, atol=10)

@@ -96,7 +96,7 @@ def test_a_model_takes_the_path_of_an_octree_and_says_how_to_build_other_objects
 def test_run_refuses_the_flags_of_images_for_3d_objects(capsys):
     assert main(["run", "-model=net.prototxt", "-mean=1", "-size=9", "a.points"]) == 1
 
-    assert "Only pictures take -size and -mean" in capsys.readouterr().err
+    assert "Only images take -size and -mean" in capsys.readouterr().err
 
 
 def test_an_octree_whose_planes_miss_their_cells_has_no_mesh():

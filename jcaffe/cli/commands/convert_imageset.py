@@ -1,4 +1,4 @@
-"""Make a database from a list of pictures and labels, or from a folder of class folders."""
+"""Make a database from a list of images and labels, or from a folder of class folders."""
 
 import argparse
 import os
@@ -19,7 +19,7 @@ from jcaffe.formats.database import Record, new_database
 from jcaffe.limits import Shape
 
 
-class Picture(NamedTuple):
+class ListedImage(NamedTuple):
     name: str
     label: int
     where: str  # the start of an error's message
@@ -28,20 +28,20 @@ class Picture(NamedTuple):
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [FLAGS] ROOTFOLDER/ [LISTFILE] DB_NAME"
     parser.add_argument("root", metavar="ROOTFOLDER/", help="where the listed names start, or the class folders lie")
-    parser.add_argument("second", metavar="LISTFILE", help="a picture and a label on each line; omit for class folders")
+    parser.add_argument("second", metavar="LISTFILE", help="an image and a label on each line; omit for class folders")
     # With nargs="?", argparse would refuse a flag before the last argument.
     parser.add_argument("third", metavar="DB_NAME", help="the folder to make").required = False
     flags.declare_backend(parser)
     flag(parser, "labels", f"the class names in order, such as another database's {CLASS_NAMES}", metavar="FILE")
     switch(parser, "gray", "store one channel")
-    switch(parser, "shuffle", "mix the pictures; class folders are mixed unless -noshuffle is given", default=None)
-    flag(parser, "seed", "of the shuffle; 0 unless given", type=int, default=0)
+    switch(parser, "shuffle", "mix the images; class folders are mixed unless -noshuffle is given", default=None)
+    flag(parser, "seed", "the seed of the shuffle; 0 unless given", type=int, default=0)
     flag(parser, "resize_height", "the height to resize to", type=int, default=0)
     flag(parser, "resize_width", "the width to resize to", type=int, default=0)
-    switch(parser, "check_size", "refuse pictures of differing sizes")
+    switch(parser, "check_size", "refuse images of differing sizes")
     switch(parser, "encoded", "store compressed files, not pixels")
     flag(parser, "encode_type", "such as png or jpg; implies -encoded", default="")
-    switch(parser, "skip_unreadable", "leave out missing and damaged pictures, as Caffe does")
+    switch(parser, "skip_unreadable", "leave out missing and damaged images, as Caffe does")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -54,17 +54,17 @@ def main(arguments: argparse.Namespace) -> None:
     if has_folders := arguments.third is None:
         classes[1:] = filter(None, classes[1:])  # a blank first line is a background that has no name
         target, (classes, found) = arguments.second, read_class_folders(arguments.root, classes)
-        pictures = [Picture(name, label, "") for name, label in found]
+        images = [ListedImage(name, label, "") for name, label in found]
     else:
-        target, pictures = arguments.third, _from_list(arguments.second, classes)
+        target, images = arguments.third, _from_list(arguments.second, classes)
     # A Data layer never shuffles, and a net cannot learn from one class after another.
     if has_folders if arguments.shuffle is None else arguments.shuffle:
-        random.Random(arguments.seed).shuffle(pictures)
+        random.Random(arguments.seed).shuffle(images)
 
-    print(f"A total of {len(pictures)} images.")
+    print(f"A total of {len(images)} images.")
     with new_database(target, arguments.backend) as draft:
-        if not (count := store(draft, _records(pictures, packing, arguments), len(pictures))):
-            raise DataError(f"None of the pictures can be read. Check that {arguments.root} is their root folder.")
+        if not (count := store(draft, _records(images, packing, arguments), len(images))):
+            raise DataError(f"None of the images can be read. Check that {arguments.root} is their root folder.")
         if classes:
             with files.replacing(draft.folder / CLASS_NAMES, DataError) as names:
                 names.write_bytes(os.fsencode("".join(f"{name}\n" for name in classes)))
@@ -73,34 +73,34 @@ def main(arguments: argparse.Namespace) -> None:
         print(f"The names of the {len(classes)} classes are in {os.path.join(target, CLASS_NAMES)}.")
 
 
-def _from_list(path: str, classes: list[str]) -> list[Picture]:
-    pictures = [Picture(name, label, f"{path}:{line}: ") for line, name, label in read_image_list(path)]
-    for _, label, where in pictures:
+def _from_list(path: str, classes: list[str]) -> list[ListedImage]:
+    images = [ListedImage(name, label, f"{path}:{line}: ") for line, name, label in read_image_list(path)]
+    for _, label, where in images:
         if classes and label >= len(classes):
             raise DataError(f"{where}the label is {label}, but -labels names only the classes 0 to {len(classes) - 1}.")
-    return pictures
+    return images
 
 
-def _records(pictures: Sequence[Picture], packing: Packing, arguments: argparse.Namespace) -> Iterator[Record]:
-    def pack(picture: Picture) -> tuple[bytes, Shape] | DataError:
+def _records(images: Sequence[ListedImage], packing: Packing, arguments: argparse.Namespace) -> Iterator[Record]:
+    def pack(image: ListedImage) -> tuple[bytes, Shape] | DataError:
         try:
-            return packing(under(arguments.root, picture.name), picture.label)
+            return packing(under(arguments.root, image.name), image.label)
         except DataError as error:
             return error
 
-    size = usual_size(under(arguments.root, picture.name) for picture in pictures)
-    results, first = (in_threads if decoder_count(size) > 1 else map)(pack, pictures), None
-    for number, ((name, _, where), packed) in enumerate(zip(pictures, results, strict=True)):
+    size = usual_size(under(arguments.root, image.name) for image in images)
+    results, first = (in_threads if decoder_count(size) > 1 else map)(pack, images), None
+    for number, ((name, _, where), packed) in enumerate(zip(images, results, strict=True)):
         if isinstance(packed, DataError):
             if not arguments.skip_unreadable:
-                raise DataError(f"{where}{packed} To leave such pictures out, give -skip_unreadable.")
+                raise DataError(f"{where}{packed} To leave such images out, give -skip_unreadable.")
             print(f"Skipped {where}{packed}", file=sys.stderr)
             continue
         value, shape = packed
         first = first or shape
         if arguments.check_size and shape != first:
             raise DataError(
-                f"{where}{name} has the shape {shape}, but the first picture has {first}. Give -resize_height and "
+                f"{where}{name} has the shape {shape}, but the first image has {first}. Give -resize_height and "
                 "-resize_width."
             )
         yield record_key(number, name), value

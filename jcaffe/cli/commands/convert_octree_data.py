@@ -16,8 +16,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="DB_NAME", help="the folder to make")
     flags.declare_backend(parser)
     switch(parser, "shuffle", "mix the octrees; on unless -noshuffle is given", default=True)
-    flag(parser, "seed", "of the shuffle; 0 unless given", type=int, default=0)
-    switch(parser, "remove", "delete the listed files once the database is whole")
+    flag(parser, "seed", "the seed of the shuffle; 0 unless given", type=int, default=0)
+    switch(parser, "remove", "delete the listed files once the database is complete")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -30,4 +30,6 @@ def main(arguments: argparse.Namespace) -> None:
         try:
             Path(under(arguments.root, name)).unlink(missing_ok=True)
         except OSError as error:
-            raise DataError(f"{error.filename}: cannot be removed: {error.strerror}. The database is whole.") from None
+            raise DataError(
+                f"{error.filename}: cannot be removed: {error.strerror}. The database is complete."
+            ) from None

@@ -1,4 +1,4 @@
-"""Write a small Caffe project, train it, save a caffemodel, load that and read new pictures."""
+"""Write a small Caffe project, train it, save a caffemodel, load it and classify new images."""
 
 import argparse
 from pathlib import Path
@@ -20,14 +20,14 @@ def main(arguments: argparse.Namespace) -> None:
     folder = arguments.folder
     deploy, weights = folder / "deploy.prototxt", folder / "digits.caffemodel"
     project.write_project(folder)
-    print(f"{folder} has pictures of digits, train_val.prototxt, deploy.prototxt and solver.prototxt.")
+    print(f"{folder} has images of digits, train_val.prototxt, deploy.prototxt and solver.prototxt.")
 
     print(f"Training LeNet for {arguments.iterations} iterations.", flush=True)
     new = digits(**project.TEST)
     run = train(
         folder / "solver.prototxt",
         net=folder / "train_val.prototxt",
-        data=digits(**project.TRAIN),  # the same pictures as in the files, which take an extra to read
+        data=digits(**project.TRAIN),  # the same images as in the files, which need an optional package to read
         test_data=new,
         max_iter=arguments.iterations,
         snapshot_after_train=False,
@@ -39,11 +39,12 @@ def main(arguments: argparse.Namespace) -> None:
     probabilities = np.asarray(load(deploy, weights)(new["data"])["prob"])
     _show(new["data"][:3], probabilities[:3])
     accuracy = np.mean(probabilities.argmax(axis=1) == new["label"])
-    print(f"\n{weights} reads {accuracy:.1%} of {len(probabilities):,} new pictures correctly.")
+    print(f"\n{weights} reads {accuracy:.1%} of {len(probabilities):,} new images correctly.")
 
 
-def _show(pictures: np.ndarray, probabilities: np.ndarray) -> None:
-    shades = np.array(list("  .:+*#@"))[(8 * pictures[:, 0, ::2]).astype(int)]
+def _show(images: np.ndarray, probabilities: np.ndarray) -> None:
+    """Prints the images side by side as text, with the predicted digit and its probability under each."""
+    shades = np.array(list("  .:+*#@"))[(8 * images[:, 0, ::2]).astype(int)]
     for row in np.concatenate(shades, axis=1):
         print("".join(row))
-    print("".join(f"{each.argmax()} ({each.max():.0%})".center(pictures.shape[-1]) for each in probabilities))
+    print("".join(f"{each.argmax()} ({each.max():.0%})".center(images.shape[-1]) for each in probabilities))

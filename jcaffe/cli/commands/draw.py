@@ -11,7 +11,7 @@ from jcaffe.view.drawing import DIRECTIONS, Drawing
 
 def declare(parser: argparse.ArgumentParser) -> None:
     flags.declare_net(parser)
-    flag(parser, "output", "the picture: a name that ends in .svg, .png, .pdf or .dot", required=True)
+    flag(parser, "output", "the image: a name that ends in .svg, .png, .pdf or .dot", required=True)
     flag(parser, "phase", "TEST unless given", type=str.lower, choices=["train", "test"], default="test")
     flag(parser, "rankdir", "TB, from top to bottom, unless given", type=str.upper, choices=DIRECTIONS, default="TB")
     flag(parser, "columns", "how many parts lie side by side; by default as suits a screen", type=flags.positive)

@@ -12,7 +12,7 @@ from jcaffe.octree.scanner import RESOLUTION
 
 def declare(parser: argparse.ArgumentParser) -> None:
     octree_flags.declare_files(parser)
-    help = f"how many rays span a shape; {RESOLUTION} unless given, which is enough for depth 7"
+    help = f"how many rays span a mesh; {RESOLUTION} unless given, which is enough for depth 7"
     flag(parser, "resolution", help, type=flags.positive, default=RESOLUTION)
 
 

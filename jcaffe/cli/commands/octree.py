@@ -11,7 +11,7 @@ from jcaffe.octree.meshes import MESH_TYPES
 def declare(parser: argparse.ArgumentParser) -> None:
     octree_flags.declare_files(parser)
     flag(parser, "axis", "the upright axis, about which poses turn; y unless given", choices=AXES)
-    flag(parser, "up", "in place of -axis: also turn the shapes to stand along z", type=str.lower, choices=AXES)
+    flag(parser, "up", "in place of -axis: also turn the objects to stand along z", type=str.lower, choices=AXES)
     flag(parser, "rot_num", "how many poses; 12 unless given", type=flags.positive, default=12)
     octree_flags.declare_builder(parser)
 

@@ -10,14 +10,14 @@ from jcaffe.view.plots import curves
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("logs", nargs="+", metavar="LOG", help="what `train` wrote to the standard error stream")
-    flag(parser, "output", "the picture: a name that ends in .png, .svg or .pdf", required=True)
+    flag(parser, "output", "the image: a name that ends in .png, .svg or .pdf", required=True)
     flag(parser, "blobs", "outputs, loss or lr, with commas between them; by default all", type=flags.listing(str))
     flag(parser, "smooth", "over how many points training curves are averaged; 1 for none", type=flags.positive)
     flags.switch(parser, "log_scale", "give the losses a logarithmic axis")
 
 
 def main(arguments: argparse.Namespace) -> None:
-    """Several logs are labelled by what tells their paths apart."""
+    """Draws the curves. Several logs are labelled by the parts of their paths that differ."""
     paths = [os.path.abspath(log) for log in arguments.logs]
     folder = os.path.commonpath(map(os.path.dirname, paths))
     labels = [os.path.relpath(path, folder) for path in paths] if len(paths) > 1 else [""]

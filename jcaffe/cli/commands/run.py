@@ -1,4 +1,4 @@
-"""Run a model on pictures or 3-D shapes: print the classes, boxes or parts that it finds, and write any blobs."""
+"""Run a model on images or 3-D objects: print the classes, boxes or parts that it finds, and write any blobs."""
 
 import argparse
 import zipfile
@@ -29,7 +29,7 @@ _KEY: Any = np.zeros(2, np.uint32)  # as `jax.random.key(0)`, which would compil
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pictures", nargs="+", metavar="FILE", help="pictures, or .points, .octree or mesh files")
+    parser.add_argument("paths", nargs="+", metavar="FILE", help="images, or .points, .octree or mesh files")
     flags.declare_net(parser)
     flag(parser, "weights", "a caffemodel or HDF5 file")
     flag(parser, "size", "what the net is fed: N, H,W or 'native'; by default its input's size", type=_size_or_native)
@@ -42,53 +42,56 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "labels", "a text file with one class name on each line, from class 0 on")
     flag(parser, "top", "how many classes to print; 5 unless given", type=flags.positive, default=5)
     flag(parser, "threshold", "the lowest score of a box that is shown; 0.5 unless given", type=float, default=0.5)
-    flag(parser, "draw", "a picture to write, with the boxes or the pixels' labels; a folder for several pictures")
+    flag(parser, "draw", "an image to write, with the boxes or the pixels' labels; a folder for several images")
     flag(parser, "blobs", "the blobs to compute, with commas between them; by default the outputs", type=listing(str))
-    flag(parser, "output", "an .npz file for the blobs, each with the pictures along axis 0", type=_npz)
+    flag(parser, "output", "an .npz file for the blobs, each with the images along axis 0", type=_npz)
     flags.declare_precision(parser)
     octree_runs.declare(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
-    is_shapes = octree_runs.are_shapes(arguments.pictures)
-    results = octree_runs.run(arguments, arguments.pictures) if is_shapes else _run_pictures(arguments)
+    is_3d = octree_runs.are_3d_files(arguments.paths)
+    results = octree_runs.run(arguments, arguments.paths) if is_3d else _run_images(arguments)
     if arguments.output:
         _write(arguments.output, results)
 
 
-def _run_pictures(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
-    """Prints what the net finds in each picture, and gives the blobs if they are to be written."""
+def _run_images(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
+    """Prints the net's predictions for each image. Returns each image's blobs if `-output` asks for them."""
     options = flags.net_options(arguments) | {"outputs": arguments.blobs or None, "precision": arguments.precision}
     model = load(arguments.model, arguments.weights, **options)
-    graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.pictures)
-    source, infos, outputs = _picture_input(model)
+    graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.paths)
+    source, infos, outputs = _image_input(model)
     transform, first_size = _preprocessing(arguments, source)
     names = read_class_names(arguments.labels) if arguments.labels else []
     regions = None if arguments.blobs else regions_of(graph)
 
     results = []
-    for path, drawing in zip(arguments.pictures, drawings, strict=True):
-        picture = read_image(path, colour=source.shape[1] == 3)
+    for path, drawing in zip(arguments.paths, drawings, strict=True):
+        image = read_image(path, colour=source.shape[1] == 3)
         with located(path):
-            pixels, frame = _fit(picture, arguments.size or source.shape[2:], first_size)
+            pixels, frame = _fit(image, arguments.size or source.shape[2:], first_size)
             inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
             info = np.array([[*frame.fed[::-1], min(frame.fed / frame.extent)]], np.float32)
             inputs |= {edge.name: info for edge in infos}
             found = model.blobs(inputs, [*outputs, regions] if regions else outputs, _KEY)
         blobs = {name: np.asarray(found[name]) for name in outputs}
-        findings = Predictions(graph, frame, names, arguments.top, arguments.threshold, drawing is not None)
+        predictions = Predictions(graph, frame, names, arguments.top, arguments.threshold, drawing is not None)
         with located(arguments.labels):
-            findings.read(blobs, np.asarray(found[regions]) if regions else None)
-        print(path, *findings.lines, sep="\n")
+            predictions.read(blobs, np.asarray(found[regions]) if regions else None)
+        print(path, *predictions.lines, sep="\n")
         if drawing:
-            _draw(drawing, path, findings)
+            _draw(drawing, path, predictions)
         if arguments.output:
             results.append(blobs)
     return results
 
 
 def _preprocessing(arguments: argparse.Namespace, source: Edge) -> tuple[Transform, Sequence[int] | None]:
-    """Also the size from which to crop. What the flags leave out is as in the data layer, if the picture is one's."""
+    """Returns the transform of the pixels, and the size to resize to before the centre crop, if any.
+
+    If the image replaces a data layer's top, whatever the flags leave out is taken from that layer.
+    """
     layer = source.producer and source.producer.node.layer
     own = layer.transformation if isinstance(layer, ImageSource) else Transformation()
     if arguments.mean or arguments.mean_file:
@@ -99,48 +102,49 @@ def _preprocessing(arguments: argparse.Namespace, source: Edge) -> tuple[Transfo
     return transform, (isinstance(layer, ImageData) and layer.size) or transform.mean.shape[1:] or None
 
 
-def _picture_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
-    """The input that takes the picture, any that take its size for a Proposal, and the outputs that need no other."""
+def _image_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
+    """Returns the image's input, the inputs that take its size for a Proposal, and the outputs that need no others."""
     graph = model.net.graph
     inputs = [graph.edge(name, first=True) for name in model.net.inputs]
     infos = [node.bottoms[2] for node in graph if isinstance(node.layer, Proposal) and node.bottoms[2] in inputs]
     source = next((e for e in inputs if len(e.shape) == 4 and e.shape[1] in (1, 3) and e not in infos), None)
     if source is None:
         found = ", ".join(f'"{edge.name}" {edge.shape}' for edge in inputs) or "none"
-        raise DataError(f"A picture needs an input of shape (N, 1 or 3, H, W). The net's inputs are {found}.")
+        raise DataError(f"An image needs an input of shape (N, 1 or 3, H, W). The net's inputs are {found}.")
     outputs = [name for name in model.net.outputs if not trace_back(graph, [graph.edge(name)], [source, *infos])[1]]
     if not outputs or (model.net.options.outputs and len(outputs) < len(model.net.outputs)):
         others = quoted(edge.name for edge in inputs if edge is not source)
-        raise DataError(f"The outputs need {others} as well as a picture. Name earlier blobs with -blobs.")
+        raise DataError(f"The outputs need {others} as well as an image. Name earlier blobs with -blobs.")
     return source, infos, outputs
 
 
-def _fit(picture: np.ndarray, size: Sequence[int] | str, first_size: Sequence[int] | None) -> tuple[np.ndarray, Frame]:
-    """The picture as (channels, height, width), and the part of it that this shows."""
+def _fit(image: np.ndarray, size: Sequence[int] | str, first_size: Sequence[int] | None) -> tuple[np.ndarray, Frame]:
+    """Resizes and crops an image. Returns the pixels (channels, height, width), and the part that they show."""
     if isinstance(size, str):
-        size = first_size or picture.shape[:2]
-    pixels = centre_crop(resize(picture, *(first_size or size)).transpose(2, 0, 1), size[0], size[1], "-resize")
-    whole, resized, fed = (np.array(each[1::-1]) for each in (picture.shape, first_size or size, size))
+        size = first_size or image.shape[:2]
+    pixels = centre_crop(resize(image, *(first_size or size)).transpose(2, 0, 1), size[0], size[1], "-resize")
+    whole, resized, fed = (np.array(each[1::-1]) for each in (image.shape, first_size or size, size))
     return pixels, Frame(fed, (resized - fed) // 2 * whole / resized, fed * whole / resized)
 
 
-def _drawing_paths(target: str | None, pictures: Sequence[str]) -> Sequence[Path | None]:
+def _drawing_paths(target: str | None, images: Sequence[str]) -> Sequence[Path | None]:
+    """Returns the file that `-draw` writes for each image, or None for each if the flag is not given."""
     if target is None:
-        return [None] * len(pictures)
-    paths = [Path(target, f"{Path(each).stem}.png") for each in pictures] if Path(target).is_dir() else [Path(target)]
-    places = {path.resolve() for path in paths}
-    if len(places) < len(pictures):
-        raise DataError("To draw several pictures, give -draw a folder that exists, and the pictures different names.")
-    if places & {Path(each).resolve() for each in pictures}:
-        raise DataError(f"-draw {target} would overwrite a picture that is being read. Give another place.")
+        return [None] * len(images)
+    paths = [Path(target, f"{Path(each).stem}.png") for each in images] if Path(target).is_dir() else [Path(target)]
+    resolved = {path.resolve() for path in paths}
+    if len(resolved) < len(images):
+        raise DataError("To draw several images, give -draw a folder that exists, and the images different names.")
+    if resolved & {Path(each).resolve() for each in images}:
+        raise DataError(f"-draw {target} would overwrite an image that is being read. Give another path.")
     return paths
 
 
-def _draw(path: Path, source: str, findings: Predictions) -> None:
-    if findings.boxes is not None:
-        drawn = with_boxes(read_image(source), findings.boxes, findings.box_names)
-    elif findings.labels is not None:
-        drawn = label_image(findings.labels, *findings.frame.extent[::-1].round().astype(int))
+def _draw(path: Path, source: str, predictions: Predictions) -> None:
+    if predictions.boxes is not None:
+        drawn = with_boxes(read_image(source), predictions.boxes, predictions.box_names)
+    elif predictions.labels is not None:
+        drawn = label_image(predictions.labels, *predictions.frame.extent[::-1].round().astype(int))
     else:
         raise DataError("-draw needs boxes or a label for each pixel, and no output holds either. Try -blobs.")
     if path.suffix.lower() not in (".bmp", ".jpeg", ".jpg", ".png"):
@@ -150,7 +154,10 @@ def _draw(path: Path, source: str, findings: Predictions) -> None:
 
 
 def _write(path: str, results: Sequence[Mapping[str, np.ndarray]]) -> None:
-    """A blob whose size differs among the pictures is written for each, as `name:0`, `name:1` and so on."""
+    """Writes the images' blobs to an `.npz` file, joined along axis 0.
+
+    A blob whose size differs among the images is written for each, as `name:0`, `name:1` and so on.
+    """
     arrays = {}
     for name in results[0]:
         parts = [np.atleast_1d(blobs[name]) for blobs in results]
@@ -166,7 +173,7 @@ def _write(path: str, results: Sequence[Mapping[str, np.ndarray]]) -> None:
 
 
 def _npz(text: str) -> str:
-    """With no name of its own, the flag would take a picture's."""
+    """Checks that `-output` ends in `.npz`. If its value were forgotten, the flag would take an image's path."""
     if not text.endswith(".npz"):
         raise argparse.ArgumentTypeError(f"{text!r} does not end in .npz")
     return text

@@ -21,7 +21,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.declare_net(parser)
     flag(parser, "weights", "caffemodels or HDF5 files, with commas between them", type=listing(str), required=True)
     flag(parser, "iterations", "how many batches; 50 unless given", type=flags.positive)
-    flag(parser, "vote", "pool the scores of so many poses of each shape, over all the octrees", type=flags.positive)
+    flag(parser, "vote", "pool the scores of so many poses of each object, over all the octrees", type=flags.positive)
     flag(parser, "pooling", "how a vote pools; max unless given", choices=list(POOLINGS), default="max")
     devices.declare(parser, "the device's number")
     flags.declare_precision(parser)
@@ -31,7 +31,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     if arguments.vote and arguments.blob_prefix:
         raise Error("-blob_prefix saves each batch, and -vote pools them. Give one of the two.")
-    with devices.first(arguments) as device:
+    with devices.single_device(arguments) as device:
         _score(arguments, device)
 
 
@@ -40,7 +40,7 @@ def _score(arguments: argparse.Namespace, device: Device) -> None:
     params, state = net.load_weights(arguments.weights)
     if arguments.vote:
         count, loss, means = vote(Model(net, params, state), arguments.vote, arguments.pooling, arguments.iterations)
-        log.info("Pooled %d poses of each of %d shapes.", arguments.vote, count)
+        log.info("Pooled %d poses of each of %d objects.", arguments.vote, count)
     else:
         loss, means = _means(Evaluator(Model(net, params, state), device), net, arguments)
     log.info("Loss: %g", loss)

@@ -27,7 +27,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    with devices.first(arguments) as device:
+    with devices.single_device(arguments) as device:
         _time(arguments, device)
 
 
@@ -66,7 +66,10 @@ def _time(arguments: argparse.Namespace, device: Device) -> None:
 
 
 def _inputs(net: Net, count: int) -> tuple[dict[str, Any], float]:
-    """A batch, and the time that one takes to read. Inputs with no file behind them, or with a -shape, are zeros."""
+    """Returns a batch, and the milliseconds that one takes to read.
+
+    Inputs that come from no file are zeros, and so are all inputs if `-shape` is given.
+    """
     inputs = {name: np.zeros(net.graph.edge(name, first=True).shape, np.float32) for name in net.inputs}
     if net.options.shapes or not any(isinstance(node.layer, FileSource) for node in net.graph):
         return inputs, 0.0

@@ -34,7 +34,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     devices.declare(parser, "the devices, as in 0,1 or 'all'; each takes a whole batch")
     flag(parser, "gpus", argparse.SUPPRESS, dest="gpu", type=int, nargs="+")  # as Caffe's train.py spells it
     flags.refused(parser, "timing", "jcaffe time gives the time of each layer.")
-    flag(parser, "cluster", "HOST:PORT,HOSTS,INDEX: host 0's address, how many hosts, and which this is", type=_member)
+    flag(
+        parser,
+        "cluster",
+        "HOST:PORT,HOSTS,INDEX: host 0's address, how many hosts, and which this is",
+        type=_cluster_spec,
+    )
     flags.declare_precision(parser)
     flags.declare_dialect(parser)
     for name, default in (("sigint", "stop"), ("sighup", "snapshot")):
@@ -71,7 +76,7 @@ def _train(arguments: argparse.Namespace) -> None:
     log.info("Optimization Done.")
 
 
-def _member(text: str) -> tuple[str, int, int]:
+def _cluster_spec(text: str) -> tuple[str, int, int]:
     match text.split(","):
         case address, hosts, index if address.rpartition(":")[2].isdecimal() and ":" in address[1:]:
             if hosts.isdecimal() and index.isdecimal() and int(index) < int(hosts):

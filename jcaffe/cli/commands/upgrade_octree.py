@@ -20,9 +20,9 @@ _PARTS = {
 def declare(parser: argparse.ArgumentParser) -> None:
     octree_flags.declare_files(parser)
     for name, what in _PARTS.items():
-        octree_flags.truth(parser, name, f"whether the files have {what}; unless given, their length tells")
+        octree_flags.boolean(parser, name, f"whether the files have {what}; unless given, their length tells")
     flag(parser, "adp_depth", "the first level that was pruned; 4 unless given", type=int, default=4)
-    octree_flags.truth(parser, "key2xyz", "whether the keys are x, y and z bytes; on unless given", default=True)
+    octree_flags.boolean(parser, "key2xyz", "whether the keys are x, y and z bytes; on unless given", default=True)
 
 
 def main(arguments: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from jcaffe.octree import read, write
 
 def declare(parser: argparse.ArgumentParser) -> None:
     octree_flags.declare_files(parser)
-    octree_flags.truth(parser, "has_label", "accepted, but a file's length tells whether it has labels")
+    octree_flags.boolean(parser, "has_label", "accepted, but a file's length tells whether it has labels")
 
 
 def main(arguments: argparse.Namespace) -> None:
