@@ -1,4 +1,4 @@
-"""`cv2.dnn` for Caffe models, with OpenCV 4's names, shapes and values. It needs no OpenCV."""
+"""Implements `cv2.dnn` for Caffe models, with OpenCV 4's names, shapes and values. It needs no OpenCV."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ DNN_TARGET_CPU_FP16 = 10
 
 
 def __getattr__(name: str) -> Any:
-    """The rest of `cv2.dnn`, such as `NMSBoxes`, is OpenCV's own."""
+    """Takes any other name of `cv2.dnn`, such as `NMSBoxes`, from OpenCV itself."""
     if name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:

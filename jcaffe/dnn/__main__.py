@@ -1,4 +1,4 @@
-"""`python -m jcaffe.dnn SCRIPT` runs a script with Caffe's models back in `cv2.dnn`."""
+"""Implements `python -m jcaffe.dnn SCRIPT`, which runs a script with Caffe support restored in `cv2.dnn`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""OpenCV's own count of each layer's floating-point operations, which is no count of what runs here."""
+"""Counts each layer's floating-point operations by OpenCV's formulas, which do not describe what jcaffe runs."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Layers that the user registers. They are NumPy code, so they run on the host, between the net's compiled parts."""
+"""Runs the layers that users register. They are NumPy code, so they run on the host, between compiled programs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +34,7 @@ def unregisterLayer(type: str) -> None:
 
 
 def registered(type: str) -> Callable[..., Any] | None:
+    """Returns the class that was last registered for this type, or None."""
     return next(reversed(_registered.get(type, [])), None)
 
 
@@ -69,7 +70,7 @@ def _unknown(entries: Sequence[text.Entry]) -> Iterator[tuple[str, Any]]:
 
 @dataclass(frozen=True, eq=False)
 class HostLayer(Layer):
-    """Holds the place of a user's layer in the graph. The compiler learns its shapes, and `run_net` runs it."""
+    """A placeholder for a user's layer in the graph. The compiler learns its shapes, and `run_net` runs it."""
 
     instance: Any
 
@@ -99,21 +100,24 @@ class HostLayer(Layer):
         return [tuple(map(int, shape)) for shape in shapes]
 
 
-def run_net(model: Model, inputs: Mapping[Edge, Any], wanted: Sequence[Edge]) -> Mapping[Edge, Any]:
-    """Computes `wanted` in rounds: one program for all that waits for no host layer, and then those that are ready."""
+def run_net(model: Model, inputs: Mapping[Edge, Any], fetches: Sequence[Edge]) -> Mapping[Edge, Any]:
+    """Computes `fetches` in a net that has host layers, and returns the values by edge.
+
+    Each round runs one program for all that waits for no host layer, and then the host layers that are ready.
+    """
     values = dict(inputs)
     while True:
         waiting: set[Edge] = set()
-        ready, needed = [], list(wanted)
-        for node in trace_back(model.net.graph, wanted, values)[0]:
+        ready, needed = [], list(fetches)
+        for node in trace_back(model.net.graph, fetches, values)[0]:
             is_ready = waiting.isdisjoint(node.bottoms)
             if isinstance(node.layer, HostLayer) or not is_ready:
                 ready += [node] * is_ready
                 needed += node.bottoms
                 waiting.update(node.tops)
-        if fetches := [edge for edge in dict.fromkeys(needed) if edge not in waiting and edge not in values]:
-            blobs = model.blobs(values, fetches)
-            values |= {edge: blobs[edge] for edge in fetches}
+        if missing := [edge for edge in dict.fromkeys(needed) if edge not in waiting and edge not in values]:
+            blobs = model.blobs(values, missing)
+            values |= {edge: blobs[edge] for edge in missing}
         if not ready:
             return values
         for node in ready:

@@ -24,10 +24,10 @@ from jcaffe.runtime import Model, Net, compile
 
 
 class Engine:
-    """The blobs kept here are the net's weights. Its model is made from them, and made again after each change."""
+    """The weights and the compiled model behind a `dnn.Net`. The model is rebuilt after each change of the weights."""
 
     def __init__(self, definition: Definition, stored: Weights, origin: str) -> None:
-        """`stored` holds the blobs of the file `origin`."""
+        """Takes a definition, and in `stored` the blobs of the weights file `origin`."""
         self.outline, self.fuses = Outline(definition), True
         self._definition, self._origin = definition, origin
         self._stored: Weights = {  # unlike Caffe, OpenCV gives layers of one name the file's copies in order
@@ -41,6 +41,7 @@ class Engine:
         self._lacking: set[str] = set()
 
     def use_kernels(self, kernels: str) -> None:
+        """Sets the `kernels` option of `compile`. A change takes effect at the next run."""
         if kernels != self._kernels:
             self._kernels, self._model = kernels, None
 
@@ -61,7 +62,7 @@ class Engine:
         """Replaces a layer's blobs. If it had none, only compiling it can tell whether these fit."""
         for old, new in zip(self.blobs(entry), arrays, strict=False):
             if _squeezed(old.shape) != _squeezed(new.shape):
-                raise _misfit(f'layer "{entry.name}"', [blob.shape for blob in self.blobs(entry)], arrays)
+                raise _shape_error(f'layer "{entry.name}"', [blob.shape for blob in self.blobs(entry)], arrays)
         self._assigned.pop(entry.node, None)  # of the layers that share a blob, the last assigned wins
         self._assigned[entry.node], self._model = arrays, None
         self._instances.pop(entry.name, None)
@@ -76,8 +77,8 @@ class Engine:
         model = self._model or self._build({name: array.shape for name, array in inputs.items()})
         graph = model.net.graph
         tops = [tops_of(graph, entry)[: None if every_top else 1] for entry in entries]
-        wanted = [edge for edges in tops for edge in edges]
-        nodes = trace_back(graph, wanted)[0] if self._lacking or not self.fuses else []
+        fetches = [edge for edges in tops for edge in edges]
+        nodes = trace_back(graph, fetches)[0] if self._lacking or not self.fuses else []
         for node in nodes:
             if node.weights_name in self._lacking:
                 raise WeightsError(
@@ -85,22 +86,26 @@ class Engine:
                     f'{node.name}").blobs.'
                 )
         if not self.fuses:  # the compiler folds no layer into one whose own result is wanted
-            wanted = list(dict.fromkeys([*wanted, *(edge for node in nodes for edge in node.tops)]))
+            fetches = list(dict.fromkeys([*fetches, *(edge for node in nodes for edge in node.tops)]))
         if self._instances:
-            blobs: Any = custom.run_net(model, {graph.edge(name, first=True): x for name, x in inputs.items()}, wanted)
+            blobs: Any = custom.run_net(model, {graph.edge(name, first=True): x for name, x in inputs.items()}, fetches)
         else:
-            blobs = model.blobs(inputs, wanted)
+            blobs = model.blobs(inputs, fetches)
         return [[as_matrix(blobs[edge]) for edge in edges] for edges in tops]
 
-    def _build(self, fed: Mapping[str, Shape]) -> Model:
-        """Compiles for the declared sizes or, if they are placeholders that the layers or weights refuse, for `fed`."""
+    def _build(self, feed_shapes: Mapping[str, Shape]) -> Model:
+        """Builds the model for the declared shapes, or for `feed_shapes` if the layers or weights refuse those.
+
+        A definition may declare sizes that are only placeholders.
+        """
         self._instantiate()
         if not self._instances:  # a user's layer is never shown a placeholder
             with suppress(Error):
                 return self._bind(self._compile({}))
-        return self._bind(self._compile(fed))
+        return self._bind(self._compile(feed_shapes))
 
     def _instantiate(self) -> None:
+        """Creates an instance for each layer whose type the user has registered, if it has none yet."""
         for name in self.outline.places:
             entry = self.outline.layers[name]
             if name not in self._instances and (cls := custom.registered(entry.spec.type)):
@@ -124,16 +129,19 @@ class Engine:
         return compiled
 
     def _bind(self, net: Net) -> Model:
+        """Gives the net its stored and assigned weights, and keeps and returns the model."""
         graph, hosted = net.graph, {self.outline.layers[name].spec.name for name in self._instances}
         repeated = {name for name, blobs in self._stored.items() if isinstance(blobs, Repeated)}
         replaced = hosted | {graph.nodes[place].name for place in self._assigned} - repeated
         stored = {name: blobs for name, blobs in self._stored.items() if name not in replaced}
         found = compiler_weights.matched(graph, stored, self._origin)
         for place, arrays in self._assigned.items():
-            found |= {} if graph.nodes[place].name in hosted else _placed(graph.nodes[place], arrays)
+            found |= {} if graph.nodes[place].name in hosted else _by_slot(graph.nodes[place], arrays)
         self._model = Model(net, *compiler_weights.fill(graph, None, found))
         self._lacking = set(compiler_weights.lacking(graph, found))
-        self._stored = {name: _kept(self._model, name, blobs, name in stored) for name, blobs in self._stored.items()}
+        self._stored = {
+            name: _detached(self._model, name, blobs, name in stored) for name, blobs in self._stored.items()
+        }
         return self._model
 
 
@@ -143,7 +151,7 @@ def tops_of(graph: Graph, entry: Entry) -> Sequence[Edge]:
     return (node.tops or node.bottoms) if entry.port is None else [node.tops[entry.port]]
 
 
-def _placed(node: Node, arrays: list[np.ndarray]) -> compiler_weights.Found:
+def _by_slot(node: Node, arrays: list[np.ndarray]) -> compiler_weights.Found:
     """Gives each assigned array its slot. A bias that is left out is zero, as OpenCV then adds none."""
     slots = node.stored
     if len(arrays) == len(slots) - 1 > 0 and slots[-1].name == "bias":
@@ -152,22 +160,22 @@ def _placed(node: Node, arrays: list[np.ndarray]) -> compiler_weights.Found:
         blobs = {index: StoredBlob(array.shape, array.ravel()) for index, array in enumerate(arrays)}
         arrays = [blob.array() for _, blob in sorted(node.layer.adopt(blobs, [slot.shape for slot in slots]).items())]
     if [_squeezed(array.shape) for array in arrays] != [_squeezed(slot.shape) for slot in slots]:
-        raise _misfit(node, [slot.shape for slot in slots], arrays)
+        raise _shape_error(node, [slot.shape for slot in slots], arrays)
     return {(slot.owner, slot.name): array for slot, array in zip(slots, arrays, strict=True)}
 
 
-def _kept(model: Model, name: str, blobs: dict[int, StoredBlob], is_bound: bool) -> dict[int, StoredBlob]:
+def _detached(model: Model, name: str, blobs: dict[int, StoredBlob], is_bound: bool) -> dict[int, StoredBlob]:
     """Returns the same blobs, in the model's own memory where it has them, so that the file's bytes can be freed."""
     graph = model.net.graph
     if isinstance(blobs, Repeated):
-        return Repeated([_kept(model, name, copy, is_bound=False) for copy in blobs.copies], in_order=True)
+        return Repeated([_detached(model, name, copy, is_bound=False) for copy in blobs.copies], in_order=True)
     if is_bound and name in graph and not isinstance(graph[name].layer, Forked):
         arrays = model.net.layer_blobs(model.params, model.state, name)
         return {index: replace(blob, values=np.asarray(arrays[index]).ravel()) for index, blob in blobs.items()}
     return {index: replace(blob, values=blob.values.copy()) for index, blob in blobs.items()}
 
 
-def _misfit(layer: object, needed: list[Shape], arrays: list[np.ndarray]) -> WeightsError:
+def _shape_error(layer: object, needed: list[Shape], arrays: list[np.ndarray]) -> WeightsError:
     return WeightsError(f"{layer}: its blobs have the shapes {needed}, but it was given {[x.shape for x in arrays]}.")
 
 

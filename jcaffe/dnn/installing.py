@@ -1,4 +1,4 @@
-"""Puts Caffe's models back into `cv2`. Whatever concerns another framework's model still reaches OpenCV."""
+"""Restores Caffe support in `cv2`. Calls for another framework's model still reach OpenCV."""
 
 import functools
 import sys
@@ -11,7 +11,10 @@ from jcaffe.dnn.reading import caffe_sources, opencv_dnn, readNet, readNetFromCa
 
 
 def install() -> None:
-    """Makes `cv2.dnn`'s readers and models take Caffe's files, and `cv2.dnn_registerLayer` reach their nets."""
+    """Makes `cv2.dnn`'s readers and models take Caffe's files, and `cv2.dnn_registerLayer` reach their nets.
+
+    Calling it again does nothing. Raises `jcaffe.Error` if OpenCV cannot be imported.
+    """
     module = opencv_dnn("Putting Caffe's models back into cv2.dnn")
     if getattr(module, "readNetFromCaffe", None) is readNetFromCaffe:
         return
@@ -24,14 +27,14 @@ def install() -> None:
     module.readNet, module.readNetFromCaffe = read_any, readNetFromCaffe
     for model in MODELS:
         if opencvs := getattr(module, model.__name__, None):
-            setattr(module, model.__name__, either := _either(model, opencvs))
+            setattr(module, model.__name__, either := _dispatching_class(model, opencvs))
             setattr(cv2, f"dnn_{model.__name__}", either)
     for function in (registerLayer, unregisterLayer):
         name = f"dnn_{function.__name__}"
-        setattr(cv2, name, _both(function, getattr(cv2, name, None)))
+        setattr(cv2, name, _calling_both(function, getattr(cv2, name, None)))
 
 
-def _either(ours: type, theirs: type) -> type:
+def _dispatching_class(ours: type, theirs: type) -> type:
     """Returns a subclass of OpenCV's class that, when it is called for a model of Caffe's, gives ours."""
 
     def new(cls: type, *arguments: Any, **named: Any) -> Any:
@@ -43,7 +46,7 @@ def _either(ours: type, theirs: type) -> type:
     return either
 
 
-def _both(ours: Callable[..., None], theirs: Callable[..., None] | None) -> Callable[..., None]:
+def _calling_both(ours: Callable[..., None], theirs: Callable[..., None] | None) -> Callable[..., None]:
     def call(*arguments: Any, **named: Any) -> None:
         ours(*arguments, *(named[key] for key in ("type", "class") if key in named))
         if theirs:

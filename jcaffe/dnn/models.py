@@ -1,4 +1,4 @@
-"""`cv2.dnn.Model` and its subclasses, which take a frame and give classes, boxes, a mask or points."""
+"""Defines `cv2.dnn.Model` and its subclasses, which take a frame and return classes, boxes, a mask or points."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -22,7 +22,10 @@ def is_for_caffe(arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
 
 
 class Model:
-    """Prepares frames for a net. It takes a `Net`, or the paths that `readNet` does. Other models go to OpenCV."""
+    """A net with the preprocessing of its frames.
+
+    It takes a `Net`, or the paths that `readNet` does. The models of other frameworks go to OpenCV.
+    """
 
     def __new__(cls, *arguments: Any, **named: Any) -> Any:
         if cls not in MODELS or is_for_caffe(arguments, named):
@@ -38,20 +41,21 @@ class Model:
     def setInputParams(
         self, scale: float = 1.0, size: Sequence[int] = (), mean: Any = 0, swapRB: bool = False, crop: bool = False
     ) -> None:
-        """Sets all five. As in OpenCV, one that is left out loses the value that it had."""
+        """Sets all five preprocessing options. As in OpenCV, one that is left out is reset to its default."""
         self.setInputScale(scale).setInputSize(size).setInputMean(mean).setInputSwapRB(swapRB).setInputCrop(crop)
 
     def setInputSize(self, size: Any = None, height: int | None = None, *, width: int | None = None) -> Self:
-        """Takes a width and a height, as two numbers or as one pair."""
+        """Sets the input's width and height, given as two numbers or as one pair."""
         self._size = tuple(size) if height is None else (size if width is None else width, height)
         return self
 
     def setInputMean(self, mean: Any) -> Self:
+        """Sets the mean that is subtracted from each frame, as for `blobFromImage`."""
         self._mean = mean
         return self
 
     def setInputScale(self, scale: Any) -> Self:
-        """Takes one factor, or one for each channel. As in OpenCV, channels beyond several factors get 0."""
+        """Sets one scale factor, or one for each channel. As in OpenCV, channels beyond several factors get 0."""
         if not 1 <= np.size(scale) <= 4:
             raise DataError(f"scale must be one number, or one for each of at most four channels, not {scale}.")
         factors = np.pad(np.ravel(scale).astype(np.float32), (0, 4 - np.size(scale)))
@@ -59,26 +63,32 @@ class Model:
         return self
 
     def setInputCrop(self, crop: bool) -> Self:
+        """Sets whether frames keep their aspect ratio, and are cropped to the input size."""
         self._crop = crop
         return self
 
     def setInputSwapRB(self, swapRB: bool) -> Self:
+        """Sets whether the first and the third channel are exchanged."""
         self._swap = swapRB
         return self
 
     def setOutputNames(self, outNames: Sequence[str]) -> Self:
+        """Chooses the layers whose results `predict` returns."""
         self._outputs = tuple(outNames)
         return self
 
     def setPreferableBackend(self, backendId: int) -> Self:
+        """Calls `Net.setPreferableBackend`, and returns the model."""
         self._net.setPreferableBackend(backendId)
         return self
 
     def setPreferableTarget(self, targetId: int) -> Self:
+        """Calls `Net.setPreferableTarget`, and returns the model."""
         self._net.setPreferableTarget(targetId)
         return self
 
     def enableWinograd(self, useWinograd: bool) -> Self:
+        """Calls `Net.enableWinograd`, and returns the model."""
         self._net.enableWinograd(useWinograd)
         return self
 
@@ -102,9 +112,12 @@ class Model:
 
 
 class ClassificationModel(Model):
+    """A model that gives the best class of a frame."""
+
     _applies_softmax = False
 
     def setEnableSoftmaxPostProcessing(self, enable: bool) -> Self:
+        """Sets whether `classify` applies a softmax to the scores."""
         self._applies_softmax = bool(enable)
         return self
 
@@ -119,6 +132,8 @@ class ClassificationModel(Model):
 
 
 class DetectionModel(Model):
+    """A model that finds boxes in a frame. Its net must end in a DetectionOutput layer."""
+
     _across_classes = False
 
     def setNmsAcrossClasses(self, value: bool) -> Self:
@@ -130,7 +145,10 @@ class DetectionModel(Model):
         return self._across_classes
 
     def detect(self, frame: Any, confThreshold: float = 0.5, nmsThreshold: float = 0.0) -> tuple[Any, Any, Any]:
-        """Returns the classes, the scores, and the boxes as left, top, width and height. The net suppresses them."""
+        """Returns the classes, the scores and the boxes (left, top, width, height) that reach `confThreshold`.
+
+        `nmsThreshold` is ignored, because the net does its own non-maximum suppression.
+        """
         last = self._net.getLayer(len(self._net.getLayerNames()))
         if not last.type.endswith("DetectionOutput"):
             raise DefinitionError(
@@ -150,6 +168,8 @@ class DetectionModel(Model):
 
 
 class SegmentationModel(Model):
+    """A model that gives a class for each position in a frame."""
+
     def segment(self, frame: Any, mask: np.ndarray | None = None) -> np.ndarray:
         """Returns the best class at each cell of the first output, in `mask` if that has the right shape and type."""
         scores = self.predict(frame)[0]
@@ -165,6 +185,8 @@ class SegmentationModel(Model):
 
 
 class KeypointsModel(Model):
+    """A model that finds keypoints in a frame, from one heat map for each."""
+
     def estimate(self, frame: Any, thresh: float = 0.5) -> Any:
         """Returns the x and y of the peak of each map but the last, the background's. A weak peak gives -1, -1."""
         output = self._only_output(frame)

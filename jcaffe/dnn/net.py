@@ -1,4 +1,4 @@
-"""`cv2.dnn.Net`. As in OpenCV, names are those of layers, and layers are numbered from 1."""
+"""Defines `cv2.dnn.Net`. As in OpenCV, names are those of layers, and layers are numbered from 1."""
 
 import math
 import time
@@ -31,7 +31,7 @@ def _unsupported(name: str, reason: str) -> Callable[..., NoReturn]:
 
 
 class Net:
-    """What `readNetFromCaffe` gives."""
+    """A net with OpenCV's interface, as `readNetFromCaffe` returns it."""
 
     def __init__(self, engine: Engine | None = None) -> None:
         self._engine = engine or Engine(Definition(b"", "<net>"), {}, "")
@@ -41,10 +41,11 @@ class Net:
         self._nanoseconds = 0
 
     def empty(self) -> bool:
+        """Tells whether the net has no layers."""
         return not self._outline.layers
 
     def setInput(self, blob: Any, name: str = "", scalefactor: float = _ONE, mean: Any = _ZERO) -> None:
-        """Keeps `(blob - mean) * scalefactor` for the input with this name, or for the first."""
+        """Sets the input with this name, or the first, to `(blob - mean) * scalefactor`."""
         name, array = self._input(name), np.array(as_blob(blob, "The input"), np.float32, order="C")
         is_as_given = scalefactor is _ONE and mean is _ZERO
         self._inputs[name] = array if is_as_given else normalised(array, mean, scalefactor)
@@ -82,7 +83,7 @@ class Net:
         return tuple(tops) if every_top else tops[0]
 
     def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[tuple[np.ndarray, ...], ...]:
-        """Gives all the tops of each of these layers."""
+        """Runs the net, and returns all the tops of each of these layers."""
         return tuple(map(tuple, self._run(outBlobNames, every_top=True)))
 
     def registerOutput(self, outputName: str, layerId: int, outputPort: int) -> int:
@@ -91,61 +92,75 @@ class Net:
         return self.getLayerId(outputName)
 
     def getLayerNames(self) -> tuple[str, ...]:
+        """Returns the layers' names, in the order of their ids, without layer 0."""
         return tuple(self._outline.layers)
 
     def getLayerId(self, layer: str) -> int:
-        """Returns -1 if there is no such layer."""
+        """Returns the id of the layer with this name, or -1 if there is none."""
         return self._outline.number(layer)
 
     def getLayer(self, layerId: int | str | None = None, *, layerName: str = "") -> "Layer":
+        """Returns the layer with this id or name. Raises `DefinitionError` if there is none."""
         layer = layerName if layerId is None else layerId
         return Layer(self, None if layer in (0, INPUT) else self._outline.find(layer))
 
     def getLayerTypes(self) -> tuple[str, ...]:
+        """Returns the layer types that the net uses, sorted."""
         return tuple(sorted(set(self._types())))
 
     def getLayersCount(self, layerType: str) -> int:
+        """Returns the number of layers of this type."""
         return self._types().count(layerType)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
+        """Returns the names of the layers whose tops no other layer reads."""
         return tuple(name for name, entry in self._outline.layers.items() if not entry.is_read)
 
     def getUnconnectedOutLayers(self) -> np.ndarray:
+        """Returns the ids of the layers whose tops no other layer reads."""
         return np.array([self.getLayerId(name) for name in self.getUnconnectedOutLayersNames()], np.int32)
 
     def getParam(self, layer: int | str | None = None, numParam: int = 0, *, layerName: str = "") -> np.ndarray:
+        """Returns a copy of a layer's blob number `numParam`."""
         return self.getLayer(layer, layerName=layerName)._blobs_with(numParam)[numParam]
 
     def setParam(
         self, layer: int | str | None = None, numParam: int = 0, blob: Any = None, *, layerName: str = ""
     ) -> None:
+        """Replaces a layer's blob number `numParam`. Raises `WeightsError` if the shape does not fit."""
         found = self.getLayer(layer, layerName=layerName)
         blobs = found._blobs_with(numParam)
         blobs[numParam] = blob
         found.blobs = blobs
 
     def getLayersShapes(self, *shapes: Any, **named: Any) -> tuple[np.ndarray, tuple[Any, ...], tuple[Any, ...]]:
-        """Takes the inputs' shapes, and gives each layer's id, the shapes of its bottoms and those of its tops."""
-        numbers, graph = self._asked(shapes, named)
+        """Returns the layers' ids, their bottoms' shapes and their tops' shapes, given the inputs' shapes."""
+        numbers, graph = self._ids_and_graph(shapes, named)
         sides = zip(*(self._edges(graph, number) for number in numbers), strict=True)
         bottoms, tops = (tuple(tuple(np.int32(edge.shape) for edge in edges) for edges in side) for side in sides)
         return np.array(numbers, np.int32), bottoms, tops
 
     def getFLOPS(self, *layer_and_shapes: Any, **named: Any) -> int:
-        """Takes the inputs' shapes, after a layer's id if only that counts."""
-        numbers, graph = self._asked(layer_and_shapes, named)
+        """Returns OpenCV's count of floating-point operations, given the inputs' shapes.
+
+        To count one layer alone, give its id before the shapes.
+        """
+        numbers, graph = self._ids_and_graph(layer_and_shapes, named)
         entries = [self._outline.find(number) for number in numbers if number]
         return sum(flops(graph.nodes[entry.node]) for entry in entries if entry.port is None)
 
     def getMemoryConsumption(self, *layer_and_shapes: Any, **named: Any) -> tuple[int, int]:
-        """Takes what `getFLOPS` does, and gives the bytes of the weights and of the tops."""
-        numbers, graph = self._asked(layer_and_shapes, named)
+        """Returns the bytes of the weights and of the tops. The arguments are those of `getFLOPS`."""
+        numbers, graph = self._ids_and_graph(layer_and_shapes, named)
         weights = (blob for number in numbers if number for blob in self._engine.blobs(self._outline.find(number)))
         tops = (edge for number in numbers for edge in self._edges(graph, number)[1])
         return sum(blob.nbytes for blob in weights), sum(4 * math.prod(edge.shape) for edge in tops)
 
     def getPerfProfile(self) -> tuple[int, np.ndarray]:
-        """Gives the last pass in ticks, which are nanoseconds. It is one program, so each layer has a time of 0."""
+        """Returns the time of the last pass and of each layer, in ticks, which are nanoseconds.
+
+        The pass is one program, so each layer has a time of 0.
+        """
         return self._nanoseconds, np.zeros(len(self._outline.layers))
 
     def dump(self) -> str:
@@ -156,29 +171,33 @@ class Net:
         return Drawing(boxes, "TB").render("dot").decode()
 
     def dumpToFile(self, path: files.StrPath) -> None:
+        """Writes the text of `dump` to a file."""
         with files.replacing(path, Error) as draft:
             draft.write_text(self.dump(), encoding="utf-8")
 
     def enableFusion(self, fusion: bool) -> None:
-        """Without fusion each layer's result is computed, and none is folded into another's weights."""
+        """Turns fusion on or off. Without it each layer's result is computed, and none is folded into another."""
         self._engine.fuses = bool(fusion)
 
     def enableWinograd(self, useWinograd: bool) -> None:
-        """Without Winograd's method, convolutions round as plain sums of products do."""
+        """Turns Winograd convolution on or off. Without it, convolutions round as plain sums of products do."""
         self._engine.use_kernels("tuned" if useWinograd else "direct")
 
     def setPreferableBackend(self, backendId: int) -> None:
-        """Takes a preference. As where OpenCV lacks the back end, the net runs in float32, on JAX's default device."""
+        """Checks the constant, and ignores it.
+
+        As where OpenCV lacks the back end, the net still runs: in float32, on JAX's default device.
+        """
         if backendId not in _BACKENDS:
             raise DataError(f"setPreferableBackend takes one of the DNN_BACKEND_ constants, not {backendId!r}.")
 
     def setPreferableTarget(self, targetId: int) -> None:
-        """Takes a preference, as `setPreferableBackend` does."""
+        """Checks the constant, and ignores it, as `setPreferableBackend` does."""
         if targetId not in _TARGETS:
             raise DataError(f"setPreferableTarget takes one of the DNN_TARGET_ constants, not {targetId!r}.")
 
     def setHalideScheduler(self, scheduler: str) -> None:
-        """Takes a schedule, which only OpenCV's Halide back end would read."""
+        """Ignores the schedule, which only OpenCV's Halide back end would read."""
 
     addLayer = _unsupported("Net.addLayer", "Write the layer in the prototxt.")
     addLayerToPrev = _unsupported("Net.addLayerToPrev", "Write the layer in the prototxt.")
@@ -208,7 +227,7 @@ class Net:
         self._nanoseconds = time.perf_counter_ns() - start
         return tops
 
-    def _asked(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Sequence[int], Graph]:
+    def _ids_and_graph(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Sequence[int], Graph]:
         """Reads `[layerId,] netInputShape[s]`, and returns the ids that are meant and the graph for those shapes."""
         given = [*arguments, *(named[key] for key in ("layerId", "netInputShape", "netInputShapes") if key in named)]
         if len(given) not in (1, 2) or len(given) != len(arguments) + len(named) or not np.iterable(given[-1]):
@@ -230,12 +249,12 @@ class Net:
 
 
 class Layer:
-    """What `getLayer` gives. Its `blobs` are copies, as in OpenCV: assign a list to change them."""
+    """A layer, as `getLayer` returns it. Its `blobs` are copies, as in OpenCV: assign a list to change them."""
 
     preferableTarget = 0
 
     def __init__(self, net: Net, entry: Entry | None) -> None:
-        """Layer 0, which holds the inputs, has no `entry`."""
+        """Wraps an entry of the net. Layer 0, which holds the inputs, has none."""
         self._net, self._entry = net, entry
         self.name, self.type = (entry.name, entry.spec.type) if entry else (INPUT, "")
 
@@ -255,7 +274,7 @@ class Layer:
         self._net._engine.assign(self._entry, arrays)
 
     def outputNameToIndex(self, outputName: str) -> int:
-        """For layer 0 it gives an input's place, or -1. For any other it gives 0, as in OpenCV."""
+        """Returns an input's index, or -1, if this is layer 0. Any other layer returns 0, as in OpenCV."""
         names = list(self._net._input_names)
         return 0 if self._entry else names.index(outputName) if outputName in names else -1
 

@@ -1,4 +1,4 @@
-"""A net's layers and inputs as OpenCV names and numbers them. None of this needs a shape."""
+"""Names and numbers a net's layers and inputs as OpenCV does. None of this needs a shape."""
 
 import itertools
 from collections import Counter
@@ -40,7 +40,7 @@ class Outline:
         # Each declared shape, which may be empty. A data layer's top has None.
         self.inputs: dict[str, Shape | None] = {}
         self.places: dict[str, int] = {}  # of each layer in the definition
-        makers: dict[str, Entry] = {}
+        producers: dict[str, Entry] = {}
         repeats: Counter[str] = Counter()
         state = schema.NetState(phase=schema.TEST, stage=definition.net.state.stage)
         places = {id(layer): place for place, layer in enumerate(definition.layers)}
@@ -57,10 +57,10 @@ class Outline:
                 name = spec.top[0]
             while name in self.layers:  # OpenCV refuses such a net
                 name += "_1"
-            for bottom in makers.keys() & set(spec.bottom):
-                makers[bottom].is_read = True
+            for bottom in producers.keys() & set(spec.bottom):
+                producers[bottom].is_read = True
             self.layers[name], self.places[name] = Entry(name, spec, len(self.layers)), places[id(layer)]
-            makers |= dict.fromkeys(spec.top, self.layers[name])
+            producers |= dict.fromkeys(spec.top, self.layers[name])
 
     def number(self, name: str) -> int:
         """Returns a layer's id, or -1 if there is no such layer."""
@@ -71,8 +71,8 @@ class Outline:
         """Returns the layer with this name or id."""
         if isinstance(layer, str):
             if (layer := self._listed_as(layer)) not in self.layers:
-                makers = [name for name, entry in self.layers.items() if layer in entry.spec.top]
-                hint = f' That is a top of "{makers[-1]}".' if makers else suggest(layer, self.layers)
+                producers = [name for name, entry in self.layers.items() if layer in entry.spec.top]
+                hint = f' That is a top of "{producers[-1]}".' if producers else suggest(layer, self.layers)
                 raise DefinitionError(f'The net has no layer "{layer}".{hint}')
             return self.layers[layer]
         if (number := np.asarray(layer).item()) not in range(1, len(self.layers) + 1):

@@ -23,7 +23,14 @@ _Buffer = bytes | bytearray | memoryview | np.ndarray
 def readNetFromCaffe(
     prototxt: Any = None, caffeModel: Any = None, *, bufferProto: Any = None, bufferModel: Any = None
 ) -> Net:
-    """From two paths, or two buffers. Layers that the weights lack must be given their `blobs` before they run."""
+    """Reads a net from a prototxt and optional weights, given as paths or as buffers of bytes.
+
+    Layers that the weights lack must be given their `blobs` before they run.
+
+    Raises:
+        DefinitionError: the prototxt cannot be read.
+        WeightsError: the weights cannot be read, or match no layer.
+    """
     definition = bufferProto if prototxt is None else prototxt
     weights = bufferModel if caffeModel is None else caffeModel
     definition = _definition(definition)
@@ -37,7 +44,7 @@ def readNetFromCaffe(
 
 
 def readNet(*arguments: Any, **named: Any) -> Any:
-    """`readNet(model, config, framework)` or `readNet(framework, bufferModel, bufferConfig)`.
+    """Reads a net, called as `readNet(model, config, framework)` or `readNet(framework, bufferModel, bufferConfig)`.
 
     The models of other frameworks go to OpenCV.
     """
@@ -47,6 +54,7 @@ def readNet(*arguments: Any, **named: Any) -> Any:
 
 
 def opencv_dnn(purpose: str) -> Any:
+    """Returns OpenCV's own `dnn` module. If that cannot be imported, raises an `Error` that names the `purpose`."""
     try:
         return importlib.import_module("cv2").dnn
     except ImportError as error:
@@ -83,7 +91,7 @@ def _read(definition: Definition, weights: files.StrPath | None) -> Net:
 
 
 def caffe_sources(arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any] | None:
-    """The prototxt and the weights, if these arguments of `readNet` are for Caffe."""
+    """Returns the prototxt and the weights among these arguments of `readNet`, or None if they are not for Caffe."""
     given = dict(zip(("framework", "bufferModel", "bufferConfig"), arguments, strict=False)) | named
     if isinstance(given.get("bufferModel"), _Buffer):
         is_caffe = str(given.get("framework")).lower() == "caffe"

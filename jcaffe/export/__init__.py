@@ -1,4 +1,4 @@
-"""Models as ONNX files, and what is needed to export a layer of one's own."""
+"""Exports models as ONNX files, and offers what is needed to export a layer of one's own."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""`to_onnx`: translate, check, write."""
+"""Defines `to_onnx`, which translates a model, checks the result and writes it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +16,7 @@ Shapes = dict[str, tuple[int | str, ...]]
 
 @dataclass(frozen=True)
 class Exported:
-    """An ONNX model. In its shapes, a name stands for a size that is free."""
+    """An ONNX model, with the shapes of its inputs and outputs. A name in a shape stands for a dynamic axis."""
 
     onnx: Any = field(repr=False)  # an `onnx.ModelProto`
     inputs: Shapes
@@ -30,6 +30,10 @@ def to_onnx(model: Model, path: files.StrPath | None = None, *, free: str = "all
     Args:
         free: the sizes to leave free, as far as the net allows: "all" (batch, height and width), "batch" or "none".
         check: runs the result in ONNX Runtime, and raises before anything is written unless it agrees with `model`.
+
+    Raises:
+        DefinitionError: a layer cannot be exported, or `free` is not valid.
+        Error: the weights are above 2 GB, or the check fails.
     """
     if not isinstance(model, Model):
         raise Error(f"to_onnx needs a Model, as jcaffe.load gives, not a {type(model).__name__}.")

@@ -1,4 +1,4 @@
-"""The rule that writes each class of layer in ONNX."""
+"""Holds the rule that writes each class of layer in ONNX."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -16,7 +16,10 @@ rules: dict[type[Layer], Rule] = {}
 
 
 def rule(*classes: type[Layer]) -> Callable[[R], R]:
-    """Registers `function(layer, blobs, *bottoms) -> tops`. A subclass may compute otherwise, so it needs its own."""
+    """Returns a decorator that registers `function(layer, blobs, *bottoms) -> tops` as the rule of these classes.
+
+    Rules are not inherited, because a subclass may compute something else.
+    """
 
     def register(function: R) -> R:
         rules.update(dict.fromkeys(classes, function))

@@ -1,4 +1,4 @@
-"""Expressions of ONNX operators, written as if they were arrays."""
+"""Builds expressions of ONNX operators, with the syntax of arrays."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ FLOAT, INT64 = 1, 7  # ONNX's numbers for these types
 
 
 class NeedsFixedSizeError(DefinitionError):
-    """A rule needs a number where the size is free."""
+    """Raised when a rule needs a number for the size of a dynamic axis."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +30,15 @@ class Operation:
 
 @dataclass(eq=False)
 class Tensor:
-    """What an operation gives or, without one, an input. Only a layer's bottoms know their shapes."""
+    """A symbolic value: an operation's output or, without an operation, an input.
+
+    Only a layer's bottoms know their shapes.
+    """
 
     operation: Operation | None = None
     is_integer: bool = False
     shape: tuple[Size, ...] = ()
-    declared: Shape = ()  # its shape when the inputs have theirs
+    declared: Shape = ()  # its shape when the inputs have their declared shapes
 
     __array_ufunc__ = None  # or NumPy would take `array * tensor` value by value
 
@@ -47,7 +50,10 @@ class Tensor:
         raise NeedsFixedSizeError("it can be exported only for bottoms of a fixed size.")
 
     def reshape(self, *shape: Size) -> Tensor:
-        """A free size that stays in its place is written as 0, which more runtimes can follow than a computed one."""
+        """Returns the tensor in another shape. As in ONNX, 0 copies a size and -1 infers one.
+
+        A dynamic size that stays on its axis is written as 0, which more runtimes can follow than a computed size.
+        """
         stays = {axis for axis, (new, old) in enumerate(zip(shape, self.shape, strict=False)) if new is old}
         written = (0 if axis in stays and isinstance(size, Tensor) else size for axis, size in enumerate(shape))
         return op("Reshape", self, sizes(written))
@@ -56,9 +62,11 @@ class Tensor:
         return op("Transpose", self, perm=order)
 
     def cut(self, axis: int, start: Size, end: Size = 2**62) -> Tensor:
+        """Returns the slice from `start` to `end` along an axis."""
         return op("Slice", self, sizes([start]), sizes([end]), [axis])
 
     def split(self, axis: int, lengths: Sequence[Size]) -> list[Tensor]:
+        """Splits the tensor along an axis, into parts of these lengths."""
         return ops(len(lengths), "Split", self, sizes(lengths), axis=axis)
 
     def sum(self, axes: Iterable[int], keepdims: bool = True) -> Tensor:
@@ -101,7 +109,7 @@ class Tensor:
 
 
 Size = int | Tensor
-"""A number or, where the size is free, a tensor that holds one."""
+"""The size of an axis: a number or, if the axis is dynamic, a tensor that holds one."""
 
 
 class Body(NamedTuple):
@@ -112,24 +120,29 @@ class Body(NamedTuple):
 
 
 def ops(count: int, operator: str, *inputs: Any, **attributes: Any) -> list[Tensor]:
-    """The `count` outputs of an operator of opset 18. Constants become float32 or int64, and None omits an input."""
+    """Applies an operator of opset 18, and returns its `count` outputs.
+
+    Constant inputs become float32 or int64, and None omits an input.
+    """
     operation = Operation(operator, inputs, attributes)
     operation.outputs.extend(Tensor(operation) for _ in range(count))
     return operation.outputs[:]
 
 
 def op(operator: str, *inputs: Any, **attributes: Any) -> Tensor:
+    """Applies an ONNX operator that has one output, as in `op("Sin", x)`. The arguments are as for `ops`."""
     return ops(1, operator, *inputs, **attributes)[0]
 
 
 def size_of(x: Tensor, axis: int) -> Tensor:
+    """Returns the size of an axis at run time, as a vector of one integer."""
     size = op("Gather", op("Shape", x), [axis])
     size.is_integer = True
     return size
 
 
 def sizes(values: Iterable[Size]) -> Tensor | np.ndarray:
-    """A vector of integers."""
+    """Returns the sizes as a vector of integers, which is a constant if none of them is dynamic."""
     parts = [each if isinstance(each, Tensor) else np.array([each], np.int64) for each in values]
     if not any(isinstance(part, Tensor) for part in parts):
         return np.array(parts, np.int64).ravel()
@@ -149,9 +162,10 @@ def integers(x: Tensor) -> Tensor:
 
 
 def filled(shape: Iterable[Size], value: Any) -> Tensor:
+    """Broadcasts a value to a shape."""
     return op("Expand", value, sizes(shape))
 
 
 def arange(size: Size) -> Tensor:
-    """0, 1, ... as floats."""
+    """Returns 0, 1, ..., `size` - 1 as floats."""
     return op("Range", 0.0, op("Squeeze", floats(sizes([size]))), 1.0)

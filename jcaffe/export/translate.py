@@ -1,4 +1,4 @@
-"""A model as an ONNX graph: the loop that applies each layer's rule."""
+"""Translates a model to an ONNX graph, by applying each layer's rule in turn."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from jcaffe.compiler import BlobSpec, find, is_input, trace_back, view
 from jcaffe.errors import DataError, DefinitionError, advice, located, quoted
-from jcaffe.export.dynamic_axes import DynamicAxes, candidates, planned
+from jcaffe.export.dynamic_axes import DynamicAxes, candidates, plan_for
 from jcaffe.export.registry import rules
 from jcaffe.export.tensor import NeedsFixedSizeError, Tensor, size_of
 from jcaffe.export.writer import Dimensions, Writer
@@ -19,6 +19,8 @@ from jcaffe.runtime import Model
 
 @dataclass(frozen=True)
 class Translation:
+    """An ONNX model, with the nodes and outputs that it was made from, and the ONNX name of each edge."""
+
     onnx: Any
     dynamic_axes: DynamicAxes
     nodes: Sequence[Node]
@@ -27,7 +29,7 @@ class Translation:
 
 
 def translate(model: Model, free: str) -> Translation:
-    """With as many free sizes as `free`, the net and the rules allow."""
+    """Translates a model, with as many dynamic axes as `free`, the net and the rules allow."""
     graph = model.net.graph
     silenced = [edge for node in graph if not node.tops for edge in node.bottoms]
     outputs = _computed(map(graph.edge, model.net.outputs)) or _computed(silenced)
@@ -56,7 +58,7 @@ def _computed(edges: Iterable[Edge]) -> list[Edge]:
 
 
 def _check_rules(nodes: Sequence[Node]) -> None:
-    """Reports every type that lacks one, each at its first use."""
+    """Raises a `DefinitionError` that lists every layer type without a rule, each at its first use."""
     lacking = {node.type: node for node in reversed(nodes) if type(node.layer) not in rules}
     if lacking:
         lines = [f"{node}: this type of layer cannot be exported to ONNX." for node in reversed(lacking.values())]
@@ -64,8 +66,8 @@ def _check_rules(nodes: Sequence[Node]) -> None:
 
 
 def _translate(model: Model, dynamic_axes: DynamicAxes, nodes: Sequence[Node], outputs: Sequence[Edge]) -> Translation:
-    # A size is free if it changes with the inputs'. The zoom is large, so that no stride hides the change.
-    specs = planned(model.net.graph, dynamic_axes.shapes(batch=1, steps=1, zoom=8), outputs).specs
+    # An axis is dynamic if its size changes with the inputs'. The zoom is large, so that no stride hides the change.
+    specs = plan_for(model.net.graph, dynamic_axes.shapes(batch=1, steps=1, zoom=8), outputs).specs
     # A name belongs to the input that has it, or else to the blob's last value.
     owners = {edge.name: edge for edge in (*specs, *dynamic_axes.axes)}
     writer = Writer(model.net.graph.name or "net", list(owners))
@@ -84,7 +86,10 @@ def _translate(model: Model, dynamic_axes: DynamicAxes, nodes: Sequence[Node], o
 
 
 def _write_node(writer: Writer, model: Model, node: Node, bottoms: list[Tensor], names: list[str]) -> list[Tensor]:
-    """A carry becomes an input that may be left out, and an output. Its rule gives the new value after the tops."""
+    """Writes one layer by its rule, and returns its tops.
+
+    A recurrent state becomes an optional input and an output. The rule returns its new value after the tops.
+    """
     blobs: dict[str, Any] = {}
     count, names = len(names), names[:]
     try:
@@ -121,7 +126,7 @@ def _shaped(tensor: Tensor, edge: Edge, spec: BlobSpec) -> Tensor:
 def _dimensions(
     edge: Edge, spec: BlobSpec, dynamic_axes: DynamicAxes, specs: Mapping[Edge, BlobSpec]
 ) -> list[int | str]:
-    """An output's shape. Its first axis is the batch if there is one input, and the two grow alike."""
+    """Returns an output's shape. Its first axis is the batch if there is one input, and the two grow alike."""
     found = [size if _is_fixed(edge, spec, axis) else f"{edge.name}_{axis}" for axis, size in enumerate(edge.shape)]
     if len(dynamic_axes.axes) == 1 and found and spec.padded_axis != 0:
         (source,) = dynamic_axes.axes

@@ -16,7 +16,10 @@ Dimensions = Sequence[int | str | None]
 
 
 class Writer:
-    """Writes only what is asked for and what that needs, so a rule may build tensors that it never uses."""
+    """A builder of one ONNX model.
+
+    It writes only the requested tops and what they need, so a rule may build tensors that it never uses.
+    """
 
     def __init__(self, title: str, reserved: Iterable[str]) -> None:
         self._onnx = onnx = require("onnx", "onnx")
@@ -28,10 +31,11 @@ class Writer:
         self._nodes: Counter[str] = Counter()
 
     def unused(self, name: str) -> str:
-        """A name for a value, as near to `name` as can be."""
+        """Reserves and returns a unique name for a value: `name`, with a number if that is taken."""
         return _unique(name, self._values)
 
     def add_input(self, name: str, shape: Dimensions, default: np.ndarray | None = None) -> Tensor:
+        """Declares an input of the graph, which is optional if it has a `default`, and returns its tensor."""
         tensor = Tensor()
         self._names[tensor] = name
         self.model.graph.input.append(self._described(name, shape))

@@ -1,1 +1,1 @@
-"""What the drop-ins for other libraries have in common."""
+"""Holds the code that the drop-in replacements for pycaffe and `cv2.dnn` share."""

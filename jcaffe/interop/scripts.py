@@ -11,7 +11,9 @@ from pathlib import Path
 
 
 def run_script(runner: str, arguments: Sequence[str]) -> None:
-    """`arguments` are `SCRIPT ...` or `-m MODULE ...`, and `runner` is the module to name in the usage line.
+    """Runs a script or a module as `__main__`.
+
+    `arguments` are `SCRIPT ...` or `-m MODULE ...`, and `runner` is the module to name in the usage line.
 
     The script sees its own `sys.argv`, `__name__ == "__main__"` and its folder at the head of `sys.path`. Its
     exceptions and its exit status pass through.

@@ -1,9 +1,9 @@
-"""NumPy arrays that users may write in place at any time, over JAX's immutable ones.
+"""Offers JAX's immutable arrays as NumPy arrays that users may write in place at any time.
 
     weights = HostWeights(jcaffe.load(definition, path))
     kernel = weights.mirrors["conv1", "weight"].lend()
     kernel[0] = 0
-    weights.model()(images)  # sees the change, and prepares that one layer again
+    weights.model()(images)  # sees the change, and packs that one layer's weights again
 
 Only memory that has been lent can change, so only that is compared, and only until the last array over it is gone. The
 other blobs are not even looked at.
@@ -18,13 +18,11 @@ import jax
 import numpy as np
 
 from jcaffe.compiler import Tree
-from jcaffe.runtime import Model
-
-ParameterPath = tuple[str, str]
+from jcaffe.runtime import Model, ParameterPath
 
 
 class Mirror:
-    """An immutable value, and a float32 copy of it that is made when someone asks for an array to write in."""
+    """An immutable value, with a writable float32 copy on the host that is made when someone asks for one."""
 
     def __init__(self, value: Any) -> None:
         self._value = value
@@ -32,17 +30,16 @@ class Mirror:
         self._lent: weakref.ref[np.ndarray] | None = None  # the base of every view of the memory
         self._shape: tuple[int, ...] = ()
         self._known = memoryview(b"")  # the bytes of the value, while there is memory to compare with them
-        self.readers: list[
-            tuple[set[ParameterPath], ParameterPath]
-        ] = []  # each has its place put in its set at any chance of a change
+        # For each `HostWeights` that uses it: a set, and the path to add to that set whenever the value may change.
+        self.readers: list[tuple[set[ParameterPath], ParameterPath]] = []
 
     def lend(self) -> np.ndarray:
-        """A writable array. All that are alive at one time share their memory."""
+        """Returns a writable array of the value. All such arrays that are alive at one time share their memory."""
         self._touch()
         if self._memory is None:
             self._fill(self._value)
         assert self._memory is not None
-        if (flat := self._borrowed()) is None:
+        if (flat := self._lent_array()) is None:
             flat = np.frombuffer(self._memory, np.float32)
             self._lent = weakref.ref(flat)
         return self._part(flat)
@@ -53,7 +50,7 @@ class Mirror:
         return self._lent is not None and self._lent() is not None
 
     def read(self) -> Any:
-        """The value now. It is the very same object for as long as nobody changes an entry."""
+        """Returns the current value. It is the same object for as long as nobody changes an entry."""
         if self._memory is not None:
             if not self._memory.startswith(self._known):  # by bits, so NaN equals itself
                 self._value = jax.device_put(self._part(np.frombuffer(self._memory, np.float32)).copy())
@@ -63,7 +60,7 @@ class Mirror:
         return self._value
 
     def write(self, value: Any) -> None:
-        """Takes a value that nobody will change. Arrays that are held show it, unless it outgrows their memory."""
+        """Replaces the value with one that nobody will change. Held arrays show it, unless it outgrows their memory."""
         self._touch()
         self._value = value
         if self.is_held:
@@ -72,13 +69,13 @@ class Mirror:
             self._forget_memory()
 
     def _touch(self) -> None:
-        for touched, place in self.readers:
-            touched.add(place)
+        for touched, path in self.readers:
+            touched.add(path)
 
     def _forget_memory(self) -> None:
         self._memory, self._known = None, memoryview(b"")
 
-    def _borrowed(self) -> np.ndarray | None:
+    def _lent_array(self) -> np.ndarray | None:
         return self._lent() if self._lent else None
 
     def _part(self, flat: np.ndarray) -> np.ndarray:
@@ -105,23 +102,23 @@ class HostWeights:
             for name, array in blobs.items():
                 self.attach((owner, name), Mirror(array))
 
-    def attach(self, place: ParameterPath, mirror: Mirror) -> None:
-        """From now on that blob is the one behind this mirror, which other nets may have too."""
-        self.mirrors[place] = mirror
-        mirror.readers.append((self._touched, place))
-        self._touched.add(place)
+    def attach(self, path: ParameterPath, mirror: Mirror) -> None:
+        """Backs the blob at `path` with this mirror, which other nets may share."""
+        self.mirrors[path] = mirror
+        mirror.readers.append((self._touched, path))
+        self._touched.add(path)
 
     def model(self) -> Model:
-        """The model as the weights are now. Later writes do not change it."""
+        """Returns the model with the current weights. Later writes do not change it."""
         changed = {}
-        for place in list(self._touched):
-            if not (mirror := self.mirrors[place]).is_held:
-                self._touched.discard(place)
-            if (value := mirror.read()) is not self._values.get(place):
-                changed[place] = self._values[place] = value
+        for path in list(self._touched):
+            if not (mirror := self.mirrors[path]).is_held:
+                self._touched.discard(path)
+            if (value := mirror.read()) is not self._values.get(path):
+                changed[path] = self._values[path] = value
         if changed:
             params, state = (_with(tree, changed) for tree in (self._model.params, self._model.state))
-            self._model = replace(self._model, params=params, state=state)  # which keeps the prepared weights
+            self._model = replace(self._model, params=params, state=state)  # which keeps the packed weights
         return self._model
 
     def update(self, *trees: Tree) -> None:

@@ -1,4 +1,7 @@
-"""pycaffe over jcaffe: `import jcaffe.pycaffe as caffe`, or `python -m jcaffe.pycaffe SCRIPT` with no edit at all."""
+"""Provides pycaffe's API on top of jcaffe.
+
+Use `import jcaffe.pycaffe as caffe`, or run an unedited script with `python -m jcaffe.pycaffe SCRIPT`.
+"""
 
 from jcaffe.formats.schema import TEST, TRAIN
 from jcaffe.pycaffe import _caffe, io, proto, pycaffe

@@ -1,4 +1,4 @@
-"""`python -m jcaffe.pycaffe SCRIPT`: runs a script with `import caffe` pointed here."""
+"""Implements `python -m jcaffe.pycaffe SCRIPT`, which runs a script with `import caffe` pointed at jcaffe."""
 
 import importlib
 import pkgutil
@@ -10,7 +10,10 @@ from jcaffe.pycaffe.python_layer import Finder
 
 
 def main() -> None:
-    """An entry in `sys.modules` comes before any search, so nothing that the script does to `sys.path` matters."""
+    """Registers this package and its submodules as `caffe`, and runs the script.
+
+    An entry in `sys.modules` comes before any search, so nothing that the script does to `sys.path` matters.
+    """
     sys.modules["caffe"] = pycaffe
     for _, name, _ in pkgutil.walk_packages(pycaffe.__path__, f"{pycaffe.__name__}."):
         if not name.endswith(".__main__"):

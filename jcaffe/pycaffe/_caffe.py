@@ -1,4 +1,7 @@
-"""The names of `caffe._caffe`, Caffe's compiled module. Scripts reach into it for `Blob`, `Net` and `Solver`."""
+"""Exports the names of `caffe._caffe`, Caffe's compiled module.
+
+Scripts reach into it for `Blob`, `Net` and `Solver`.
+"""
 
 from jcaffe.formats.schema import LayerParameter, SolverParameter
 from jcaffe.pycaffe.blob import Blob, BlobVec

@@ -1,4 +1,4 @@
-"""Caffe's `Blob`, and the list of them that a layer owns."""
+"""Defines pycaffe's `Blob`, and `BlobVec`, the list of blobs that a layer owns."""
 
 import math
 import operator
@@ -13,7 +13,7 @@ from jcaffe.pycaffe.storage import Lazy, View, constant
 
 
 class Blob:
-    """`data` and `diff` are float32 arrays of one shape. Write in them with `blob.data[...] = x`."""
+    """A Caffe blob, whose `data` and `diff` are float32 arrays of one shape. Write with `blob.data[...] = x`."""
 
     def __init__(self, value: Any, loss_weight: float = 0.0) -> None:
         self._loss_weight = loss_weight  # which Caffe keeps in the diff of a loss's top
@@ -23,6 +23,7 @@ class Blob:
 
     @property
     def data(self) -> np.ndarray:
+        """The values, as a writable array that stays tied to the blob. Reading it may compute them."""
         return self.values.lend()
 
     @data.setter
@@ -31,6 +32,7 @@ class Blob:
 
     @property
     def diff(self) -> np.ndarray:
+        """The gradient, as a writable array that stays tied to the blob. Reading it may compute it."""
         self._fit_diff()
         return self.gradients.lend()
 
@@ -44,6 +46,7 @@ class Blob:
 
     @property
     def count(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     num = property(lambda self: self._legacy_size(0))
@@ -64,6 +67,7 @@ class Blob:
         return blob
 
     def clear_diff(self) -> None:
+        """Resets the diff to zero or, for the top of a loss, to its loss weight."""
         self.gradients.clear(constant(self.shape, self._loss_weight))
 
     def gradient(self) -> Any:
@@ -74,7 +78,7 @@ class Blob:
         return self.gradients.read()
 
     def _fit_diff(self) -> None:
-        """A forward pass may have given the data a new shape."""
+        """Gives the diff the data's shape, which a forward pass may have changed."""
         if (shape := self.shape) != self.gradients.shape:
             if self.gradients.storage.is_blank or self._loss_weight:
                 self.clear_diff()
@@ -91,11 +95,12 @@ class Blob:
 
 
 class BlobVec(list[Blob]):
-    """A layer's own blobs. After `blobs[i] = blob` the layer uses that very blob, as in Caffe."""
+    """The list of a layer's own blobs. After `blobs[i] = blob` the layer uses that same object, as in Caffe."""
 
     on_assign: Callable[[int, Blob], None] | None = None  # set by the net that has the layer
 
     def add_blob(self, *sizes: int) -> None:
+        """Appends a blob of zeros with these axis sizes."""
         self.append(Blob(constant(checked_shape(sizes))))
 
     def put(self, index: int, blob: Blob) -> None:
@@ -118,6 +123,7 @@ class BlobVec(list[Blob]):
 
 
 def checked_shape(sizes: tuple[Any, ...]) -> Shape:
+    """Returns the sizes as a shape. Raises `DataError` unless each is an integer of at least 0."""
     try:
         shape = tuple(map(operator.index, sizes))
     except TypeError:

@@ -1,4 +1,4 @@
-"""pycaffe's `Classifier`."""
+"""Defines pycaffe's `Classifier`, a net that resizes, crops and classifies images."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +26,11 @@ def transformer_of(
 
 
 class Classifier(Net):
-    """A net that takes pictures as `io.load_image` gives them. They are resized to `image_dims`, and then cropped."""
+    """A net that classifies images in the form that `io.load_image` returns.
+
+    Images are resized to `image_dims`, and then cropped to the net's input size. `mean`, `input_scale`, `raw_scale` and
+    `channel_swap` configure its `io.Transformer`.
+    """
 
     def __init__(
         self,
@@ -45,8 +49,11 @@ class Classifier(Net):
         self.image_dims = self.crop_dims if image_dims is None else image_dims
 
     def predict(self, inputs: Sequence[np.ndarray], oversample: bool = True) -> np.ndarray:
-        """The first output for each picture: of its centre or, with `oversample`, the mean over ten crops."""
-        name, resized = self.inputs[0], [io.resize_image(picture, self.image_dims) for picture in inputs]
+        """Returns the net's first output for each (height, width, channels) image.
+
+        With `oversample` that is the mean over ten crops. Without, it is the output for the centre crop.
+        """
+        name, resized = self.inputs[0], [io.resize_image(image, self.image_dims) for image in inputs]
         crops = io.oversample(resized, self.crop_dims)[slice(None) if oversample else slice(4, None, 10)]
         batch: dict[str, Any] = {name: np.stack([self.transformer.preprocess(name, crop) for crop in crops])}
         scores = self.forward_all(**batch)[self.outputs[0]]

@@ -1,4 +1,4 @@
-"""Where a position in one top of a `NetSpec` lies in another, and the Crop layer that lines the two up."""
+"""Maps spatial positions between the tops of a `NetSpec`, and makes the Crop layer that aligns two tops."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -19,23 +19,23 @@ PASS_THROUGH_LAYERS = [
 
 
 class Unconnected(DefinitionError, RuntimeError):
-    """No path of layers that keep positions joins two tops."""
+    """Raised when no path of layers that keep positions joins two tops."""
 
 
 class Misaligned(DefinitionError, AssertionError):
-    """No crop lines two tops up."""
+    """Raised when no crop aligns two tops."""
 
 
 class AxisMismatchException(Misaligned):
-    """Two layers have their channels on different axes."""
+    """Raised when two layers have their channels on different axes."""
 
 
 class UndefinedMapException(DefinitionError):
-    """A layer's top has no positions that correspond to its bottom's."""
+    """Raised when a layer's top has no positions that correspond to its bottom's."""
 
 
 class Map(NamedTuple):
-    """Position i, along each axis after `axis`, goes to `scale * i + shift`."""
+    """An affine map of positions: i, along each axis after `axis`, goes to `scale * i + shift`."""
 
     axis: int | None = None
     scale: Any = 1
@@ -52,12 +52,16 @@ def compose(base_map: Any, next_map: Any) -> Map:
 
 
 def inverse(coord_map: Any) -> Map:
+    """Returns the map that undoes `coord_map`."""
     axis, scale, shift = coord_map
     return Map(axis, 1 / scale, -shift / scale)
 
 
 def coord_map_from_to(top_from: Top, top_to: Top) -> Map:
-    """The map from positions in `top_from` to those in `top_to`, through a top that both come from."""
+    """Returns the map from positions in `top_from` to those in `top_to`, through a top that both come from.
+
+    Raises `Unconnected` if there is no such top.
+    """
     sources, targets = _ancestors(top_from), _ancestors(top_to)
     for top, to_target in targets.items():
         if top in sources:
@@ -66,7 +70,10 @@ def coord_map_from_to(top_from: Top, top_to: Top) -> Map:
 
 
 def crop(top_from: Top, top_to: Top) -> Top:
-    """A Crop layer that cuts `top_from` to the size of `top_to`, so that their positions agree."""
+    """Returns a Crop layer that cuts `top_from` to the size of `top_to`, so that their positions agree.
+
+    Raises `Misaligned` if the tops differ in scale, or the offsets are negative or fractional.
+    """
     axis, scale, shift = coord_map_from_to(top_from, top_to)
     offsets = np.round(-np.atleast_1d(shift))
     if np.any(scale != 1) or np.any(offsets < 0) or np.any(offsets != -shift):
@@ -75,7 +82,7 @@ def crop(top_from: Top, top_to: Top) -> Top:
 
 
 def _ancestors(top: Top) -> dict[Top, Map]:
-    """The map to `top` from each top that it comes from, the nearest first."""
+    """Returns the map to `top` from each top that it comes from, the nearest first."""
     maps, queue = {top: Map()}, [top]
     for each in queue:
         with suppress(UndefinedMapException):

@@ -1,4 +1,4 @@
-"""pycaffe's `Detector`, which classifies windows of images as R-CNN does."""
+"""Defines pycaffe's `Detector`, which classifies windows of images as R-CNN does."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
@@ -15,7 +15,11 @@ from jcaffe.pycaffe.net import Net
 
 
 class Detector(Net):
-    """A window is (top, left, bottom, right). `context_pad` is a margin around it, in pixels of the net's input."""
+    """A net that classifies windows of images.
+
+    A window is (top, left, bottom, right). `context_pad` is a margin around it, in pixels of the net's input. The other
+    preprocessing arguments configure its `io.Transformer`.
+    """
 
     def __init__(
         self,
@@ -58,7 +62,10 @@ class Detector(Net):
         return result
 
     def detect_windows(self, images_windows: Iterable[tuple[StrPath, Iterable[Any]]]) -> list[dict[str, Any]]:
-        """Takes pairs of a file and its windows. Returns each window's `filename`, `window` and `prediction`."""
+        """Classifies windows, given as pairs of an image file and its windows.
+
+        Returns a dict for each window, with its `filename`, `window` and `prediction`.
+        """
         name, found, samples = self.inputs[0], [], []
         for filename, windows in images_windows:
             image = io.load_image(filename)
@@ -70,6 +77,7 @@ class Detector(Net):
         return [each | {"prediction": row} for each, row in zip(found, predictions, strict=True)]
 
     def detect_selective_search(self, image_fnames: Iterable[StrPath]) -> NoReturn:
+        """Raises `DefinitionError`, because Caffe's version calls MATLAB."""
         raise DefinitionError(
             "Not supported: Detector.detect_selective_search, which calls MATLAB. Find the windows first, and pass "
             "them to detect_windows."

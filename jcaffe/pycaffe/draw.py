@@ -1,4 +1,4 @@
-"""`caffe.draw`, on `jcaffe.view`'s graphs."""
+"""Implements `caffe.draw` with the graphs of `jcaffe.view`."""
 
 from typing import NoReturn
 
@@ -9,14 +9,14 @@ from jcaffe.pycaffe.proto import caffe_pb2
 from jcaffe.view import Drawing, sketch
 
 # The parts from which Caffe builds its pydot graphs. Ours are built otherwise, so a change to these could not show.
-_OF_PYDOT = (
+_PYDOT_NAMES = (
     *("get_pydot_graph", "get_layer_label", "get_edge_label", "choose_color_by_layertype"),
     *("LAYER_STYLE_DEFAULT", "NEURON_LAYER_STYLE", "BLOB_STYLE"),
 )
 
 
 def __getattr__(name: str) -> NoReturn:
-    if name in _OF_PYDOT:
+    if name in _PYDOT_NAMES:
         raise DefinitionError(
             f'Not supported: caffe.draw.{name}. draw_net(net, ext="dot") gives Graphviz text, which you can edit or '
             "give to pydot.graph_from_dot_data."
@@ -36,7 +36,14 @@ def draw_net(
     phase: caffe_pb2.Phase | None = None,
     display_lrm: bool = False,
 ) -> bytes:
-    """The contents of a file of the format `ext`. "dot" gives Graphviz's own text, and needs no extra."""
+    """Draws a net, and returns the contents of a file of the format `ext`.
+
+    Args:
+        rankdir: the direction of the graph: "LR", "TB", "BT" or "RL".
+        ext: the format. "dot" gives Graphviz's own text, and does not need the `view` extra.
+        phase: the phase whose layers are drawn. By default those of all phases are.
+        display_lrm: whether each layer shows its `lr_mult` values.
+    """
     return _drawing(caffe_net, rankdir, phase, display_lrm).render(ext)
 
 
@@ -47,12 +54,12 @@ def draw_net_to_file(
     phase: caffe_pb2.Phase | None = None,
     display_lrm: bool = False,
 ) -> None:
-    """The ending of `filename` chooses the format."""
+    """Draws a net as `draw_net` does, into a file whose extension chooses the format."""
     _drawing(caffe_net, rankdir, phase, display_lrm).save(filename)
 
 
 def _drawing(source: Source, rankdir: str, phase: caffe_pb2.Phase | None, display_lrm: bool) -> Drawing:
-    """With no phase, the layers of all phases are drawn together, and so without shapes if there are any rules."""
+    """Builds the drawing. With no phase it has the layers of all phases, and no shapes if any layer has phase rules."""
     definition = read_definition(source)
     specs = [layer.spec for layer in definition.layers]
     if phase is None and any(spec.include or spec.exclude for spec in specs):

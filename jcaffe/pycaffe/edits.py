@@ -1,4 +1,4 @@
-"""What Caffe's backward pass makes of blobs and weights that have changed since the forward pass.
+"""Describes how Caffe's backward pass treats blobs and weights that were edited after the forward pass.
 
 Most of its layers read their bottoms and weights again, and so are differentiated at the new values. The tables here
 list the others, from each layer's `Backward_cpu`.
@@ -62,8 +62,11 @@ def read_again(node: Node) -> list[Edge]:
     return [edge for place, edge in enumerate(node.bottoms) if place in _READ_AGAIN.get(node.type, (place,))]
 
 
-def check_follows(node: Node, edited: Collection[Edge]) -> None:
-    """Refuses an edit that would give another result than Caffe's. With no `edited` blob, it is the weights'."""
+def check_edit_supported(node: Node, edited: Collection[Edge]) -> None:
+    """Raises `DataError` for an edit after which our gradient would differ from Caffe's.
+
+    `edited` holds the edited blobs. If it is empty, the layer's weights were edited.
+    """
     if node.type in _MIX:
         what = f'the blob "{next(iter(edited)).name}" has' if edited else "its weights have"
         raise DataError(

@@ -25,19 +25,23 @@ from jcaffe.pycaffe import edits, runtime
 from jcaffe.pycaffe.blob import Blob
 from jcaffe.pycaffe.parameters import Parameters
 from jcaffe.pycaffe.passes import Backward, Forward, Seeds
-from jcaffe.pycaffe.python_layer import Hosted
-from jcaffe.pycaffe.sharing import has_blob, keeps_its_weight, make_blobs
+from jcaffe.pycaffe.python_layer import HostLayer
+from jcaffe.pycaffe.segment import Segment
+from jcaffe.pycaffe.sharing import diff_holds_loss_weight, has_blob, make_blobs
 from jcaffe.pycaffe.sources import Sources
 from jcaffe.pycaffe.splits import Entry, caffe_layers
 from jcaffe.pycaffe.storage import Deferred, Lazy, View
-from jcaffe.pycaffe.stretch import Stretch
 from jcaffe.runtime import Model
 
 Hook = Callable[[int], Any]
 
 
 class Engine:
-    """A `span` is a range of places in `entries`, which are the layers as Caffe lists them."""
+    """The executor behind a `caffe.Net`: it owns the blobs, and runs forward and backward passes over them.
+
+    `entries` lists the layers as Caffe does. A `span` is a range of positions in that list, and `fetches` names the
+    blobs that the caller needs at once.
+    """
 
     def __init__(self, model: Model) -> None:
         self.net, self.graph, self.entries = model.net, model.net.graph, caffe_layers(model.net)
@@ -50,8 +54,8 @@ class Engine:
         self._split_tops = {port: top for each in self.entries for top, port in each.readers.items() if port}
         self._split_losses = {each.split for each in self.entries if None in each.readers.values()}
         self._owners = {node: entry for entry in self.entries for node in entry.nodes}
-        self._stretches: dict[tuple[Entry, ...], Stretch] = {}
-        self._spans: dict[range, list[Stretch]] = {}
+        self._segments: dict[tuple[Entry, ...], Segment] = {}
+        self._spans: dict[range, list[Segment]] = {}
         self._ran: dict[Entry, Forward] = {}  # each layer's last pass
         self._unfinished: Forward | None = None
         self._has_written = False
@@ -71,36 +75,41 @@ class Engine:
                 raise
 
     def reshape(self) -> None:
+        """Gives every blob the shape that follows from the inputs' shapes, and computes no values."""
         check_not_forked()
-        for stretch in self._split(self.whole):
-            if _is_hosted(entry := stretch.entries[0]):
-                entry.nodes[0].layer.instance.reshape(*self._ports(entry))
-            elif stretch.nodes and not any(isinstance(n.layer, OctreeLayer) for n in stretch.nodes):  # their data tells
-                plan = self._begin(stretch).plan
-                for name, edge in stretch.last.items():
+        for segment in self._segments_in(self.whole):
+            if _is_host_layer(entry := segment.entries[0]):
+                entry.nodes[0].layer.instance.reshape(*self._bottoms_and_tops(entry))
+            elif segment.nodes and not any(isinstance(n.layer, OctreeLayer) for n in segment.nodes):  # sized by data
+                plan = self._start_forward(segment).plan
+                for name, edge in segment.last.items():
                     if (shape := plan.shape(edge)) is not None:
                         self.blobs[name].reshape(*shape)
 
-    def forward(self, span: range, wanted: Collection[str], finishes: bool = True) -> None:
-        """Computes the `wanted` blobs now, and any other if it is read. Unless it `finishes`, call `finish` later."""
+    def forward(self, span: range, fetches: Collection[str], finishes: bool = True) -> None:
+        """Runs the span forward. The `fetches` are computed now, and any other blob when it is read.
+
+        With `finishes=False` the last segment is left pending, so that a backward pass can run it in the same program.
+        Call `finish` afterwards.
+        """
         with self.on_device():
             for part in self._between_hooks(span, "forward"):
-                self.sources.load([node for place in part for node in self.entries[place].nodes], self._key())
-                stretches = self._split(part)
-                for index, stretch in enumerate(stretches):
+                self.sources.load([node for position in part for node in self.entries[position].nodes], self._key())
+                segments = self._segments_in(part)
+                for index, segment in enumerate(segments):
                     self.finish()
-                    needed = {edge.name for later in stretches[index + 1 :] for edge in later.fed}.union(wanted)
-                    self._forward(stretch, needed)
+                    needed = {edge.name for later in segments[index + 1 :] for edge in later.feeds}.union(fetches)
+                    self._forward(segment, needed)
                 if finishes or part != span:
                     self.finish()
 
     def finish(self) -> None:
-        """Keeps the state that the last forward pass leaves, and shows its values in the arrays that are held."""
+        """Completes the pending forward pass: stores its state, updates held arrays, and writes HDF5 outputs."""
         forward, self._unfinished = self._unfinished, None
         if forward is not None:
             self.parameters.weights.update(forward.finish())
-            _refresh(self.blobs[edge.name].values for edge in forward.wanted)
-            if forward.stretch.writes_files:
+            _refresh(self.blobs[edge.name].values for edge in forward.fetches)
+            if forward.segment.writes_files:
                 if self._has_written:  # Caffe aborts here
                     raise DataError(
                         "A second pass would replace what HDF5Output wrote of the first. To keep many batches, read "
@@ -116,17 +125,17 @@ class Engine:
         edges = (edge for entry in entries for node in entry.nodes for edge in node.tops if edge.loss_weight)
         return sum(edge.loss_weight * float(np.sum(np.asarray(self._value(edge)))) for edge in edges)
 
-    def backward(self, span: range, wanted: Collection[str]) -> None:
+    def backward(self, span: range, fetches: Collection[str]) -> None:
         """Differentiates each layer at the values of its last forward pass, or at those that have replaced them."""
         with self.on_device():
             for part in self._between_hooks(span, "backward"):
-                for whole in reversed(self._split(part)):
-                    if _is_hosted(whole.entries[0]):
-                        self._hosted_backward(whole)
+                for whole in reversed(self._segments_in(part)):
+                    if _is_host_layer(whole.entries[0]):
+                        self._host_backward(whole)
                         continue
                     groups = [(f, tuple(g)) for f, g in itertools.groupby(whole.entries, self._ran.get)]
                     for forward, entries in reversed(groups):
-                        self._backward_with_edits(entries, forward, wanted)
+                        self._backward_with_edits(entries, forward, fetches)
                 self.finish()
 
     def _between_hooks(self, span: range, direction: str) -> Iterator[range]:
@@ -135,52 +144,54 @@ class Engine:
         if not before and not after:
             yield span
             return
-        for place in span if direction == "forward" else reversed(span):
+        for position in span if direction == "forward" else reversed(span):
             for hook in before:
-                hook(place)
-            yield range(place, place + 1)
+                hook(position)
+            yield range(position, position + 1)
             self.finish()
             for hook in after:
-                hook(place)
+                hook(position)
 
-    def _forward(self, stretch: Stretch, needed: Collection[str]) -> None:
-        # A layer that works in place is no edit of the blob, to the layers before it.
-        fed = {storage: storage.stamp for storage in (self.blobs[edge.name].values.storage for edge in stretch.fed)}
-        written = {name: edge for name, edge in stretch.last.items() if edge not in stretch.views}
+    def _forward(self, segment: Segment, needed: Collection[str]) -> None:
+        # A layer that works in place must not count as a user's edit, so its blob keeps its stamp.
+        stamps = {
+            storage: storage.stamp for storage in (self.blobs[edge.name].values.storage for edge in segment.feeds)
+        }
+        written = {name: edge for name, edge in segment.last.items() if edge not in segment.views}
         forward = None
-        if _is_hosted(entry := stretch.entries[0]):
-            entry.nodes[0].layer.instance.reshape(*self._ports(entry))
-            entry.nodes[0].layer.instance.forward(*self._ports(entry))
+        if _is_host_layer(entry := segment.entries[0]):
+            entry.nodes[0].layer.instance.reshape(*self._bottoms_and_tops(entry))
+            entry.nodes[0].layer.instance.forward(*self._bottoms_and_tops(entry))
         else:
-            edges = self._at_once(written, "values", needed)
-            edges += [edge for edge in self.graph.losses if AUTOMATIC in needed and edge in stretch.made]
-            self._unfinished = forward = self._begin(stretch, list(dict.fromkeys(edges)))
-            self._ran.update(dict.fromkeys(stretch.entries, forward))
-            for name, edge in stretch.last.items():
+            edges = self._eager_edges(written, "values", needed)
+            edges += [edge for edge in self.graph.losses if AUTOMATIC in needed and edge in segment.made]
+            self._unfinished = forward = self._start_forward(segment, list(dict.fromkeys(edges)))
+            self._ran.update(dict.fromkeys(segment.entries, forward))
+            for name, edge in segment.last.items():
                 values = self.blobs[name].values
                 if isinstance(values, View) and name not in written:
                     values.find_shape = partial(forward.shape, edge)
                 else:
                     values.defer(forward.deferred(edge))
         for name in written:
-            if (storage := self.blobs[name].values.storage) in fed:
-                storage.stamp = fed[storage]
+            if (storage := self.blobs[name].values.storage) in stamps:
+                storage.stamp = stamps[storage]
         if forward is not None:
-            names = (*(edge.name for edge in stretch.fed), *stretch.last)
+            names = (*(edge.name for edge in segment.feeds), *segment.last)
             forward.stamps = {name: self.blobs[name].values.storage.stamp for name in names}
 
-    def _at_once(self, written: Mapping[str, Edge], side: str, needed: Collection[str]) -> list[Edge]:
+    def _eager_edges(self, written: Mapping[str, Edge], side: str, needed: Collection[str]) -> list[Edge]:
         """Returns the edges that a pass should compute at once. Of blobs that share memory, the last is computed."""
         storages = {getattr(self.blobs[name], side).storage for name in needed if name in self.blobs}
         edges = {getattr(self.blobs[name], side).storage: edge for name, edge in written.items()}
         return [edge for storage, edge in edges.items() if storage in storages or storage.is_watched]
 
-    def _backward_with_edits(self, entries: Sequence[Entry], forward: Forward | None, wanted: Collection[str]) -> None:
-        """Goes back through layers that ran together. One that reads an edited value is differentiated on its own."""
+    def _backward_with_edits(self, entries: Sequence[Entry], forward: Forward | None, fetches: Collection[str]) -> None:
+        """Runs backward through layers that ran together. One that reads an edited value is differentiated alone."""
         if forward is None:
             for entry in reversed(entries):
-                stretch = self._stretch((entry,))
-                self._compiled_backward(stretch, self._begin(stretch), wanted)
+                segment = self._segment((entry,))
+                self._compiled_backward(segment, self._start_forward(segment), fetches)
             return
         edited = {name for name, stamp in forward.stamps.items() if self.blobs[name].values.storage.stamp is not stamp}
         now, then = self.parameters.model().params, forward.model.params
@@ -196,16 +207,17 @@ class Engine:
 
         for alone, group in reversed([(key, tuple(group)) for key, group in itertools.groupby(entries, if_edited)]):
             if alone is None:
-                self._compiled_backward(self._stretch(group), forward, wanted)
+                self._compiled_backward(self._segment(group), forward, fetches)
             else:
-                self._edited_backward(self._stretch(group), forward, edited, wanted)
+                self._edited_backward(self._segment(group), forward, edited, fetches)
 
     def _edited_backward(
-        self, stretch: Stretch, forward: Forward, edited: Collection[str], wanted: Collection[str]
+        self, segment: Segment, forward: Forward, edited: Collection[str], fetches: Collection[str]
     ) -> None:
-        (entry,), node = stretch.entries, stretch.nodes[0]
+        """Runs backward through one layer whose blobs or weights were edited after its forward pass."""
+        (entry,), node = segment.entries, segment.nodes[0]
         new = {edge: self.blobs[edge.name] for edge in edits.read_again(node) if edge.name in edited}
-        edits.check_follows(node, new)
+        edits.check_edit_supported(node, new)
         for edge, blob in new.items():
             if blob.shape != forward.shape(edge):
                 raise DataError(
@@ -218,74 +230,80 @@ class Engine:
 
         if node.type in edits.FROM_TOPS:
             x, y = (np.asarray(value(edge)) for edge in (*node.bottoms, *node.tops))
-            diff = sum((np.asarray(seed) for _, seed in self._seeds(stretch)), np.zeros_like(y))
+            diff = sum((np.asarray(seed) for _, seed in self._seeds(segment)), np.zeros_like(y))
             diff = edits.FROM_TOPS[node.type](node.spec, x, y, diff) * node.propagate_down[0]
             self.blobs[entry.bottoms[0]].gradients.write(diff.astype(np.float32))
         else:
             model = replace(forward.model, params=self.parameters.model().params)
-            fed = {edge: value(edge) for edge in stretch.fed}
-            self._compiled_backward(stretch, Forward(stretch, model, fed, forward.key, forward.device), wanted)
+            feeds = {edge: value(edge) for edge in segment.feeds}
+            self._compiled_backward(segment, Forward(segment, model, feeds, forward.key, forward.device), fetches)
 
-    def _compiled_backward(self, stretch: Stretch, forward: Forward, wanted: Collection[str]) -> None:
-        needed = {own.name for own, edge in stretch.backward_inputs.items() if _is_computed(edge)}.union(wanted)
-        edges = self._at_once(stretch.diffs, "gradients", needed)
-        backward = Backward(stretch, forward, self._seeds(stretch), edges)
+    def _compiled_backward(self, segment: Segment, forward: Forward, fetches: Collection[str]) -> None:
+        """Runs backward through a segment, adds to the weights' diffs, and defers the blobs' diffs."""
+        needed = {own.name for own, edge in segment.backward_inputs.items() if _is_computed(edge)}.union(fetches)
+        edges = self._eager_edges(segment.diffs, "gradients", needed)
+        backward = Backward(segment, forward, self._seeds(segment), edges)
         self.parameters.add_to_diffs(backward.learned)
-        diffs = {name: backward.deferred(edge) for name, edge in stretch.diffs.items()}
-        for edge, split in stretch.splits.items():
+        diffs = {name: backward.deferred(edge) for name, edge in segment.diffs.items()}
+        for edge, split in segment.splits.items():
             for name, port in split.readers.items():
-                if port is not None and self._owners[port.node] in stretch.members:
-                    share = Deferred(partial(self._share, port, forward, backward), partial(forward.shape, edge))
+                if port is not None and self._owners[port.node] in segment.members:
+                    share = Deferred(
+                        partial(self._split_top_diff, port, forward, backward), partial(forward.shape, edge)
+                    )
                     diffs = {name: share} | diffs
         for name, deferred in diffs.items():
             self.blobs[name].gradients.defer(deferred)
         _refresh(self.blobs[name].gradients for name in diffs)
 
-    def _share(self, port: Port, forward: Forward, backward: Backward) -> Any:
+    def _split_top_diff(self, port: Port, forward: Forward, backward: Backward) -> Any:
         """Computes the diff of a Split's top: what its one reader adds to the gradient of the Split's bottom."""
-        stretch = self._stretch((self._owners[port.node],))
-        seeds = [(top, backward.value(top)) for top in stretch.made]
-        return Backward(stretch, forward, seeds, (), learns=False).value(stretch.own_inputs[port])
+        segment = self._segment((self._owners[port.node],))
+        seeds = [(top, backward.value(top)) for top in segment.made]
+        return Backward(segment, forward, seeds, (), learns=False).value(segment.own_inputs[port])
 
-    def _hosted_backward(self, stretch: Stretch) -> None:
-        (entry,), (node,) = stretch.entries, stretch.nodes
-        bottoms, tops = self._ports(entry)
+    def _host_backward(self, segment: Segment) -> None:
+        """Calls a Python layer's `backward`, if Caffe would."""
+        (entry,), (node,) = segment.entries, segment.nodes
+        bottoms, tops = self._bottoms_and_tops(entry)
         for edge, weight in self._loss_seeds(node.tops):
             blob = self.blobs[edge.name]
             blob.diff = weight + (blob.diff if edge.consumers else 0)
-        flags = [flag and self._learns(edge) for edge, flag in zip(node.bottoms, node.propagate_down, strict=True)]
+        flags = [
+            flag and self._needs_gradient(edge) for edge, flag in zip(node.bottoms, node.propagate_down, strict=True)
+        ]
         is_under_loss = node in trace_back(self.graph, self.graph.losses)[0]
-        if self.graph.force_backward or (is_under_loss and (any(flags) or stretch.learning)):
+        if self.graph.force_backward or (is_under_loss and (any(flags) or segment.learning)):
             node.layer.instance.backward(tops, flags, bottoms)
 
-    def _seeds(self, stretch: Stretch) -> Seeds:
-        """Returns the gradients that enter the stretch: from later layers, from the user and from loss weights."""
+    def _seeds(self, segment: Segment) -> Seeds:
+        """Returns the gradients that enter the segment: from later layers, from the user and from loss weights."""
         arriving = [
             (edge, name)
-            for edge, split in stretch.splits.items()
+            for edge, split in segment.splits.items()
             for name, port in split.readers.items()
-            if port is None or self._owners[port.node] not in stretch.members
+            if port is None or self._owners[port.node] not in segment.members
         ]
-        for edge in stretch.made:
-            is_in_diff = edge.consumers or not edge.loss_weight or keeps_its_weight(self.graph, edge)
-            if is_in_diff and has_blob(self.graph, edge) and edge not in stretch.read and edge not in stretch.splits:
+        for edge in segment.made:
+            is_in_diff = edge.consumers or not edge.loss_weight or diff_holds_loss_weight(self.graph, edge)
+            if is_in_diff and has_blob(self.graph, edge) and edge not in segment.read and edge not in segment.splits:
                 arriving.append((edge, edge.name))
         seeds = ((edge, self.blobs[name].gradient()) for edge, name in arriving)
-        return [(edge, seed) for edge, seed in seeds if seed is not None] + self._loss_seeds(stretch.made)
+        return [(edge, seed) for edge, seed in seeds if seed is not None] + self._loss_seeds(segment.made)
 
     def _loss_seeds(self, edges: Iterable[Edge]) -> list[tuple[Edge, Any]]:
         """Returns the loss weights that lie in no blob's diff."""
-        weighted = (edge for edge in edges if edge.loss_weight and not keeps_its_weight(self.graph, edge))
+        weighted = (edge for edge in edges if edge.loss_weight and not diff_holds_loss_weight(self.graph, edge))
         return [(edge, np.float32(edge.loss_weight)) for edge in weighted if edge not in self._split_losses]
 
-    def _learns(self, edge: Edge) -> bool:
-        """Whether Caffe would ask a layer for this bottom's gradient."""
+    def _needs_gradient(self, edge: Edge) -> bool:
+        """Tells whether Caffe would ask a layer for this bottom's gradient."""
         before = tuple(self._owners[node] for node in trace_back(self.graph, [edge])[0] if node in self._owners)
-        return self.graph.force_backward or bool(self._stretch(before).learning)
+        return self.graph.force_backward or bool(self._segment(before).learning)
 
-    def _begin(self, stretch: Stretch, wanted: Sequence[Edge] = ()) -> Forward:
-        fed = {edge: self.blobs[edge.name].values.read() for edge in stretch.fed}
-        return Forward(stretch, self.parameters.model(), fed, self._key(), self.device, wanted)
+    def _start_forward(self, segment: Segment, fetches: Sequence[Edge] = ()) -> Forward:
+        feeds = {edge: self.blobs[edge.name].values.read() for edge in segment.feeds}
+        return Forward(segment, self.parameters.model(), feeds, self._key(), self.device, fetches)
 
     def _value(self, edge: Edge) -> Any:
         forward = edge.producer and self._ran.get(self._owners[edge.producer.node])
@@ -294,23 +312,23 @@ class Engine:
     def _key(self) -> np.ndarray:
         return np.array([self._seed, next(self._passes)], np.uint32)
 
-    def _split(self, span: range) -> list[Stretch]:
-        """Cuts the span at its Python layers."""
+    def _segments_in(self, span: range) -> list[Segment]:
+        """Splits the span into segments. Each Python layer is a segment of its own."""
         if span not in self._spans:
             entries = filter(_computes, self.entries[span.start : span.stop])
-            groups = itertools.groupby(entries, lambda entry: _is_hosted(entry) and entry)
-            self._spans[span] = [self._stretch(tuple(group)) for _, group in groups]
+            groups = itertools.groupby(entries, lambda entry: _is_host_layer(entry) and entry)
+            self._spans[span] = [self._segment(tuple(group)) for _, group in groups]
         return self._spans[span]
 
-    def _stretch(self, entries: tuple[Entry, ...]) -> Stretch:
-        return self._stretches.setdefault(entries, Stretch(self.net, entries, self._split_tops))
+    def _segment(self, entries: tuple[Entry, ...]) -> Segment:
+        return self._segments.setdefault(entries, Segment(self.net, entries, self._split_tops))
 
-    def _ports(self, entry: Entry) -> tuple[list[Blob], list[Blob]]:
+    def _bottoms_and_tops(self, entry: Entry) -> tuple[list[Blob], list[Blob]]:
         return [self.blobs[name] for name in entry.bottoms], [self.blobs[name] for name in entry.tops]
 
 
-def _is_hosted(entry: Entry) -> bool:
-    return any(isinstance(node.layer, Hosted) for node in entry.nodes)
+def _is_host_layer(entry: Entry) -> bool:
+    return any(isinstance(node.layer, HostLayer) for node in entry.nodes)
 
 
 def _computes(entry: Entry) -> bool:
@@ -323,6 +341,7 @@ def _is_computed(edge: Edge) -> bool:
 
 
 def _refresh(sides: Iterable[Lazy | View]) -> None:
+    """Computes the deferred values of which a user holds an array, so that the array shows them."""
     for side in sides:
         if side.storage.is_held:
-            side.storage.settle()
+            side.storage.materialize()

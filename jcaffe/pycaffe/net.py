@@ -1,4 +1,4 @@
-"""pycaffe's `Net`."""
+"""Defines pycaffe's `Net`, with mutable blobs and `forward` and `backward` methods."""
 
 import functools
 import logging
@@ -27,7 +27,7 @@ from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.pycaffe import runtime
 from jcaffe.pycaffe.blob import BlobVec
 from jcaffe.pycaffe.engine import Engine, Hook
-from jcaffe.pycaffe.python_layer import Finder, Hosted
+from jcaffe.pycaffe.python_layer import Finder, HostLayer
 from jcaffe.pycaffe.splits import Entry
 from jcaffe.runtime import Model
 from jcaffe.training.net_config import NetConfig
@@ -40,7 +40,7 @@ Names = Iterable[str] | None
 
 @dataclass(eq=False)
 class BuiltIn:
-    """One of `net.layers`. A Python layer is there as the user's own object."""
+    """A built-in layer as `net.layers` lists it. A Python layer is listed as the user's own object."""
 
     type: str
     blobs: BlobVec
@@ -53,9 +53,10 @@ class BuiltIn:
 
 
 class Net:
-    """`Net(file, phase, level=0, stages=None, weights=None)`, or the older `Net(file, weights, phase)`.
+    """A net with pycaffe's interface.
 
-    Layers that the weights lack start from their fillers. `options` are those of `jcaffe.compile`.
+    Build it as `Net(file, phase, level=0, stages=None, weights=None)`, or in the older form `Net(file, weights,
+    phase)`. Layers that the weights lack start from their fillers. `options` are those of `jcaffe.compile`.
     """
 
     def __init__(
@@ -81,24 +82,28 @@ class Net:
             net = config.build(level=level or 0, stages=stages or (), **options)
             key = jax.random.key(runtime.new_seed())
             if isinstance(weights, str | os.PathLike):
-                self._hold(Model(net, *stored_weights.load(net.graph, [weights], key, (), read)))
+                self._attach_model(Model(net, *stored_weights.load(net.graph, [weights], key, (), read)))
             else:
-                self._hold(Model(net, *(net.init(key) if weights is None else net.load_weights(weights, key=key))))
+                self._attach_model(
+                    Model(net, *(net.init(key) if weights is None else net.load_weights(weights, key=key)))
+                )
 
     @classmethod
     def from_model(cls, model: Model) -> Self:
+        """Wraps a `jcaffe.Model` in pycaffe's interface. Later edits to the net leave the model as it is."""
         net = cls.__new__(cls)
-        net._hold(model)
+        net._attach_model(model)
         return net
 
     def to_model(self) -> Model:
-        """The net as a `jcaffe.Model`, with the weights that it has now."""
+        """Returns the net as a `jcaffe.Model`, with the weights that it has now."""
         with self._engine.on_device():
             model = self._engine.parameters.model()
         params, state = jax.tree.map(lambda array: array, (model.params, model.state))  # dicts of the caller's own
         return replace(model, params=params, state=state)
 
-    def _hold(self, model: Model) -> None:
+    def _attach_model(self, model: Model) -> None:
+        """Builds the engine and all of pycaffe's attributes for this model."""
         self._engine = engine = Engine(model)
         entries, graph = engine.entries, engine.graph
         self.name = graph.name
@@ -127,12 +132,20 @@ class Net:
     def _layer(self, entry: Entry) -> Any:
         if not entry.nodes:
             return BuiltIn(entry.type, BlobVec())
-        if isinstance(layer := entry.nodes[0].layer, Hosted):
+        if isinstance(layer := entry.nodes[0].layer, HostLayer):
             return layer.instance
         return BuiltIn(entry.type, self._engine.parameters.of_layers[entry.nodes[0]])
 
     def forward(self, blobs: Names = None, start: str | None = None, end: str | None = None, **inputs: Any) -> Arrays:
-        """Runs the layers from `start` to `end`. Gives the outputs, or the tops of `end`, and any further `blobs`."""
+        """Runs the layers from `start` to `end`, both included, and returns blobs' data by name.
+
+        The result holds the net's outputs, or the tops of `end`, and any further `blobs`. `inputs` are written to the
+        input blobs first: give all of them or none.
+
+        Raises:
+            DefinitionError: a layer or blob of that name does not exist.
+            DataError: an input is missing, or does not have its blob's shape.
+        """
         span = self._span(start, end)
         names = self._known([*(self.outputs if end is None else self.top_names[end]), *_listed(blobs)])
         self._write("data", inputs, self.inputs)
@@ -140,9 +153,11 @@ class Net:
         return {name: self.blobs[name].data for name in names}
 
     def backward(self, diffs: Names = None, start: str | None = None, end: str | None = None, **given: Any) -> Arrays:
-        """Goes back from `start` to `end`. Gives the diffs of the inputs, or of `end`'s bottoms, and any further ones.
+        """Runs backward from the layer `start` to the layer `end`, and returns blobs' diffs by name.
 
-        The diffs of `params` add up until `clear_param_diffs`.
+        The result holds the diffs of the inputs, or of the bottoms of `end`, and any further `diffs`. `given` holds the
+        diffs of all the outputs, or of none. The diffs of `params` accumulate until `clear_param_diffs`. It raises as
+        `forward` does.
         """
         span = self._span(end, start)
         names = self._known([*(self.inputs if end is None else self.bottom_names[end]), *_listed(diffs)])
@@ -151,11 +166,14 @@ class Net:
         return {name: self.blobs[name].diff for name in names}
 
     def forward_all(self, blobs: Names = None, **inputs: Any) -> Arrays:
-        """`forward` over any number of samples, in batches of the net's size."""
+        """Runs `forward` over any number of samples, in batches of the net's size, and joins the results."""
         return _joined([_copied(self.forward(blobs, **batch)) for batch in self._batch(inputs)], inputs)
 
     def forward_backward_all(self, blobs: Names = None, diffs: Names = None, **arrays: Any) -> tuple[Arrays, Arrays]:
-        """`forward` and `backward` over any number of samples. `arrays` are inputs and the diffs of outputs."""
+        """Runs `forward` and `backward` over any number of samples, and returns the joined results of each.
+
+        `arrays` holds the inputs and the diffs of the outputs.
+        """
         values, gradients = [], []
         for batch in self._batch(arrays):
             inputs = {name: batch.pop(name) for name in self.inputs if name in batch}
@@ -168,11 +186,12 @@ class Net:
         self._engine.reshape()
 
     def clear_param_diffs(self) -> None:
+        """Sets the diffs of all the weights to zero."""
         for blob in self._engine.parameters.blobs.values():
             blob.clear_diff()
 
     def set_input_arrays(self, data: Any, labels: Any) -> None:
-        """The samples of the MemoryData layer. Each forward pass takes the next batch of them."""
+        """Gives the MemoryData layer its samples. Each forward pass takes the next batch of them."""
         self._engine.sources.set_arrays(data, labels)
 
     _set_input_arrays = set_input_arrays
@@ -182,12 +201,15 @@ class Net:
         self._add_hook("before_forward", hook)
 
     def after_forward(self, hook: Hook) -> None:
+        """Calls `hook` with each layer's number after the layer has run forward."""
         self._add_hook("after_forward", hook)
 
     def before_backward(self, hook: Hook) -> None:
+        """Calls `hook` with each layer's number before the layer runs backward."""
         self._add_hook("before_backward", hook)
 
     def after_backward(self, hook: Hook) -> None:
+        """Calls `hook` with each layer's number after the layer has run backward."""
         self._add_hook("after_backward", hook)
 
     def copy_from(self, path: StrPath) -> None:
@@ -200,7 +222,7 @@ class Net:
     load_hdf5 = copy_from
 
     def share_with(self, other: "Net") -> None:
-        """From now on, each layer that `other` has too uses that net's very weights."""
+        """Makes each layer that `other` has too share that net's weights, from now on."""
         self._engine.parameters.share_with(other._engine.parameters)
 
     def save(self, path: StrPath) -> None:
@@ -208,7 +230,7 @@ class Net:
         self._engine.parameters.save(path)
 
     def save_hdf5(self, path: StrPath) -> None:
-        """HDF5, whatever the file is called."""
+        """Writes the weights as HDF5, whatever the file's extension."""
         with files.replacing(path, WeightsError) as draft, tempfile.TemporaryDirectory() as folder:
             self.save(Path(folder, "weights.h5"))
             shutil.copyfile(Path(folder, "weights.h5"), draft)
@@ -277,7 +299,7 @@ class Net:
                 )
 
     def _batch(self, arrays: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-        """The last batch is filled up with zeros."""
+        """Yields the arrays in batches of the net's size. The last batch is padded with zeros."""
         lengths, size = {len(array) for array in arrays.values()}, self._blobs[0].shape[0]
         if len(lengths) != 1 or 0 in lengths:
             raise DataError(f"Give each input the same number of samples, and at least one, not {sorted(lengths)}.")
@@ -301,7 +323,7 @@ def _copied(arrays: Arrays) -> Arrays:
 
 
 def _joined(batches: Sequence[Arrays], given: Mapping[str, Any]) -> Arrays:
-    """Without the rows that were padding."""
+    """Concatenates the batches' results, and drops the rows that were padding."""
     count = len(next(iter(given.values())))
     for name in batches[0]:
         if len({batch[name].shape[1:] for batch in batches}) > 1:

@@ -1,4 +1,4 @@
-"""pycaffe's `NetSpec`, `layers` and `params`. Unlike jcaffe's own, they leave Caffe's default fillers of zero."""
+"""Defines pycaffe's `NetSpec`, `layers` and `params`. Unlike jcaffe's own, they keep Caffe's default zero fillers."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -18,11 +18,11 @@ _unfilled = ours.Layers(lambda _: None)
 
 
 class NotATop(DefinitionError, TypeError):
-    """pycaffe raises a `TypeError` here."""
+    """Raised for a value that should be a top. It is a `TypeError`, as in pycaffe."""
 
 
 class Top(ours.Top):
-    """Result number `n` of the layer `fn`."""
+    """Top number `n` of the layer `fn`."""
 
     def __init__(self, fn: "Function", n: int) -> None:
         super().__init__(fn, n)
@@ -55,7 +55,7 @@ class Function(LayerSpec):
 
 
 class Layers:
-    """`L.Type(*bottoms, ntop=1, in_place=False, **settings)` gives a top, or a tuple of `ntop` of them."""
+    """A factory of layers: `L.Type(*bottoms, ntop=1, in_place=False, **settings)` returns a top, or `ntop` tops."""
 
     def __getattr__(self, type_name: str) -> Callable[..., Any]:
         getattr(_unfilled, type_name)
@@ -98,12 +98,15 @@ def assign_proto(proto: Message, name: str, val: Any) -> None:
 
 
 def to_proto(*tops: ours.Top | LayerSpec) -> NetParameter:
-    """The net of the layers that these tops need, with names made from their types."""
+    """Returns the net of the layers that these tops need, with names made from their types."""
     return _net(tops, {})
 
 
 class NetSpec:
-    """`n.conv1 = L.Convolution(n.data, ...)` names a layer and its top. `n.tops` holds all the names."""
+    """A net under construction. `n.conv1 = L.Convolution(n.data, ...)` names a layer and its top.
+
+    `n.tops` holds all the names.
+    """
 
     tops: OrderedDict[str, ours.Top | LayerSpec]
 
@@ -131,6 +134,7 @@ class NetSpec:
         return list(self.tops)
 
     def to_proto(self) -> NetParameter:
+        """Returns the net as a `NetParameter`. Raises `NotATop` if a name was given to anything but a layer or top."""
         for name, top in self.tops.items():
             if not isinstance(top, ours.Top | LayerSpec):
                 raise NotATop(f'"{name}" must name the result of an L.Type(...), not a {type(top).__name__}.')

@@ -1,4 +1,4 @@
-"""The blobs that a net's layers own, kept in step with the `Model` that computes with them."""
+"""Keeps the blobs that a net's layers own in sync with the `Model` that computes with them."""
 
 import functools
 from collections.abc import Mapping
@@ -14,24 +14,27 @@ from jcaffe.formats.weights import Weights
 from jcaffe.graph import Graph, Node, Role, Slot
 from jcaffe.interop.weights import HostWeights
 from jcaffe.pycaffe.blob import Blob, BlobVec
-from jcaffe.pycaffe.python_layer import Hosted
+from jcaffe.pycaffe.python_layer import HostLayer
 from jcaffe.runtime import Flat, Model, ParameterPath, merged
 
 
 class Parameters:
-    """`blobs` holds each blob once, by its owner and name. `of_layers` holds them as each layer sees them."""
+    """A net's weights, as mutable blobs.
+
+    `blobs` holds each blob once, by its parameter path. `of_layers` holds them as each layer sees them.
+    """
 
     def __init__(self, model: Model) -> None:
         self._net, self.weights = model.net, HostWeights(model)
-        self.blobs = {place: Blob(mirror.read()) for place, mirror in self.weights.mirrors.items()}
+        self.blobs = {path: Blob(mirror.read()) for path, mirror in self.weights.mirrors.items()}
         self.of_layers: dict[Node, BlobVec] = {}
         for node in model.net.graph:
-            is_hosted = isinstance(node.layer, Hosted)
-            own = node.layer.instance.blobs if is_hosted else BlobVec(self.blobs[_place(s)] for s in node.stored)
+            is_host_layer = isinstance(node.layer, HostLayer)
+            own = node.layer.instance.blobs if is_host_layer else BlobVec(self.blobs[_path(s)] for s in node.stored)
             for blob, slot in zip(own, node.stored, strict=True):
-                if is_hosted and slot.owned:  # the layer may have kept the blob that its `setup` made
-                    blob.values.write(self.blobs[_place(slot)].values.read())
-                    self.blobs[_place(slot)] = blob
+                if is_host_layer and slot.owned:  # the layer may have kept the blob that its `setup` made
+                    blob.values.write(self.blobs[_path(slot)].values.read())
+                    self.blobs[_path(slot)] = blob
             own.on_assign = functools.partial(self._assign, node)
             self.of_layers[node] = own
         self._use(self.blobs)
@@ -41,32 +44,33 @@ class Parameters:
         return self.weights.model()
 
     def check_shapes(self) -> None:
-        """Explains a pass that has failed because a script reshaped some weights."""
+        """Raises `WeightsError` if a script has reshaped some weights, to explain why a pass has failed."""
         for node in self.of_layers:
             for index, slot in enumerate(node.stored):
-                if slot.owned and (shape := self.blobs[_place(slot)].shape) != slot.shape:
+                if slot.owned and (shape := self.blobs[_path(slot)].shape) != slot.shape:
                     raise WeightsError(
                         f"{node}: its blob {index} now has the shape {shape}, but the definition needs {slot.shape}. "
                         "To run it, call net.save, and load that file with a definition that is edited to match."
                     ) from None
 
     def add_to_diffs(self, gradients: Flat) -> None:
-        """Adds on the device. Two places may have one blob, so each is added in turn."""
-        for place, gradient in gradients.items():
-            held = self.blobs[place].gradient()
-            self.blobs[place].gradients.write(gradient if held is None else jnp.add(held, gradient))
+        """Adds gradients to the diffs, on the device. Two paths may share a blob, so each is added in turn."""
+        for path, gradient in gradients.items():
+            held = self.blobs[path].gradient()
+            self.blobs[path].gradients.write(gradient if held is None else jnp.add(held, gradient))
 
     def copy_from(self, stored: Weights, path: StrPath) -> bool:
         """Takes a file's arrays for the layers that it has too. Returns whether there were any."""
         graph, blobs = self._as_edited()
         found = stored_weights.matched(graph, stored, path)
-        for place, array in found.items():
-            blobs[place].values.write(jax.device_put(array.reshape(blobs[place].shape), may_alias=False))
+        for key, array in found.items():
+            blobs[key].values.write(jax.device_put(array.reshape(blobs[key].shape), may_alias=False))
         return bool(found)
 
     def save(self, path: StrPath) -> None:
+        """Writes the blobs to a weights file, with any edits to their shapes or their number."""
         graph, blobs = self._as_edited()
-        arrays = merged({}, {place: blob.values.read() for place, blob in blobs.items()})
+        arrays = merged({}, {key: blob.values.read() for key, blob in blobs.items()})
         replace(self._net, graph=graph).save_weights(path, arrays, arrays)
 
     def share_with(self, other: "Parameters") -> None:
@@ -75,23 +79,23 @@ class Parameters:
         for node, source in stored_weights.counterparts(other._net.graph, self._net.graph).items():
             own, theirs = self.of_layers[node], other.of_layers[source]
             stored_weights.check_shareable(node, *([blob.shape for blob in blobs] for blobs in (own, theirs)))
-            shared |= {_place(slot): blob for slot, blob in zip(node.stored, theirs, strict=False)}
-        for place, blob in shared.items():
-            self.blobs[place].values = blob.values.storage
-        self._use({place: self.blobs[place] for place in shared})
+            shared |= {_path(slot): blob for slot, blob in zip(node.stored, theirs, strict=False)}
+        for path, blob in shared.items():
+            self.blobs[path].values = blob.values.storage
+        self._use({path: self.blobs[path] for path in shared})
 
     def _assign(self, node: Node, index: int, blob: Blob) -> None:
         if index < len(node.stored):
-            self._use({_place(node.stored[index]): blob})
+            self._use({_path(node.stored[index]): blob})
 
     def _use(self, blobs: Mapping[ParameterPath, Blob]) -> None:
         """Gives these blobs to the model, and to each layer that has them."""
         self.blobs |= blobs
-        for place, blob in blobs.items():
-            self.weights.attach(place, blob.values.storage)
+        for path, blob in blobs.items():
+            self.weights.attach(path, blob.values.storage)
         for node, own in self.of_layers.items():
             for index, slot in enumerate(node.stored):
-                if given := blobs.get(_place(slot)):
+                if given := blobs.get(_path(slot)):
                     own.put(index, given if slot.owned or given.shape == slot.shape else given.reshaped(slot.shape))
 
     def _as_edited(self) -> tuple[Graph, dict[ParameterPath, Blob]]:
@@ -104,10 +108,10 @@ class Parameters:
             for (name, slot), blob in zip([*stored, *((slot.name, slot) for slot in added)], own, strict=False):
                 slots[name] = replace(slot, shape=blob.shape)
                 if slot.owned:
-                    blobs[_place(slot)] = blob
+                    blobs[_path(slot)] = blob
             nodes.append(replace(node, slots=slots))
         return replace(self._net.graph, nodes=tuple(nodes)), blobs
 
 
-def _place(slot: Slot) -> ParameterPath:
+def _path(slot: Slot) -> ParameterPath:
     return slot.owner, slot.name

@@ -1,4 +1,4 @@
-"""One pass through some layers, forward or backward, which keeps what it needs to compute any blob later."""
+"""Runs one forward or backward pass over a segment, and keeps what is needed to compute any of its blobs later."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -14,8 +14,8 @@ from jcaffe.graph import Edge, Shape
 from jcaffe.layers.call import Capacity
 from jcaffe.padded import Padded
 from jcaffe.pycaffe.runtime import on_device
+from jcaffe.pycaffe.segment import Segment
 from jcaffe.pycaffe.storage import Deferred, constant, shape_of
-from jcaffe.pycaffe.stretch import Stretch
 from jcaffe.runtime import Flat, Model, Net, ParameterPath, Result, changed, flatten
 
 Values = dict[Edge, Any]
@@ -26,7 +26,7 @@ _SINGLE_READS = 2  # each compiles a program, so a script that reads more blobs 
 
 
 class Results:
-    """Arrays by edge, of which those that are missing are computed on demand."""
+    """A pass's arrays by edge. Those that are missing are computed on demand."""
 
     def __init__(self, known: Values, every: Iterable[Edge], device: Any) -> None:
         self._known, self._every, self._misses, self.device = known, every, 0, device
@@ -50,25 +50,30 @@ class Results:
 
 
 class Forward(Results):
-    """Nothing runs until a value is read or `finish` is called. Then all of `wanted` is computed together."""
+    """A lazy forward pass.
+
+    Nothing runs until a value is read or `finish` is called; then all `fetches` run together.
+    """
 
     def __init__(
-        self, stretch: Stretch, model: Model, fed: Values, key: Any, device: Any, wanted: Sequence[Edge] = ()
+        self, segment: Segment, model: Model, feeds: Values, key: Any, device: Any, fetches: Sequence[Edge] = ()
     ) -> None:
-        super().__init__(model.capacity.pad(fed), stretch.last.values(), device)
-        self.stretch, self.model, self.key = stretch, model, key
-        self.fed = {edge: value for edge, value in self._known.items() if edge in stretch.read}
-        self.stamps: dict[str, object] = {}  # of the blobs that it reads and makes, as it leaves them
-        self.wanted = stretch.with_stateful(wanted)
-        self.state: Tree | None = None  # that it leaves
+        super().__init__(model.capacity.pad(feeds), segment.last.values(), device)
+        self.segment, self.model, self.key = segment, model, key
+        self.feeds = {edge: value for edge, value in self._known.items() if edge in segment.read}
+        self.stamps: dict[str, object] = {}  # the version of each blob that it reads or writes, after the pass
+        self.fetches = segment.with_stateful(fetches)
+        self.state: Tree | None = None  # the state that it leaves, once it has run
 
     def finish(self) -> Tree:
+        """Runs the pass if it has not run yet, and returns the state that it leaves."""
         if self.state is None:
             with on_device(self.device):
-                self.take(*self._run(self.wanted))
+                self.take(*self._run(self.fetches))
         return self.state or {}
 
     def take(self, values: Values, state: Tree) -> None:
+        """Records the values and the state that a run has computed."""
         self._known, self.state = values | self._known, state
 
     def value(self, edge: Edge) -> Any:
@@ -83,7 +88,7 @@ class Forward(Results):
     @cached_property
     def plan(self) -> Any:
         """Gives the plan for all that the pass makes. Raises `DataError` if the layers cannot take the inputs."""
-        return self.model.net.plan(self.fed, outputs=self.stretch.made)
+        return self.model.net.plan(self.feeds, outputs=self.segment.made)
 
     def _compute(self, edges: Sequence[Edge]) -> Values:
         return self._run(edges)[0]
@@ -92,31 +97,34 @@ class Forward(Results):
         """Returns the values of these edges, and the state that computing them leaves."""
         if not edges:
             return {}, {}
-        if not self.stretch.stateful:
-            return self.model.blobs(self.fed, edges, self.key), {}
-        values, model = self.model.step(self.fed, edges, self.key)
+        if not self.segment.stateful:
+            return self.model.blobs(self.feeds, edges, self.key), {}
+        values, model = self.model.step(self.feeds, edges, self.key)
         return values, model.state
 
 
 class Backward(Results):
-    """The gradients of `stretch`, which is all or part of what `forward` ran, at that pass's values."""
+    """A backward pass over `segment`, which is all or part of what `forward` ran, at that pass's values.
+
+    `learned` holds the weights' gradients, unless `learns` is false.
+    """
 
     def __init__(
-        self, stretch: Stretch, forward: Forward, seeds: Seeds, wanted: Sequence[Edge], learns: bool = True
+        self, segment: Segment, forward: Forward, seeds: Seeds, fetches: Sequence[Edge], learns: bool = True
     ) -> None:
-        super().__init__({}, stretch.diffs.values(), forward.device)
-        self._stretch, self._forward, self._seeds = stretch, forward, seeds
-        self._fed = {own: forward.value(edge) for own, edge in stretch.backward_inputs.items()}
+        super().__init__({}, segment.diffs.values(), forward.device)
+        self._segment, self._forward, self._seeds = segment, forward, seeds
+        self._fed = {own: forward.value(edge) for own, edge in segment.backward_inputs.items()}
         self.learned: Flat = {}
         if seeds and learns:
             # A forward pass that has not run yet comes free with this one.
-            shares = forward.state is None and stretch is forward.stretch
-            self.learned, self._known, result = self._run(wanted, stretch.learning, forward.wanted if shares else ())
+            shares = forward.state is None and segment is forward.segment
+            self.learned, self._known, result = self._run(fetches, segment.learning, forward.fetches if shares else ())
             if shares:
                 forward.take(dict(result.blobs), result.state)
 
     def shape(self, edge: Edge) -> Shape:
-        return self._forward.shape(self._stretch.backward_inputs.get(edge, edge))
+        return self._forward.shape(self._segment.backward_inputs.get(edge, edge))
 
     def _compute(self, edges: Sequence[Edge]) -> Values:
         found = self._run(edges, (), ())[1] if self._seeds else {}
@@ -124,12 +132,14 @@ class Backward(Results):
 
     def _run(self, edges: Sequence[Edge], paths: tuple[ParameterPath, ...], kept: Sequence[Edge]) -> Any:
         """Returns the gradients of `paths` and of `edges`, and the pass's result with the `kept` blobs."""
-        model, net, seeds = self._forward.model, self._stretch.backward_net, [seed for _, seed in self._seeds]
-        wanted = _Wanted(tuple(self._fed), tuple(edges), paths, tuple(edge for edge, _ in self._seeds), tuple(kept))
+        model, net, seeds = self._forward.model, self._segment.backward_net, [seed for _, seed in self._seeds]
+        signature = _Signature(
+            tuple(self._fed), tuple(edges), paths, tuple(edge for edge, _ in self._seeds), tuple(kept)
+        )
 
         def run(capacity: Capacity) -> tuple[Flat, Values, Result]:
-            plan = net.plan(self._fed, outputs=wanted.outputs, capacity=capacity)
-            function = plan.derived(wanted, lambda: jax.jit(functools.partial(_gradients, net, capacity, wanted)))
+            plan = net.plan(self._fed, outputs=signature.outputs, capacity=capacity)
+            function = plan.derived(signature, lambda: jax.jit(functools.partial(_gradients, net, capacity, signature)))
             return function(model.params, model.state, list(self._fed.values()), self._forward.key, seeds)
 
         learned, diffs, result = model.capacity.run(run, lambda ran: ran[2].checks)
@@ -137,12 +147,12 @@ class Backward(Results):
         return learned, diffs, result
 
 
-class _Wanted(NamedTuple):
-    """Says what a backward pass takes and gives."""
+class _Signature(NamedTuple):
+    """The inputs and outputs of a backward program, and the key under which it is cached."""
 
-    fed: tuple[Edge, ...]
+    feeds: tuple[Edge, ...]
     edges: tuple[Edge, ...]  # whose gradients it gives
-    paths: tuple[ParameterPath, ...]  # likewise
+    paths: tuple[ParameterPath, ...]  # the weights whose gradients it gives
     seeded: tuple[Edge, ...]  # at which gradients enter
     kept: tuple[Edge, ...]  # whose values it gives
 
@@ -152,25 +162,25 @@ class _Wanted(NamedTuple):
 
 
 def _gradients(
-    net: Net, capacity: Capacity, wanted: _Wanted, params: Tree, state: Tree, fed: Any, key: Array, seeds: Any
+    net: Net, capacity: Capacity, signature: _Signature, params: Tree, state: Tree, feeds: Any, key: Array, seeds: Any
 ) -> Any:
     """Runs the net forward and backward. The result's state holds only the arrays that have changed."""
-    inputs = dict(zip(wanted.fed, fed, strict=True))
-    specs = net.plan(inputs, outputs=wanted.outputs, capacity=capacity).program.plan.specs
-    entering = [(edge, seed) for edge, seed in zip(wanted.seeded, seeds, strict=True) if not specs[edge].structure]
+    inputs = dict(zip(signature.feeds, feeds, strict=True))
+    specs = net.plan(inputs, outputs=signature.outputs, capacity=capacity).program.plan.specs
+    entering = [(edge, seed) for edge, seed in zip(signature.seeded, seeds, strict=True) if not specs[edge].structure]
     result, backward = net.vjp(
         params,
         state,
         inputs,
         key=key,
-        outputs=wanted.outputs,
+        outputs=signature.outputs,
         capacity=capacity,
         tops=[edge for edge, _ in entering],
-        blobs=[edge for edge in wanted.edges if not specs[edge].structure],
-        parameters=wanted.paths,
+        blobs=[edge for edge in signature.edges if not specs[edge].structure],
+        parameters=signature.paths,
     )
     learned, diffs = backward(*(_broadcast(seed, specs[edge].shape) for edge, seed in entering))
-    blobs: Any = {edge: result.blobs[edge] for edge in wanted.kept}
+    blobs: Any = {edge: result.blobs[edge] for edge in signature.kept}
     return flatten(learned), diffs, result._replace(blobs=blobs, state=changed(state, result.state))
 
 

@@ -1,4 +1,4 @@
-"""The names of `caffe.pycaffe`, where Caffe defines the methods of `Net` as functions, which scripts call and wrap."""
+"""Exports the names of `caffe.pycaffe`, where Caffe defines `Net`'s methods as functions that scripts call and wrap."""
 
 from jcaffe.pycaffe._caffe import (
     NCCL,

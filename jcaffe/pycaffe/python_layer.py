@@ -1,4 +1,4 @@
-"""Layers written in NumPy against pycaffe's `Layer`, and how a `type: "Python"` layer finds its class."""
+"""Runs layers that are written in NumPy against pycaffe's `Layer`, and finds the class of a `type: "Python"` layer."""
 
 import importlib
 import importlib.machinery
@@ -28,7 +28,7 @@ Classes = Mapping[str, type[layers.Layer]]
 
 
 class Layer(layers.Layer):
-    """Derive from it and write `setup`, `reshape`, `forward` and `backward`, as for pycaffe.
+    """The base class of Python layers. Override `setup`, `reshape`, `forward` and `backward`, as for pycaffe.
 
     Defining the class registers it for `caffe.Net` and the solvers, under its own name. `@jcaffe.layer("Name")`
     registers it for `jcaffe.compile` too.
@@ -48,26 +48,28 @@ class Layer(layers.Layer):
 
     @classmethod
     def parse_for_compiler(cls, spec: LayerParameter) -> Any:
-        """A subclass may have a `parse` of its own, which means something else."""
-        return Hosted(cls, spec)
+        """Wraps the layer for the compiler. It has this name because a subclass may define an unrelated `parse`."""
+        return HostLayer(cls, spec)
 
     parse = parse_for_compiler
 
     def setup(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        """Runs once. It may read `self.param_str` and `self.phase`, and call `self.blobs.add_blob`."""
+        """Sets the layer up, once. It may read `self.param_str` and `self.phase`, and call `self.blobs.add_blob`."""
 
     def reshape(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:
-        """Runs before each forward pass."""
+        """Sets the tops' shapes. It is called before each forward pass."""
 
     def forward(self, bottom: Sequence[Blob], top: Sequence[Blob]) -> None:  # type: ignore[override]
+        """Writes the tops' `data`, given the bottoms'."""
         raise DefinitionError(f"The Python layer {self.__class__.__name__} has no forward method.")
 
     def backward(self, top: Sequence[Blob], propagate_down: Sequence[bool], bottom: Sequence[Blob]) -> None:
+        """Writes the `diff` of each bottom whose `propagate_down` is true, given the tops' diffs."""
         raise DefinitionError(f"The Python layer {self.__class__.__name__} has no backward method.")
 
 
 class Finder(layers.Layer):
-    """Stands for the class of each Python layer until the layer is known to be in the net."""
+    """A placeholder for a Python layer's class, which looks the class up once the layer is known to be in the net."""
 
     bottom_count = top_count = range(MANY)
     defined: ClassVar[dict[tuple[str, str], type[Layer]]] = {}  # by module and name
@@ -75,7 +77,10 @@ class Finder(layers.Layer):
 
     @classmethod
     def for_layers(cls, definitions: Iterable[Definition], given: Classes | None = None) -> Classes:
-        """The `layers` option for these nets. A Python layer called "Crop" is not the built-in type of that name."""
+        """Returns the `layers` option of `compile` for these nets, with the classes that are `given`.
+
+        A Python layer called "Crop" is not taken for the built-in type of that name.
+        """
         specs = (layer.spec for definition in definitions for layer in definition.layers)
         params = [spec.python_param for spec in specs if spec.type == "Python"]
         found = {param.layer: cls for param in params if not _is_provided(param.module, param.layer)}
@@ -122,13 +127,13 @@ def _for_caffe_net(cls: type[layers.Layer]) -> type[layers.Layer]:
     class Given(Finder):
         @classmethod
         def parse(_, spec: LayerParameter) -> Any:
-            return _BetweenPrograms(own, spec)
+            return _CaffeNetLayer(own, spec)
 
     return Given
 
 
 def _is_provided(module: str, name: str) -> bool:
-    """Whether the registered class should run. One that is built in gives way to the user's own, imported or not."""
+    """Tells whether the registered class should run. A built-in one gives way to the user's own, imported or not."""
     found = registry.available().get(name)
     if found is None or issubclass(found, Layer):
         return False
@@ -144,7 +149,10 @@ def _defined(name: str) -> list[type[Layer]]:
 
 
 def _exists(module: str) -> bool:
-    """Whether Python could import the module. Unlike `find_spec` on the whole name, this runs no package's code."""
+    """Tells whether Python could import the module.
+
+    Unlike `find_spec` on the whole name, this runs no package's code.
+    """
     package, _, last = module.rpartition(".")
     if module in sys.modules or not last:
         return bool(last)
@@ -161,8 +169,8 @@ def _exists(module: str) -> bool:
 
 
 @dataclass(frozen=True)
-class _Initial(Filler):
-    """What `setup` put in a blob."""
+class _SetupFiller(Filler):
+    """A filler that returns the values that the layer's `setup` put in a blob."""
 
     values: Any = field(default=None, compare=False)
 
@@ -170,7 +178,7 @@ class _Initial(Filler):
         return jnp.asarray(self.values)
 
 
-class Hosted(layers.Layer):
+class HostLayer(layers.Layer):
     """A NumPy layer as the compiler sees it. Inside a compiled program it is a host callback."""
 
     def __init__(self, cls: type[Layer], spec: LayerParameter) -> None:
@@ -185,18 +193,18 @@ class Hosted(layers.Layer):
             self._size(shapes)
             self.instance.setup(self.bottoms, self.tops)
             own = enumerate(self.instance.blobs)
-            self._declared = {str(i): layers.Blob(blob.shape, _Initial(values=blob.data.copy())) for i, blob in own}
+            self._declared = {str(i): layers.Blob(blob.shape, _SetupFiller(values=blob.data.copy())) for i, blob in own}
         return self._declared
 
     def forward(self, call: Call, *bottoms: Array) -> list[Array]:
         with jax.ensure_compile_time_eval():  # the blobs outlive the trace
             self._size([bottom.shape for bottom in bottoms])
             self.instance.reshape(self.bottoms, self.tops)
-        forms = [jax.ShapeDtypeStruct(top.shape, jnp.float32) for top in self.tops]
+        top_specs = [jax.ShapeDtypeStruct(top.shape, jnp.float32) for top in self.tops]
 
         @jax.custom_vjp
         def layer(arrays: list[Array]) -> list[Array]:
-            return jax.pure_callback(self._forward, forms, arrays, vmap_method="sequential")
+            return jax.pure_callback(self._forward, top_specs, arrays, vmap_method="sequential")
 
         def forward(primals: list[Any]) -> tuple[list[Array], Any]:
             arrays = [primal.value for primal in primals]
@@ -225,7 +233,10 @@ class Hosted(layers.Layer):
         return [top.data.copy() for top in self.tops]
 
     def _backward(self, arrays: Sequence[Any], _tops: Any, flags: Any, diffs: Sequence[Any]) -> list[np.ndarray]:
-        """Taking the tops makes it wait for the forward callback, whose results the layer may have kept."""
+        """Runs the layer's `backward` on the host.
+
+        It takes the tops only so that it waits for the forward callback, whose results the layer may have kept.
+        """
         if self._last is None or not all(map(np.array_equal, arrays, self._last)):
             self._forward(arrays)
         blobs = (*self.bottoms, *self.instance.blobs)
@@ -237,13 +248,16 @@ class Hosted(layers.Layer):
         return [blob.diff.copy() for blob in blobs]
 
 
-class _BetweenPrograms(Hosted):
-    """A Python layer of a `caffe.Net`. That runs it on the real entries of its bottoms, so they may be padded."""
+class _CaffeNetLayer(HostLayer):
+    """A Python layer in a `caffe.Net`. Its bottoms may be padded, because the net runs it on their real entries."""
 
     takes_padded = True
 
     def forward(self, call: Call, *bottoms: Any) -> list[Array]:
-        """Only gives the tops' shapes, unless the net has been turned into a `Model`."""
+        """Runs as a host callback.
+
+        A `caffe.Net` only traces this for the tops' shapes, but its `to_model()` runs it.
+        """
         for bottom in bottoms:
             if isinstance(bottom, Padded):
                 message = "the length of a bottom depends on the data, so this Python layer runs only in a caffe.Net."

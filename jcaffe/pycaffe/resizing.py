@@ -1,4 +1,4 @@
-"""`caffe.io.resize_image`, with the numbers that pycaffe gets from scikit-image and SciPy."""
+"""Implements `caffe.io.resize_image`, with the numbers that pycaffe gets from scikit-image and SciPy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,21 +16,23 @@ _KERNELS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def resize_image(im: np.ndarray, new_dims: Any, interp_order: int = 1) -> np.ndarray:
-    """From (height, width, channels) to float32 of the size `new_dims`. `interp_order` is 0, 1 or 3.
+    """Resizes a (height, width, channels) image to `new_dims`, as float32.
 
-    A picture of one or three channels is blurred before it shrinks. Any other is not, and keeps its corners in place.
+    `interp_order` is 0 (nearest), 1 (linear) or 3 (cubic). Any other raises `DataError`.
+
+    An image of one or three channels is blurred before it shrinks. Any other is not, and keeps its corners in place.
     """
     if interp_order not in _KERNELS:
         raise DataError(f"Not supported: interp_order={interp_order}. Use 0 (nearest), 1 (linear) or 3 (cubic).")
     if np.ndim(im) != 3:
-        raise DataError(f"A picture has the shape (height, width, channels), not {np.shape(im)}.")
-    x, is_picture = np.asarray(im, float), im.shape[2] in (1, 3)
-    for axis in (0, 1) if is_picture else ():
+        raise DataError(f"An image has the shape (height, width, channels), not {np.shape(im)}.")
+    x, is_image = np.asarray(im, float), im.shape[2] in (1, 3)
+    for axis in (0, 1) if is_image else ():
         x = _blurred(x, axis, (im.shape[axis] / new_dims[axis] - 1) / 2)
     lowest, highest = x.min(), x.max()
     for axis in (0, 1):
         old, new = im.shape[axis], int(new_dims[axis])
-        centres = (np.arange(new) + 0.5) * old / new - 0.5 if is_picture else np.linspace(0, old - 1, new)
+        centres = (np.arange(new) + 0.5) * old / new - 0.5 if is_image else np.linspace(0, old - 1, new)
         taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
         x = _filtered(x, axis, taps, _KERNELS[interp_order](taps - centres[:, None]))
     return x.clip(lowest, highest).astype(np.float32)
@@ -45,7 +47,7 @@ def _blurred(x: np.ndarray, axis: int, sigma: float) -> np.ndarray:
 
 
 def _filtered(x: np.ndarray, axis: int, taps: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Entry i is the sum of `weights[i] * x[taps[i]]`. Beyond an edge lies the mirror image."""
+    """Filters along an axis: entry i is the sum of `weights[i] * x[taps[i]]`. The edges are mirrored."""
     size = x.shape[axis]
     folded = size - 1 - abs(taps % max(2 * size - 2, 1) - (size - 1))
     matrix = np.zeros((len(taps), size))

@@ -1,4 +1,4 @@
-"""pycaffe's settings for the whole process: the device, the random seed and the log."""
+"""Holds pycaffe's settings for the whole process: the device, the random seed and the log."""
 
 import functools
 import logging
@@ -19,7 +19,7 @@ from jcaffe.training.logs import caffe_log
 
 _log = logging.getLogger(__name__)
 _seeds = random.Random()
-_for_good = ExitStack()
+_log_handlers = ExitStack()
 _devices: dict[int | None, Any] = {}  # by the thread that chose each. The latest choice is under None too
 _LEVELS = logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL
 
@@ -29,7 +29,7 @@ def set_mode_cpu() -> None:
 
 
 def set_mode_gpu() -> None:
-    """JAX uses a GPU if it has one. If not, this says so once and the script goes on."""
+    """Warns once if JAX finds no GPU or TPU, and lets the script go on. JAX uses a GPU whenever it has one."""
     if jax.default_backend() == "cpu":
         _warn_of_cpu()
 
@@ -49,6 +49,7 @@ def chosen_device() -> Any:
 
 
 def on_device(device: Any) -> AbstractContextManager[Any]:
+    """Returns a context in which `device`, unless it is None, is JAX's default device."""
     check_not_forked()
     return nullcontext() if device is None else jax.default_device(device)
 
@@ -67,64 +68,74 @@ def set_random_seed(seed: int) -> None:
 
 
 def new_seed() -> int:
+    """Returns the next seed of the sequence that `set_random_seed` starts."""
     return _seeds.getrandbits(31)
 
 
 def init_log(level: int | None = None, stderr: bool = True) -> None:
     """Sends the log to the standard error stream. `level` is glog's, and by default `GLOG_minloglevel`."""
     level = int(os.environ.get("GLOG_minloglevel") or 0) if level is None else level  # noqa: SIM112
-    _for_good.close()
+    _log_handlers.close()
     if stderr:
-        _for_good.enter_context(caffe_log(_LEVELS[min(level, len(_LEVELS) - 1)]))
+        _log_handlers.enter_context(caffe_log(_LEVELS[min(level, len(_LEVELS) - 1)]))
 
 
 def log(message: str) -> None:
+    """Writes a message to the log, at the INFO level."""
     _log.info("%s", message)
 
 
 def layer_type_list() -> list[str]:
+    """Returns the names of all the layer types, sorted."""
     return sorted({*registry.available(), "Python"})
 
 
 def has_nccl() -> bool:
-    """For several devices, use `jcaffe.train(..., devices="all")`."""
+    """Returns False. To train on several devices, use `jcaffe.train(..., devices="all")`."""
     return False
 
 
 class NCCL:
-    """Caffe's link between the solvers of several processes, each with one GPU."""
+    """Caffe's link between the solvers of several processes, each with one GPU.
+
+    It is not supported, and raises `DefinitionError`.
+    """
 
     def __init__(self, *_: Any) -> None:
-        _refuse_processes("NCCL")
+        _refuse_multiprocess("NCCL")
 
     @staticmethod
     def new_uid() -> NoReturn:
-        _refuse_processes("NCCL.new_uid")
+        _refuse_multiprocess("NCCL.new_uid")
 
 
 def solver_count() -> int:
+    """Returns 1, because one process drives all the devices."""
     return 1
 
 
 def solver_rank() -> int:
+    """Returns 0, the rank of the only solver."""
     return 0
 
 
 def set_solver_count(count: int) -> None:
+    """Raises `DefinitionError` unless `count` is 1."""
     if count != solver_count():
-        _refuse_processes(f"set_solver_count({count})")
+        _refuse_multiprocess(f"set_solver_count({count})")
 
 
 def set_solver_rank(rank: int) -> None:
+    """Raises `DefinitionError` unless `rank` is 0."""
     if rank != solver_rank():
-        _refuse_processes(f"set_solver_rank({rank})")
+        _refuse_multiprocess(f"set_solver_rank({rank})")
 
 
 def set_multiprocess(enabled: bool) -> None:
     """Does nothing: in Caffe only NCCL reads this setting."""
 
 
-def _refuse_processes(what: str) -> NoReturn:
+def _refuse_multiprocess(what: str) -> NoReturn:
     raise DefinitionError(
         f"Not supported: caffe.{what}. One process trains on all its devices with "
         'jcaffe.train("solver.prototxt", devices="all").'
@@ -132,7 +143,7 @@ def _refuse_processes(what: str) -> NoReturn:
 
 
 class Timer:
-    """`ms` is the time between `start` and `stop`."""
+    """A stopwatch. `ms` is the time in milliseconds between `start` and `stop`."""
 
     def __init__(self) -> None:
         self._began, self.ms = time.perf_counter(), 0.0

@@ -6,7 +6,7 @@ from jcaffe.graph import Edge, Graph, Node
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.layers import registry
 from jcaffe.pycaffe.blob import Blob
-from jcaffe.pycaffe.python_layer import Hosted
+from jcaffe.pycaffe.python_layer import HostLayer
 from jcaffe.pycaffe.splits import Entry
 from jcaffe.pycaffe.storage import View, constant
 
@@ -14,10 +14,11 @@ from jcaffe.pycaffe.storage import View, constant
 def make_blobs(graph: Graph, entries: Sequence[Entry]) -> dict[str, Blob]:
     """Returns a blob for each name in the graph, and for each top of an inserted Split."""
     blobs = {
-        edge.name: Blob(constant(edge.shape), edge.loss_weight * keeps_its_weight(graph, edge)) for edge in graph.edges
+        edge.name: Blob(constant(edge.shape), edge.loss_weight * diff_holds_loss_weight(graph, edge))
+        for edge in graph.edges
     }
     for node in graph:
-        if isinstance(node.layer, Hosted):
+        if isinstance(node.layer, HostLayer):
             for top, own in zip(node.tops, node.layer.tops, strict=True):
                 blobs[top.name].values = own.values  # with what its `setup` wrote
     for node in filter(shares_data, graph):
@@ -34,7 +35,7 @@ def make_blobs(graph: Graph, entries: Sequence[Entry]) -> dict[str, Blob]:
 
 
 def shares_data(node: Node) -> bool:
-    """Whether the node's tops are its bottom's memory.
+    """Tells whether the node's tops share their bottom's memory.
 
     They are kept apart if a layer that works in place would then change what another layer reads.
     """
@@ -54,8 +55,8 @@ def shares_data(node: Node) -> bool:
     return not (is_written and branches)
 
 
-def keeps_its_weight(graph: Graph, edge: Edge) -> bool:
-    """Whether a loss weight can lie in the blob's diff, because nothing else is ever written there."""
+def diff_holds_loss_weight(graph: Graph, edge: Edge) -> bool:
+    """Tells whether a loss weight can be kept in the blob's diff, because nothing else is ever written there."""
     return has_blob(graph, edge) if edge.name == AUTOMATIC else not edge.consumers and not edge.version
 
 
@@ -65,7 +66,7 @@ def has_blob(graph: Graph, edge: Edge) -> bool:
 
 
 def _is_view(node: Node) -> bool:
-    """Whether Caffe's layer calls `ShareData` in place of computing anything."""
+    """Tells whether Caffe's layer calls `ShareData` in place of computing anything."""
     if not registry.is_built_in(type(node.layer)) or len(node.bottoms) != 1:
         return False
     return node.type in ("Flatten", "Reshape", "Concat", "Split") or (node.type == "Slice" and len(node.tops) == 1)

@@ -1,4 +1,4 @@
-"""pycaffe's solvers: `net.forward`, `net.backward` and the update, with Caffe's tests, log and snapshots."""
+"""Defines pycaffe's solvers, which call `net.forward` and `net.backward`, and then update, test, log and snapshot."""
 
 import logging
 from collections import deque
@@ -27,35 +27,46 @@ from jcaffe.training.step import Metrics, Passed, Step, TrainState
 
 log = logging.getLogger(__name__)
 
-_ON_HOST = "display", "snapshot", "snapshot_prefix", "test_interval", "test_iter"  # settings that no program holds
+_HOST_SETTINGS = (
+    "display",
+    "snapshot",
+    "snapshot_prefix",
+    "test_interval",
+    "test_iter",
+)  # settings that no program holds
 
 
-class _Rules(pure.Solver):
+class _PureSolver(pure.Solver):
+    """jcaffe's functional solver, which supplies the nets, the settings and the update rule."""
+
     needs_loss = False  # a script may write the diffs of the outputs itself
 
 
 class _Update(Step):
-    """The second half of a step, for gradients that were found elsewhere."""
+    """The weight update of a training step, for gradients that were computed elsewhere."""
 
     def __init__(self, solver: pure.Solver) -> None:
         super().__init__(solver.net, solver.settings, solver.replicas, donate=False)
-        self.compiled_for = _compiled_in(solver.settings)
+        self.compiled_for = _static_settings(solver.settings)
         self.apply = jax.jit(self._apply)
 
     def _apply(self, before: TrainState, sums: Flat) -> tuple[TrainState, Flat, Metrics]:
         after, metrics = self.update(before, sums, [Passed(jnp.zeros(()), {}, {})] * self._settings.iter_size)
         old, new = flatten(before.params), flatten(after.params)
-        return after, {place: old[place] - new[place] for place in self.learning}, metrics
+        return after, {path: old[path] - new[path] for path in self.learning}, metrics
 
 
-def _compiled_in(settings: SolverParameter) -> list[Any]:
+def _static_settings(settings: SolverParameter) -> list[Any]:
     """Returns the settings whose change needs a new program."""
     fields = ((field, value) for field, value in settings.ListFields() if field.message_type is None)
-    return [(field.name, str(value)) for field, value in fields if field.name not in _ON_HOST]
+    return [(field.name, str(value)) for field, value in fields if field.name not in _HOST_SETTINGS]
 
 
 class Solver:
-    """`source` is a solver's prototxt or a `SolverParameter`. `fields` override its own, as for `jcaffe.Solver`."""
+    """A solver with pycaffe's interface, which trains `net` and tests `test_nets`.
+
+    `source` is a solver's prototxt or a `SolverParameter`. `fields` override its settings, as for `jcaffe.Solver`.
+    """
 
     type: ClassVar[str | None] = None  # as in Caffe, a class's own rule overrides the file's
 
@@ -69,7 +80,7 @@ class Solver:
         with runtime.on_device(runtime.chosen_device()):
             # As in Caffe, a script's solver heeds set_device, and not its own solver_mode and device_id.
             devices = list(runtime.moved(0).devices())
-            self._solver = solver = _Rules(definition, layers=Finder.for_layers(nets), devices=devices)
+            self._solver = solver = _PureSolver(definition, layers=Finder.for_layers(nets), devices=devices)
             self.param, self._seed = solver.settings, runtime.new_seed()
             key = jax.random.key(self._seed)
             self.net = Net.from_model(Model(solver.net, *solver.net.init(key)))
@@ -89,20 +100,25 @@ class Solver:
 
     @property
     def iter(self) -> int:
+        """The number of iterations so far."""
         return self._iter
 
     @property
     def lr(self) -> float:
-        """The rate of the next update."""
+        """The learning rate of the next update."""
         return float(rates.rate(self.param, self._progress.iteration, self._progress.current_step)[0])
 
     def add_callback(self, on_start: Callable[[], Any], on_gradients_ready: Callable[[], Any]) -> None:
+        """Adds two functions that each step calls: one before its passes, and one before its update."""
         self._callbacks.append((on_start, on_gradients_ready))
 
     def step(self, count: int) -> None:
-        """Afterwards the blobs are those of the last batch, and the diff of each weight is what was taken from it."""
+        """Runs `count` iterations, with any tests and snapshots that are due.
+
+        Afterwards the blobs are those of the last batch, and each weight's diff is the update that was subtracted.
+        """
         settings, engine = self.param, self.net._engine
-        wanted = [*self.net.outputs, AUTOMATIC]
+        fetches = [*self.net.outputs, AUTOMATIC]
         self._report.recent.clear()
         for _ in range(count):
             self.net.clear_param_diffs()
@@ -112,7 +128,7 @@ class Solver:
                 on_start()
             losses = []
             for _pass in range(settings.iter_size):
-                engine.forward(engine.whole, wanted, finishes=False)
+                engine.forward(engine.whole, fetches, finishes=False)
                 engine.backward(engine.whole, ())
                 losses.append(engine.loss(engine.whole))
             for _start, on_gradients_ready in self._callbacks:
@@ -124,7 +140,7 @@ class Solver:
                 self.snapshot()
 
     def solve(self, resume_file: StrPath | None = None) -> None:
-        """Steps up to `max_iter`."""
+        """Trains up to `max_iter`, after restoring the solver state `resume_file` if one is given."""
         settings = self.param
         log.info("Solving %s", self.net.name)
         log.info("Learning Rate Policy: %s", rates.policy(settings))
@@ -144,6 +160,7 @@ class Solver:
         self._apply_update()
 
     def snapshot(self) -> None:
+        """Writes the weights and the solver state. Raises `DefinitionError` if there is no `snapshot_prefix`."""
         if not (prefix := snapshots.prefix_of(self._solver)):
             raise DefinitionError(f"{self._solver.definition.origin}: a snapshot needs a snapshot_prefix.")
         run_state = RunState(seed=self._seed, batches_read=self.iter * self.param.iter_size)
@@ -152,28 +169,29 @@ class Solver:
         snapshots.save(self._solver, train_state, f"{prefix}_iter_{self.iter}", run_state)
 
     def restore(self, path: StrPath) -> None:
-        """As in Caffe, the data layers go on from where they are."""
+        """Restores the weights and the solver state from a snapshot. As in Caffe, the data layers do not rewind."""
         with self.net._engine.on_device():
             self._progress = runtime.moved(snapshots.restore(self._solver, path, self._progress.key)[0])
         self.net._engine.parameters.weights.update(self._progress.params, self._progress.state)
         self._iter = int(self._progress.iteration)
 
     def share_weights(self, net: Net) -> None:
+        """Makes `net` share the weights of the training net."""
         net.share_with(self.net)
 
     def _apply_update(self) -> Metrics:
-        if self._update.compiled_for != _compiled_in(self.param):
+        if self._update.compiled_for != _static_settings(self.param):
             self._check_edited_settings()
             self._update = _Update(self._solver)
         blobs = self.net._engine.parameters.blobs
         with self.net._engine.on_device():
             before = self._progress._replace(params=self.net.to_model().params, state={})
-            found = {place: blobs[place].gradient() for place in self._update.differentiated}
-            sums = {place: constant(blobs[place].shape) if x is None else x for place, x in found.items()}
-            self._progress, moves, metrics = self._update.apply(before, sums)
-        for (owner, name), move in moves.items():
+            found = {path: blobs[path].gradient() for path in self._update.differentiated}
+            sums = {path: constant(blobs[path].shape) if x is None else x for path, x in found.items()}
+            self._progress, updates, metrics = self._update.apply(before, sums)
+        for (owner, name), update in updates.items():
             blobs[owner, name].values.write(self._progress.params[owner][name])
-            blobs[owner, name].gradients.write(move)
+            blobs[owner, name].gradients.write(update)
         self._iter += 1
         return metrics
 
@@ -229,7 +247,7 @@ class AdamSolver(SGDSolver):
 
 
 def get_solver(source: pure.SolverSource, **fields: Any) -> Solver:
-    """The solver of the type that the file names."""
+    """Returns a solver of the type that `source` names. The arguments are those of `Solver`."""
     known = SGDSolver, NesterovSolver, AdaGradSolver, RMSPropSolver, AdaDeltaSolver, AdamSolver
     classes = {str(cls.type).lower(): cls for cls in known}
     definition = read_solver(source, fields)

@@ -20,20 +20,24 @@ from jcaffe.runtime import Net
 
 @dataclass
 class _Cursor:
-    """A place in the batches of all the data layers, which those that are at the same place share."""
+    """A position in the stream of all the data layers' batches. Layers at the same position share a cursor."""
 
     batches: Batches
-    number: int  # of `batch`
+    number: int  # the index of `batch` in the stream
     batch: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Sources:
+    """The data layers of a net, each with its position in its data."""
+
     def __init__(self, net: Net, blobs: Mapping[str, Blob], seed: int) -> None:
         self._net, self._blobs, self._seed = net, blobs, seed
         nodes = [node for node in net.graph if isinstance(node.layer, FileSource | MemoryData | DummyData)]
         implied = [node for node in nodes if isinstance(node.layer, OctreeDataBase) and not node.layer.source]
         self._nodes = [node for node in nodes if node not in implied]
-        self.unfed = [node.tops[-1].name for node in implied]  # octrees that no data layer reads, so the user must
+        self.unfed = [
+            node.tops[-1].name for node in implied
+        ]  # octrees that no data layer reads, so the user feeds them
         self._arrays: list[np.ndarray] = []
         self._row = 0
         self._cursors: dict[Node, tuple[_Cursor, int]] = {}  # with the number of the batch that the layer gave last
@@ -42,7 +46,7 @@ class Sources:
                 self._fill(node, None)
 
     def set_arrays(self, data: Any, labels: Any) -> None:
-        """As in Caffe, float32 arrays are not copied, so later changes to them count."""
+        """Sets MemoryData's samples. As in Caffe, float32 arrays are not copied, so later changes to them count."""
         node = next((node for node in self._nodes if isinstance(node.layer, MemoryData)), None)
         if node is None:
             raise DataError("set_input_arrays needs a MemoryData layer. For an Input, write in net.blobs[name].data.")
@@ -56,6 +60,7 @@ class Sources:
         self._arrays, self._row = [data, labels.reshape(-1)], 0
 
     def load(self, running: Sequence[Node], key: Any) -> None:
+        """Writes the next batch to the tops of each data layer among the `running` nodes."""
         nodes = [node for node in self._nodes if node in running]
         for node in nodes:
             if isinstance(node.layer, DummyData):
@@ -69,7 +74,7 @@ class Sources:
                         self._blobs[edge.name].values.write(batch[edge.name])
 
     def _next_batch(self, node: Node) -> Mapping[str, Any]:
-        """A range of layers may leave out some data layers, so each counts its own batches."""
+        """Returns a layer's next batch. Each layer counts its own, because a span may leave some data layers out."""
         number = self._cursors[node][1] + 1 if node in self._cursors else 0
         near = [cursor for cursor, _ in self._cursors.values() if cursor.number in (number - 1, number)]
         cursor = near[0] if near else _Cursor(self._net.batches(seed=self._seed, start=number), number - 1)
@@ -79,7 +84,10 @@ class Sources:
         return cursor.batch
 
     def _fill(self, node: Node, key: Any) -> None:
-        """Constant tops are filled once, with no key, and keep what the user writes. Random ones at each pass."""
+        """Fills a DummyData layer's random tops or, if `key` is None, its constant tops.
+
+        Random tops are filled at each pass. Constant ones are filled once, and keep what the user writes.
+        """
         for index, (edge, filler) in enumerate(zip(node.tops, node.layer.fillers, strict=True)):
             if filler.is_random == (key is not None):
                 blob = self._blobs[edge.name]

@@ -1,4 +1,4 @@
-"""A net's layers as Caffe lists them, with a Split layer after each blob that has several readers.
+"""Lists a net's layers as Caffe does, with a Split layer after each blob that has several readers.
 
 The graph needs no Split nodes, and they would hinder its rewrites. So they exist only here, where they name the diff
 that each reader gives to the blob (`insert_splits.cpp`).

@@ -1,4 +1,4 @@
-"""The memory behind a blob's `data` or `diff`: written in place, and computed only when someone looks."""
+"""Holds the memory behind a blob's `data` or `diff`, which is written in place and computed only when it is read."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,14 +12,14 @@ from jcaffe.interop.weights import Mirror
 
 
 class Deferred(NamedTuple):
-    """A value that a pass can still compute. Its shape is usually known without that."""
+    """A value that a pass computes on demand. Its shape is usually known without computing it."""
 
     value: Callable[[], Any]
     shape: Callable[[], Shape]
 
 
 class Lazy(Mirror):
-    """A mirror whose value may be left with the pass that it comes from."""
+    """A `Mirror` whose value may be deferred: the pass that it comes from computes it when it is first read."""
 
     def __init__(self, value: Any) -> None:
         super().__init__(value)
@@ -34,7 +34,7 @@ class Lazy(Mirror):
 
     @property
     def is_watched(self) -> bool:
-        """Whether the next pass should compute it at once: the last one's was read, or an array is waiting for it."""
+        """Whether the next pass should compute it eagerly, because its last value was read or a user holds an array."""
         return self._was_read or self.is_held
 
     @property
@@ -44,7 +44,7 @@ class Lazy(Mirror):
 
     @property
     def stamp(self) -> object:
-        """An object that is replaced whenever a pass or the user changes the value."""
+        """A version token: an object that is replaced whenever a pass or the user changes the value."""
         if not self._deferred:
             self.read()
         return self._stamp
@@ -60,10 +60,11 @@ class Lazy(Mirror):
         return self._deferred.shape() if self._deferred else shape_of(self._value)
 
     def defer(self, deferred: Deferred) -> None:
+        """Replaces the value with one that is computed when it is read."""
         self._deferred, self._is_result, self._was_read, self._stamp = deferred, True, False, object()
 
     def resize(self, shape: Shape) -> None:
-        """Follows `Blob::Reshape`: the values stay, unless the blob outgrows the largest size that it has had."""
+        """Resizes as `Blob::Reshape` does: the values stay, unless the blob outgrows its largest size so far."""
         if shape == self.shape:
             return
         count, new_count = math.prod(self.shape), math.prod(shape)
@@ -78,18 +79,19 @@ class Lazy(Mirror):
         else:
             self.write(_overlaid(parts, shape))
 
-    def settle(self) -> None:
+    def materialize(self) -> None:
+        """Computes the value now, if it is deferred."""
         if self._deferred:
             super().write(self._deferred.value())
             self._deferred = None
 
     def lend(self) -> np.ndarray:
-        self.settle()
+        self.materialize()
         self._was_read = self._is_result
         return super().lend()
 
     def read(self) -> Any:
-        self.settle()
+        self.materialize()
         before = self._value
         if (value := super().read()) is not before:
             self._stamp = object()
@@ -100,6 +102,7 @@ class Lazy(Mirror):
         super().write(value)
 
     def clear(self, value: Any) -> None:
+        """Writes a value, and marks the storage as blank."""
         self.write(value)
         self._blank_stamp = self._stamp
 
@@ -142,7 +145,7 @@ class View:
         self.storage.clear(value)
 
     def _shaped(self, array: Any) -> Any:
-        """The sizes disagree only between a blob's `reshape` and the net's."""
+        """Returns the array in this view's shape. The sizes disagree only between a blob's `reshape` and the net's."""
         count = math.prod(shape := self.shape)
         if array.size == count:
             return array.reshape(shape)

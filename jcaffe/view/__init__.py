@@ -1,4 +1,7 @@
-"""Nets, runs, octrees and blobs as people read them. Matplotlib and Graphviz are imported by the first picture."""
+"""Shows nets, runs, octrees and blobs as tables and figures.
+
+Matplotlib and Graphviz are imported only when the first figure is drawn.
+"""
 
 from jcaffe.view.chart import Chart
 from jcaffe.view.drawing import Drawing, graph

@@ -1,4 +1,4 @@
-"""The page of supported layers. `python -m jcaffe.view.catalogue docs/layers.md` writes it."""
+"""Generates the page of supported layers. `python -m jcaffe.view.catalogue docs/layers.md` writes it."""
 
 import inspect
 import sys
@@ -30,6 +30,7 @@ _MARKUP = str.maketrans({mark: f"\\{mark}" for mark in "*<[$"})
 
 
 def page() -> str:
+    """Returns the page as Markdown, with a table for each family of layers."""
     names: dict[type[Layer], list[str]] = defaultdict(list)
     for name, cls in sorted(registry.available().items()):
         if cls.__module__.startswith(("jcaffe.layers.", "jcaffe.ocnn.")):
@@ -37,7 +38,7 @@ def page() -> str:
     families: dict[str, list[str]] = defaultdict(list)
     for cls, own in names.items():
         types = ", ".join(f"`{name}`" for name in sorted(own, key=lambda name: name != cls.__name__))
-        row = f"| {types} | {_count(cls.bottom_count)} | {_count(cls.top_count)} | {_meaning(cls)} |\n"
+        row = f"| {types} | {_count(cls.bottom_count)} | {_count(cls.top_count)} | {_description(cls)} |\n"
         families[_family(cls)].append(row)
     heading = "\n## {}\n\n| Type | Bottoms | Tops | What it does |\n|---|---|---|---|\n"
     tables = (heading.format(title) + "".join(rows) for title, rows in sorted(families.items()))
@@ -56,8 +57,8 @@ def _count(allowed: int | range) -> str:
     return f"{span[0]} to {span[-1]}" if len(span) > 2 else " or ".join(map(str, span))
 
 
-def _meaning(cls: type[Layer]) -> str:
-    """The first paragraph of its docstring. What is not in backquotes is kept from being read as Markdown."""
+def _description(cls: type[Layer]) -> str:
+    """Returns the first paragraph of a layer's docstring, with Markdown escaped outside backquotes."""
     parts = " ".join((inspect.getdoc(cls) or "").split("\n\n")[0].split()).split("`")
     parts[::2] = [part.translate(_MARKUP) for part in parts[::2]]
     return "`".join(parts).replace("|", r"\|")

@@ -1,4 +1,4 @@
-"""A matplotlib figure that shows itself. It never meets pyplot, so it shows once and needs no back end."""
+"""Wraps a matplotlib figure for notebooks and files. It never uses pyplot, so it shows once and needs no back end."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ import numpy as np
 from jcaffe.errors import Error, quoted
 from jcaffe.extras import require
 from jcaffe.formats import files
-from jcaffe.view.words import readable
+from jcaffe.view.formatting import readable
 
 COLOURS = (
     *("#3b7ddd", "#e8742c", "#2fa672", "#d6455d", "#8c64d8", "#1fa9bd", "#d9a800", "#d863b4", "#8a6a4f", "#7f9c2c"),
@@ -44,33 +44,33 @@ _STYLE = {
 
 
 class Chart:
-    """A picture that shows itself in a notebook, and can be saved. `figure` is matplotlib's, and may be changed."""
+    """A figure that shows itself in a notebook, and can be saved. `figure` is matplotlib's, and may be changed."""
 
     def __init__(self, figure: Any) -> None:
         self.figure = figure
 
     def render(self, format: str) -> bytes:
-        """The contents of a file."""
+        """Returns the contents of a "png", "jpg", "svg" or "pdf" file. Raises `Error` for another format."""
         if format not in _FORMATS:
-            raise Error(f'A picture cannot be written as "{format}". The formats are {quoted(_FORMATS)}.')
+            raise Error(f'A figure cannot be written as "{format}". The formats are {quoted(_FORMATS)}.')
         with _styled(), io.BytesIO() as file:
             self.figure.savefig(file, format=format, dpi=_DPI, bbox_inches="tight", pad_inches=0.08)
             return file.getvalue()
 
     def save(self, path: files.StrPath) -> None:
-        """The ending of `path` chooses the format."""
+        """Writes the figure to `path`, whose extension chooses the format."""
         contents = self.render(Path(path).suffix[1:].lower())
         with files.replacing(path, Error) as draft:
             draft.write_bytes(contents)
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
-        """A PNG, unless it is large and a JPEG is far smaller, as for photographs."""
+        """Returns a PNG for the notebook, unless it is large and a JPEG is far smaller, as for photographs."""
         kind, data = "image/png", self.render("png")
-        with require("PIL.Image", "view").open(io.BytesIO(data)) as picture, io.BytesIO() as jpeg:
+        with require("PIL.Image", "view").open(io.BytesIO(data)) as image, io.BytesIO() as jpeg:
             if len(data) > _LARGE:
-                picture.convert("RGB").save(jpeg, "jpeg", quality=85, optimize=True)
+                image.convert("RGB").save(jpeg, "jpeg", quality=85, optimize=True)
                 kind, data = ("image/jpeg", jpeg.getvalue()) if 2 * jpeg.tell() < len(data) else (kind, data)
-            return {kind: base64.b64encode(data).decode()}, {kind: {"width": picture.width * 100 // _DPI}}
+            return {kind: base64.b64encode(data).decode()}, {kind: {"width": image.width * 100 // _DPI}}
 
     def __repr__(self) -> str:
         width, height = self.figure.get_size_inches()
@@ -79,33 +79,36 @@ class Chart:
 
 @contextmanager
 def new_figure(width: float, height: float, title: str | None = None) -> Iterator[Any]:
-    """In inches, and with room added for a title."""
+    """Yields a figure of this size in inches, in jcaffe's style. A title adds to its height."""
     with _styled():
         size = width, height + 0.25 * bool(title)
         figure = require("matplotlib.figure", "view").Figure(size, layout="constrained")
         if title:
-            figure.suptitle(plain(title, most=120))
+            figure.suptitle(escaped(title, most=120))
         yield figure
 
 
-def plain(name: object, most: int = 48) -> str:
-    """As matplotlib must be given it, to find no mathematics in it."""
+def escaped(name: object, most: int = 48) -> str:
+    """Returns a name as a short label, escaped so that matplotlib finds no mathematics in it."""
     return readable(name, most).replace("$", r"\$")
 
 
 def label_colours(labels: Any) -> np.ndarray:
-    """Red, green and blue from 0 to 1, along a new last axis. A negative label is grey."""
+    """Returns each label's red, green and blue, from 0 to 1, along a new last axis. A negative label is grey."""
     table = np.array([list(bytes.fromhex(colour[1:])) for colour in COLOURS]) / 255
     return np.where(np.expand_dims(labels, -1) < 0, 0.75, table[np.mod(labels, len(table))])
 
 
 def legend(owner: Any, entries: Mapping[Any, str], **options: Any) -> None:
-    """A label for each artist. They are set afterwards, as matplotlib may skip one that starts with an underscore."""
+    """Draws a legend with a label for each artist.
+
+    The labels are set afterwards, because matplotlib may skip one that starts with an underscore.
+    """
     drawn = owner.legend(list(entries), ["?"] * len(entries), **options)
     for text, label in zip(drawn.get_texts(), entries.values(), strict=True):
         text.set_text(label)
 
 
 def _styled() -> Any:
-    """Not the user's style, whose dark background or LaTeX would not suit these colours and names."""
+    """Returns a context with jcaffe's style. The user's may have a dark background or LaTeX, which would not suit."""
     return require("matplotlib.style", "view").context(["default", _STYLE])

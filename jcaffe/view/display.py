@@ -13,10 +13,10 @@ from jcaffe.training.solver import Solver
 from jcaffe.view import table
 from jcaffe.view.chart import Chart
 from jcaffe.view.drawing import graph, net_of, pane
+from jcaffe.view.formatting import counted, readable, rounded
 from jcaffe.view.live import LiveCurves
 from jcaffe.view.plots import curves
 from jcaffe.view.voxels import octree
-from jcaffe.view.words import counted, readable, rounded
 
 _MOST_BOXES, _MOST_EDGES = 700, 1500  # that are laid out unasked
 _HEIGHT = 560
@@ -39,7 +39,10 @@ def live_curves(solver: Solver) -> LiveCurves:
 
 
 def net_html(value: Net | Model) -> str:
-    """The classes keep Jupyter from typesetting whatever lies between two dollar signs."""
+    """Returns the HTML that shows a net's table beside its graph.
+
+    Its CSS classes keep Jupyter from typesetting whatever lies between two dollar signs.
+    """
     net = net_of(value)
     rows = table.rows(net)
     parameters, work = map(rounded, table.totals(rows))
@@ -57,6 +60,7 @@ def net_html(value: Net | Model) -> str:
 
 
 def graph_html(shown: Graph) -> str:
+    """Returns the HTML that shows a graph alone."""
     return pane(_graph_element(shown, columns=None))
 
 
@@ -73,6 +77,7 @@ def _graph_element(shown: Graph, columns: int | None) -> str:
 
 
 def _bundle(draw: Callable[[Any], Chart], value: Any) -> Any:
+    """Returns the MIME bundle of `draw(value)`, or text that says why it cannot be drawn."""
     try:
         return draw(value)._repr_mimebundle_()
     except Error as error:

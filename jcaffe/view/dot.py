@@ -1,4 +1,4 @@
-"""A sketch in Graphviz's language. Nodes are numbered, so a user's names appear only as escaped text in labels."""
+"""Writes a sketch in Graphviz's DOT language. Nodes are numbered, so users' names appear only as escaped labels."""
 
 import html
 import itertools
@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence, Set
 
 from jcaffe.formats.schema import EltwiseParameter, LayerParameter, PoolingParameter
 from jcaffe.view import sketch
+from jcaffe.view.formatting import readable, sizes
 from jcaffe.view.sketch import Box, Wire
-from jcaffe.view.words import readable, sizes
 
-_QUIET = "#778191"  # for words on the background, which may be light or dark
+_MUTED = "#778191"  # for words on the background, which may be light or dark
 _LINE = "#8d97a7"
 _FONT = 'fontname="Helvetica,Arial,Liberation Sans,sans-serif"'
 _COLOURS = {  # the fill and the border, by the first of these that the layer's type contains
@@ -30,18 +30,20 @@ _MOST_LISTED, _MANY_BOXES = 4, 200
 
 
 def colours(layer_type: str) -> tuple[str, str]:
+    """Returns the fill and the border colour for a layer type."""
     return next(pair for pattern, pair in _COLOURS.items() if re.search(pattern, layer_type))
 
 
 def source(boxes: Sequence[Box], direction: str, columns: int | None) -> str:
+    """Returns the DOT text of these boxes. If `columns` is None, their number is chosen to suit a screen."""
     is_upright = direction in ("TB", "BT")
     count = columns or (_fitting_columns(boxes) if is_upright else 1)
-    parts = sketch.columns(boxes, count, only_necks=not columns and len(boxes) < _MANY_BOXES)
+    parts = sketch.columns(boxes, count, only_bottlenecks=not columns and len(boxes) < _MANY_BOXES)
     lines = [
         f'graph [rankdir={direction}, ranksep=0.2, nodesep=0.22, pad=0.15, bgcolor="white"]',
         f'node [shape=box, style="rounded,filled", {_FONT}, fontsize=11, fontcolor="#1d2433", '
         'margin="0.12,0.05", height=0.3]',
-        f'edge [color="{_LINE}", arrowsize=0.6, {_FONT}, fontsize=9, fontcolor="{_QUIET}"]',
+        f'edge [color="{_LINE}", arrowsize=0.6, {_FONT}, fontsize=9, fontcolor="{_MUTED}"]',
     ]
     if len(parts) > 1:
         # When it packs, dot forgets the extra rows that it needs for the labels of edges.
@@ -53,7 +55,7 @@ def source(boxes: Sequence[Box], direction: str, columns: int | None) -> str:
 
 
 def _fitting_columns(boxes: Sequence[Box]) -> int:
-    """As many as a screen is wide, and more for a net so long that it would be a ribbon all the same."""
+    """Returns as many columns as fit across a screen, or more if the net would still be far higher than wide."""
     rows = sketch.rows(boxes)
     widths = sorted(sum(30 + _LETTER * max(map(len, _lines(box))) for box in row) for row in rows)
     width, height = widths[len(widths) * 9 // 10] + 60, _ROW * len(rows)
@@ -71,7 +73,10 @@ def _column(boxes: Sequence[Box], number: int) -> Iterator[str]:
 
 
 def _edges(wire: Wire, own: Set[Box], loose_end: str) -> Iterator[str]:
-    """An output has its name at a loose end, and so has a blob that comes from another column or goes to one."""
+    """Yields the DOT statements for one blob, within the column that holds the boxes `own`.
+
+    An output gets a node with its name, `loose_end`. So does a blob that comes from another column or goes to one.
+    """
     sources, readers = ([box for box in side if box in own] for side in (wire.sources, wire.readers))
     readers.sort(key=_next_rank)  # the first is on the main path, and no shortcut
     starts = [f"n{box.number}" for box in sources] or [loose_end]
@@ -81,7 +86,7 @@ def _edges(wire: Wire, own: Set[Box], loose_end: str) -> Iterator[str]:
     name = _text(readable(wire.name))
     if loose_end in (starts[0], ends[-1][0]):
         style = "rounded" if wire.is_output else "rounded,dashed"
-        yield f'{loose_end} [label=<{name}>, style="{style}", color="{_LINE}", fontcolor="{_QUIET}", fontsize=10]'
+        yield f'{loose_end} [label=<{name}>, style="{style}", color="{_LINE}", fontcolor="{_MUTED}", fontsize=10]'
     is_named = not sources or not readers or wire.name == sources[0].layers[0].name
     words = [name] * (not is_named) + ([] if wire.shape is None else [sizes(wire.shape)])
     label = "".join(f'  {word} <br align="left"/>' for word in words)
@@ -96,7 +101,10 @@ def _next_rank(box: Box) -> float:
 
 
 def _weight(wire: Wire, reader: Box, is_main: bool) -> int:
-    """dot keeps heavy edges short and straight. So the main path is a line, and a branch stays by its start."""
+    """Returns an edge's weight.
+
+    dot keeps heavy edges short and straight, so the main path is a line, and a branch stays by its start.
+    """
     if len(reader.bottoms) == 1:
         return 16 if is_main else 3
     nearest = max(reader.bottoms, key=lambda bottom: bottom.sources[0].rank if bottom.sources else -1)
@@ -105,7 +113,7 @@ def _weight(wire: Wire, reader: Box, is_main: bool) -> int:
 
 def _lines(box: Box) -> list[str]:
     first, *folded = box.layers
-    lists = [_listed("+ ", " + ", [*map(_type, folded)]), _listed("with ", ", ", [*map(readable, box.asides)])]
+    lists = [_listed("+ ", " + ", [*map(_type, folded)]), _listed("with ", ", ", [*map(readable, box.unlinked)])]
     return [readable(first.name), f"{_type(first)} {_settings(box)}".strip(), *filter(None, lists), *box.notes]
 
 
@@ -120,7 +128,7 @@ def _type(spec: LayerParameter) -> str:
 
 
 def _settings(box: Box) -> str:
-    """The few that tell layers of one type apart at a glance, as in `3x3 /2`."""
+    """Returns the few settings that distinguish layers of one type at a glance, as in `3x3 /2`."""
     spec, shape = box.layers[0], box.bottoms[0].shape if box.bottoms else None
     axes = 3 if "Octree" in spec.type else len(shape) - 2 if shape else 2
     if spec.type == "Eltwise":

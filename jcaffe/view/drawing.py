@@ -1,4 +1,4 @@
-"""A net's graph, laid out by Graphviz."""
+"""Draws a net's graph with Graphviz."""
 
 import base64
 import os
@@ -14,7 +14,7 @@ from jcaffe.formats.definition import Source, read_definition
 from jcaffe.graph import Graph
 from jcaffe.runtime import Model, Net, compile
 from jcaffe.view import dot, sketch
-from jcaffe.view.words import counted
+from jcaffe.view.formatting import counted
 
 DIRECTIONS = ("TB", "LR", "BT", "RL")
 
@@ -33,7 +33,10 @@ class Drawing:
         self.boxes, self.dot = boxes, dot.source(boxes, direction, columns)
 
     def render(self, format: str) -> bytes:
-        """The contents of a file. "dot" is Graphviz's own text, and needs no Graphviz."""
+        """Returns the contents of a file of this format, or raises `Error` for an unknown one.
+
+        "dot" is Graphviz's own text, and needs no Graphviz.
+        """
         if format not in _FORMATS:
             raise Error(f'A graph cannot be written as "{format}". The formats are {quoted(_FORMATS, len(_FORMATS))}.')
         if format in ("dot", "raw"):
@@ -46,13 +49,13 @@ class Drawing:
         return laid_out.draw(format=format)
 
     def save(self, path: files.StrPath) -> None:
-        """The ending of `path` chooses the format."""
+        """Writes the graph to `path`, whose extension chooses the format."""
         contents = self.render(Path(path).suffix[1:].lower())
         with files.replacing(path, Error) as draft:
             draft.write_bytes(contents)
 
     def element(self) -> str:
-        """An HTML picture on the page's own background, which shrinks to fit for as long as it stays legible.
+        """Returns an HTML image with a transparent background, which shrinks to fit as long as it stays legible.
 
         It is an `img`, because GitHub, and Jupyter until it trusts a notebook, remove an inline `svg`.
         """
@@ -77,7 +80,7 @@ class Drawing:
 def graph(
     net: Net | Model | Graph | Source, *, direction: str = "TB", columns: int | None = None, fold: bool = True
 ) -> Drawing:
-    """The layers of a net, with each blob's shape on its edge.
+    """Draws the layers of a net, with each blob's shape on its edge.
 
     Args:
         direction: "TB" from top to bottom, or "LR", "BT" or "RL".
@@ -91,23 +94,27 @@ def graph(
 
 
 def net_of(net: Net | Model | Source) -> Net:
+    """Returns the `Net` of a net or a model, or compiles a definition."""
     return net.net if isinstance(net, Model) else net if isinstance(net, Net) else compile(net)
 
 
 def pane(element: str, height: int = 1300, style: str = "") -> str:
-    """What is larger than this scrolls, and does not swamp the page."""
+    """Wraps HTML in a pane that scrolls if the content is higher than `height` pixels, or wider than the page."""
     scrolling = "overflow:auto;scrollbar-width:thin;scrollbar-color:#8886 transparent"
     return f'<div style="max-height:{height}px;max-width:100%;{scrolling};{style}">{element}</div>'
 
 
 def _size(laid_out: Any) -> list[float]:
-    """Its width and height in points, with the margin."""
+    """Returns a laid-out graph's width and height in points, with the margin."""
     return [float(side) + 22 for side in laid_out.graph_attr["bb"].split(",")[2:]]
 
 
 @cache
 def _graphviz() -> Any:
-    """At its first word, the wheel's old fontconfig complains of a newer system's settings, to no purpose."""
+    """Imports pygraphviz, and lays out one word with stderr silenced.
+
+    On the first text, the wheel's old fontconfig prints harmless warnings about a newer system's settings.
+    """
     pygraphviz, stderr = require("pygraphviz", "view"), os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:

@@ -1,4 +1,4 @@
-"""Grids of filters, activations and pictures."""
+"""Draws grids of filters, activations and images."""
 
 import math
 import os
@@ -10,17 +10,19 @@ import numpy as np
 from jcaffe.compiler import listed
 from jcaffe.errors import DataError, quoted
 from jcaffe.runtime import Model
-from jcaffe.view.chart import COLOURS, Chart, new_figure, plain
-from jcaffe.view.images import as_array, heat, limit, pixels, show
-from jcaffe.view.words import counted, sizes
+from jcaffe.view.chart import COLOURS, Chart, escaped, new_figure
+from jcaffe.view.formatting import counted, sizes
+from jcaffe.view.images import as_array, colour_limit, heat_map_options, pixels, show
 
-_WIDTH, _MOST_INPUTS, _MOST_PICTURES = 8.4, 16, 256
+_WIDTH, _MOST_INPUTS, _MOST_IMAGES = 8.4, 16, 256
 
 
 def filters(
     model: Model | Any, layer: str | None = None, *, most: int = 64, channels: str = "bgr", title: str | None = None
 ) -> Chart:
-    """The first `most` filters of a layer, by default of the first that has any. `model` may be the weights themselves.
+    """Draws the first `most` filters of a layer, by default of the first that has any.
+
+    `model` may be an array of weights itself. Raises `DataError` unless the weights have two axes or four.
 
     Filters of three channels are in colour, with grey for 0. Those of one are blue where negative and red where
     positive. Those of more have a column each, with a row for each of their first channels. All share one scale.
@@ -33,7 +35,7 @@ def filters(
         return _matrix(weights[:most], "input", "filter", words if title is None else title)
     if weights.shape[1] == 3:
         tiles = np.stack([pixels(each.transpose(1, 2, 0), channels) for each in weights[:most]])
-        return _mosaic((tiles / limit(tiles) / 2 + 0.5).clip(0, 1), words if title is None else title)
+        return _mosaic((tiles / colour_limit(tiles) / 2 + 0.5).clip(0, 1), words if title is None else title)
     if weights.shape[1] == 1:
         return _mosaic(weights[:most, 0], words if title is None else title)
     shown = weights[: min(most, 2 * _MOST_INPUTS), :_MOST_INPUTS]
@@ -43,7 +45,7 @@ def filters(
 
 
 def _weights(model: Model, layer: str | None) -> tuple[np.ndarray, str]:
-    """An InnerProduct that reads a picture has filters of that picture's shape."""
+    """Returns a layer's weights and a title. An InnerProduct that reads an image has filters of that image's shape."""
     having = [node.name for node in model.net.graph if node.stored and len(node.stored[0].shape) > 1]
     node = model.net.graph[layer or having[0]] if layer or having else None
     if node is None or node.name not in having:
@@ -57,7 +59,10 @@ def _weights(model: Model, layer: str | None) -> tuple[np.ndarray, str]:
 
 
 def activations(blob: Any, *, sample: int = 0, most: int = 64, title: str | None = None) -> Chart:
-    """The first `most` channels of one sample of an (N, C, H, W) blob, on one scale. An (N, C) blob gives bars."""
+    """Draws the first `most` channels of one sample of an (N, C, H, W) blob, on one colour scale.
+
+    A (C, H, W) array is one sample, and an (N, C) blob gives bars. Any other shape raises `DataError`.
+    """
     array = as_array(blob, "A blob")
     if array.ndim not in (2, 3, 4) or not array.size:
         raise DataError(f"A blob of shape {array.shape} cannot be drawn. Give (N, C, H, W), (C, H, W) or (N, C).")
@@ -84,20 +89,20 @@ def pictures(
     heat_map: bool = False,
     title: str | None = None,
 ) -> Chart:
-    """Pictures side by side: a list, a batch, or a dict by caption.
+    """Draws images side by side, given as a list, a batch, or a dict by caption.
 
-    One channel is drawn in grey, unless `heat_map` is set or it is a plane (H, W) with negative values.
+    One channel is drawn in grey, unless `heat_map` is set or it is a plane (H, W) with negative values. `channels` is
+    "rgb" or "bgr"; by default (H, W, 3) is RGB and (3, H, W) is BGR. Raises `DataError` unless there are 1 to 256
+    images, with one caption each or none.
     """
     if isinstance(images, Mapping):
         captions, images = images.keys() if captions is None else captions, images.values()
     labels = () if captions is None else listed(captions)
-    given: list[Any] = [images] if _is_one_picture(images, len(labels)) else list(images)
+    given: list[Any] = [images] if _is_one_image(images, len(labels)) else list(images)
     labels = ("",) * len(given) if captions is None else labels
-    if not 0 < len(given) <= _MOST_PICTURES or len(labels) != len(given):
-        found = f"{counted(len(given), 'picture')} and {counted(len(labels), 'caption')}"
-        raise DataError(
-            f"There are {found}. Give from 1 to {_MOST_PICTURES} pictures, and one caption for each or none."
-        )
+    if not 0 < len(given) <= _MOST_IMAGES or len(labels) != len(given):
+        found = f"{counted(len(given), 'image')} and {counted(len(labels), 'caption')}"
+        raise DataError(f"There are {found}. Give from 1 to {_MOST_IMAGES} images, and one caption for each or none.")
     if columns is not None and columns < 1:
         raise DataError(f"columns must be at least 1, not {columns}.")
     arrays = [pixels(each, channels) for each in given]
@@ -110,14 +115,17 @@ def pictures(
         for place, (each, array, caption) in enumerate(zip(given, arrays, lines, strict=True)):
             axes = figure.add_subplot(rows, columns, place + 1)
             is_heat = array.ndim == 2 and (heat_map or (np.ndim(each) == 2 and (array < 0).any()))
-            show(axes, array, **heat(array) if is_heat else {})
-            text = "\n".join(plain(line, most=max(12, int(side * 17))) for line in caption)
+            show(axes, array, **heat_map_options(array) if is_heat else {})
+            text = "\n".join(escaped(line, most=max(12, int(side * 17))) for line in caption)
             axes.annotate(text, (0.5, 0), (0, -3), "axes fraction", "offset points", ha="center", va="top", fontsize=8)
     return Chart(figure)
 
 
-def _is_one_picture(images: Any, captions: int) -> bool:
-    """Three axes are a batch of planes, unless the first or the last can be the colours, with one caption at most."""
+def _is_one_image(images: Any, captions: int) -> bool:
+    """Tells whether `images` is a single image.
+
+    Three axes are a batch of planes, unless the first or the last can be the colours and there is at most one caption.
+    """
     shape: tuple[int, ...] = getattr(images, "shape", ())
     is_array = len(shape) == 2 or (len(shape) == 3 and 3 in (shape[0], shape[2]) and captions < 2)
     return is_array or isinstance(images, str | os.PathLike) or not isinstance(images, Iterable)
@@ -133,12 +141,14 @@ def _matrix(rows: np.ndarray, across: str, down: str, title: str) -> Chart:
     matrix = rows.reshape(len(rows), -1)
     with new_figure(_WIDTH, 3.2, title) as figure:
         axes = figure.add_subplot(xlabel=across, ylabel=down)
-        figure.colorbar(axes.imshow(matrix, aspect="auto", **heat(matrix)), aspect=25).outline.set_visible(False)
+        figure.colorbar(axes.imshow(matrix, aspect="auto", **heat_map_options(matrix)), aspect=25).outline.set_visible(
+            False
+        )
     return Chart(figure)
 
 
 def _mosaic(tiles: np.ndarray, title: str, columns: int | None = None) -> Chart:
-    """Tiles (n, H, W) or (n, H, W, 3) as one picture, which is far quicker to draw than axes for each."""
+    """Draws tiles (n, H, W) or (n, H, W, 3) as one image, which is far quicker than separate axes for each."""
     count, height, width = tiles.shape[:3]
     columns = columns or _columns(count, height / width)
     rows, zoom = -(-count // columns), max(1, 24 // max(height, width))
@@ -152,7 +162,7 @@ def _mosaic(tiles: np.ndarray, title: str, columns: int | None = None) -> Chart:
     wide, high = sheet.shape[1] * pixel, len(sheet) * pixel
     with new_figure(wide + 0.8, high + 0.1, title) as figure:
         axes = figure.add_subplot()
-        drawn = show(axes, sheet, interpolation="nearest", **heat(tiles) if tiles.ndim == 3 else {})
+        drawn = show(axes, sheet, interpolation="nearest", **heat_map_options(tiles) if tiles.ndim == 3 else {})
         if tiles.ndim == 3:
             drawn.set_cmap(drawn.get_cmap().with_extremes(bad="#d9dde5" if drawn.norm.vmin else "white"))
             figure.colorbar(drawn, axes.inset_axes((1 + 0.12 / wide, 0, 0.1 / wide, 1))).outline.set_visible(False)
@@ -160,7 +170,7 @@ def _mosaic(tiles: np.ndarray, title: str, columns: int | None = None) -> Chart:
 
 
 def _columns(count: int, aspect: float) -> int:
-    """For a sheet about twice as wide as it is high, with a full last row if that is near."""
+    """Returns the columns of a grid about twice as wide as high, preferring a count that fills the last row."""
     ideal = min(count, max(1, math.sqrt(2 * count * aspect)))
     near = range(math.ceil(ideal * 0.8), min(count, math.ceil(ideal * 1.5)) + 1)
     return min(near, key=lambda columns: (-count % columns, abs(columns - ideal)))

@@ -1,4 +1,4 @@
-"""The numbers of a training run, from a `Run` or from a log of ours or of Caffe's."""
+"""Collects the numbers of a training run, from a `Run` or from a log of jcaffe or Caffe."""
 
 import re
 from collections import defaultdict
@@ -38,7 +38,7 @@ class Series(NamedTuple):
 
 @dataclass
 class History:
-    """A series for each quantity of each net: `TRAIN`, or a test net's number."""
+    """A run's numbers: a series for each quantity of each net, which is `TRAIN` or a test net's number."""
 
     title: str = ""
     losses: set[str] = field(default_factory=set)  # the outputs that are parts of the loss
@@ -50,7 +50,10 @@ class History:
         series.values.append(value)
 
     def add_outputs(self, iteration: int, net: int, loss: float, outputs: Mapping[str, Any]) -> None:
-        """An output of several values, such as each class's accuracy, has no curve. Nor has a net that has no loss."""
+        """Records a net's scalar outputs and, for a test net that has one, its loss.
+
+        An output of several values, such as each class's accuracy, gets no curve.
+        """
         if net != TRAIN and (loss or self.losses & outputs.keys()):
             self.add(LOSS, net, iteration, loss)
         for name, blob in outputs.items():
@@ -59,11 +62,12 @@ class History:
 
 
 def of_net(net: Net) -> History:
-    """With no numbers yet."""
+    """Returns an empty history, with the net's name and the names of its losses."""
     return History(net.graph.name, {edge.name for edge in net.graph.losses})
 
 
 def of_run(run: "Run") -> History:
+    """Returns the history of a run's losses, learning rates and test scores."""
     history, end = of_net(run.solver.net), int(run.train_state.iteration)
     if len(run.losses):
         iterations = np.arange(end - len(run.losses), end)
@@ -74,6 +78,7 @@ def of_run(run: "Run") -> History:
 
 
 def of_losses(losses: Any) -> History:
+    """Returns the history of one loss for each iteration. Raises `DataError` unless `losses` is a list of numbers."""
     try:
         values = np.asarray(losses, float)
     except (TypeError, ValueError):
@@ -84,7 +89,10 @@ def of_losses(losses: Any) -> History:
 
 
 def of_log(path: files.StrPath) -> History:
-    """A line of outputs belongs to the last line that gave an iteration. A test's loss is the sum of its parts."""
+    """Parses a training log. Raises `DataError` if it has no numbers.
+
+    A line of outputs belongs to the last line that gave an iteration. A test's loss is the sum of its parts.
+    """
     history = History()
     blocks: list[tuple[int, int, list[re.Match[str]]]] = []
     for _, line in files.read_lines(path, DataError):

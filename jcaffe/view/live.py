@@ -1,4 +1,4 @@
-"""Curves that a notebook redraws while `train` runs."""
+"""Redraws the training curves in a notebook while `train` runs."""
 
 import time
 from collections.abc import Mapping
@@ -17,6 +17,8 @@ _SHORTEST_PAUSE, _PAUSE_PER_DRAWING = 2.0, 30  # so that drawing takes at most a
 
 
 class LiveCurves(AbstractContextManager["LiveCurves"]):
+    """A context in which a notebook cell shows a run's curves as they grow."""
+
     def __init__(self, solver: Solver) -> None:
         self._solver, self._history = solver, history.of_net(solver.net)
         self._ipython = require("IPython", "notebooks")
@@ -24,6 +26,7 @@ class LiveCurves(AbstractContextManager["LiveCurves"]):
         self._due: float | None = None  # counted from the first step, which has waited for the compiler
 
     def stepped(self, iteration: int, loss: float, rate: float) -> None:
+        """Records one training step, and redraws if that is due."""
         self._history.add(LOSS, TRAIN, iteration, loss)
         self._history.add(RATE, TRAIN, iteration, rate)
         now = time.monotonic()
@@ -33,13 +36,14 @@ class LiveCurves(AbstractContextManager["LiveCurves"]):
             self._due = time.monotonic() + max(_SHORTEST_PAUSE, (time.monotonic() - now) * _PAUSE_PER_DRAWING)
 
     def tested(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None:
+        """Records the loss and the mean outputs of test net number `index`."""
         self._history.add_outputs(iteration, index, loss, means)
 
     def __exit__(self, *_: object) -> None:
-        """It draws after an error too: the curve of a loss that has diverged is the one most wanted."""
+        """Draws the final curves, after an error too: that is when a diverged loss most needs to be seen."""
         if (LOSS, TRAIN) in self._history.series:
             self._draw(None)
-            self._ipython.get_ipython().events.register("post_run_cell", self._make_way)
+            self._ipython.get_ipython().events.register("post_run_cell", self._hide_duplicate)
 
     def _draw(self, last_iteration: int | None) -> None:
         so_far = self._history
@@ -52,8 +56,8 @@ class LiveCurves(AbstractContextManager["LiveCurves"]):
         else:
             self._shown.update(chart)
 
-    def _make_way(self, cell: Any) -> None:
-        """A cell that ends with the `Run` has shown the same curves again."""
-        self._ipython.get_ipython().events.unregister("post_run_cell", self._make_way)
+    def _hide_duplicate(self, cell: Any) -> None:
+        """Hides the live curves if the cell ends with the `Run`, which shows the same curves."""
+        self._ipython.get_ipython().events.unregister("post_run_cell", self._hide_duplicate)
         if isinstance(run := getattr(cell, "result", None), Run) and run.solver is self._solver:
             self._shown.update({"text/plain": ""}, raw=True)

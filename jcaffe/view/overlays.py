@@ -1,4 +1,4 @@
-"""Boxes, or a label for each pixel, over a picture."""
+"""Draws boxes, or a label for each pixel, over an image."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ import numpy as np
 
 from jcaffe.errors import DataError
 from jcaffe.extras import require
-from jcaffe.view.chart import Chart, label_colours, legend, new_figure, plain
+from jcaffe.view.chart import Chart, escaped, label_colours, legend, new_figure
 from jcaffe.view.images import as_array, pixels, show
 from jcaffe.view.results import Box, name_of
 
@@ -26,7 +26,9 @@ def boxes(
 ) -> Chart:
     """Draws the rows (image, label, score, x1, y1, x2, y2) of one `sample` that score at least `threshold`.
 
-    The corners are fractions of the picture, as DetectionOutput and YOLO's layers give them. `names` starts at label 0.
+    The corners are fractions of the image, as DetectionOutput and YOLO's layers give them. `names` starts at label 0.
+
+    Raises `DataError` if the rows do not have seven values, or the corners look like pixels.
     """
     rows, image = as_array(detections, "The detections"), pixels(picture, channels)
     if rows.size and rows.shape[-1:] != (7,):
@@ -34,7 +36,7 @@ def boxes(
     rows, (height, width) = rows.reshape(-1, 7), image.shape[:2]
     rows = rows[(rows[:, 0] == sample) & (rows[:, 1] >= 0) & (rows[:, 2] >= threshold) & np.isfinite(rows).all(1)]
     if len(rows) and np.median(rows[:, 5:]) > 2:
-        raise DataError(f"The corners look like pixels. Divide them by the picture's size, {width} by {height}.")
+        raise DataError(f"The corners look like pixels. Divide them by the image's size, {width} by {height}.")
     with _over(image) as axes:
         for row in rows[rows[:, 2].argsort()]:  # the best on top
             box = Box(int(row[1]), row[2], tuple(row[3:].clip(0, 1) * [width, height, width, height]))
@@ -42,7 +44,7 @@ def boxes(
             axes.fill([x1, x2, x2, x1], [y1, y1, y2, y2], fill=False, edgecolor=colour, linewidth=1.8)
             fits_above, fits_right = y1 > height / 16, x1 < width * 0.8
             axes.annotate(
-                plain(box.caption(names)),
+                escaped(box.caption(names)),
                 (x1 if fits_right else x2, y1),
                 (1 if fits_right else -1, 2 if fits_above else -2),
                 textcoords="offset points",
@@ -65,14 +67,14 @@ def label_map(
     opacity: float = 0.55,
     channels: str | None = None,
 ) -> Chart:
-    """Tints each pixel by its label, from a map (H, W) or from scores (C, H, W), which is stretched over the picture.
+    """Tints each pixel by its label, from a map (H, W) or from scores (C, H, W), which is stretched over the image.
 
     The `background` and any negative label are left clear. The legend gives each label's share of the pixels.
     """
     found, image = as_array(labels, "The labels"), pixels(picture, channels)
     found = found[0] if found.ndim == 4 and len(found) == 1 else found
     if found.ndim not in (2, 3) or not found.size:
-        raise DataError(f"Give one picture's labels (H, W) or scores (C, H, W), not the shape {found.shape}.")
+        raise DataError(f"Give one image's labels (H, W) or scores (C, H, W), not the shape {found.shape}.")
     if found.ndim == 3:
         found = found.argmax(0) if len(found) > 1 else found[0]
     if (found % 1).any():
@@ -88,7 +90,7 @@ def label_map(
         patch, entries = require("matplotlib.patches", "view").Patch, {}
         for place in np.argsort(-counts, kind="stable")[:_MOST_IN_LEGEND]:
             label, share = present[place], counts[place] / found.size
-            entries[patch(color=label_colours(label))] = f"{plain(name_of(label, names), 24)}  {share:.1%}"
+            entries[patch(color=label_colours(label))] = f"{escaped(name_of(label, names), 24)}  {share:.1%}"
         if entries:
             legend(axes, entries, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8.5, handlelength=1)
     return Chart(axes.figure)
@@ -96,7 +98,7 @@ def label_map(
 
 @contextmanager
 def _over(image: np.ndarray, beside: float = 0) -> Iterator[Any]:
-    """Axes that show the picture, with (0, 0) at its very corner, and `beside` inches to their right."""
+    """Yields axes that show the image, with (0, 0) at its outer corner, and `beside` inches free to their right."""
     height, width = image.shape[:2]
     inches = min(6.4 / width, 4.8 / height)
     with new_figure(max(width * inches, 1) + beside, max(height * inches, 1)) as figure:

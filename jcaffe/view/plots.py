@@ -1,4 +1,4 @@
-"""Training curves."""
+"""Plots training curves."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from jcaffe.compiler import listed
 from jcaffe.errors import DataError, quoted, suggest
 from jcaffe.formats.files import StrPath
 from jcaffe.view import history
-from jcaffe.view.chart import COLOURS, Chart, legend, new_figure, plain
+from jcaffe.view.chart import COLOURS, Chart, escaped, legend, new_figure
 from jcaffe.view.history import LOSS, RATE, TRAIN, History, Quantity, Series
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def curves(
     smooth: int | None = None,
     log_scale: bool = False,
 ) -> Chart:
-    """A panel for the loss, for each output of one value, and for the learning rate if it changes.
+    """Plots a panel for the loss, for each output of one value, and for the learning rate if it changes.
 
     Args:
         source: a `Run`, the path of a log, or a loss for each iteration; or a dict of these, by their labels.
@@ -59,7 +59,10 @@ def plot(
     log_scale: bool = False,
     last_iteration: int | None = None,
 ) -> Chart:
-    """One run has a colour for each net. Several have a colour each, and dashes for their tests."""
+    """Plots histories, given by label, with the options of `curves`. `last_iteration` extends the x axis.
+
+    One run has a colour for each net. Several runs have a colour each, and dashed lines for their tests.
+    """
     panels, titles = _panels(list(runs.values()), outputs), {run.title for run in runs.values()}
     title = titles.pop() if len(titles) == 1 else ""
     if outputs is None and len(panels) > _MOST_PANELS:
@@ -78,7 +81,7 @@ def plot(
                 _fit_losses(axes, runs.values(), quantity)
             if entries and (quantity != RATE or len(runs) > 1):
                 legend(axes, entries, fontsize=8, loc="best")
-            axes.set_title("total " * (quantity == LOSS and len(losses) > 1) + plain(quantity.name), loc="left")
+            axes.set_title("total " * (quantity == LOSS and len(losses) > 1) + escaped(quantity.name), loc="left")
             axes.set_xlabel("iteration" if place >= len(panels) - columns else "")
             axes.locator_params("x", nbins=5, integer=True)
             axes.xaxis.set_major_formatter("{x:,.0f}")
@@ -89,7 +92,7 @@ def plot(
 
 
 def _panels(runs: Sequence[History], outputs: Iterable[str] | None) -> list[Quantity]:
-    """A run's only loss layer would repeat the total."""
+    """Returns the quantities to plot. By default a run's only loss layer is left out, as it would repeat the total."""
     found = {each for run in runs for each, _ in run.series}
     others = sorted({each for run in runs for each, _ in run.series if each.is_output and run.losses != {each.name}})
     if outputs is None:
@@ -109,7 +112,10 @@ def _panels(runs: Sequence[History], outputs: Iterable[str] | None) -> list[Quan
 
 
 def _fit_losses(axes: Any, runs: Iterable[History], quantity: Quantity) -> None:
-    """Before BatchNorm has any statistics a test's loss is huge. It runs off the top, and does not flatten the rest."""
+    """Limits the y axis, so that a huge test loss at iteration 0 does not flatten the other values.
+
+    Such a loss comes from a BatchNorm that has no statistics yet.
+    """
     every = [(net, series) for run in runs for (own, net), series in run.series.items() if own == quantity]
     rest = np.concatenate([[], *(series.values[net != TRAIN and series.iterations[0] == 0 :] for net, series in every)])
     if (rest := rest[np.isfinite(rest)]).size and 0 < 3 * rest.max() < axes.dataLim.y1:
@@ -117,7 +123,7 @@ def _fit_losses(axes: Any, runs: Iterable[History], quantity: Quantity) -> None:
 
 
 def _draw_panel(axes: Any, runs: Mapping[str, History], quantity: Quantity, smooth: int | None) -> dict[Any, str]:
-    """Gives each line's label, which ends with its last value."""
+    """Draws one quantity of all the runs. Returns each line's label, which ends with its last value."""
     entries = {}
     for place, (label, run) in enumerate(runs.items()):
         nets = sorted({net for _, net in run.series})
@@ -131,25 +137,31 @@ def _draw_panel(axes: Any, runs: Mapping[str, History], quantity: Quantity, smoo
             window = (smooth or len(series.values) // 50) if net == TRAIN and quantity != RATE else 1
             line, last = _draw_series(axes, series, window, style)
             phase = "train" if net == TRAIN else f"test #{net}" if nets[-1] else "test"
-            words = [plain(label), phase * (quantity != RATE and (nets != [TRAIN] or not label))]
+            words = [escaped(label), phase * (quantity != RATE and (nets != [TRAIN] or not label))]
             entries[line] = " ".join(filter(None, words)) + f": {last:.4g}"
     return entries
 
 
 def _draw_series(axes: Any, series: Series, window: int, style: Mapping[str, Any]) -> tuple[Any, float]:
-    """The line breaks where the iterations go back, as when a log goes on from an earlier snapshot."""
+    """Draws a smoothed series, and returns its line and its last value.
+
+    The line breaks where the iterations go back, as when a log resumes from an earlier snapshot.
+    """
     all_iterations, all_values = np.asarray(series.iterations), np.asarray(series.values, float)
     breaks = np.flatnonzero(np.diff(all_iterations) < 0) + 1
     for iterations, values in zip(np.split(all_iterations, breaks), np.split(all_values, breaks), strict=True):
         means = smoothed(values, window)
         if window > 1:
-            axes.plot(*_thinned(iterations, values), color=style["color"], linewidth=0.6, alpha=0.22)
-        (line,) = axes.plot(*_thinned(iterations, means), **style, zorder=3)
+            axes.plot(*_downsampled(iterations, values), color=style["color"], linewidth=0.6, alpha=0.22)
+        (line,) = axes.plot(*_downsampled(iterations, means), **style, zorder=3)
     return line, means[-1]
 
 
 def smoothed(values: np.ndarray, window: int) -> np.ndarray:
-    """The mean of a window around each value, which narrows at the start. A NaN stays, and spoils no other mean."""
+    """Returns the mean of a window around each value, which narrows at the start.
+
+    A NaN stays where it is, and is left out of the other means.
+    """
     places, is_finite = np.arange(len(values)), np.isfinite(values)
     reach = np.minimum(places, window // 2)
     starts, stops = places - reach, np.minimum(places + reach + 1, len(values))
@@ -158,11 +170,11 @@ def smoothed(values: np.ndarray, window: int) -> np.ndarray:
     return np.where(is_finite & (reach > 0), means, values)
 
 
-def _thinned(iterations: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of a long series, the lowest and the highest point of each stretch, so that no spike is lost."""
+def _downsampled(iterations: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Reduces a long series to the lowest and the highest point of each bin, so that no spike is lost."""
     if (length := 2 * len(values) // _MOST_POINTS) < 3:
         return iterations, values
-    stretches = np.pad(values, (0, -len(values) % length), "edge").reshape(-1, length)
-    extremes = np.stack([stretches.argmin(1), stretches.argmax(1)]) + length * np.arange(len(stretches))
+    bins = np.pad(values, (0, -len(values) % length), "edge").reshape(-1, length)
+    extremes = np.stack([bins.argmin(1), bins.argmax(1)]) + length * np.arange(len(bins))
     kept = np.unique([0, *extremes.ravel(), len(values) - 1])
     return iterations[kept], values[kept]

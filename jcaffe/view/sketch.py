@@ -1,4 +1,7 @@
-"""A net as boxes and the blobs between them. A definition that does not compile has a sketch without shapes."""
+"""Describes a net for drawing, as a sketch: boxes of layers, and the blobs between them.
+
+A definition that does not compile has a sketch without shapes.
+"""
 
 import itertools
 import logging
@@ -21,14 +24,14 @@ _MANY_READERS, _SHORT_EDGE, _MOST_ROWS_PASSED = 4, 4, 600
 
 @dataclass(eq=False)
 class Box:
-    """A layer, and those that then work in place on its top."""
+    """A node of the drawing: a layer, and those that then work in place on its top."""
 
     number: int
     layers: list[LayerParameter]
     rank: int = 0  # its row: it lies below every box that it reads from
     bottoms: list["Wire"] = field(default_factory=list)
     tops: list["Wire"] = field(default_factory=list)
-    asides: list[str] = field(default_factory=list)  # the bottoms that have no edge
+    unlinked: list[str] = field(default_factory=list)  # the names of the bottoms that are drawn without an edge
     notes: list[str] = field(default_factory=list)  # further lines of its label
 
 
@@ -44,6 +47,7 @@ class Wire:
 
 
 def of_graph(graph: Graph, fold: bool) -> list[Box]:
+    """Returns the boxes of a compiled graph. With `fold`, a layer that works in place joins the box before it."""
     inputs = [(LayerParameter(name=edge.name, type="Input", top=[edge.name]), [edge.shape]) for edge in graph.inputs]
     return _joined([*inputs, *((node.spec, [edge.shape for edge in node.tops]) for node in graph)], fold)
 
@@ -51,7 +55,10 @@ def of_graph(graph: Graph, fold: bool) -> list[Box]:
 def of_definition(
     definition: Definition, fold: bool, phase: str = "test", level: int = 0, stages: Sequence[str] = (), **options: Any
 ) -> list[Box]:
-    """A net that lacks its database, or has a fault, is drawn all the same."""
+    """Compiles a definition with these options, and returns its boxes as `of_graph` does.
+
+    If it does not compile, for want of its database or for a mistake, this warns and leaves out the shapes.
+    """
     try:
         return of_graph(compile(definition, phase=phase, level=level, stages=stages, **options).graph, fold)
     except Error as error:
@@ -63,6 +70,7 @@ def of_definition(
 
 
 def of_layers(layers: Iterable[LayerParameter], fold: bool) -> list[Box]:
+    """Returns the boxes of these layers, without compiling them and so without shapes."""
     return _joined([(spec, [None] * len(spec.top)) for spec in layers], fold)
 
 
@@ -71,7 +79,7 @@ def _joined(layers: Iterable[tuple[LayerParameter, Sequence[Shape | None]]], fol
     latest: dict[str, Wire] = {}
     for spec, shapes in layers:
         read = [latest.setdefault(name, Wire(name, None, [])) for name in spec.bottom]
-        if fold and len(read) == 1 and spec.top == spec.bottom and _is_private(read[0]):
+        if fold and len(read) == 1 and spec.top == spec.bottom and _can_fold_into(read[0]):
             read[0].sources[0].layers.append(spec)
             read[0].shape = shapes[0]
             continue
@@ -87,20 +95,20 @@ def _joined(layers: Iterable[tuple[LayerParameter, Sequence[Shape | None]]], fol
             latest[name].sources.append(box)
             box.tops.append(latest[name])
         boxes.append(box)
-    _untangle(boxes)
+    _unlink_cluttering_edges(boxes)
     return boxes
 
 
-def _untangle(boxes: Sequence[Box]) -> None:
-    """Some blobs are named in their readers' boxes, and get no edge.
+def _unlink_cluttering_edges(boxes: Sequence[Box]) -> None:
+    """Removes the edges that would clutter the drawing. Their blobs are named in their readers' boxes instead.
 
     These are an input that many layers read beside their first bottom, as an octree is, and the longest edges of a net
     as dense as a DenseNet, which would take Graphviz minutes to lay out, and could not be followed.
     """
     for box in [box for box in boxes if not box.bottoms]:
         for wire in box.tops:
-            asides = [each for each in wire.readers if each.bottoms[0] is not wire]
-            for reader in asides if len(asides) >= _MANY_READERS else ():
+            unlinked = [each for each in wire.readers if each.bottoms[0] is not wire]
+            for reader in unlinked if len(unlinked) >= _MANY_READERS else ():
                 _unlink(wire, reader)
         # A label, say, enters just above the layer that first reads it.
         box.rank = min((each.rank - 1 for wire in box.tops for each in wire.readers), default=0)
@@ -118,25 +126,27 @@ def _untangle(boxes: Sequence[Box]) -> None:
 def _unlink(wire: Wire, reader: Box) -> None:
     wire.readers.remove(reader)
     reader.bottoms.remove(wire)
-    reader.asides.append(wire.name)
+    reader.unlinked.append(wire.name)
 
 
-def _is_private(wire: Wire) -> bool:
-    """Whether a layer in place on it can join its source's box, and hide no value that another layer reads."""
+def _can_fold_into(wire: Wire) -> bool:
+    """Tells whether a layer in place on this blob can join its source's box, and hide no value that another reads."""
     return (
         not wire.readers and len(wire.sources) == 1 and bool(wire.sources[0].bottoms) and len(wire.sources[0].tops) == 1
     )
 
 
 def rows(boxes: Iterable[Box]) -> list[list[Box]]:
+    """Groups the boxes by rank, from the top down."""
     ranked = sorted(boxes, key=lambda box: box.rank)
     return [list(row) for _, row in itertools.groupby(ranked, key=lambda box: box.rank)]
 
 
-def columns(boxes: Sequence[Box], count: int, only_necks: bool) -> list[list[Box]]:
-    """Runs of rows of about one length. Each ends where few blobs cross to the next, as between residual blocks.
+def columns(boxes: Sequence[Box], count: int, only_bottlenecks: bool) -> list[list[Box]]:
+    """Cuts the rows into at most `count` columns of about one length.
 
-    A neck is crossed by one blob besides the net's inputs. A U-Net has none, and reads best in one piece.
+    Each column ends where few blobs cross to the next, as between residual blocks. With `only_bottlenecks`, a cut may
+    cross only one blob besides the net's inputs. A U-Net has no such place, and reads best in one piece.
     """
     ranked = rows(boxes)
     row_of = {box: place for place, row in enumerate(ranked) for box in row}
@@ -150,6 +160,6 @@ def columns(boxes: Sequence[Box], count: int, only_necks: bool) -> list[list[Box
     for even in (place * length for place in range(1, count)):
         near = range(round(even - length / 3), round(even + length / 3) + 1)
         blobs, _, row = min((crossing[row], abs(row - even), row) for row in near)
-        if blobs <= 1 or not only_necks:
+        if blobs <= 1 or not only_bottlenecks:
             cuts.add(row)
     return [[box for row in ranked[start:stop] for box in row] for start, stop in itertools.pairwise(sorted(cuts))]

@@ -1,4 +1,4 @@
-"""A net as a table of layers."""
+"""Shows a net as a table of layers, in text or in HTML."""
 
 import html
 import math
@@ -10,7 +10,7 @@ from jcaffe.layers.base import multiply_adds
 from jcaffe.runtime import Model, Net
 from jcaffe.view.dot import colours
 from jcaffe.view.drawing import net_of
-from jcaffe.view.words import readable, sizes
+from jcaffe.view.formatting import readable, sizes
 
 _HEADINGS = ("Layer", "Type", "Tops", "Parameters", "Multiply-adds")
 _MOST_ROWS, _ROWS_AT_EACH_END = 1000, 100
@@ -27,6 +27,8 @@ STYLE = """
 
 
 class Row(NamedTuple):
+    """One input or layer of the table."""
+
     layer: str
     type: str
     tops: Sequence[Edge]
@@ -35,6 +37,7 @@ class Row(NamedTuple):
 
 
 def rows(net: Net) -> list[Row]:
+    """Returns a row for each input of the net, and then for each layer."""
     found = [Row("", "Input", [edge], 0, 0) for edge in net.graph.inputs]
     for node in net.graph:
         learned = (slot for slot in node.slots.values() if slot.owned and slot.role is Role.LEARNED)
@@ -44,11 +47,12 @@ def rows(net: Net) -> list[Row]:
 
 
 def totals(body: Sequence[Row]) -> tuple[int, int]:
+    """Returns the rows' total parameters and multiply-adds."""
     return sum(row.parameters for row in body), sum(row.multiply_adds for row in body)
 
 
 def summary(net: Net | Model) -> str:
-    """Each layer's tops, parameters and multiply-adds, and their totals."""
+    """Returns a text table of each layer's tops, parameters and multiply-adds, with their totals."""
     body, cells = rows(net_of(net)), [list(_HEADINGS)]
     for row in body:
         tops = ", ".join(f"{edge.name} {edge.shape}" for edge in row.tops)
@@ -60,7 +64,7 @@ def summary(net: Net | Model) -> str:
 
 
 def element(body: Sequence[Row]) -> str:
-    """An HTML table, which reads well enough where `STYLE` is removed. A very long one loses its middle."""
+    """Returns an HTML table, which reads well enough where `STYLE` is removed. A very long one loses its middle."""
     if len(body) <= _MOST_ROWS:
         lines = "".join(map(_line, body))
     else:
@@ -72,7 +76,7 @@ def element(body: Sequence[Row]) -> str:
 
 
 def _line(row: Row) -> str:
-    """A top is named only if its name is not the layer's."""
+    """Returns one row as HTML. A top is named only if its name is not the layer's."""
     name, mark = row.tops[0].name if row.type == "Input" else row.layer, colours(row.type)[1]
     tops = (
         sizes(edge.shape) + f" <small>{'in place' if edge.version else _text(edge.name)}</small>" * (edge.name != name)

@@ -1,4 +1,4 @@
-"""An octree's levels as cubes, seen from a corner. Morton's order is then the order from back to front."""
+"""Draws an octree's levels as cubes, seen from a corner. Morton order is then the order from back to front."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,26 +9,26 @@ from jcaffe.errors import DataError
 from jcaffe.extras import require
 from jcaffe.octree import Batch, Octree, unbatch
 from jcaffe.octree.keys import CORNERS, cells_of, morton
-from jcaffe.view.chart import Chart, label_colours, new_figure, plain
-from jcaffe.view.words import counted
+from jcaffe.view.chart import Chart, escaped, label_colours, new_figure
+from jcaffe.view.formatting import counted
 
-_TURNS = {  # to axes of which the first two point to either side of the viewer, and the last points up
+_ROTATIONS = {  # to axes of which the first two point to either side of the viewer, and the last points up
     "x": np.array([[0, 1, 0], [0, 0, 1], [1, 0, 0]]),
     "y": np.array([[0, 0, 1], [1, 0, 0], [0, 1, 0]]),
-    "z": np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]]),  # ModelNet's shapes face -y
+    "z": np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]]),  # ModelNet's objects face -y
 }
-_AROUND, _TILT = np.radians(33), np.radians(24)
+_AZIMUTH, _ELEVATION = np.radians(33), np.radians(24)
 _SCREEN = np.array(
     [
-        [-np.sin(_AROUND), np.cos(_AROUND), 0],
-        [*-np.sin(_TILT) * np.array([np.cos(_AROUND), np.sin(_AROUND)]), np.cos(_TILT)],
+        [-np.sin(_AZIMUTH), np.cos(_AZIMUTH), 0],
+        [*-np.sin(_ELEVATION) * np.array([np.cos(_AZIMUTH), np.sin(_AZIMUTH)]), np.cos(_ELEVATION)],
     ]
 ).T
 _FACES = np.stack(
     [np.roll([[1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 0, 1]], axis, 1) for axis in range(3)]
 )  # the near ones
 _LIGHT = np.array([0.9, 0.74, 1.0])  # on each of them
-_MOST_LEVELS, _MOST_SHAPES, _MOST_COLUMNS = 4, 8, 4
+_MOST_LEVELS, _MOST_OBJECTS, _MOST_COLUMNS = 4, 8, 4
 
 
 class _Cubes(NamedTuple):
@@ -45,21 +45,24 @@ def octree(
     captions: Sequence[object] | None = None,
     up: str = "z",
 ) -> Chart:
-    """The nodes that are not empty, coloured by their labels, or else by their normals, or else by height.
+    """Draws the non-empty nodes of octrees, coloured by their labels, or else by their normals, or else by height.
 
     Args:
-        levels: by default the finest four of one shape, or the finest one of several.
-        shapes: their places in a batch. By default the first eight.
-        captions: one for each shape that is drawn.
+        levels: the levels to draw. By default the finest four of one object, or the finest one of several.
+        shapes: the objects to draw, by their indices in the batch. By default the first eight.
+        captions: one for each object that is drawn.
         up: the axis that points up: "x", "y" or "z".
+
+    Raises:
+        DataError: `octree` holds no octrees, or an option does not fit them.
     """
     parts: Any = octree if isinstance(octree, list | tuple) else [octree]
     if not parts or not all(isinstance(part, Octree | Batch) for part in parts):
         raise DataError(f"This draws an Octree, a Batch or a list of them, not {octree!r:.60}.")
-    if up not in _TURNS:
+    if up not in _ROTATIONS:
         raise DataError(f'up must be "x", "y" or "z", not {up!r}.')
-    whole = [shape for part in parts for shape in unbatch(part)]
-    chosen = _chosen(shapes, range(len(whole))[:_MOST_SHAPES], len(whole), "shapes")
+    whole = [tree for part in parts for tree in unbatch(part)]
+    chosen = _chosen(shapes, range(len(whole))[:_MOST_OBJECTS], len(whole), "shapes")
     count = min(whole[place].depth for place in chosen) + 1
     depths = _chosen(levels, range(count)[-1 if len(chosen) > 1 else -_MOST_LEVELS :], count, "levels")
     if captions is not None and len(captions) not in (len(chosen), len(whole)):
@@ -78,9 +81,9 @@ def octree(
             for depth in depths:
                 cubes = list(_cubes(whole[place], depth, colours))
                 axes = figure.add_subplot(rows, columns, len(figure.axes) + 1)
-                _draw(axes, cubes, _TURNS[up], side)
+                _draw(axes, cubes, _ROTATIONS[up], side)
                 nodes = counted(sum(len(each.colours) for each in cubes), "cell")
-                axes.set_title(f"{plain(caption)}\nlevel {depth}: {nodes}".strip(), fontsize=9)
+                axes.set_title(f"{escaped(caption)}\nlevel {depth}: {nodes}".strip(), fontsize=9)
     return Chart(figure)
 
 
@@ -93,45 +96,48 @@ def _chosen(given: int | Iterable[int] | None, default: range, count: int, name:
     return [number % count for number in numbers]
 
 
-def _colours(shape: Octree, up: str) -> list[np.ndarray]:
-    """(nodes, 3) for each level. A node that has children takes the mean of their colours."""
+def _colours(tree: Octree, up: str) -> list[np.ndarray]:
+    """Returns the colours (nodes, 3) of each level. A node that has children takes the mean of their colours."""
     found: list[np.ndarray] = []
-    for level, keys in reversed(list(enumerate(shape.keys()))):
-        values = shape.values[level]
+    for level, keys in reversed(list(enumerate(tree.keys()))):
+        values = tree.values[level]
         if "label" in values and values["label"].max(initial=-1) >= 0:
             colours = label_colours(values["label"][0].astype(int))
         elif len(values.get("feature", ())) >= 3:
-            normals = np.nan_to_num(_TURNS[up] @ values["feature"][:3])
+            normals = np.nan_to_num(_ROTATIONS[up] @ values["feature"][:3])
             colours = (normals / np.maximum(np.linalg.norm(normals, axis=0), 1e-30)).T * [-0.2, 0.1, 0.08]
             colours += [0.55, 0.74, 0.92]
         else:
-            height = ((_TURNS[up][-1] @ cells_of(keys))[:, None] + 0.5) / 2**level
+            height = ((_ROTATIONS[up][-1] @ cells_of(keys))[:, None] + 0.5) / 2**level
             colours = (1 - height) * [0.3, 0.5, 0.92] + height * [0.6, 0.92, 0.8]
         if found:
-            weights = _is_solid(shape, level + 1).reshape(-1, 8, 1)
+            weights = _is_solid(tree, level + 1).reshape(-1, 8, 1)
             means = (found[-1].reshape(-1, 8, 3) * weights).sum(1) / np.maximum(weights.sum(1), 1)
-            colours[shape.children[level] >= 0] = np.where(weights.any(1), means, 0.7)
+            colours[tree.children[level] >= 0] = np.where(weights.any(1), means, 0.7)
         found.append(colours)
     return found[::-1]
 
 
-def _is_solid(shape: Octree, level: int) -> np.ndarray:
-    """A node of an adaptive octree may hold a flat piece of the surface, and have no children."""
-    is_pruned = shape.header.adaptive and shape.values[level].get("feature", np.zeros((1, 1)))[:3].any(0)
-    return (shape.children[level] >= 0) | is_pruned
+def _is_solid(tree: Octree, level: int) -> np.ndarray:
+    """Tells which nodes of a level are not empty.
+
+    A node of an adaptive octree may hold a flat piece of the surface, and have no children.
+    """
+    is_pruned = tree.header.adaptive and tree.values[level].get("feature", np.zeros((1, 1)))[:3].any(0)
+    return (tree.children[level] >= 0) | is_pruned
 
 
-def _cubes(shape: Octree, depth: int, colours: Sequence[np.ndarray]) -> Iterator[_Cubes]:
-    """Those of one level, and the larger ones that an adaptive octree does not split so far."""
-    for level, keys in enumerate(shape.keys()[: depth + 1]):
-        kept = _is_solid(shape, level) & ((shape.children[level] < 0) | (level == depth))
+def _cubes(tree: Octree, depth: int, colours: Sequence[np.ndarray]) -> Iterator[_Cubes]:
+    """Yields the cubes of level `depth`, and the larger ones that an adaptive octree does not split that far."""
+    for level, keys in enumerate(tree.keys()[: depth + 1]):
+        kept = _is_solid(tree, level) & ((tree.children[level] < 0) | (level == depth))
         yield _Cubes(cells_of(keys[kept]).astype(int), level, colours[level][kept])
 
 
-def _draw(axes: Any, cubes: Sequence[_Cubes], turn: np.ndarray, inches: float) -> None:
+def _draw(axes: Any, cubes: Sequence[_Cubes], rotation: np.ndarray, inches: float) -> None:
     depth, polygons, colours, keys = cubes[-1].level, [], [], []
     for cells, level, own in cubes:
-        cells = turn @ cells + (turn.sum(1, keepdims=True) < 0) * (2**level - 1)
+        cells = rotation @ cells + (rotation.sum(1, keepdims=True) < 0) * (2**level - 1)
         for axis, step in enumerate(np.eye(3, dtype=int)[:, :, None]):
             is_seen = ~np.isin(morton(cells + step, level), morton(cells, level)) | (cells[axis] == 2**level - 1)
             polygons.append((cells.T[is_seen, None] + _FACES[axis]) / 2**level @ _SCREEN)

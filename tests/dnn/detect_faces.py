@@ -1,4 +1,4 @@
-"""A face-detection script as people write it for OpenCV 4: `detect_faces.py PROTOTXT CAFFEMODEL PICTURE`."""
+"""A face-detection script as people write it for OpenCV 4: `detect_faces.py PROTOTXT CAFFEMODEL IMAGE`."""
 
 import sys
 
@@ -9,9 +9,9 @@ net.setPreferableBackend(cv2.dnn.DNN_BACKEND_OPENCV)
 net.setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
 print(len(net.getLayerNames()), "layers, ending in", net.getUnconnectedOutLayersNames())
 
-picture = cv2.imread(sys.argv[3])
-height, width = picture.shape[:2]
-net.setInput(cv2.dnn.blobFromImage(picture, 1.0, (320, 240), (104, 117, 123)))
+image = cv2.imread(sys.argv[3])
+height, width = image.shape[:2]
+net.setInput(cv2.dnn.blobFromImage(image, 1.0, (320, 240), (104, 117, 123)))
 detections = net.forward()
 print(detections.shape, detections.dtype)
 

@@ -24,22 +24,22 @@ RECORDED = {
 }
 
 
-@pytest.mark.parametrize(("picture", "options", "expected"), RECORDED.values(), ids=RECORDED)
-def test_values_are_opencvs(picture, options, expected):
-    blob = dnn.blobFromImage(picture, size=(2, 2), **options)
+@pytest.mark.parametrize(("image", "options", "expected"), RECORDED.values(), ids=RECORDED)
+def test_values_are_opencvs(image, options, expected):
+    blob = dnn.blobFromImage(image, size=(2, 2), **options)
 
     np.testing.assert_allclose(blob, np.float32(expected).reshape(1, -1, 2, 2), atol=1e-4, strict=True)
 
 
-def test_size_is_width_then_height_or_else_the_first_pictures():
+def test_size_is_width_then_height_or_else_the_first_images():
     assert dnn.blobFromImage(BYTES, 1, (4, 2)).shape == (1, 3, 2, 4)
     assert dnn.blobFromImages([BYTES, BYTES[:2]]).shape == (2, 3, 3, 5)
 
 
-def test_the_picture_is_left_as_it_was():
-    dnn.blobFromImage(picture := FLOATS.copy(), 2, mean=(1, 2, 3))
+def test_the_image_is_left_as_it_was():
+    dnn.blobFromImage(image := FLOATS.copy(), 2, mean=(1, 2, 3))
 
-    np.testing.assert_array_equal(picture, FLOATS)
+    np.testing.assert_array_equal(image, FLOATS)
 
 
 def test_bytes_can_stay_bytes():
@@ -47,18 +47,18 @@ def test_bytes_can_stay_bytes():
 
 
 @pytest.mark.parametrize(
-    ("picture", "options", "message"),
+    ("image", "options", "message"),
     [(None, {}, "imread"), (BYTES[..., :2], {}, r"\(3, 5, 2\)"), (BYTES, {"ddepth": 0, "mean": 1}, "no mean")],
 )
-def test_what_makes_no_blob_is_refused(picture, options, message):
+def test_what_makes_no_blob_is_refused(image, options, message):
     with pytest.raises(jcaffe.DataError, match=message):
-        dnn.blobFromImage(picture, **options)
+        dnn.blobFromImage(image, **options)
 
 
 @pytest.mark.parametrize(
     "options",
     [{"mean": FLOATS}, {"size": 300}, {"size": BYTES.shape}, {"size": (2.5, 2)}, {"scalefactor": (1, 2, 3)}],
-    ids=["a mean picture", "one size", "three sizes", "a fraction", "three factors"],
+    ids=["a mean image", "one size", "three sizes", "a fraction", "three factors"],
 )
 def test_an_argument_of_the_wrong_form_is_refused(options):
     with pytest.raises(jcaffe.DataError, match=f"{next(iter(options))} must be"):

@@ -130,7 +130,7 @@ def test_another_nets_weights_are_refused(weights):
         ("forward", [X], "setInput"),
         ("forward", [3], "a layer's name"),
         ("getParam", ["conv", 5], "has 2 blobs"),
-        ("setInput", [X, "", 1.0, X[0]], "mean picture"),
+        ("setInput", [X, "", 1.0, X[0]], "mean image"),
     ],
 )
 def test_an_argument_of_the_wrong_form_is_refused(net, method, arguments, message):

@@ -36,10 +36,10 @@ def test_free_limits_the_sizes_that_are_left_open(free, shape):
 
 def test_a_size_that_a_layer_depends_on_stays_fixed():
     pyramid = model_of(CONVOLUTIONAL, layer("y", "SPP", "conv", "spp_param { pyramid_height: 2 }"))
-    one_picture = model_of(CONVOLUTIONAL, layer("y", "Reshape", "conv", "reshape_param { shape { dim: [1, 144] } }"))
+    one_image = model_of(CONVOLUTIONAL, layer("y", "Reshape", "conv", "reshape_param { shape { dim: [1, 144] } }"))
 
     assert to_onnx(pyramid).inputs == {"data": ("batch", 3, 8, 8)}
-    assert to_onnx(one_picture).inputs == {"data": (1, 3, 8, 8)}
+    assert to_onnx(one_image).inputs == {"data": (1, 3, 8, 8)}
 
 
 def test_an_input_that_is_overwritten_keeps_its_name():

@@ -16,11 +16,9 @@ def test_a_model_is_exported_with_its_weights():
 
 def test_a_symbolic_batch_exports_for_any_platform():
     model = model_of(CLASSIFIER)
-    pictures = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 3, 8, 8"), np.float32)
+    images = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 3, 8, 8"), np.float32)
 
-    exported = jax.export.export(jax.jit(model.net.apply), platforms=["cpu", "cuda"])(
-        model.params, model.state, pictures
-    )
+    exported = jax.export.export(jax.jit(model.net.apply), platforms=["cpu", "cuda"])(model.params, model.state, images)
 
     restored = jax.export.deserialize(exported.serialize())
     for x in normal(1, 3, 8, 8), normal(5, 3, 8, 8):

@@ -121,15 +121,15 @@ def test_hdf5_weights_need_no_particular_name(tmp_path):
 
 
 def test_a_classifier_takes_the_centre_or_the_mean_of_ten_crops(tmp_path):
-    net, picture = net_of(CLASSIFIER), normal(11, 10, 3)
+    net, image = net_of(CLASSIFIER), normal(11, 10, 3)
     net.params["norm"][1].data[...] = net.params["norm"][2].data[...] = 1
     net.save(tmp_path / "weights")
     classifier = caffe.Classifier(jcaffe.parse_net(CLASSIFIER), tmp_path / "weights", image_dims=(11, 10))
 
-    scores = net.forward_all(data=caffe.io.oversample([picture], (8, 8)).transpose(0, 3, 1, 2))["fc"]
+    scores = net.forward_all(data=caffe.io.oversample([image], (8, 8)).transpose(0, 3, 1, 2))["fc"]
 
-    assert_close(classifier.predict([picture]), scores.mean(0)[None])
-    assert_close(classifier.predict([picture], oversample=False), scores[4:5])
+    assert_close(classifier.predict([image]), scores.mean(0)[None])
+    assert_close(classifier.predict([image], oversample=False), scores[4:5])
 
 
 @pytest.mark.parametrize(

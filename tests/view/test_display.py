@@ -15,7 +15,7 @@ import jcaffe
 from jcaffe import view
 from jcaffe.view import display, drawing, table
 from tests.nets import CLASSIFIER, compiled, inner_product, inputs, layer, model_of
-from tests.view.pictures import AWKWARD, named
+from tests.view.rendering import AWKWARD, named
 
 
 class Page(HTMLParser):
@@ -105,6 +105,6 @@ def test_a_notebook_shows_the_curves_of_each_run_once():
 
     Client(notebook, timeout=None, startup_timeout=600).execute()
 
-    pictures = [sum("image/png" in output.get("data", ()) for output in cell.outputs) for cell in notebook.cells]
-    assert pictures == [0, 1, 1, 0, 1]
+    images = [sum("image/png" in output.get("data", ()) for output in cell.outputs) for cell in notebook.cells]
+    assert images == [0, 1, 1, 0, 1]
     assert updates.count(1) == 3  # two more steps, and the end

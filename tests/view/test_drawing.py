@@ -13,7 +13,7 @@ from jcaffe import view
 from jcaffe.cli import main
 from jcaffe.pycaffe import draw
 from tests.nets import CLASSIFIER, compiled, conv, inputs, layer
-from tests.view.pictures import AWKWARD, named, words_in
+from tests.view.rendering import AWKWARD, named, words_in
 
 RESIDUAL = inputs(x0=(1, 2, 4, 4)) + "".join(
     layer(f"a{n}", "TanH", f"x{n}") + layer(f"b{n}", "TanH", f"a{n}") + layer(f"x{n + 1}", "Eltwise", f"x{n} b{n}")
@@ -93,7 +93,7 @@ def test_names_stay_text():
 
 
 @pytest.mark.parametrize("suffix", ["png", "SVG", "pdf", "dot"])
-def test_the_verb_writes_the_format_that_the_name_asks_for(tmp_path, suffix):
+def test_the_command_writes_the_format_that_the_name_asks_for(tmp_path, suffix):
     (tmp_path / "net.prototxt").write_text(CLASSIFIER)
 
     assert main(["draw", "-model", f"{tmp_path}/net.prototxt", "-output", f"{tmp_path}/net.{suffix}"]) == 0
@@ -102,7 +102,7 @@ def test_the_verb_writes_the_format_that_the_name_asks_for(tmp_path, suffix):
     assert (tmp_path / f"net.{suffix}").read_bytes().startswith(start)
 
 
-def test_the_verb_writes_no_picture_over_a_definition(tmp_path, capsys):
+def test_the_command_writes_no_image_over_a_definition(tmp_path, capsys):
     (path := tmp_path / "net.prototxt").write_text(CLASSIFIER)
 
     assert main(["draw", "-model", str(path), "-output", str(path)]) == 1
@@ -125,12 +125,12 @@ def test_a_net_without_its_database_is_drawn_and_has_shapes_if_they_are_given(tm
     assert "4\N{MULTIPLICATION SIGN}17" in (tmp_path / "net.dot").read_text("utf-8")
 
 
-def test_a_picture_too_long_for_cairo_is_made_smaller():
+def test_an_image_too_long_for_cairo_is_made_smaller():
     chain = [layer(f"y{n + 1}", "Unknown", f"y{n}") for n in range(400)]
 
-    picture = view.graph(jcaffe.parse_net(inputs(y0=(1,)) + "".join(chain)), columns=1).render("png")
+    image = view.graph(jcaffe.parse_net(inputs(y0=(1,)) + "".join(chain)), columns=1).render("png")
 
-    assert 30000 < Image.open(io.BytesIO(picture)).height < 32767
+    assert 30000 < Image.open(io.BytesIO(image)).height < 32767
 
 
 def test_pycaffe_draws_both_phases_unless_it_is_given_one(tmp_path):

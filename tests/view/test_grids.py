@@ -1,4 +1,4 @@
-"""Grids of filters, activations and pictures, what is drawn over a picture, and octrees."""
+"""Grids of filters, activations and images, what is drawn over an image, and octrees."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +9,7 @@ import jcaffe
 from jcaffe import view
 from jcaffe.view.chart import label_colours
 from tests.nets import CLASSIFIER, model_of
-from tests.view.pictures import AWKWARD, pixels_of, words_in
+from tests.view.rendering import AWKWARD, pixels_of, words_in
 
 RED = np.tile(np.uint8([255, 0, 0]), (4, 6, 1))
 
@@ -24,7 +24,7 @@ def cloud(*points, **more):
     return jcaffe.octree.Points(places, np.tile(np.float32([0, 0, 1]), (len(places), 1)), **more)
 
 
-def test_every_form_of_a_picture_has_its_colours(tmp_path):
+def test_every_form_of_an_image_has_its_colours(tmp_path):
     Image.fromarray(RED).save(tmp_path / "red.png")
     blob = RED[..., ::-1].transpose(2, 0, 1)
     forms = [tmp_path / "red.png", Image.fromarray(RED), RED, RED / 255, blob, blob[None] - 100.0]
@@ -118,9 +118,9 @@ def test_an_octree_has_a_panel_for_each_level_and_a_batch_one_for_each_shape():
 def test_the_near_cell_hides_the_far_one(up, near):
     shape = jcaffe.octree.build(cloud(near, labels=np.float32([1, 2])), depth=2)
 
-    picture = pixels_of(view.octree(shape, levels=1, up=up))
+    image = pixels_of(view.octree(shape, levels=1, up=up))
 
-    seen = [(abs(picture - label_colours(label) * 255) < 1).all(2).sum() for label in (1, 2)]  # their top faces
+    seen = [(abs(image - label_colours(label) * 255) < 1).all(2).sum() for label in (1, 2)]  # their top faces
     assert seen[0] > 2 * seen[1]
     assert seen[0] > 1000
 
@@ -132,7 +132,7 @@ def test_the_near_cell_hides_the_far_one(up, near):
         (lambda: view.activations(np.zeros((2, 2, 3, 3)), sample=2), "has 2 samples"),
         (lambda: view.activations(np.zeros((2, 2, 3, 3)), most=0), "at least 1"),
         (lambda: view.filters(model_of(CLASSIFIER), "pool"), 'These layers have: "conv", "fc"'),
-        (lambda: view.pictures([RED], ["a", "b"]), "1 picture and 2 captions"),
+        (lambda: view.pictures([RED], ["a", "b"]), "1 image and 2 captions"),
         (lambda: view.pictures([np.zeros((5, 6, 7))]), r"not \(5, 6, 7\)"),
         (lambda: view.boxes(RED, np.zeros((3, 4))), "rows of image, label, score"),
         (lambda: view.label_map(RED, np.full((4, 6), 0.7)), "whole labels"),

@@ -16,7 +16,7 @@ def test_the_page_of_layers_is_current():
     assert "| `ReLU` | 1 | 1 |" in written
 
 
-def test_the_page_of_commands_lists_every_verb():
+def test_the_page_of_commands_lists_every_command():
     table = (DOCS / "commands.md").read_text("utf-8").partition("\n## ")[0]
 
-    assert [verb.name for verb in pkgutil.iter_modules(commands.__path__) if f"`{verb.name}`" not in table] == []
+    assert [each.name for each in pkgutil.iter_modules(commands.__path__) if f"`{each.name}`" not in table] == []

@@ -9,7 +9,7 @@ from jcaffe.cli import main
 from jcaffe.training.logs import caffe_log
 from jcaffe.view.plots import smoothed
 from tests.nets import inner_product, inputs, layer, normal
-from tests.view.pictures import AWKWARD, words_in
+from tests.view.rendering import AWKWARD, words_in
 
 LOG = """\
 I0102 08:00:00.000001  7 solver.cpp:272] Solving Small
@@ -129,16 +129,16 @@ def test_names_stay_text(log):
     assert {f"{name}: 1" for name in AWKWARD} <= set(words_in(view.curves(dict.fromkeys(AWKWARD, (2, 1)))))
 
 
-def test_the_verb_labels_logs_by_their_paths(log, tmp_path):
+def test_the_command_labels_logs_by_their_paths(log, tmp_path):
     (tmp_path / "adam").mkdir()
     (other := tmp_path / "adam" / "train.log").write_text(LOG)
 
     assert main(["plot", str(log), str(other), "-blobs", "aux", "-log_scale", "-output", f"{tmp_path}/c.svg"]) == 0
 
-    picture = (tmp_path / "c.svg").read_text("utf-8")
-    assert ">train.log test #0: 4<" in picture
-    assert f">{other.relative_to(tmp_path)} test #0: 4<" in picture
-    assert "accuracy" not in picture
+    image = (tmp_path / "c.svg").read_text("utf-8")
+    assert ">train.log test #0: 4<" in image
+    assert f">{other.relative_to(tmp_path)} test #0: 4<" in image
+    assert "accuracy" not in image
 
 
 @pytest.mark.parametrize(

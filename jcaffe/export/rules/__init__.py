@@ -1,1 +1,1 @@
-"""How each layer is written in ONNX, one file a family."""
+"""Holds the rules that write layers in ONNX, with one module for each family of layers."""

@@ -1,4 +1,4 @@
-"""Layers that map each value to one value."""
+"""Exports the layers that map each value to one value."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Layers that add and multiply blobs, by each other or by a learned matrix."""
+"""Exports the layers that add and multiply blobs, by each other or by a learned matrix."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from jcaffe.layers.sources import DummyData
 
 
 def aligned(operand: Any, x: Tensor, axis: int = 1) -> Any:
-    """An array or a bottom, shaped to broadcast against `x` with its first axis at `axis`."""
+    """Reshapes an array or a bottom to broadcast against `x`, with its first axis at `axis`."""
     missing = x.ndim - axis - operand.ndim
     return operand.reshape(*operand.shape, *(1,) * missing) if operand.ndim and missing > 0 else operand
 

@@ -1,4 +1,4 @@
-"""Layers that slide a kernel."""
+"""Exports the convolution layers and Im2col."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +13,7 @@ from jcaffe.layers.forks.convolution import ConvolutionDepthwise
 
 
 def attributes(window: Window) -> dict[str, Any]:
-    """Those that convolution and pooling share."""
+    """Returns the ONNX attributes of a window that convolution and pooling share."""
     before, after = zip(*window.padding, strict=True)
     return {"kernel_shape": window.size, "strides": window.stride, "pads": (*before, *after)}
 
@@ -25,14 +25,14 @@ def convolution(layer: Convolution, blobs: Blobs, *bottoms: Tensor) -> list[Tens
 
 @rule(Im2col)
 def im2col(layer: Im2col, blobs: Blobs, x: Tensor) -> Tensor:
-    """A filter for each tap of each channel, which picks that tap."""
+    """Writes Im2col as a convolution with a one-hot filter for each tap of each channel."""
     window, channels = layer.geometry.window(x.declared), int(x.shape[layer.geometry.channel_axis(x.declared)])
     picks = np.tile(np.eye(window.tap_count), (channels, 1))
     return _slide(layer, x, [picks.reshape(-1, 1, *window.size)], channels)
 
 
 def _slide(layer: Sliding, x: Tensor, blobs: Iterable[np.ndarray], group: int) -> Tensor:
-    """ONNX has one batch axis, and at least one spatial axis."""
+    """Writes a Conv or a ConvTranspose, reshaping as needed: ONNX has one batch axis, and at least one spatial axis."""
     (weight, *bias), is_transposed = blobs, isinstance(layer, Deconvolution)
     axis, window = layer.geometry.channel_axis(x.declared), layer.geometry.window(x.declared)
     if not is_transposed and window != layer.geometry.sliding_window(x.declared):  # an overhang needs a fixed size

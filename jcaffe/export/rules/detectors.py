@@ -1,20 +1,20 @@
-"""The layers of SSD and YOLO."""
+"""Exports the layers of SSD and YOLO."""
 
 import numpy as np
 
 from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.rules.boxes import (
-    GONE,
-    best,
-    cells,
+    NO_BOX,
+    apply_deltas,
+    cell_coordinates,
     constant,
     corners,
     detections,
-    extent,
-    only,
-    picked,
-    shifted,
-    suppressed,
+    gather_rows,
+    mask_scores,
+    non_max_suppression,
+    plane_size,
+    top_k,
 )
 from jcaffe.export.tensor import Tensor, concat, floats, op, size_of
 from jcaffe.kernels.suppression import Suppression
@@ -24,8 +24,8 @@ from jcaffe.layers.forks.yolo import Yolo, YoloDetectionOutput, Yolov3DetectionO
 
 @rule(PriorBox)
 def prior_box(layer: PriorBox, blobs: Blobs, *bottoms: Tensor) -> Tensor:
-    image = constant(layer.image) if layer.image else extent(bottoms[-1])
-    centres = (cells(bottoms[0]) + layer.offsets) * (layer.step or image / extent(bottoms[0]))
+    image = constant(layer.image) if layer.image else plane_size(bottoms[-1])
+    centres = (cell_coordinates(bottoms[0]) + layer.offsets) * (layer.step or image / plane_size(bottoms[0]))
     boxes = corners(centres.reshape(0, 1, -1, 2), np.array(layer.sizes)[:, None]) / concat([image, image], 0)
     boxes = op("Clip", boxes, 0.0, 1.0) if layer.clip else boxes
     variances = op("Expand", layer.variances, op("Shape", boxes))
@@ -36,7 +36,10 @@ def prior_box(layer: PriorBox, blobs: Blobs, *bottoms: Tensor) -> Tensor:
 def detection_output(
     layer: DetectionOutput, blobs: Blobs, offsets: Tensor, scores: Tensor, priors: Tensor, *others: Tensor
 ) -> Tensor:
-    """Each class of each image is a group. Candidates stay in the order of their scores, which is the top's."""
+    """Decodes and suppresses SSD's boxes, with one group for each class of each image.
+
+    Candidates stay in the order of their scores, which is the order of the top.
+    """
     batch, scores = offsets.shape[0], scores.reshape(0, -1, layer.classes)
     anchors, variances = (
         priors.cut(0, 0, 1).cut(1, row, row + 1).reshape(1, 1, -1, 4) for row in (0, priors.shape[1] - 1)
@@ -52,33 +55,33 @@ def detection_output(
         offsets = op("Gather", offsets.reshape(0, -1, layer.classes, 4).transpose(0, 2, 1, 3), foreground, axis=1)
     boxes = _decoded(layer, anchors, variances, offsets)
     if layer.clip:
-        corner = concat([extent(others[0]) - 1] * 2, 0) if layer.suppression.pixel else 1.0
+        corner = concat([plane_size(others[0]) - 1] * 2, 0) if layer.suppression.pixel else 1.0
         boxes = op("Min", op("Relu", boxes), corner)
 
     scores = op("Flatten", op("Gather", scores.transpose(0, 2, 1), foreground, axis=1), axis=2)
-    scores, places = best(only(scores > max(layer.least_score, GONE), scores), layer.candidates)
-    members = size_of(places, 1)
+    scores, indices = top_k(mask_scores(scores > max(layer.least_score, NO_BOX), scores), layer.candidates)
+    members = size_of(indices, 1)
     if layer.shares_boxes:
-        boxes = picked(boxes.reshape(0, -1, 4), places.reshape(batch, -1)).reshape(-1, members, 4)
+        boxes = gather_rows(boxes.reshape(0, -1, 4), indices.reshape(batch, -1)).reshape(-1, members, 4)
     else:
-        boxes = picked(boxes.reshape(-1, size_of(boxes, 2), 4), places)
-    scores = suppressed(layer.suppression, boxes, scores, layer.most).reshape(batch, -1)
+        boxes = gather_rows(boxes.reshape(-1, size_of(boxes, 2), 4), indices)
+    scores = non_max_suppression(layer.suppression, boxes, scores, layer.most).reshape(batch, -1)
     shape = op("Shape", scores)
     labels = op("Expand", np.array(foreground, np.float32)[:, None], members).reshape(1, -1)
     labels, boxes = op("Expand", labels, shape), boxes.reshape(batch, -1, 4)
     if not layer.groups_by_class:
-        scores, places = best(scores, layer.most)
-        labels, boxes = picked(labels, places), picked(boxes, places)
+        scores, indices = top_k(scores, layer.most)
+        labels, boxes = gather_rows(labels, indices), gather_rows(boxes, indices)
     elif layer.most > 0:
-        values, places = best(scores, layer.most)
-        scores = op("ScatterElements", op("Expand", GONE, shape), places, values, axis=1)
+        values, indices = top_k(scores, layer.most)
+        scores = op("ScatterElements", op("Expand", NO_BOX, shape), indices, values, axis=1)
     return detections(labels, scores, boxes, batch)
 
 
 def _decoded(layer: DetectionOutput, anchors: Tensor, variances: Tensor, offsets: Tensor) -> Tensor:
     deltas = offsets * variances if layer.uses_variances else offsets
     if layer.code_type == "CENTER_SIZE":
-        return shifted(anchors, deltas, layer.suppression.pixel)
+        return apply_deltas(anchors, deltas, layer.suppression.pixel)
     if layer.code_type == "CORNER_SIZE":
         low, high = anchors.split(-1, [2, 2])
         deltas *= concat([high - low] * 2, -1)
@@ -92,13 +95,14 @@ def yolo(layer: Yolo, blobs: Blobs, *grids: Tensor) -> Tensor:
         rows = grid.transpose(0, 2, 3, 1).reshape(0, -1, len(anchors), 5 + layer.classes)
         centres, lengths, rest = rows.split(-1, [2, 2, 1 + layer.classes])
         boxes = corners(
-            (cells(grid) + op("Sigmoid", centres)) / extent(grid), op("Exp", lengths) * anchors / extent(grid)
+            (cell_coordinates(grid) + op("Sigmoid", centres)) / plane_size(grid),
+            op("Exp", lengths) * anchors / plane_size(grid),
         )
         parts.append(concat([boxes, rest], -1).reshape(0, -1, 5 + layer.classes))
     boxes, objects, logits = concat(parts, 1).split(-1, [4, 1, layer.classes])
     classes = op("Softmax" if isinstance(layer, YoloDetectionOutput) else "Sigmoid", logits)
     scores = (op("Sigmoid", objects) * op("ReduceMax", classes, [2])).reshape(0, -1)
-    scores, places = best(only(scores > layer.least_score, scores), -1)
-    boxes, labels = picked(boxes, places), picked(floats(op("ArgMax", logits, axis=2)) + 1, places)
+    scores, indices = top_k(mask_scores(scores > layer.least_score, scores), -1)
+    boxes, labels = gather_rows(boxes, indices), gather_rows(floats(op("ArgMax", logits, axis=2)) + 1, indices)
     suppression = Suppression(float(np.nextafter(np.float32(layer.nms_threshold), np.float32(0))))
-    return detections(labels, suppressed(suppression, boxes, scores, -1), boxes, grids[0].shape[0])
+    return detections(labels, non_max_suppression(suppression, boxes, scores, -1), boxes, grids[0].shape[0])

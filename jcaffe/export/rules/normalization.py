@@ -1,4 +1,4 @@
-"""Layers that divide values by statistics of their neighbours."""
+"""Exports the normalization layers and Softmax."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Layers that summarise windows."""
+"""Exports the pooling layers."""
 
 import math
 from dataclasses import replace
@@ -36,7 +36,7 @@ def pooling(layer: Pooling, blobs: Blobs, x: Tensor) -> list[Tensor]:
 
 
 def _window(layer: Pooling) -> Window:
-    """Rounding down with this padding gives, at any size, all of Caffe's windows that touch the blob.
+    """Returns a window whose padding gives all of Caffe's windows that touch the blob, at any size, by rounding down.
 
     Runtimes disagree about `ceil_mode`, but not about this.
     """
@@ -47,7 +47,7 @@ def _window(layer: Pooling) -> Window:
 
 
 def _average(x: Tensor, window: Window, counts_pad: bool) -> Tensor:
-    """Caffe counts the declared padding, but not what overhangs it."""
+    """Writes average pooling. Caffe's divisor counts the declared padding, but not what overhangs it."""
     before, after = np.transpose(window.padding)
     if counts_pad and before.any() and (after > before).any():
         x = op("Pad", x, [0, 0, *before] * 2)
@@ -56,7 +56,10 @@ def _average(x: Tensor, window: Window, counts_pad: bool) -> Tensor:
 
 
 def _with_empty_windows(layer: Pooling, x: Tensor, y: Tensor, fill: float) -> Tensor:
-    """With no pad, and a stride above its kernel, Caffe may end on a window that lies wholly outside."""
+    """Pads `y` with `fill` for the windows that lie wholly outside `x`.
+
+    Caffe may end on such a window if there is no padding and the stride is above the kernel's size.
+    """
     kernel = layer.kernel or ()
     extra = []
     for axis, (size, stride, pad) in enumerate(zip(kernel, layer.stride, layer.pad, strict=True), start=2):

@@ -1,4 +1,4 @@
-"""The forks' layers that change the height and width of a blob."""
+"""Exports the forks' layers that change the height and width of a blob."""
 
 from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.tensor import Tensor, filled, integers, op, sizes

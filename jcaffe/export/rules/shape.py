@@ -1,4 +1,4 @@
-"""Layers that move or pick values and change none."""
+"""Exports the layers that move or pick values and change none."""
 
 import math
 from itertools import pairwise
@@ -75,7 +75,10 @@ def argmax(layer: ArgMax, blobs: Blobs, x: Tensor) -> Tensor:
 
 
 def _best(x: Tensor, axis: int, size: Size, count: int) -> tuple[Tensor, Tensor]:
-    """Positions and values. Of equal values Caffe prefers the last, and TopK the first."""
+    """Returns the indices and the values of the `count` largest.
+
+    Of equal values Caffe prefers the last, TopK the first.
+    """
     if count == 1:
         return floats(op("ArgMax", x, axis=axis, select_last_index=1)), op("ReduceMax", x, [axis])
     values, places = ops(2, "TopK", op("Slice", x, [-1], [-(2**62)], [axis], [-1]), [count], axis=axis)

@@ -1,4 +1,4 @@
-"""Caffe's messages, where scripts look for them."""
+"""Exports Caffe's protobuf messages, where scripts look for them."""
 
 from jcaffe.pycaffe.proto import caffe_pb2
 

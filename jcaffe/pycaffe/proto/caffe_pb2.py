@@ -1,3 +1,3 @@
-"""The message classes and enums of Caffe and of the forks that jcaffe reads."""
+"""Exports the message classes and enums of Caffe and of the forks that jcaffe reads."""
 
 from jcaffe.formats.schema import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""A run of consecutive layers that is compiled as one program, and how its edges map to Caffe's blobs."""
+"""Defines `Segment`, a run of consecutive layers that is compiled as one program."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +15,8 @@ from jcaffe.runtime import Net, ParameterPath, flatten
 
 
 @dataclass(eq=False)
-class Stretch:
-    """Layers that run as one program."""
+class Segment:
+    """Consecutive layers that run as one program, and how their edges map to Caffe's blobs."""
 
     net: Net
     entries: tuple[Entry, ...]
@@ -41,31 +41,33 @@ class Stretch:
 
     @cached_property
     def made(self) -> tuple[Edge, ...]:
+        """The edges that its layers compute."""
         return tuple(top for node in self.nodes for top in node.tops)
 
     @cached_property
-    def fed(self) -> tuple[Edge, ...]:
+    def feeds(self) -> tuple[Edge, ...]:
+        """The edges that it reads and does not compute."""
         made, bottoms = set(self.made), (edge for node in self.nodes for edge in node.bottoms)
         return tuple(dict.fromkeys(edge for edge in (*bottoms, *self.splits) if edge not in made))
 
     @cached_property
     def last(self) -> dict[str, Edge]:
-        """What a forward pass leaves under each name."""
+        """The edge whose value a forward pass leaves in each blob, by the blob's name."""
         return {edge.name: edge for edge in self.made if has_blob(self.graph, edge)}
 
     @cached_property
     def views(self) -> frozenset[Edge]:
-        """The tops that are only the memory of a blob that it is fed, in another shape."""
-        found = set(self.fed)
+        """The tops that only share the memory of one of its feeds, in another shape."""
+        found = set(self.feeds)
         for node in self.nodes:
             if node.bottoms and node.bottoms[0] in found and shares_data(node):
                 found.update(node.tops)
-        return frozenset(found.difference(self.fed))
+        return frozenset(found.difference(self.feeds))
 
     @cached_property
     def own_inputs(self) -> dict[Port, Edge]:
         """A new edge for each port that reads the top of an earlier Split, as that top has a diff of its own."""
-        ports = ((Port(node, place), edge) for node in self.nodes for place, edge in enumerate(node.bottoms))
+        ports = ((Port(node, position), edge) for node in self.nodes for position, edge in enumerate(node.bottoms))
         return {
             port: Edge(self.split_tops[port], 0, edge.shape)
             for port, edge in ports
@@ -75,12 +77,12 @@ class Stretch:
     @cached_property
     def backward_inputs(self) -> dict[Edge, Edge]:
         """The edges that its backward pass is fed, each with the edge of the forward pass that has its value."""
-        inputs = {own: node.bottoms[place] for (node, place), own in self.own_inputs.items()}
-        return {edge: edge for edge in self.fed if edge not in inputs.values()} | inputs
+        inputs = {own: node.bottoms[position] for (node, position), own in self.own_inputs.items()}
+        return {edge: edge for edge in self.feeds if edge not in inputs.values()} | inputs
 
     @cached_property
     def backward_net(self) -> Net:
-        """The net in which those ports read `own_inputs`. Each node keeps its place, and so its random numbers."""
+        """The net in which ports read their `own_inputs`. Each node keeps its position, and so its random numbers."""
         if not self.own_inputs:
             return self.net
         nodes = (
@@ -92,12 +94,13 @@ class Stretch:
 
     @cached_property
     def diffs(self) -> dict[str, Edge]:
-        """The value whose gradient a backward pass leaves under each name that it writes. The earliest come last."""
+        """The edge whose gradient a backward pass leaves in each blob's diff, by name. The earliest come last."""
         written = (*self.backward_inputs, *(edge for edge in self.made if edge in self.read or edge in self.splits))
         return {edge.name: edge for edge in reversed(written)}
 
     @cached_property
     def read(self) -> frozenset[Edge]:
+        """The edges that its layers read."""
         return frozenset(edge for node in self.nodes for edge in node.bottoms)
 
     @cached_property
@@ -117,9 +120,9 @@ class Stretch:
         """The blobs that Caffe gives a diff: not those with `lr_mult: 0`, unless the net has `force_backward`."""
         graph, used = self.graph, {(slot.owner, slot.name) for node in self.nodes for slot in node.stored}
         rates = flatten(graph.multipliers)
-        return tuple(place for place in rates if place in used and (graph.force_backward or rates[place].lr_mult))
+        return tuple(path for path in rates if path in used and (graph.force_backward or rates[path].lr_mult))
 
-    def with_stateful(self, wanted: Sequence[Edge]) -> list[Edge]:
-        """Caffe runs every layer, so those with a state must run even if nothing that is wanted needs them."""
-        running = set(trace_back(self.graph, wanted, self.fed)[0]) if self.stateful else set()
-        return [*wanted, *(node.tops[0] for node in self.stateful if node not in running)]
+    def with_stateful(self, fetches: Sequence[Edge]) -> list[Edge]:
+        """Returns `fetches`, and a top of each stateful layer that they do not need, since Caffe runs every layer."""
+        running = set(trace_back(self.graph, fetches, self.feeds)[0]) if self.stateful else set()
+        return [*fetches, *(node.tops[0] for node in self.stateful if node not in running)]

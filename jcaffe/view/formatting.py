@@ -1,20 +1,24 @@
-"""Names and numbers as tables and pictures spell them."""
+"""Formats names and numbers for tables and figures."""
 
 from collections.abc import Iterable
 
 
 def readable(name: object, most: int | None = 64) -> str:
-    """On one line, with its control characters spelt out, which XML cannot hold. A long one loses its middle."""
+    """Returns a name on one line, with its control characters spelt out, since XML cannot hold them.
+
+    A name of over `most` characters loses its middle.
+    """
     text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(name))
     return text if most is None or len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 
 
 def sizes(shape: Iterable[int]) -> str:
+    """Returns a shape with multiplication signs between its sizes, or "scalar" if it has none."""
     return "\N{MULTIPLICATION SIGN}".join(map(str, shape)) or "scalar"
 
 
 def rounded(count: float) -> str:
-    """To three figures, as in 25.6 M."""
+    """Returns a count to three significant figures, as in "25.6 M"."""
     for unit in ("", " k", " M", " G"):
         if count < 999.5:
             return f"{count:.3g}{unit}"
@@ -23,4 +27,5 @@ def rounded(count: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, as in "1 layer" or "1,024 layers"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,4 +1,4 @@
-"""Reading pictures back, and names that try to be more than text."""
+"""Reads rendered figures back, and lists names that need escaping."""
 
 import io
 from xml.etree import ElementTree
@@ -30,8 +30,8 @@ def named(*names):
     return jcaffe.compile(net)
 
 
-def words_in(picture):
-    texts = ElementTree.fromstring(picture.render("svg")).findall(".//{*}text")
+def words_in(image):
+    texts = ElementTree.fromstring(image.render("svg")).findall(".//{*}text")
     return ["".join(text.itertext()).replace("\xa0", " ").strip() for text in texts]
 
 
