@@ -114,7 +114,7 @@ class Backward(Results):
     ) -> None:
         super().__init__({}, segment.diffs.values(), forward.device)
         self._segment, self._forward, self._seeds = segment, forward, seeds
-        self._fed = {own: forward.value(edge) for own, edge in segment.backward_inputs.items()}
+        self._feeds = {own: forward.value(edge) for own, edge in segment.backward_inputs.items()}
         self.learned: Flat = {}
         if seeds and learns:
             # A forward pass that has not run yet comes free with this one.
@@ -134,13 +134,13 @@ class Backward(Results):
         """Returns the gradients of `paths` and of `edges`, and the pass's result with the `kept` blobs."""
         model, net, seeds = self._forward.model, self._segment.backward_net, [seed for _, seed in self._seeds]
         signature = _Signature(
-            tuple(self._fed), tuple(edges), paths, tuple(edge for edge, _ in self._seeds), tuple(kept)
+            tuple(self._feeds), tuple(edges), paths, tuple(edge for edge, _ in self._seeds), tuple(kept)
         )
 
         def run(capacity: Capacity) -> tuple[Flat, Values, Result]:
-            plan = net.plan(self._fed, outputs=signature.outputs, capacity=capacity)
+            plan = net.plan(self._feeds, outputs=signature.outputs, capacity=capacity)
             function = plan.derived(signature, lambda: jax.jit(functools.partial(_gradients, net, capacity, signature)))
-            return function(model.params, model.state, list(self._fed.values()), self._forward.key, seeds)
+            return function(model.params, model.state, list(self._feeds.values()), self._forward.key, seeds)
 
         learned, diffs, result = model.capacity.run(run, lambda ran: ran[2].checks)
         result.raise_failed_checks()

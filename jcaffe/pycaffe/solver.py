@@ -27,13 +27,8 @@ from jcaffe.training.step import Metrics, Passed, Step, TrainState
 
 log = logging.getLogger(__name__)
 
-_HOST_SETTINGS = (
-    "display",
-    "snapshot",
-    "snapshot_prefix",
-    "test_interval",
-    "test_iter",
-)  # settings that no program holds
+# Settings that are not compiled into the update.
+_HOST_SETTINGS = "display", "snapshot", "snapshot_prefix", "test_interval", "test_iter"
 
 
 class _PureSolver(pure.Solver):

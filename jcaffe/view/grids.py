@@ -141,9 +141,8 @@ def _matrix(rows: np.ndarray, across: str, down: str, title: str) -> Chart:
     matrix = rows.reshape(len(rows), -1)
     with new_figure(_WIDTH, 3.2, title) as figure:
         axes = figure.add_subplot(xlabel=across, ylabel=down)
-        figure.colorbar(axes.imshow(matrix, aspect="auto", **heat_map_options(matrix)), aspect=25).outline.set_visible(
-            False
-        )
+        drawn = axes.imshow(matrix, aspect="auto", **heat_map_options(matrix))
+        figure.colorbar(drawn, aspect=25).outline.set_visible(False)
     return Chart(figure)
 
 
