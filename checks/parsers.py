@@ -81,7 +81,7 @@ def _read_definition(path: Path) -> None:
         solver.train_net()
     definition = read_definition(path)
     for layer in definition.layers:
-        definition.with_files_found(layer.spec)
+        definition.resolve_paths(layer.spec)
         unknown.Settings.of(layer.spec)
         with suppress(jcaffe.Error):
             layer.check_known()

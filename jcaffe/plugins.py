@@ -63,7 +63,7 @@ class Plugin(Protocol):
     def shard(self, blob: Any, parts: int, buckets: Any) -> StructuredBlob:
         """Splits a blob's samples into equal parts, and joins those."""
 
-    def with_capacity(self, blob: Any, room: tuple[int, ...]) -> StructuredBlob:
+    def with_capacity(self, blob: Any, capacity: tuple[int, ...]) -> StructuredBlob:
         """Pads a blob to another capacity."""
 
     def list_feed(self, top: str, batch_size: int, samples: Sequence[Any], order: Any) -> Any:

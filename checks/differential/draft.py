@@ -47,7 +47,7 @@ class Blob:
         return self.size <= _MOST_AT_A_KINK
 
 
-class Draft:
+class PendingDatabase:
     def __init__(self, random: Random) -> None:
         self.random = random
         # Only force_backward gives the inputs' gradients. It overrides propagate_down, and aborts at a blob of indices.
@@ -136,7 +136,7 @@ class Draft:
         return [{"lr_mult": self.pick(0, 0, 2)} for _ in range(self.between(0, count))] if self.chance(0.25) else []
 
 
-Move = Callable[[Draft, Blob], Blob | None]
+Move = Callable[[PendingDatabase, Blob], Blob | None]
 """Adds layers that read a blob and gives their top, or does nothing and gives None if they cannot take that blob."""
 
 

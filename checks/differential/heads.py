@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from checks.differential.draft import Blob, Draft, Move, resized
+from checks.differential.draft import Blob, Move, PendingDatabase, resized
 
 
-def _loss(draft: Draft, kind: str, bottoms: list[Blob], **fields: Any) -> Blob:
+def _loss(draft: PendingDatabase, kind: str, bottoms: list[Blob], **fields: Any) -> Blob:
     return draft.aside(kind, bottoms, [()], **draft.some(loss_weight=[draft.pick(0.3, 2, -0.5)]) | fields)[0]
 
 
-def _loss_param(draft: Draft, classes: int) -> dict[str, Any]:
+def _loss_param(draft: PendingDatabase, classes: int) -> dict[str, Any]:
     mode = draft.pick({"normalize": draft.chance(0.5)}, {"normalization": draft.pick("FULL", "BATCH_SIZE", "NONE")}, {})
     return mode | draft.some(ignore_label=draft.between(0, classes - 1))
 
 
-def euclidean(draft: Draft, x: Blob) -> Blob:
+def euclidean(draft: PendingDatabase, x: Blob) -> Blob:
     if not x.has_old_axes:
         x = draft.aside("Flatten", [x], [(x.shape[0], x.size // x.shape[0])])[0]
     return _loss(draft, "EuclideanLoss", draft.random.sample([x, draft.given(x.shape, _noise)], 2))
@@ -27,7 +27,7 @@ def _noise(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return 3 * random.standard_normal(shape)
 
 
-def classifier(draft: Draft, x: Blob) -> Blob | None:
+def classifier(draft: PendingDatabase, x: Blob) -> Blob | None:
     """Accuracy ignores no label that could be the only one, where Caffe's is NaN."""
     axis = draft.pick(1, 1, draft.between(1, 4))
     if axis >= len(x.shape) or (classes := x.shape[axis]) < 2:
@@ -46,7 +46,7 @@ def classifier(draft: Draft, x: Blob) -> Blob | None:
     return _loss(draft, "InfogainLoss", [x, labels, gains], infogain_loss_param=spelt, loss_param=loss_param)
 
 
-def one_of_each_row(draft: Draft, x: Blob) -> Blob | None:
+def one_of_each_row(draft: PendingDatabase, x: Blob) -> Blob | None:
     if len(x.shape) < 2 or not (x.has_old_axes and x.is_small):
         return None
     labels = draft.indices(x.shape[:1], math.prod(x.shape[1:]))
@@ -55,14 +55,14 @@ def one_of_each_row(draft: Draft, x: Blob) -> Blob | None:
     return _loss(draft, "MultinomialLogisticLoss", [draft.layer("Sigmoid", [x]), labels])
 
 
-def cross_entropy(draft: Draft, x: Blob) -> Blob | None:
+def cross_entropy(draft: PendingDatabase, x: Blob) -> Blob | None:
     if x.size > 2000:  # Caffe adds the terms one by one in float32, which loses too much of a long sum
         return None
     targets = draft.indices(x.shape, 2) if draft.chance(0.5) else draft.given(x.shape, np.random.Generator.random)
     return _loss(draft, "SigmoidCrossEntropyLoss", [x, targets], loss_param=_loss_param(draft, 2))
 
 
-def contrastive(draft: Draft, x: Blob) -> Blob | None:
+def contrastive(draft: PendingDatabase, x: Blob) -> Blob | None:
     """Caffe's backward pass adds 1e-4 to the distance, so only the legacy version has its gradient compared."""
     if len(x.shape) != 2:
         return None
@@ -79,7 +79,7 @@ def _selecting(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarra
     return random.permutation(np.arange(shape[0]) < random.integers(2, shape[0] + 1))
 
 
-def filtered(draft: Draft, x: Blob) -> Blob | None:
+def filtered(draft: PendingDatabase, x: Blob) -> Blob | None:
     if draft.net.force_backward or len(x.shape) < 2 or x.shape[0] < 3:
         return None
     bottoms = [x, draft.indices(x.shape[:1], 3), draft.given(x.shape[:1], _selecting)]
@@ -92,7 +92,7 @@ def filtered(draft: Draft, x: Blob) -> Blob | None:
     )
 
 
-def ranked(draft: Draft, x: Blob) -> Blob | None:
+def ranked(draft: PendingDatabase, x: Blob) -> Blob | None:
     if len(x.shape) < 2 or not x.is_small:
         return None
     axis = draft.between(0, len(x.shape) - 1)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from checks.differential.draft import Blob, Draft, Move, resized
+from checks.differential.draft import Blob, Move, PendingDatabase, resized
 
 
-def activation(draft: Draft, x: Blob) -> Blob | None:
+def activation(draft: PendingDatabase, x: Blob) -> Blob | None:
     if not x.is_small or draft.chance(0.2):
         return draft.layer(draft.pick("Sigmoid", "TanH"), [x])
     if len(x.shape) > 1 and x.has_old_axes and draft.chance(0.15):
@@ -16,7 +16,7 @@ def activation(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer("ReLU", [x], relu_param={"negative_slope": 0.1} if draft.chance(0.25) else {})
 
 
-def function(draft: Draft, x: Blob) -> Blob | None:
+def function(draft: PendingDatabase, x: Blob) -> Blob | None:
     """Logarithms and roots take a sigmoid's values, which lie in their domain."""
     if not x.is_small:
         return None
@@ -42,14 +42,14 @@ def function(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer(kind, [x])
 
 
-def batch_norm(draft: Draft, x: Blob) -> Blob | None:
+def batch_norm(draft: PendingDatabase, x: Blob) -> Blob | None:
     param = draft.some(moving_average_fraction=0.9, eps=0.01)
     if draft.chance(0.3):
         param["use_global_stats"] = draft.chance(0.5)
     return draft.layer("BatchNorm", [x], batch_norm_param=param) if len(x.shape) > 1 else None
 
 
-def scale(draft: Draft, x: Blob) -> Blob | None:
+def scale(draft: PendingDatabase, x: Blob) -> Blob | None:
     """Scale or Bias, for each channel."""
     if len(x.shape) < 2:
         return None
@@ -58,7 +58,7 @@ def scale(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer("Scale", [x], scale_param={"bias_term": draft.chance(0.7)}, param=draft.learning(1))
 
 
-def broadcast(draft: Draft, x: Blob) -> Blob | None:
+def broadcast(draft: PendingDatabase, x: Blob) -> Blob | None:
     """Scale or Bias over any axes, by a blob or a second bottom."""
     kind, start = draft.pick("Scale", "Bias"), draft.between(0, len(x.shape) - 1)
     end = draft.between(start, len(x.shape))
@@ -69,19 +69,19 @@ def broadcast(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer(kind, [x], **{f"{kind.lower()}_param": param})
 
 
-def eltwise_param(draft: Draft, operation: str, count: int) -> dict[str, Any]:
+def eltwise_param(draft: PendingDatabase, operation: str, count: int) -> dict[str, Any]:
     weighted = operation == "SUM" and draft.chance(0.3)
     return {"operation": operation, "coeff": [draft.pick(1, -0.5, 2) for _ in range(count * weighted)]}
 
 
-def eltwise(draft: Draft, x: Blob) -> Blob | None:
+def eltwise(draft: PendingDatabase, x: Blob) -> Blob | None:
     bottoms = [x, *(draft.partner(x.shape) for _ in range(draft.pick(1, 1, 2)))]
     operation = draft.pick("SUM", "PROD", "MAX" if x.is_small else "SUM")
     draft.random.shuffle(bottoms)
     return draft.layer("Eltwise", bottoms, eltwise_param=eltwise_param(draft, operation, len(bottoms)))
 
 
-def inner_product(draft: Draft, x: Blob) -> Blob | None:
+def inner_product(draft: PendingDatabase, x: Blob) -> Blob | None:
     axis = 1 if len(x.shape) > 1 and draft.chance(0.7) else draft.between(0, len(x.shape) - 1)
     outputs = draft.between(1, 9) if x.size < 2000 or not x.is_small else draft.between(30, 130)
     param = {"num_output": outputs, "axis": draft.axis(axis, x), "bias_term": draft.chance(0.7)}
@@ -91,7 +91,7 @@ def inner_product(draft: Draft, x: Blob) -> Blob | None:
     return top
 
 
-def twin(draft: Draft, x: Blob) -> Blob | None:
+def twin(draft: PendingDatabase, x: Blob) -> Blob | None:
     """An earlier layer again, with shared weights and perhaps its own bias."""
     if not draft.weighted:
         return None
@@ -103,7 +103,7 @@ def twin(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer(first.type, [draft.partner(bottom)], top, param=first.param, **{name: getattr(first, name)})
 
 
-def normalization(draft: Draft, x: Blob) -> Blob | None:
+def normalization(draft: PendingDatabase, x: Blob) -> Blob | None:
     """MVN keeps its small eps, as Caffe's gradient leaves eps out."""
     if not x.has_old_axes or math.prod(x.shape[2:]) < 4 or draft.chance(0.5):
         return draft.layer("Softmax", [x], softmax_param={"axis": draft.axis(draft.between(0, len(x.shape) - 1), x)})
@@ -111,7 +111,7 @@ def normalization(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer("MVN", [x], (*x.shape, 1)[:4], mvn_param=param)
 
 
-def reduction(draft: Draft, x: Blob) -> Blob | None:
+def reduction(draft: PendingDatabase, x: Blob) -> Blob | None:
     if len(x.shape) < 2 or not x.is_small:
         return None
     axis, operation = draft.between(1, len(x.shape) - 1), draft.pick("SUM", "ASUM", "SUMSQ", "MEAN")
@@ -120,7 +120,7 @@ def reduction(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer("Reduction", [x], x.shape[:axis], reduction_param=param)
 
 
-def rearrangement(draft: Draft, x: Blob) -> Blob | None:
+def rearrangement(draft: PendingDatabase, x: Blob) -> Blob | None:
     if not x.is_small:
         return None
     axis = draft.between(0, len(x.shape) - 1)
@@ -157,7 +157,7 @@ def rearrangement(draft: Draft, x: Blob) -> Blob | None:
     return None
 
 
-def lookup(draft: Draft, x: Blob) -> Blob | None:
+def lookup(draft: PendingDatabase, x: Blob) -> Blob | None:
     if draft.net.force_backward or not x.is_small:
         return None
     if draft.chance(0.5):
@@ -172,7 +172,7 @@ def _continuing(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarr
     return (random.random(shape) < 0.8) & (np.arange(shape[0]) > 0)[:, None]
 
 
-def recurrent(draft: Draft, x: Blob) -> Blob | None:
+def recurrent(draft: PendingDatabase, x: Blob) -> Blob | None:
     """Exposed state is given and not read again, as Caffe passes no gradient through it."""
     if len(x.shape) < 3 or x.size > 2000 or x.shape[0] > 6:
         return None

@@ -11,7 +11,7 @@ import numpy as np
 
 import jcaffe
 from checks.differential import moves, windows
-from checks.differential.draft import Blob, Draft, Draw, Move, Shape
+from checks.differential.draft import Blob, Draw, Move, PendingDatabase, Shape
 from checks.differential.heads import HEADS
 from jcaffe.formats.schema import NetParameter
 from jcaffe.graph import Role
@@ -34,7 +34,7 @@ class RandomNet:
     @classmethod
     def of(cls, seed: int | str, large: bool = True) -> Self:
         """Without `large`, it is too small for Winograd's kernels, and has no large picture or batch."""
-        draft = Draft(Random(seed))
+        draft = PendingDatabase(Random(seed))
         x = _large_start(draft) if large and draft.chance(0.3) else draft.input(_small_shape(draft))
         for _ in range(draft.between(1, 4) if x.size < 2000 else draft.between(0, 2)):
             if x.size <= _MOST_VALUES:
@@ -80,14 +80,14 @@ def _multiply_adds(node: Any) -> int:
     return multiply_adds(node.layer, [edge.shape for edge in node.bottoms], [edge.shape for edge in node.tops])
 
 
-def _moved(draft: Draft, choices: Mapping[Move, float], x: Blob) -> Blob:
+def _moved(draft: PendingDatabase, choices: Mapping[Move, float], x: Blob) -> Blob:
     while True:
         (move,) = draft.random.choices(list(choices), list(choices.values()))
         if top := move(draft, x):
             return top
 
 
-def _small_shape(draft: Draft) -> Shape:
+def _small_shape(draft: PendingDatabase) -> Shape:
     rank = draft.pick(2, 3, 4, 4, 4, 4, 4, 4, 5)
     return (
         draft.between(1, 4),
@@ -96,7 +96,7 @@ def _small_shape(draft: Draft) -> Shape:
     )
 
 
-def _large_start(draft: Draft) -> Blob:
+def _large_start(draft: PendingDatabase) -> Blob:
     """An input and a convolution of the sizes at which the CPU's kernels differ (jcaffe/kernels/cpu/convolution.py)."""
 
     def picture(batch: int, channels: int, low: int, high: int) -> Blob:

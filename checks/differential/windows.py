@@ -4,21 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from checks.differential.draft import Blob, Draft, Move, Shape, resized
+from checks.differential.draft import Blob, Move, PendingDatabase, Shape, resized
 from checks.differential.moves import activation, batch_norm, eltwise_param, scale
 
 _WIDE = 12  # channels, from which the fast kernels apply
 _MOST_MULTIPLY_ADDS = 2e8
 
 
-def _spelt(draft: Draft, name: str, values: Sequence[int]) -> dict[str, Any]:
+def _spelt(draft: PendingDatabase, name: str, values: Sequence[int]) -> dict[str, Any]:
     """A convolution's setting in one of its spellings."""
     if len(values) == 2 and name != "dilation" and draft.chance(0.3):
         return dict(zip((f"{name.removesuffix('_size')}_{side}" for side in "hw"), values, strict=True))
     return {name: values[:1] if len(set(values)) == 1 and draft.chance(0.7) else values}
 
 
-def _each(draft: Draft, rank: int, *choices: int) -> list[int]:
+def _each(draft: PendingDatabase, rank: int, *choices: int) -> list[int]:
     return [draft.pick(*choices)] * rank if draft.chance(0.65) else [draft.pick(*choices) for _ in range(rank)]
 
 
@@ -29,7 +29,9 @@ def _positions(kind: str, size: int, kernel: int, stride: int, pad: int, dilatio
     return int((size + 2 * pad - extent) / stride) + 1
 
 
-def sliding(draft: Draft, x: Blob, kind: str, axis: int, outputs: int, group: int, **window: list[int]) -> Blob | None:
+def sliding(
+    draft: PendingDatabase, x: Blob, kind: str, axis: int, outputs: int, group: int, **window: list[int]
+) -> Blob | None:
     """`window` has a kernel_size, stride, pad and dilation for each spatial axis, in that order."""
     plane = [_positions(kind, *sizes) for sizes in zip(x.shape[axis + 1 :], *window.values(), strict=True)]
     taps, channels = math.prod(window["kernel_size"]), x.shape[axis]
@@ -51,7 +53,7 @@ def sliding(draft: Draft, x: Blob, kind: str, axis: int, outputs: int, group: in
     return top
 
 
-def _filters(draft: Draft, channels: int) -> tuple[int, int]:
+def _filters(draft: PendingDatabase, channels: int) -> tuple[int, int]:
     """A num_output and a group."""
     group = draft.pick(1, 1, 1, 1, channels, *(count for count in (2, 3, 5, 6, 8) if channels % count == 0))
     if group == channels > 1:
@@ -61,7 +63,7 @@ def _filters(draft: Draft, channels: int) -> tuple[int, int]:
     ), group
 
 
-def convolution(draft: Draft, x: Blob, kind: str = "Convolution") -> Blob | None:
+def convolution(draft: PendingDatabase, x: Blob, kind: str = "Convolution") -> Blob | None:
     if len(x.shape) < 3:
         return None
     axis = 2 if len(x.shape) > 3 and x.is_small and draft.chance(0.05) else 1
@@ -73,16 +75,16 @@ def convolution(draft: Draft, x: Blob, kind: str = "Convolution") -> Blob | None
     return sliding(draft, x, kind, axis, *_filters(draft, x.shape[axis]), **window)
 
 
-def deconvolution(draft: Draft, x: Blob) -> Blob | None:
+def deconvolution(draft: PendingDatabase, x: Blob) -> Blob | None:
     return convolution(draft, x, "Deconvolution")
 
 
-def im2col(draft: Draft, x: Blob) -> Blob | None:
+def im2col(draft: PendingDatabase, x: Blob) -> Blob | None:
     return convolution(draft, x, "Im2col") if x.size < 1000 else None
 
 
 def square(
-    draft: Draft,
+    draft: PendingDatabase,
     x: Blob,
     outputs: int,
     kernel: int,
@@ -98,7 +100,7 @@ def square(
     return sliding(draft, x, kind, 1, outputs, group, **window)
 
 
-def finished(draft: Draft, x: Blob | None) -> Blob | None:
+def finished(draft: PendingDatabase, x: Blob | None) -> Blob | None:
     """What usually follows a convolution."""
     for move, probability in ((batch_norm, 0.5), (scale, 0.5), (activation, 0.6)):
         if x and draft.chance(probability):
@@ -106,11 +108,11 @@ def finished(draft: Draft, x: Blob | None) -> Blob | None:
     return x
 
 
-def block(draft: Draft, x: Blob) -> Blob | None:
+def block(draft: PendingDatabase, x: Blob) -> Blob | None:
     return finished(draft, convolution(draft, x, draft.pick(*["Convolution"] * 5, "Deconvolution")))
 
 
-def residual(draft: Draft, x: Blob) -> Blob | None:
+def residual(draft: PendingDatabase, x: Blob) -> Blob | None:
     if len(x.shape) != 4 or not x.is_small:
         return None
     channels, stride = x.shape[1], draft.pick(1, 1, 2)
@@ -122,7 +124,7 @@ def residual(draft: Draft, x: Blob) -> Blob | None:
     return activation(draft, total) or total
 
 
-def thinning(draft: Draft, x: Blob) -> Blob | None:
+def thinning(draft: PendingDatabase, x: Blob) -> Blob | None:
     """Layers of whose result only some rows and columns are read, as where a ResNet's next stage starts."""
     if len(x.shape) != 4 or not (y := draft.pick(residual, residual, block)(draft, x)):
         return None
@@ -132,7 +134,7 @@ def thinning(draft: Draft, x: Blob) -> Blob | None:
     return top or y
 
 
-def inception(draft: Draft, x: Blob) -> Blob | None:
+def inception(draft: PendingDatabase, x: Blob) -> Blob | None:
     if len(x.shape) != 4 or not x.is_small:
         return None
     widths = (8, 24) if x.shape[1] >= _WIDE else (1, 4)
@@ -156,7 +158,7 @@ def _pooled(plane: Shape, kernel: list[int], stride: list[int], pad: list[int]) 
     return tuple(counts)
 
 
-def pooling(draft: Draft, x: Blob) -> Blob | None:
+def pooling(draft: PendingDatabase, x: Blob) -> Blob | None:
     if len(x.shape) != 4:
         return None
     param: dict[str, Any] = {"pool": draft.pick("MAX", "MAX", "AVE") if x.is_small else "AVE"}
@@ -178,7 +180,7 @@ def pooling(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer("Pooling", [x], shape, pooling_param=param)
 
 
-def pyramid(draft: Draft, x: Blob) -> Blob | None:
+def pyramid(draft: PendingDatabase, x: Blob) -> Blob | None:
     """Caffe aborts unless the bins' padding is smaller than their kernel."""
     height = draft.between(1, 3)
     if len(x.shape) != 4 or not x.is_small:
@@ -192,7 +194,7 @@ def pyramid(draft: Draft, x: Blob) -> Blob | None:
     return draft.layer("SPP", [x], shape, spp_param={"pyramid_height": height, "pool": draft.pick("MAX", "AVE")})
 
 
-def lrn(draft: Draft, x: Blob) -> Blob | None:
+def lrn(draft: PendingDatabase, x: Blob) -> Blob | None:
     param = draft.some(local_size=draft.pick(1, 3, 7), alpha=0.3, beta=0.6, k=2, norm_region="WITHIN_CHANNEL")
     return draft.layer("LRN", [x], lrn_param=param) if len(x.shape) == 4 else None
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from jcaffe.data.convert import chunks
 from jcaffe.extras import can_show_progress, require
-from jcaffe.formats.database import Draft, Record
+from jcaffe.formats.database import PendingDatabase, Record
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ def with_progress(items: Iterable[T], total: int | None, unit: str = "record") -
     return require("tqdm.auto", "progress").tqdm(items, total=total, unit=unit, leave=False)
 
 
-def store(draft: Draft, records: Iterable[Record], total: int) -> int:
+def store(draft: PendingDatabase, records: Iterable[Record], total: int) -> int:
     """Writes the records to a new database, and returns their count. `total` is an estimate for the progress bar."""
     count = 0
     for chunk in chunks(with_progress(records, total)):

@@ -58,28 +58,30 @@ def configure_logging(arguments: argparse.Namespace) -> Iterator[None]:
 
     An `Error` that ends the context becomes the last message in the files.
     """
-    logger, is_caffes = logging.getLogger("jcaffe"), arguments.command in CAFFE_COMMANDS
+    logger, has_standard_numbers = logging.getLogger("jcaffe"), arguments.command in CAFFE_COMMANDS
     is_also_on_stderr = arguments.logtostderr or arguments.alsologtostderr
     folder = arguments.log_dir or ("" if is_also_on_stderr else tempfile.gettempdir())
     folder = "" if arguments.logtostderr else folder
     formatter = CaffeFormatter() if arguments.log_prefix else logging.Formatter()
     with ExitStack() as stack:
         stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(_level(max(arguments.minloglevel, 0 if is_caffes or folder else 1)))
+        logger.setLevel(_level(max(arguments.minloglevel, 0 if has_standard_numbers or folder else 1)))
         handlers: list[logging.Handler] = []
-        if is_caffes or folder:  # otherwise Python's own last resort prints the warnings
+        if has_standard_numbers or folder:  # otherwise Python's own last resort prints the warnings
             handlers.append(terminal := _Terminal(arguments.colorlogtostderr))
-            terminal.setLevel(_level(max(0 if is_also_on_stderr else arguments.stderrthreshold, not is_caffes)))
-            terminal.setFormatter(formatter if is_caffes else None)
+            terminal.setLevel(
+                _level(max(0 if is_also_on_stderr else arguments.stderrthreshold, not has_standard_numbers))
+            )
+            terminal.setFormatter(formatter if has_standard_numbers else None)
             terminal.addFilter(lambda record: record.levelno < logging.CRITICAL)  # the caller prints an `Error`
         for severity in _LEVELS if folder else ():
-            file = _LogFile(Path(folder), "caffe" if is_caffes else arguments.command, severity, arguments)
+            file = _LogFile(Path(folder), "caffe" if has_standard_numbers else arguments.command, severity, arguments)
             handlers.append(stack.enter_context(closing(file)))
             file.setFormatter(formatter)
         for handler in handlers:
             logger.addHandler(handler)
             stack.callback(logger.removeHandler, handler)
-        if folder and not is_caffes:
+        if folder and not has_standard_numbers:
             stack.enter_context(redirect_stdout(_LoggedOutput(sys.stdout, logger)))
         try:
             yield

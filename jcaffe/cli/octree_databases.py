@@ -7,7 +7,7 @@ from jcaffe.cli.converting import store
 from jcaffe.cli.octree_files import read_octree
 from jcaffe.data.convert import record_key
 from jcaffe.data.lists import under
-from jcaffe.data.threads import in_threads
+from jcaffe.data.threads import thread_map
 from jcaffe.errors import DataError, located
 from jcaffe.formats.database import Record, new_database
 from jcaffe.formats.files import read_bytes
@@ -31,4 +31,4 @@ def store_octrees(root: str, listed: Sequence[tuple[str, int]], target: str, bac
         return record_key(number, name), octree_record(contents, label)
 
     with new_database(target, backend) as draft:
-        store(draft, in_threads(record, range(len(listed))), len(listed))
+        store(draft, thread_map(record, range(len(listed))), len(listed))

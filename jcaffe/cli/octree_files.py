@@ -10,7 +10,7 @@ from typing import Any
 
 from jcaffe.cli.converting import with_progress
 from jcaffe.data.lists import find_listed, read_list
-from jcaffe.data.threads import in_threads
+from jcaffe.data.threads import thread_map
 from jcaffe.errors import DataError, located
 from jcaffe.octree import files
 from jcaffe.octree.building import upright
@@ -38,7 +38,7 @@ def for_each_file(arguments: argparse.Namespace, kinds: Sequence[str], work: Cal
             return error
         return None
 
-    failures, outcomes = 0, in_threads(attempt, jobs, group=1)
+    failures, outcomes = 0, thread_map(attempt, jobs, group=1)
     shown = with_progress(outcomes, len(jobs), "file")
     for path, error in zip(jobs.values(), shown, strict=True):
         if error:
@@ -64,7 +64,7 @@ def _named_files(names: Sequence[str], kinds: Sequence[str]) -> Iterator[tuple[s
             if not (found := sorted(each for each in matches if files.kind_of(each) in kinds)):
                 raise DataError(f"{name}: there is no .{' or .'.join(kinds)} file here.")
             yield from ((each, os.path.dirname(each)) for each in found)
-        elif files.kind_of(name) in files.SHAPE_TYPES:
+        elif files.kind_of(name) in files.GEOMETRY_TYPES:
             yield name, folder
         else:
             yield from ((find_listed(line, [folder]), folder) for _, line in read_list(name))

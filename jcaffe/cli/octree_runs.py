@@ -41,7 +41,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def are_3d_files(paths: Sequence[str]) -> bool:
     """Tells whether any of the paths names a 3-D file, even of a format that cannot be read."""
-    return any(files.kind_of(path) in files.SHAPE_TYPES + _UNSUPPORTED_3D_TYPES for path in paths)
+    return any(files.kind_of(path) in files.GEOMETRY_TYPES + _UNSUPPORTED_3D_TYPES for path in paths)
 
 
 def run(arguments: argparse.Namespace, paths: Sequence[str]) -> list[Blobs]:

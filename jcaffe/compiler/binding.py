@@ -33,7 +33,7 @@ def build_graph(definition: Definition, options: Options, infer: Infer = infer_l
     with located(definition.origin):
         if not layers:
             raise DefinitionError(f"no layer belongs to phase {options.phase}, level {state.level} and these stages.")
-    layers = dialects.with_one_meaning(layers, options.dialect)
+    layers = dialects.resolve_dialects(layers, options.dialect)
     with located(definition.origin):
         written = layers
         for plugin in plugins.installed():
@@ -76,7 +76,7 @@ class _Binder:
         return wiring.finish(net.name)
 
     def _behaviour(self, layer: LayerDefinition) -> Layer:
-        spec = self.definition.with_files_found(layer.spec)
+        spec = self.definition.resolve_paths(layer.spec)
         spec.phase = spec.phase if spec.HasField("phase") else self.options.caffe_phase
         with located(layer):
             return _parse(self.classes[registry.type_name(spec)], spec)

@@ -17,7 +17,7 @@ from jcaffe.formats.files import StrPath
 from jcaffe.formats.weights import Reader, Repeated, Weights, read_weights, write_weights
 from jcaffe.graph import Graph, Node, Role, Shape
 from jcaffe.layers.arithmetic import Scale
-from jcaffe.layers.weighted import Forked
+from jcaffe.layers.weighted import ForkLayer
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +72,8 @@ def _inline_arrays(node: Node) -> dict[str, np.ndarray]:
         raise DefinitionError(
             f"it takes {len(shapes)} blobs, but {len(blobs)} are written in it. Check settings such as bias_term."
         )
-    if isinstance(node.layer, Forked):
-        blobs = node.layer.adopt(blobs, shapes)
+    if isinstance(node.layer, ForkLayer):
+        blobs = node.layer.convert_blobs(blobs, shapes)
     arrays = {}
     for index, blob in blobs.items():
         name, shape = list(node.slots)[index], shapes[index]
@@ -200,8 +200,8 @@ def _differ(namesakes: Sequence[Node]) -> bool:
 
 def _match(node: Node, blobs: Mapping[int, StoredBlob], path: StrPath) -> Found:
     slots = node.stored
-    if isinstance(node.layer, Forked):
-        blobs = node.layer.adopt(blobs, [slot.shape for slot in slots])
+    if isinstance(node.layer, ForkLayer):
+        blobs = node.layer.convert_blobs(blobs, [slot.shape for slot in slots])
     required = {index for index, slot in enumerate(slots) if slot.owned}
     with located(node):
         if not required <= blobs.keys() <= set(range(len(slots))):

@@ -10,7 +10,7 @@ import numpy as np
 
 from jcaffe.data.images import decode_image, encode_image, resize
 from jcaffe.data.records import decode_records, record_name
-from jcaffe.data.threads import in_threads
+from jcaffe.data.threads import thread_map
 from jcaffe.errors import DataError, located
 from jcaffe.formats import files
 from jcaffe.formats.database import Record
@@ -19,7 +19,7 @@ from jcaffe.limits import Shape
 
 
 @dataclass(frozen=True)
-class Packing:
+class ImageConverter:
     """A converter from image files to `Datum` records, with the options of convert_imageset."""
 
     colour: bool
@@ -87,7 +87,7 @@ def mean_image(source: files.StrPath, records: Iterable[Record]) -> tuple[np.nda
         raise DataError(f"{source}: the database has no records.")
     shape = next(decode_records(source, [first], None)).pixels.shape[1:]
     total, count = np.zeros(shape), 0
-    for part, size in in_threads(sum_of, chunks(chain([first], remaining)), group=1):
+    for part, size in thread_map(sum_of, chunks(chain([first], remaining)), group=1):
         total += part
         count += size
     return (total / count).astype(np.float32), count

@@ -13,7 +13,7 @@ from jcaffe.data.images import read_image, resize
 from jcaffe.data.lists import ListEntry, find_listed, read_class_folders, read_image_list, under
 from jcaffe.data.order import Order, RandomSource
 from jcaffe.data.records import SMALL_RECORD_BYTES, ImageGroup, decode_records, record_name
-from jcaffe.data.threads import decoder_count, usual_size
+from jcaffe.data.threads import decoder_count, mean_file_size
 from jcaffe.data.transform import Transform
 from jcaffe.errors import DataError, located
 from jcaffe.formats.blobs import read_mean
@@ -130,7 +130,7 @@ class ListFeed(ImageFeed):
 
     @property
     def workers(self) -> int:
-        return self._workers_by_size(decoder_count(usual_size(map(self._path, self._listed))))
+        return self._workers_by_size(decoder_count(mean_file_size(map(self._path, self._listed))))
 
     def record(self, position: int) -> str:
         listed = self._listed[self._order.index(position)]

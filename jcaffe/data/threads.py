@@ -24,13 +24,13 @@ def decoder_count(size: float) -> int:
     return worker_count() if size > 2**12 else 1
 
 
-def usual_size(paths: Iterable[str]) -> float:
+def mean_file_size(paths: Iterable[str]) -> float:
     """Returns the mean size in bytes of the files that exist among the first 16, or infinity if none does."""
     sizes = [os.path.getsize(path) for path in islice(paths, 16) if os.path.exists(path)]
     return sum(sizes) / len(sizes) if sizes else math.inf
 
 
-def in_threads(function: Callable[[T], U], items: Iterable[T], group: int = 16) -> Iterator[U]:
+def thread_map(function: Callable[[T], U], items: Iterable[T], group: int = 16) -> Iterator[U]:
     """Maps `function` over `items` on threads, in order, and holds only a few results at a time.
 
     Each task takes `group` items.

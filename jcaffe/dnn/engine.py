@@ -19,7 +19,7 @@ from jcaffe.formats.definition import Definition
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.formats.weights import Repeated, Weights
 from jcaffe.graph import Edge, Graph, Node, Shape
-from jcaffe.layers.weighted import Forked
+from jcaffe.layers.weighted import ForkLayer
 from jcaffe.runtime import Model, Net, compile
 
 
@@ -156,9 +156,11 @@ def _by_slot(node: Node, arrays: list[np.ndarray]) -> compiler_weights.Found:
     slots = node.stored
     if len(arrays) == len(slots) - 1 > 0 and slots[-1].name == "bias":
         arrays = [*arrays, np.zeros(slots[-1].shape, np.float32)]
-    if isinstance(node.layer, Forked):
+    if isinstance(node.layer, ForkLayer):
         blobs = {index: StoredBlob(array.shape, array.ravel()) for index, array in enumerate(arrays)}
-        arrays = [blob.array() for _, blob in sorted(node.layer.adopt(blobs, [slot.shape for slot in slots]).items())]
+        arrays = [
+            blob.array() for _, blob in sorted(node.layer.convert_blobs(blobs, [slot.shape for slot in slots]).items())
+        ]
     if [_squeezed(array.shape) for array in arrays] != [_squeezed(slot.shape) for slot in slots]:
         raise _shape_error(node, [slot.shape for slot in slots], arrays)
     return {(slot.owner, slot.name): array for slot, array in zip(slots, arrays, strict=True)}
@@ -169,7 +171,7 @@ def _detached(model: Model, name: str, blobs: dict[int, StoredBlob], is_bound: b
     graph = model.net.graph
     if isinstance(blobs, Repeated):
         return Repeated([_detached(model, name, copy, is_bound=False) for copy in blobs.copies], in_order=True)
-    if is_bound and name in graph and not isinstance(graph[name].layer, Forked):
+    if is_bound and name in graph and not isinstance(graph[name].layer, ForkLayer):
         arrays = model.net.layer_blobs(model.params, model.state, name)
         return {index: replace(blob, values=np.asarray(arrays[index]).ravel()) for index, blob in blobs.items()}
     return {index: replace(blob, values=blob.values.copy()) for index, blob in blobs.items()}

@@ -37,7 +37,7 @@ class DetectionOutput(ssd.DetectionOutput):
         as_written, param = super().parse(spec), spec.detection_output_param
         return replace(
             as_written,
-            least_score=param.confidence_threshold,
+            min_score=param.confidence_threshold,
             groups_by_class=param.HasField("group_by_classes") and param.group_by_classes,
             suppression=replace(as_written.suppression, eta=1.0),
         )
@@ -62,7 +62,7 @@ class Proposal(FilledProposal):
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        return replace(super().parse(spec), least_size=0)
+        return replace(super().parse(spec), min_size=0)
 
     @staticmethod
     def rounded(side: float) -> int:

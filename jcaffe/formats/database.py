@@ -29,7 +29,7 @@ class Database(ABC):
     """A read-only database, seen as an endless sequence in which the first record follows the last. Thread-safe."""
 
     title: ClassVar[str]
-    telltale: ClassVar[str]  # a file that every such database has
+    marker_file: ClassVar[str]  # a file that every such database has
 
     @abstractmethod
     def __init__(self, path: Path) -> None:
@@ -61,10 +61,10 @@ class Database(ABC):
 class LMDB(Database):
     """An LMDB database."""
 
-    title, telltale = "LMDB", "data.mdb"
+    title, marker_file = "LMDB", "data.mdb"
 
     def __init__(self, path: Path) -> None:
-        self._reader = lmdb.Reader(path / self.telltale)
+        self._reader = lmdb.Reader(path / self.marker_file)
 
     @staticmethod
     def library() -> Any:
@@ -99,7 +99,7 @@ def _mapped_size(environment: Any) -> int:
 class LevelDB(Database):
     """A LevelDB database. It cannot seek by position, so every 64th key is indexed, as far as reads have reached."""
 
-    title, telltale = "LevelDB", "CURRENT"
+    title, marker_file = "LevelDB", "CURRENT"
 
     def __init__(self, path: Path) -> None:
         self._reader = leveldb.Reader(path)
@@ -170,12 +170,12 @@ def open_database(path: StrPath, backend: str) -> Database:
     """
     kind, folder = BACKENDS[backend], Path(path).resolve()
     with located(path):
-        if not os.path.exists(folder / kind.telltale):
+        if not os.path.exists(folder / kind.marker_file):
             raise DataError(_explain_missing(kind, folder) + windows_hint(path))
         return kind(folder)
 
 
-class Draft(NamedTuple):
+class PendingDatabase(NamedTuple):
     """A database that is being written."""
 
     folder: Path
@@ -183,7 +183,7 @@ class Draft(NamedTuple):
 
 
 @contextmanager
-def new_database(path: StrPath, backend: str) -> Iterator[Draft]:
+def new_database(path: StrPath, backend: str) -> Iterator[PendingDatabase]:
     """Creates a database in a temporary folder, and moves it to `path` once the block ends without an error.
 
     Raises `DataError` if it cannot be written, or if `path` exists and is anything but an empty folder.
@@ -200,12 +200,12 @@ def new_database(path: StrPath, backend: str) -> Iterator[Draft]:
             draft.mkdir()
             unfinished.callback(shutil.rmtree, draft, ignore_errors=True)
             with kind.writing(draft) as put:
-                yield Draft(draft, put)
+                yield PendingDatabase(draft, put)
             unfinished.pop_all()
     except (OSError, failure) as error:
         raise DataError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.") from None
     try:
-        _publish(draft, target, kind.telltale)
+        _publish(draft, target, kind.marker_file)
     except OSError as error:
         raise DataError(f"{path}: cannot be written: {error.strerror}. The finished database is in {draft}.") from None
     for other in (*_drafts(target, target.parent), *_drafts(target, target)):  # left by a kill
@@ -220,20 +220,20 @@ def _is_free(target: Path) -> bool:
     return not target.exists() or (target.is_dir() and set(target.iterdir()) <= set(_drafts(target, target)))
 
 
-def _publish(draft: Path, target: Path, telltale: str) -> None:
+def _publish(draft: Path, target: Path, marker_file: str) -> None:
     """Moves a finished database to `target`. If that folder exists, the file that marks a database moves last."""
     if not _is_free(target):
         raise FileExistsError(errno.EEXIST, "something else has taken its name meanwhile")
     if not target.exists():
         draft.rename(target)
         return
-    for file in sorted(draft.iterdir(), key=lambda file: file.name == telltale):
+    for file in sorted(draft.iterdir(), key=lambda file: file.name == marker_file):
         file.rename(target / file.name)
 
 
 def _explain_missing(kind: type[Database], folder: Path) -> str:
     for other in BACKENDS.values():
-        if os.path.exists(folder / other.telltale):
+        if os.path.exists(folder / other.marker_file):
             return f"this is {other.title}, but the backend is {kind.title}. Set the backend to {other.title.upper()}."
     if not os.path.exists(folder):
         return "there is no such database."

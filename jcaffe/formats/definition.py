@@ -86,7 +86,7 @@ class Definition:
         specs = zip(self.net.layer, self.line_numbers, strict=True)
         return tuple(LayerDefinition(spec, self.origin, *note) for spec, note in specs)
 
-    def with_files_found(self, spec: LayerParameter) -> LayerParameter:
+    def resolve_paths(self, spec: LayerParameter) -> LayerParameter:
         """Returns a copy of `spec` whose relative paths are resolved, also to files that lie beside the definition."""
         found = LayerParameter.FromString(spec.SerializeToString())
         for _, block in found.ListFields():

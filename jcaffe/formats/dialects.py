@@ -34,7 +34,7 @@ def disambiguate(definition: Definition, weights: StrPath, read: Reader = read_w
     return replace(definition, serialized=net.SerializeToString(deterministic=True))
 
 
-def with_one_meaning(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
+def resolve_dialects(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
     """Returns the layers with the meanings that their inline blobs, the net or the caller's `dialect` give them."""
     is_ocnn = dialect == "ocnn" if dialect else any(_implies_ocnn(layer.spec) for layer in layers)
     resolved = []

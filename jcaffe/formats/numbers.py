@@ -11,7 +11,7 @@ _FIRST_OF_FORKS = 1001
 _OLDER_FORMS = ("V0LayerParameter", "V1LayerParameter")  # which have such numbers of their own
 
 
-def is_caffes(net: NetParameter) -> bool:
+def has_standard_numbers(net: NetParameter) -> bool:
     """Tells whether a net holds only fields that no fork is known to number differently."""
     return all(map(_is_unambiguous, net.layer)) and not any(_forks_fields(net))
 

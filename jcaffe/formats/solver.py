@@ -32,7 +32,7 @@ class SolverDefinition:
     nets: Mapping[str, tuple[Source | Definition, ...]]  # by the field that names them
     is_keywords: bool  # it has no file or message behind it, and so was not written for Caffe
 
-    def object_to(self, problem: str) -> None:
+    def warn_or_raise(self, problem: str) -> None:
         """Reports a setting that Caffe accepts but that is probably a mistake.
 
         Raises `DefinitionError` if the solver was given as keywords, and otherwise logs a warning.

@@ -14,7 +14,7 @@ from jcaffe import limits
 from jcaffe.errors import DefinitionError, WeightsError, advice, quoted
 from jcaffe.formats import files, hdf5, wire
 from jcaffe.formats.blobs import StoredBlob, as_float32, decode_blob, encode_blob
-from jcaffe.formats.numbers import is_caffes
+from jcaffe.formats.numbers import has_standard_numbers
 from jcaffe.formats.schema import LayerParameter, NetParameter, V0LayerParameter, V1LayerParameter
 from jcaffe.formats.solver_state import read_solver_state
 
@@ -120,7 +120,7 @@ def strip_blobs(data: bytes) -> NetParameter:
         raise DefinitionError("it has a name that is not UTF-8 text. It is damaged, or else give its prototxt too.")
     net.DiscardUnknownFields()
     is_ours = net.written_by == WRITER
-    if net.ByteSize() != size or not (is_ours or is_caffes(net)):
+    if net.ByteSize() != size or not (is_ours or has_standard_numbers(net)):
         raise DefinitionError(
             "it has settings that Caffe's forks number differently, so only its weights can be trusted. "
             "Give its prototxt too."

@@ -150,7 +150,7 @@ _NON_COMPUTING_METHODS = {
     "flow",
     "reach",
     "strided",
-    "adopt",
+    "convert_blobs",
     "check_blobs",
 }
 

@@ -56,7 +56,7 @@ def is_built_in(cls: type[Layer]) -> bool:
     return cls.__module__.startswith(("jcaffe.layers.", "jcaffe.ocnn.", "jcaffe.dnn."))
 
 
-def suits_python(name: str, cls: type[Layer]) -> bool:
+def can_replace_python_layer(name: str, cls: type[Layer]) -> bool:
     """Tells whether a `type: "Python"` layer may run as this class.
 
     A user's class may. A built-in one may only under a name that ends in "Layer", as no Caffe type does.
@@ -74,7 +74,7 @@ def check_settings(
     """
     for each in used:
         name = type_name(each.spec)
-        if each.spec.type == "Python" and not suits_python(name, classes[name]):
+        if each.spec.type == "Python" and not can_replace_python_layer(name, classes[name]):
             raise DefinitionError(
                 f'{each}: Not supported: the Python layer "{name}", which need not do what the built-in type of that '
                 "name does. Run the net through pycaffe, which calls Python layers: python -m jcaffe.pycaffe SCRIPT."

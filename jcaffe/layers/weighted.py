@@ -33,10 +33,10 @@ class Filters:
         return {"weight": Blob(weight_shape, self.weight_filler)} | bias
 
 
-class Forked(Layer):
+class ForkLayer(Layer):
     """A layer whose blobs the forks store in more than one way, such as (C), (1, C) and (1, C, 1, 1)."""
 
-    def adopt(self, stored: Mapping[int, StoredBlob], shapes: Sequence[Shape]) -> dict[int, StoredBlob]:
+    def convert_blobs(self, stored: Mapping[int, StoredBlob], shapes: Sequence[Shape]) -> dict[int, StoredBlob]:
         """Converts a file's blobs, by index, to this layer's own order and `shapes`, as far as they fit."""
         return {index: blob.reshaped(shapes[index]) if index < len(shapes) else blob for index, blob in stored.items()}
 

@@ -32,7 +32,7 @@ class NetSpec:
             definition = read_definition(source)
             header = definition.net
             header.ClearField("layer")
-            read = [LayerSpec(definition.with_files_found(layer.spec)) for layer in definition.layers]
+            read = [LayerSpec(definition.resolve_paths(layer.spec)) for layer in definition.layers]
         for layer in read:
             settings.default_to_xavier(layer.settings)
         with located("NetSpec"):

@@ -20,7 +20,7 @@ from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.ocnn.layers.data import OctreeDataBase
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import batch, difference
-from jcaffe.octree.capacity import LevelSizes, default_capacity, planned_capacities, tightest
+from jcaffe.octree.capacity import LevelSizes, default_capacity, planned_capacities, smallest_fitting
 from jcaffe.octree.encoding import parse_octree, stored_counts
 from jcaffe.octree.tree import Octree, total_counts
 
@@ -57,7 +57,8 @@ class OctreeFeed(Feed):
                 raise DataError(f"{self.record(position + row)}: the octree {mismatch}")
         counts = total_counts(octrees)
         return batch(
-            octrees, tightest(self._capacities, counts) or default_capacity(counts, self._first.header.full_depth)
+            octrees,
+            smallest_fitting(self._capacities, counts) or default_capacity(counts, self._first.header.full_depth),
         )
 
 
@@ -67,7 +68,7 @@ class OctreeDatabaseFeed(OctreeFeed):
     def __init__(self, layer: OctreeDataBase, tops: Sequence[str], batch_size: int) -> None:
         self._source, self._database = layer.source, open_database(layer.source, layer.backend)
         first, _ = parse_record(layer.source, *self._records(0, 1))
-        status = os.stat(os.path.join(layer.source, BACKENDS[layer.backend].telltale))
+        status = os.stat(os.path.join(layer.source, BACKENDS[layer.backend].marker_file))
         capacities = _database_capacities(layer.source, layer.backend, batch_size, (status.st_ino, status.st_mtime_ns))
         super().__init__([top for top in tops if top != AUTOMATIC], batch_size, capacities, first)
 

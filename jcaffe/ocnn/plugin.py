@@ -16,7 +16,7 @@ from jcaffe.ocnn.passes import skip_empty_nodes, skip_masks
 from jcaffe.ocnn.sharding import join, shard, with_capacity
 from jcaffe.octree import Batch, Mesh, Octree, Points, batching, unbatch
 from jcaffe.octree.capacity import CapacityBuckets as capacity_buckets
-from jcaffe.octree.files import SHAPE_TYPES, kind_of
+from jcaffe.octree.files import GEOMETRY_TYPES, kind_of
 
 __all__ = [
     "batch",
@@ -46,7 +46,7 @@ def holds(value: object) -> bool:
     """Tells whether this is an octree, a mesh, a point cloud, the path of one, or a list of such."""
     first = value[0] if isinstance(value, Sequence) and not isinstance(value, str | bytes) and value else value
     if isinstance(first, str | os.PathLike):
-        return kind_of(first) in SHAPE_TYPES
+        return kind_of(first) in GEOMETRY_TYPES
     return isinstance(first, Octree | Batch | Points | Mesh)
 
 

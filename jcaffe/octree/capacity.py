@@ -53,7 +53,7 @@ def planned_capacities(counts: np.ndarray, margin: float) -> list[LevelSizes]:
     return [rows_for(holding[end - 1]) for end in best]
 
 
-def tightest(capacities: Iterable[LevelSizes], counts: Counts) -> LevelSizes | None:
+def smallest_fitting(capacities: Iterable[LevelSizes], counts: Counts) -> LevelSizes | None:
     """Returns the smallest of the capacities that holds these node counts, or None if none does."""
     fitting = (capacity for capacity in capacities if len(capacity) == len(counts) and all(np.less(counts, capacity)))
     return min(fitting, key=sum, default=None)
@@ -73,7 +73,7 @@ class CapacityBuckets:
 
     def _choose(self, counts: Counts) -> LevelSizes:
         used = self._used.setdefault((counts[0], len(counts)), [])
-        capacity = tightest(used, counts)
+        capacity = smallest_fitting(used, counts)
         if capacity is None or sum(capacity) > 4 * sum(counts) + _FEW_ROWS * len(counts):
             # The fewer octrees, the more batches differ. Each time that the capacity runs out, the next has more slack.
             slack = 1 + (0.05 + 0.3 / math.sqrt(counts[0])) * (1, 1.25, 2.5)[min(len(used), 2)]

@@ -11,7 +11,7 @@ from jcaffe.octree.encoding import octree_bytes, parse_octree
 from jcaffe.octree.meshes import MESH_TYPES, Mesh, mesh_bytes, parse_mesh, ply_bytes
 from jcaffe.octree.tree import Octree
 
-SHAPE_TYPES = ("octree", "points", *MESH_TYPES)
+GEOMETRY_TYPES = ("octree", "points", *MESH_TYPES)
 
 
 def kind_of(path: StrPath) -> str:

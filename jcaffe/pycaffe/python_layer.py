@@ -139,7 +139,7 @@ def _is_provided(module: str, name: str) -> bool:
         return False
     if registry.is_built_in(found) and (_defined(name) or _exists(module)):
         return False
-    return registry.suits_python(name, found)
+    return registry.can_replace_python_layer(name, found)
 
 
 def _defined(name: str) -> list[type[Layer]]:

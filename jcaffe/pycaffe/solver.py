@@ -23,7 +23,7 @@ from jcaffe.training import rates, snapshots
 from jcaffe.training import solver as pure
 from jcaffe.training.report import Report
 from jcaffe.training.rules import rule_of
-from jcaffe.training.step import Metrics, Passed, Step, TrainState
+from jcaffe.training.step import Metrics, PassResult, Step, TrainState
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class _Update(Step):
         self.apply = jax.jit(self._apply)
 
     def _apply(self, before: TrainState, sums: Flat) -> tuple[TrainState, Flat, Metrics]:
-        after, metrics = self.update(before, sums, [Passed(jnp.zeros(()), {}, {})] * self._settings.iter_size)
+        after, metrics = self.update(before, sums, [PassResult(jnp.zeros(()), {}, {})] * self._settings.iter_size)
         old, new = flatten(before.params), flatten(after.params)
         return after, {path: old[path] - new[path] for path in self.learning}, metrics
 
@@ -87,7 +87,7 @@ class Solver:
 
             model = self.net.to_model()
             zeros = jax.tree.map(jnp.zeros_like, model.params)
-            start = solver.train_state({}, model.state, [zeros] * solver.rule.histories, pure.random_words(key))
+            start = solver.train_state({}, model.state, [zeros] * solver.rule.histories, pure.stream_key_data(key))
             self._progress = runtime.moved(start)
         self._iter, self._update = 0, _Update(solver)
         self._report = Report(solver, 0, deque(maxlen=self.param.average_loss), False, None)
@@ -130,7 +130,7 @@ class Solver:
                 on_gradients_ready()
             outputs = {name: engine.blobs[name].values.read() for name in _reported(self.net)}
             metrics = self._apply_update()
-            self._report.stepped(self.iter - 1, metrics | {"loss": np.mean(losses), "outputs": outputs})
+            self._report.on_step(self.iter - 1, metrics | {"loss": np.mean(losses), "outputs": outputs})
             if self._is_due(settings.snapshot):
                 self.snapshot()
 
@@ -206,7 +206,7 @@ class Solver:
                 outputs.append({name: net.blobs[name].data.copy() for name in _reported(net)})
             steady = [name for name in outputs[0] if len({each[name].shape for each in outputs}) == 1]
             means = {name: np.mean([each[name] for each in outputs], 0) for name in steady}
-            self._report.tested(self.iter, index, net._engine.net, float(np.mean(losses)), means)
+            self._report.on_test(self.iter, index, net._engine.net, float(np.mean(losses)), means)
 
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and self.iter % interval == 0

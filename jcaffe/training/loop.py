@@ -177,7 +177,7 @@ class Loop:
             self._raise_failure(step)
         self.losses.append(float(step.metrics["loss"]))
         self.rates.append(float(step.metrics["lr"]))
-        self.report.stepped(step.iteration, step.metrics)
+        self.report.on_step(step.iteration, step.metrics)
         if self.writes_outputs and self._replicas.is_leader:
             self._written.write(step.metrics["outputs"])
 
@@ -223,7 +223,7 @@ class Loop:
                 log.warning("%s This test has no score.", ended)  # an error would lose the training
                 continue
             self.scores.append(score := Score(self._iteration, test.index, *evaluator.means()))
-            self.report.tested(self._iteration, test.index, test.net, score.loss, score.outputs)
+            self.report.on_test(self._iteration, test.index, test.net, score.loss, score.outputs)
         if not is_last:
             self.tests_done += 1
             for test, evaluator in zip(self.tests, evaluators, strict=True):

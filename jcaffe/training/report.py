@@ -29,8 +29,8 @@ _WAIT_LOG_INTERVAL = 60.0  # the least seconds between two "Waiting for data" li
 class Callback(Protocol):
     """An object that is told of each step and each test, such as a notebook's live curves."""
 
-    def stepped(self, iteration: int, loss: float, rate: float) -> None: ...
-    def tested(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None: ...
+    def on_step(self, iteration: int, loss: float, rate: float) -> None: ...
+    def on_test(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None: ...
 
 
 def _in_notebook() -> bool:
@@ -72,7 +72,7 @@ class Report(ExitStack):
         if solver.replicas.is_leader and progress is not False and _in_notebook() and is_installed("matplotlib"):
             self._callbacks.append(self.enter_context(display("live_curves")(solver)))
 
-    def stepped(self, iteration: int, metrics: Metrics) -> None:
+    def on_step(self, iteration: int, metrics: Metrics) -> None:
         """Reports one training iteration, from the metrics that its step returned."""
         settings, smoothed = self._settings, self._smoothed(float(metrics["loss"]))
         displays = bool(settings.display) and iteration % settings.display == 0
@@ -103,13 +103,13 @@ class Report(ExitStack):
             self._bar.set_postfix_str(f"loss {smoothed:.4g}", refresh=False)
             self._bar.update()
         for callback in self._callbacks:
-            callback.stepped(iteration, float(metrics["loss"]), float(metrics["lr"]))
+            callback.on_step(iteration, float(metrics["loss"]), float(metrics["lr"]))
 
     def finished(self, iteration: int, loss: float) -> None:
         """Logs the loss of the forward pass that follows the last iteration."""
         log.info("Iteration %d, loss = %g", iteration, self._smoothed(loss))
 
-    def tested(self, iteration: int, index: int, net: Net, loss: float, means: Mapping[str, Any]) -> None:
+    def on_test(self, iteration: int, index: int, net: Net, loss: float, means: Mapping[str, Any]) -> None:
         """Reports the mean loss and outputs of test net number `index`."""
         if self._settings.test_compute_loss:
             log.info("Test loss: %g", loss)
@@ -117,7 +117,7 @@ class Report(ExitStack):
         if self._events is not None:
             self._write(f"test_{index}" if index else "test", iteration, means)
         for callback in self._callbacks:
-            callback.tested(iteration, index, loss, means)
+            callback.on_test(iteration, index, loss, means)
 
     def waited(self, seconds: float) -> None:
         """Notes that the devices were idle while a batch was read, and logs it if that is a large part of the time."""

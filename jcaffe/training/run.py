@@ -31,7 +31,7 @@ from jcaffe.training.prefixes import Snapshots
 from jcaffe.training.report import Report
 from jcaffe.training.signals import Signals
 from jcaffe.training.snapshots import restore, restore_carries
-from jcaffe.training.solver import Solver, SolverSource, WeightsFiles, define, random_words
+from jcaffe.training.solver import Solver, SolverSource, WeightsFiles, define, stream_key_data
 from jcaffe.training.step import TrainState
 
 log = logging.getLogger(__name__)
@@ -161,7 +161,7 @@ def _set_up(
     options, net = {name: fields.pop(name) for name in _COMPILE_OPTIONS if name in fields}, fields.pop("net", None)
     definition, given = define(source, net, fields), None
     if not definition.settings.HasField("max_iter"):
-        definition.object_to("it has no max_iter, so it runs no iteration. Say for how many iterations to train.")
+        definition.warn_or_raise("it has no max_iter, so it runs no iteration. Say for how many iterations to train.")
     if not isinstance(data, Mapping) and (batch_size is not None or shuffle is not None):
         raise DefinitionError(
             "batch_size and shuffle apply to a dict of arrays in data=. A data layer has settings of its own, and "
@@ -226,7 +226,7 @@ def _start(
     key = _key(seed)
     if resumed is not None:
         log.info("Resuming from %s", resumed)
-        train_state, run_state = restore(solver, resumed, random_words(key))
+        train_state, run_state = restore(solver, resumed, stream_key_data(key))
         return train_state, run_state or RunState(seed=seed)
     log.info("Random seed: %d", seed)
     for path in solver.weights_files(weights):

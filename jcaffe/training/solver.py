@@ -72,7 +72,7 @@ class Solver:
             self.rule = rule_of(self.settings)
             rates.check(self.settings)
         for message in rates.missing_fields(self.settings):
-            self.definition.object_to(message)
+            self.definition.warn_or_raise(message)
         self.config = NetConfig(*self.definition.train_net())
         self.test_configs = [NetConfig(*named) for named in self.definition.test_nets()]
         self.replicas = Replicas(choose(devices, self.settings))
@@ -89,7 +89,7 @@ class Solver:
             self._shapes = dict(net.options.shapes) | self._shapes
         self.net = self.config.build(shapes=self._shapes, **self._options)
         if self.needs_loss and not self.net.graph.losses:
-            self.definition.object_to(
+            self.definition.warn_or_raise(
                 "the training net has no loss, so nothing is learned. Add a loss layer, or give a top a loss_weight."
             )
         if not any(each.lr_mult for each in flatten(self.net.graph.multipliers).values()):
@@ -131,7 +131,7 @@ class Solver:
         if not is_traced(params):
             _warn_of_zeros(self.net.graph, params)
         zeros = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), params)
-        return self.train_state(params, state, [zeros] * self.rule.histories, random_words(key))
+        return self.train_state(params, state, [zeros] * self.rule.histories, stream_key_data(key))
 
     def weights_files(self, weights: WeightsFiles) -> list[files.StrPath]:
         """Returns the files to fine-tune from: `weights`, or else those that the solver's own field names."""
@@ -221,7 +221,7 @@ def define(source: SolverSource, net: Source | Net | None, fields: Mapping[str, 
     return read_solver(source, fields if net is None else {"net": net, **fields})
 
 
-def random_words(key: Array) -> Array:
+def stream_key_data(key: Array) -> Array:
     """Derives the two uint32 words that seed training's random stream, which is independent of the fillers' stream."""
     return jax.random.bits(jax.random.fold_in(key, 2**31 - 1), (2,), jnp.uint32)
 

@@ -37,7 +37,7 @@ class TrainState(NamedTuple):
     key: Array  # two uint32 words, from which each pass derives its random key
 
 
-class Passed(NamedTuple):
+class PassResult(NamedTuple):
     """The results of one pass, with a batch on every device, apart from the gradients."""
 
     loss: Array
@@ -88,7 +88,7 @@ class Step:
     ) -> tuple[TrainState, Metrics]:
         """Runs a pass on each of the `iter_size` batches and one update. Returns the new state and the metrics."""
         iterate = partial(self._iterate, train_state, batches, guard)
-        return self.capacity.run(iterate, lambda stepped: stepped[1]["faults"])
+        return self.capacity.run(iterate, lambda on_step: on_step[1]["faults"])
 
     def _iterate(
         self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard, capacity: Capacity
@@ -118,7 +118,7 @@ class Step:
         return train_state.state, jax.tree.map(jnp.add, sums, grads), passed
 
     def _update_unless_failed(
-        self, before: TrainState, state: Tree, sums: Flat, passes: Sequence[Passed], guard: Guard
+        self, before: TrainState, state: Tree, sums: Flat, passes: Sequence[PassResult], guard: Guard
     ) -> tuple[TrainState, Metrics]:
         checks = [check.failed.any() for passed in passes for check in passed.checks.values()]
         losses = [~jnp.isfinite(passed.loss) for passed in passes]
@@ -132,17 +132,17 @@ class Step:
         after, metrics = self.update(before._replace(state=state), sums, passes, store)
         return after, metrics | {"failed": failed}
 
-    def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, Passed]:
+    def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, PassResult]:
         """Runs a pass with no update, and returns the net's new state and the results. No gradient is compiled."""
         return self.capacity.run(partial(self._forward, train_state, batch), lambda ran: ran[1].checks)
 
-    def _pass_alone(self, train_state: TrainState, batch: Inputs, capacity: Capacity) -> tuple[Tree, Passed]:
+    def _pass_alone(self, train_state: TrainState, batch: Inputs, capacity: Capacity) -> tuple[Tree, PassResult]:
         train_state, _, passed = self._pass(train_state, batch, 0, capacity)
         return train_state.state, passed
 
     def _pass(
         self, train_state: TrainState, batch: Inputs, index: int, capacity: Capacity
-    ) -> tuple[TrainState, Flat, Passed]:
+    ) -> tuple[TrainState, Flat, PassResult]:
         """Runs one batch forward and backward on every device, and averages the gradients over the devices."""
         replicas, state = self._replicas, train_state.state
         carries = carries_of(self._net.graph, state)
@@ -155,7 +155,7 @@ class Step:
                 params, state, own[0], key=key, with_loss=True, capacity=capacity, parameters=self.differentiated
             )
             updates = flatten(changed(state, result.state))
-            return flatten(backward().params), updates, Passed(result.loss, result.arrays, result.checks)
+            return flatten(backward().params), updates, PassResult(result.loss, result.arrays, result.checks)
 
         common = train_state.params, state, train_state.key, train_state.iteration, jnp.int32(index)
         grads, updates, (loss, outputs, checks) = replicas.map(on_device, common, (batch, carries))
@@ -163,10 +163,10 @@ class Step:
         updates = {path: lax.collapse(x, 0, 2) if path in carries else _mean(x) for path, x in updates.items()}
         outputs = jax.tree.map(lambda x: _mean(x) if x.ndim == 1 and x.dtype == jnp.float32 else x[0], outputs)
         train_state = train_state._replace(state=merged(state, updates))
-        return train_state, jax.tree.map(_mean, grads), Passed(_mean(loss), outputs, checks)
+        return train_state, jax.tree.map(_mean, grads), PassResult(_mean(loss), outputs, checks)
 
     def update(
-        self, train_state: TrainState, sums: Flat, passes: Sequence[Passed], store: Store = lambda old, new: new
+        self, train_state: TrainState, sums: Flat, passes: Sequence[PassResult], store: Store = lambda old, new: new
     ) -> tuple[TrainState, Metrics]:
         """Applies clipping, weight decay and the update rule. Returns the new train state and the metrics.
 

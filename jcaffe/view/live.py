@@ -25,7 +25,7 @@ class LiveCurves(AbstractContextManager["LiveCurves"]):
         self._shown: Any = None
         self._due: float | None = None  # counted from the first step, which has waited for the compiler
 
-    def stepped(self, iteration: int, loss: float, rate: float) -> None:
+    def on_step(self, iteration: int, loss: float, rate: float) -> None:
         """Records one training step, and redraws if that is due."""
         self._history.add(LOSS, TRAIN, iteration, loss)
         self._history.add(RATE, TRAIN, iteration, rate)
@@ -35,7 +35,7 @@ class LiveCurves(AbstractContextManager["LiveCurves"]):
             self._draw(self._solver.settings.max_iter)
             self._due = time.monotonic() + max(_SHORTEST_PAUSE, (time.monotonic() - now) * _PAUSE_PER_DRAWING)
 
-    def tested(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None:
+    def on_test(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None:
         """Records the loss and the mean outputs of test net number `index`."""
         self._history.add_outputs(iteration, index, loss, means)
 

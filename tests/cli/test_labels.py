@@ -30,9 +30,9 @@ NETS = {  # each finds class 1 of 4
 def name_found(net, labels, tmp_path):
     (tmp_path / "labels.txt").write_text(labels)
     names, (text, blob) = read_class_names(tmp_path / "labels.txt"), NETS[net]
-    findings = Predictions(compiled(text).graph, Frame(*np.ones((3, 2))), names, 1, 0.5, False)
-    findings.read({"out": blob}, None)
-    return findings.lines[1].split()[-1]
+    predictions = Predictions(compiled(text).graph, Frame(*np.ones((3, 2))), names, 1, 0.5, False)
+    predictions.read({"out": blob}, None)
+    return predictions.lines[1].split()[-1]
 
 
 @pytest.mark.parametrize(

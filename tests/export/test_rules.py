@@ -115,7 +115,7 @@ def test_every_layer_of_a_deployed_net_has_a_rule():
     families = ("activation", "arithmetic", "convolution", "linear", "pooling", "recurrent", "resampling", "shape")
     classes = {cls for cls in jcaffe.layers.registry.available().values() if cls.__module__.endswith(families)}
 
-    lacking = {cls.__name__ for cls in classes - rules.keys() if "octree" not in cls.__module__}
+    lacking = {cls.__name__ for cls in classes - rules.keys() if "ocnn" not in cls.__module__}
 
     assert lacking == {"Silence"}  # which has no top to compute
 

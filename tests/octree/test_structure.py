@@ -10,7 +10,7 @@ import pytest
 import jcaffe
 from jcaffe import octree
 from jcaffe.octree.building import upright
-from jcaffe.octree.capacity import CapacityBuckets, planned_capacities, tightest
+from jcaffe.octree.capacity import CapacityBuckets, planned_capacities, smallest_fitting
 from jcaffe.octree.encoding import octree_bytes
 from jcaffe.octree.keys import cells_of
 from jcaffe.octree.sphere import smallest_sphere
@@ -171,7 +171,7 @@ def test_an_epoch_takes_three_capacities_at_most_and_wastes_little(is_planned, s
     epoch = np.hstack([np.tile([32, 256, 2048], (1000, 1)), areas.sum(1).astype(int)])
     plan, buckets = planned_capacities(epoch, 1), CapacityBuckets()
 
-    chosen = [tightest(plan, counts) if is_planned else buckets(counts) for counts in epoch]
+    chosen = [smallest_fitting(plan, counts) if is_planned else buckets(counts) for counts in epoch]
 
     assert len(set(chosen)) <= 3
     assert epoch[:, 3:].sum() / np.array(chosen)[:, 3:].sum() > 0.85

@@ -195,20 +195,20 @@ class TestSequences:
     def test_step_carries_the_state_on(self):
         model = model_of(self.NET)
 
-        _, stepped = model.step(self.part(slice(2)))
+        _, on_step = model.step(self.part(slice(2)))
 
-        assert_close(stepped.step(self.part(slice(2, 4)))[0]["h"], model(self.part(slice(4)))["h"][2:])
+        assert_close(on_step.step(self.part(slice(2, 4)))[0]["h"], model(self.part(slice(4)))["h"][2:])
 
     def test_the_plain_call_refuses_to_continue(self):
         with pytest.raises(jcaffe.DataError, match=r'"h".*model\.step'):
             model_of(self.NET)(self.part(slice(2, 4)))
 
     def test_other_streams_may_start_but_not_continue(self):
-        _, stepped = model_of(self.NET).step(self.part(slice(2)))
+        _, on_step = model_of(self.NET).step(self.part(slice(2)))
 
-        assert stepped.step(self.part(slice(2), slice(1)))[0]["h"].shape == (2, 1, 5)
+        assert on_step.step(self.part(slice(2), slice(1)))[0]["h"].shape == (2, 1, 5)
         with pytest.raises(jcaffe.DataError, match="cannot continue 2 streams as 1"):
-            stepped.step(self.part(slice(2, 4), slice(1)))
+            on_step.step(self.part(slice(2, 4), slice(1)))
 
 
 def test_an_unread_input_need_not_be_fed():

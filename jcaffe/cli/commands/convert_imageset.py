@@ -10,9 +10,9 @@ from typing import NamedTuple
 from jcaffe.cli import flags
 from jcaffe.cli.converting import store
 from jcaffe.cli.flags import flag, switch
-from jcaffe.data.convert import Packing, record_key
+from jcaffe.data.convert import ImageConverter, record_key
 from jcaffe.data.lists import CLASS_NAMES, read_class_folders, read_class_names, read_image_list, under
-from jcaffe.data.threads import decoder_count, in_threads, usual_size
+from jcaffe.data.threads import decoder_count, mean_file_size, thread_map
 from jcaffe.errors import DataError, Error
 from jcaffe.formats import files
 from jcaffe.formats.database import Record, new_database
@@ -48,7 +48,9 @@ def main(arguments: argparse.Namespace) -> None:
     size = arguments.resize_height, arguments.resize_width
     if (min(size) > 0) != (max(size) > 0):
         raise Error("Give both -resize_height and -resize_width, or neither.")
-    packing = Packing(not arguments.gray, size if min(size) > 0 else None, arguments.encoded, arguments.encode_type)
+    packing = ImageConverter(
+        not arguments.gray, size if min(size) > 0 else None, arguments.encoded, arguments.encode_type
+    )
 
     classes = read_class_names(arguments.labels) if arguments.labels else []
     if has_folders := arguments.third is None:
@@ -81,15 +83,15 @@ def _from_list(path: str, classes: list[str]) -> list[ListedImage]:
     return images
 
 
-def _records(images: Sequence[ListedImage], packing: Packing, arguments: argparse.Namespace) -> Iterator[Record]:
+def _records(images: Sequence[ListedImage], packing: ImageConverter, arguments: argparse.Namespace) -> Iterator[Record]:
     def pack(image: ListedImage) -> tuple[bytes, Shape] | DataError:
         try:
             return packing(under(arguments.root, image.name), image.label)
         except DataError as error:
             return error
 
-    size = usual_size(under(arguments.root, image.name) for image in images)
-    results, first = (in_threads if decoder_count(size) > 1 else map)(pack, images), None
+    size = mean_file_size(under(arguments.root, image.name) for image in images)
+    results, first = (thread_map if decoder_count(size) > 1 else map)(pack, images), None
     for number, ((name, _, where), packed) in enumerate(zip(images, results, strict=True)):
         if isinstance(packed, DataError):
             if not arguments.skip_unreadable:

@@ -11,7 +11,7 @@ from jcaffe.cli.converting import with_progress
 from jcaffe.cli.flags import flag, switch
 from jcaffe.cli.octree_databases import store_octrees
 from jcaffe.data.lists import SPLITS, class_folders, has_splits
-from jcaffe.data.threads import in_threads
+from jcaffe.data.threads import thread_map
 from jcaffe.errors import DataError, located
 from jcaffe.formats.files import replacing
 from jcaffe.octree import read
@@ -56,7 +56,7 @@ def main(arguments: argparse.Namespace) -> None:
         ]
 
     splits: dict[str, list[tuple[str, int]]] = {}
-    outcomes = with_progress(in_threads(work, [name for name, _ in found], group=1), len(found), "object")
+    outcomes = with_progress(thread_map(work, [name for name, _ in found], group=1), len(found), "object")
     for (name, label), outcome in zip(found, outcomes, strict=True):
         if not isinstance(outcome, DataError):
             split = next(filter(None, (SPLITS.get(part.lower()) for part in Path(name).parts[split_folders])), "train")

@@ -45,7 +45,7 @@ def detection_output(
         priors.cut(0, 0, 1).cut(1, row, row + 1).reshape(1, 1, -1, 4) for row in (0, priors.shape[1] - 1)
     )
     if layer.is_refined(*(x.shape for x in others)):
-        scores = op("Where", others[0].reshape(0, -1, 2).cut(2, 1) < layer.least_objectness, 0.0, scores)
+        scores = op("Where", others[0].reshape(0, -1, 2).cut(2, 1) < layer.min_objectness, 0.0, scores)
     if len(others) == 2:
         anchors = _decoded(layer, anchors, variances, others[1].reshape(0, 1, -1, 4))
     foreground = [label for label in range(layer.classes) if label != layer.background]
@@ -59,7 +59,7 @@ def detection_output(
         boxes = op("Min", op("Relu", boxes), corner)
 
     scores = op("Flatten", op("Gather", scores.transpose(0, 2, 1), foreground, axis=1), axis=2)
-    scores, indices = top_k(mask_scores(scores > max(layer.least_score, NO_BOX), scores), layer.candidates)
+    scores, indices = top_k(mask_scores(scores > max(layer.min_score, NO_BOX), scores), layer.candidates)
     members = size_of(indices, 1)
     if layer.shares_boxes:
         boxes = gather_rows(boxes.reshape(0, -1, 4), indices.reshape(batch, -1)).reshape(-1, members, 4)
@@ -102,7 +102,7 @@ def yolo(layer: Yolo, blobs: Blobs, *grids: Tensor) -> Tensor:
     boxes, objects, logits = concat(parts, 1).split(-1, [4, 1, layer.classes])
     classes = op("Softmax" if isinstance(layer, YoloDetectionOutput) else "Sigmoid", logits)
     scores = (op("Sigmoid", objects) * op("ReduceMax", classes, [2])).reshape(0, -1)
-    scores, indices = top_k(mask_scores(scores > layer.least_score, scores), -1)
+    scores, indices = top_k(mask_scores(scores > layer.min_score, scores), -1)
     boxes, labels = gather_rows(boxes, indices), gather_rows(floats(op("ArgMax", logits, axis=2)) + 1, indices)
     suppression = Suppression(float(np.nextafter(np.float32(layer.nms_threshold), np.float32(0))))
     return detections(labels, non_max_suppression(suppression, boxes, scores, -1), boxes, grids[0].shape[0])

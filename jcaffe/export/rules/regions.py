@@ -24,7 +24,7 @@ def proposal(layer: Proposal, blobs: Blobs, scores: Tensor, offsets: Tensor, im_
     boxes = op("Min", op("Relu", boxes), concat([width, height] * 2, 2) - 1)
 
     low, high = boxes.split(2, [2, 2])
-    is_small = op("ReduceMin", high - low + 1, [2]) < scale * layer.least_size
+    is_small = op("ReduceMin", high - low + 1, [2]) < scale * layer.min_size
     objects = scores.cut(1, len(layer.anchors)).transpose(0, 2, 3, 1).reshape(0, -1)
     objects, indices = top_k(mask_scores(op("Not", is_small).reshape(0, -1), objects), layer.candidates)
     boxes = gather_rows(boxes, indices)

@@ -18,7 +18,7 @@ from jcaffe.layers.checks import axis_index
 from jcaffe.layers.fillers import Filler
 from jcaffe.layers.normalization import BatchNorm
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Forked, scale_filler
+from jcaffe.layers.weighted import ForkLayer, scale_filler
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class RunningNorm(BatchNorm):
 
 
 @dataclass(frozen=True)
-class ScaledNorm(Forked):
+class ScaledNorm(ForkLayer):
     """y = norm(x) * weight + bias, for each channel."""
 
     norm: BatchNorm | None
@@ -47,10 +47,10 @@ class ScaledNorm(Forked):
         channels = shapes[0][axis_index(1, shapes[0], "channel axis")]
         return {name: replace(b, shape=tuple(channels if n < 0 else n for n in b.shape)) for name, b in self.named}
 
-    def adopt(self, stored: Mapping[int, StoredBlob], shapes: Sequence[Shape]) -> dict[int, StoredBlob]:
+    def convert_blobs(self, stored: Mapping[int, StoredBlob], shapes: Sequence[Shape]) -> dict[int, StoredBlob]:
         if dialects.is_in_old_order(stored):
             stored = {index: stored[(index + 2) % 5] for index in range(5)}
-        return super().adopt(stored, shapes)
+        return super().convert_blobs(stored, shapes)
 
     def layout(self, *shapes: Shape) -> Layout:
         return Layout.EITHER

@@ -12,13 +12,13 @@ from jcaffe.layers.base import Blob, Layout
 from jcaffe.layers.call import Call
 from jcaffe.layers.fillers import Filler
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Forked, scale_filler
+from jcaffe.layers.weighted import ForkLayer, scale_filler
 
 
 @layer("Normalize")
 @layer("NormalizeBBox")
 @dataclass(frozen=True)
-class Normalize(Forked):
+class Normalize(ForkLayer):
     """y = weight * x / sqrt(sum(x^2) + eps), summed over the channels or, `across_spatial`, over the whole sample.
 
     This is SSD's. With no `norm_param` it is O-CNN's, which sums over the channels and has no weight.

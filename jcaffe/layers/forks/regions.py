@@ -39,7 +39,7 @@ class Proposal(Layer):
 
     anchors: tuple[tuple[float, ...], ...]  # the boxes of the first cell
     stride: int
-    least_size: int
+    min_size: int
     candidates: int  # -1 for all
     most: int
     suppression: Suppression
@@ -96,7 +96,7 @@ class Proposal(Layer):
             return shifted(anchors[selected], offsets[selected], pixel=1).clip(0, jnp.tile(info[1::-1], 2)[None] - 1)
 
         boxes = decoded(slice(None))
-        is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_size * info[2]).all(1)
+        is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.min_size * info[2]).all(1)
         best, candidates = best_of(jnp.where(is_large, scores, -jnp.inf), self.candidates)
         _, members, count = self.suppression(boxes[candidates].T[None], best[None], self.most)
         return jnp.column_stack([decoded(candidates[members]), scores[candidates[members]]]), count

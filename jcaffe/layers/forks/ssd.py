@@ -120,8 +120,8 @@ class DetectionOutput(Detector):
     code_type: str
     uses_variances: bool
     clip: bool
-    least_score: float
-    least_objectness: float
+    min_score: float
+    min_objectness: float
     candidates: int  # of each class. -1 for all
     most: int  # of each image. -1 for all
     groups_by_class: bool  # or else an image's boxes are listed by score alone
@@ -189,7 +189,7 @@ class DetectionOutput(Detector):
     ) -> tuple[Array, Array]:
         anchors, variances = priors[0], priors[-1]
         if refining:
-            scores = jnp.where(refining[0][:, 1:] < self.least_objectness, 0, scores)
+            scores = jnp.where(refining[0][:, 1:] < self.min_objectness, 0, scores)
         if len(refining) == 2:
             anchors = self._decoded(anchors, variances, refining[1])
         offsets = offsets.reshape(len(offsets), -1, 4)
@@ -205,7 +205,7 @@ class DetectionOutput(Detector):
 
         foreground = np.array([label for label in range(self.classes) if label != self.background])
         by_class = scores.T[foreground]
-        best, candidates = best_of(jnp.where(by_class > self.least_score, by_class, -jnp.inf), self.candidates)
+        best, candidates = best_of(jnp.where(by_class > self.min_score, by_class, -jnp.inf), self.candidates)
         most = self.most if self.most > 0 else best.size
         groups, members, count = self.suppression(boxes(foreground[:, None], candidates).swapaxes(1, 2), best, most)
         if len(foreground) > 1 and self.groups_by_class:

@@ -33,7 +33,7 @@ class Yolo(Detector):
 
     classes: int
     anchors: tuple[Anchors, ...]  # for each bottom
-    least_score: float
+    min_score: float
     nms_threshold: float
 
     bottom_count = range(1, MANY)
@@ -62,7 +62,7 @@ class Yolo(Detector):
         # A box wholly overlaps itself, so only its likeliest class can survive. The fork drops at the threshold too.
         scores, boxes = self._decoded(priors, rows)
         suppression = Suppression(float(np.nextafter(np.float32(self.nms_threshold), np.float32(0))))
-        scores = jnp.where(scores > self.least_score, scores, -jnp.inf)
+        scores = jnp.where(scores > self.min_score, scores, -jnp.inf)
         _, kept, count = suppression(boxes.T[None], scores[None], len(rows))
         labels = rows[kept, 5:].argmax(1) + 1
         return jnp.column_stack([labels.astype(rows.dtype), *self._decoded(priors[:, kept], rows[kept])]), count
