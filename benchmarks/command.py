@@ -46,7 +46,7 @@ def run(pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
 
 
 def _write_database(folder: Path, part: str, count: int, seed: int) -> None:
-    for name, array in zip(("pictures", "labels"), draw(DIGITS, count, seed), strict=True):
+    for name, array in zip(("images", "labels"), draw(DIGITS, count, seed), strict=True):
         write_idx(folder / name, array)
     (folder / "build/lenet").mkdir(parents=True, exist_ok=True)
-    output_of(*JCAFFE, "convert_mnist_data", "pictures", "labels", f"build/lenet/{part}_lmdb", folder=folder)
+    output_of(*JCAFFE, "convert_mnist_data", "images", "labels", f"build/lenet/{part}_lmdb", folder=folder)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-_DISTINCT = 50  # pictures; a list names them over and over
+_DISTINCT = 50  # images; a list names them over and over
 
 
 def write_photos(folder: Path, name: str, count: int, height: int, width: int) -> None:
@@ -31,6 +31,6 @@ def write_idx(path: Path, array: np.ndarray) -> None:
 
 
 def write_digits(folder: Path, name: str, count: int) -> None:
-    """Noise in the shape of MNIST, as the files `name.pictures` and `name.labels`."""
-    write_idx(folder / f"{name}.pictures", np.random.default_rng(0).integers(256, size=(count, 28, 28), dtype="u1"))
+    """Noise in the shape of MNIST, as the files `name.images` and `name.labels`."""
+    write_idx(folder / f"{name}.images", np.random.default_rng(0).integers(256, size=(count, 28, 28), dtype="u1"))
     write_idx(folder / f"{name}.labels", np.arange(count) % 10)

@@ -21,7 +21,7 @@ PREPARATION = (
     f"convert_imageset {RESIZE} ./ photos.txt raw",
     f"convert_imageset {RESIZE} -encoded ./ photos.txt encoded",
     "convert_imageset ./ thumbnails.txt small",
-    "convert_mnist_data all.pictures all.labels digits",
+    "convert_mnist_data all.images all.labels digits",
     "compute_image_mean raw photos.binaryproto",
     "compute_image_mean small thumbnails.binaryproto",
 )
@@ -61,4 +61,4 @@ def run(pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
                     answer = {f"{label}: {what}": np.array(values) for what, values in found.items()}
                     check(answer, answers.setdefault(label, answer), TOLERANCE)
     table = side_by_side("Source; cores", {f"{a}; {b}": row for (a, b), row in times.items()}, list(pythons))
-    return f"Microseconds for each picture, with a random crop, a mirror and a mean image.\n\n{table}"
+    return f"Microseconds for each image, with a random crop, a mirror and a mean image.\n\n{table}"

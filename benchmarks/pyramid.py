@@ -1,6 +1,6 @@
-"""The pyramid suite: MTCNN's three nets over pictures of differing sizes, with every compilation included.
+"""The pyramid suite: MTCNN's three nets over images of differing sizes, with every compilation included.
 
-Each picture is searched at every scale by the first net, and then the others each get a batch of some size. The sizes
+Each image is searched at every scale by the first net, and then the others each get a batch of some size. The sizes
 and weights are random, and the work between the nets is left out, as it is the same for every engine. This module also
 runs in each engine's own Python, so it imports jcaffe only where it needs it.
 """
@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.processes import Failure, output_of
 from benchmarks.table import side_by_side
 
-PICTURES, SMALLEST_FACE, SCALE_STEP = 200, 20, 0.709
+IMAGES, SMALLEST_FACE, SCALE_STEP = 200, 20, 0.709
 
 # Of each net: its input's size; each convolution's channels and kernel, and the pooling after it; its hidden units.
 NETS = {
@@ -39,7 +39,7 @@ def run(pythons: dict[str, Path], options: Namespace, folder: Path) -> str:
             seconds[engine] = min(taken, seconds.get(engine, taken))
     if not np.allclose(list(answers.values()), answers["jcaffe"], rtol=1e-4):
         raise Failure(f"The engines' sums of scores differ: {answers}")
-    table = side_by_side("Work", {f"MTCNN, {PICTURES} pictures": seconds}, list(pythons))
+    table = side_by_side("Work", {f"MTCNN, {IMAGES} images": seconds}, list(pythons))
     return f"Seconds, from loading the nets to the last answer, through `readNetFromCaffe`.\n\n{table}"
 
 
@@ -65,7 +65,7 @@ def _write(name: str, folder: Path) -> None:
 
 def _calls() -> Iterator[tuple[str, tuple[int, ...]]]:
     random = np.random.default_rng(0)
-    for _ in range(PICTURES):
+    for _ in range(IMAGES):
         plane = random.integers(240, 800, size=2) * 12 / SMALLEST_FACE
         while plane.min() >= 12:
             yield "proposal", (1, 3, *np.ceil(plane).astype(int))

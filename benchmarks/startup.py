@@ -1,4 +1,4 @@
-"""The start-up suite: `jcaffe run` on one picture, from the start of the process to its first answer."""
+"""The start-up suite: `jcaffe run` on one image, from the start of the process to its first answer."""
 
 import shutil
 import subprocess
@@ -20,11 +20,11 @@ HEADING = ["Net", "`import jax`", "First start", "Second start", "Second start, 
 
 def run(options: Namespace, folder: Path) -> str:
     pixels = np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)
-    (folder / "picture.jpg").write_bytes(encode_image(pixels, "jpg"))
+    (folder / "image.jpg").write_bytes(encode_image(pixels, "jpg"))
     rows = [HEADING]
     for net in options.nets or ("resnet50",):
         for case in cases.write(net, [1], folder, training=False):
-            command = "-m", "jcaffe", "run", "-model", case["definition"], "-weights", case["weights"], "picture.jpg"
+            command = "-m", "jcaffe", "run", "-model", case["definition"], "-weights", case["weights"], "image.jpg"
             _first_line(("-m", "jcaffe", "run", "--help"), folder)  # for Python's bytecode, which an installer makes
             shutil.rmtree(folder / "cache", ignore_errors=True)
             first, answer = _first_line(command, folder)

@@ -19,7 +19,7 @@ from jcaffe.layers.base import multiply_adds
 
 _MOVES = moves.MOVES | windows.MOVES
 _STARTS = ["tiles"] * 4 + ["volume", "groups", "enlarging", "enlarging", "stem", "few rows", "any window"]
-_STARTS = [*_STARTS * 3, "large picture", "large batch"]  # the last two cost the most
+_STARTS = [*_STARTS * 3, "large image", "large batch"]  # the last two cost the most
 _MOST_VALUES = 100_000  # in a blob that is read by more than a loss
 
 
@@ -33,7 +33,7 @@ class RandomNet:
 
     @classmethod
     def of(cls, seed: int | str, large: bool = True) -> Self:
-        """Without `large`, it is too small for Winograd's kernels, and has no large picture or batch."""
+        """Without `large`, it is too small for Winograd's kernels, and has no large image or batch."""
         draft = PendingDatabase(Random(seed))
         x = _large_start(draft) if large and draft.chance(0.3) else draft.input(_small_shape(draft))
         for _ in range(draft.between(1, 4) if x.size < 2000 else draft.between(0, 2)):
@@ -99,33 +99,33 @@ def _small_shape(draft: PendingDatabase) -> Shape:
 def _large_start(draft: PendingDatabase) -> Blob:
     """An input and a convolution of the sizes at which the CPU's kernels differ (jcaffe/kernels/cpu/convolution.py)."""
 
-    def picture(batch: int, channels: int, low: int, high: int) -> Blob:
+    def image(batch: int, channels: int, low: int, high: int) -> Blob:
         return draft.input((batch, channels, draft.between(low, high), draft.between(low, high)))
 
     batch, wide, kind = draft.between(1, 3), 2 * draft.between(16, 36), draft.pick(*_STARTS)
     if kind == "tiles":  # Winograd's
-        x, group = picture(batch, 2 * draft.between(12, 36), 10, 18), draft.pick(1, 1, 1, 2)
+        x, group = image(batch, 2 * draft.between(12, 36), 10, 18), draft.pick(1, 1, 1, 2)
         y = windows.square(draft, x, wide, draft.pick(2, 3, 3, 3, 4, 5), group=group, dilation=draft.pick(1, 1, 2, 3))
     elif kind == "volume":
         x = draft.input((1, draft.between(16, 40), *(draft.between(4, 11) for _ in range(3))))
         y = windows.square(draft, x, wide, 3)
     elif kind == "groups":
         group = draft.pick(5, 8, 16, 32)
-        x = picture(batch, group * draft.between(2, 4), 6, 14)
+        x = image(batch, group * draft.between(2, 4), 6, 14)
         y = windows.square(draft, x, group * draft.between(1, 4), draft.pick(1, 3, 3), draft.pick(1, 1, 2), group)
     elif kind == "enlarging":
         kernel, stride = draft.pick((2, 2), (3, 1), (3, 2), (4, 2), (4, 2), (6, 2), (8, 4))
-        x, group = picture(batch, wide, 6, 14), draft.pick(1, 1, wide)
+        x, group = image(batch, wide, 6, 14), draft.pick(1, 1, wide)
         y = windows.square(draft, x, wide, kernel, stride, group, kind="Deconvolution")
     elif kind == "stem":  # a tap reads a whole row of the window
         kernel, stride = draft.pick((3, 2), (5, 2), (7, 2), (7, 3), (11, 4))
-        y = windows.square(draft, picture(batch, draft.between(3, 4), 40, 64), wide, kernel, stride)
+        y = windows.square(draft, image(batch, draft.between(3, 4), 40, 64), wide, kernel, stride)
     elif kind == "few rows":
-        y = windows.square(draft, picture(1, draft.between(64, 200), 2, 7), draft.between(64, 200), draft.pick(1, 3))
+        y = windows.square(draft, image(1, draft.between(64, 200), 2, 7), draft.between(64, 200), draft.pick(1, 3))
     elif kind == "any window":
-        y = windows.block(draft, picture(batch, draft.between(16, 64), 8, 18))
-    elif kind == "large picture":
-        y = windows.square(draft, picture(1, 16, 118, 130), 64, 3)
+        y = windows.block(draft, image(batch, draft.between(16, 64), 8, 18))
+    elif kind == "large image":
+        y = windows.square(draft, image(1, 16, 118, 130), 64, 3)
     else:  # a large batch
-        y = windows.square(draft, picture(draft.between(9, 14), 6, 60, 70), 16, 3)
+        y = windows.square(draft, image(draft.between(9, 14), 6, 60, 70), 16, 3)
     return windows.finished(draft, y) or draft.blobs[-1]

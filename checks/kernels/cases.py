@@ -235,23 +235,23 @@ def sliding_max(draw: Draw) -> Case:
     return _pooling(draw, pooling._Max, _sliding_window(draw))
 
 
-def _picture(draw: Draw, ranks: tuple[int, ...]) -> np.ndarray:
+def _image(draw: Draw, ranks: tuple[int, ...]) -> np.ndarray:
     spatial = [draw.pick(1, *[draw.between(2, 13)] * 3) for _ in range(draw.pick(*ranks))]
     return draw.normal(draw.between(1, 5), *spatial, draw.channels(140))
 
 
 def global_pooling(draw: Draw) -> Case:
-    return Case(pooling._PlaneSum, (_picture(draw, (1, 2, 2)),))
+    return Case(pooling._PlaneSum, (_image(draw, (1, 2, 2)),))
 
 
 def across_channels(draw: Draw) -> Case:
     size, beta = draw.pick((5, 0.75), (5, 0.75), (3, 0.5), (1, 1.0), (11, 0.75))
     alpha, k = draw.pick(1e-4, 0.7), draw.pick(1.0, 2.0)
-    return Case(lambda target: lrn.AcrossChannels(target, size, alpha, beta, k), (_picture(draw, (2,)),))
+    return Case(lambda target: lrn.AcrossChannels(target, size, alpha, beta, k), (_image(draw, (2,)),))
 
 
 def batch_norm(draw: Draw) -> Case:
-    x = _picture(draw, (0, 1, 2, 2)) + np.float32(draw.pick(0, 3))
+    x = _image(draw, (0, 1, 2, 2)) + np.float32(draw.pick(0, 3))
     rows, channels = x.size // x.shape[-1], x.shape[-1]
     count = draw.pick(None, None, None, *map(np.int32, (0, rows, draw.between(1, rows), draw.between(1, rows))))
     real = True if count is None else np.arange(rows).reshape(*x.shape[:-1], 1) < count

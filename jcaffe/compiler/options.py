@@ -1,4 +1,4 @@
-"""The options of `compile`, checked and made hashable."""
+"""Checks the options of `compile`, and makes them hashable."""
 
 import math
 import numbers
@@ -84,7 +84,7 @@ class Options:
 
 
 def listed(values: Any) -> tuple[Any, ...]:
-    """Several values, or one where several could be."""
+    """Returns values as a tuple. A single value, such as a string, becomes a tuple of one."""
     return tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
 
 

@@ -1,4 +1,4 @@
-"""`params` and `state` from fillers, from files and from other nets, and back into files."""
+"""Makes `params` and `state` from fillers, from files and from other nets, and writes them back to files."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ Found = dict[tuple[str, str], np.ndarray]
 
 
 def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
-    """Every blob: its value in `found`, or else the one written in the definition, or else its filler's."""
+    """Returns `(params, state)`. Each blob comes from `found`, or else the definition, or else its filler."""
     _check_memory(graph)
     found = inline_weights(graph) | found
     params: Tree = {}
@@ -103,7 +103,7 @@ def lacking(graph: Graph, found: Found) -> list[str]:
 
 
 def _check_memory(graph: Graph) -> None:
-    """Drawing a blob takes twice its size besides."""
+    """Raises `DefinitionError` if the weights could never fit. Drawing a blob takes twice its size besides."""
     sizes = {node: sum(math.prod(slot.shape) for slot in node.slots.values() if slot.owned) for node in graph}
     if largest := max(sizes, key=sizes.__getitem__, default=None):
         what = f"{largest}: with its {sizes[largest]} values, making the net's weights"
@@ -113,7 +113,7 @@ def _check_memory(graph: Graph) -> None:
 def load(
     graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Iterable[str], read: Reader = read_weights
 ) -> tuple[Tree, Tree]:
-    """Of several files the later ones win."""
+    """Reads `(params, state)` from files, of which later ones win. `Net.load_weights` describes the rest."""
     layers = {node.weights_name: node for node in graph if node.stored}
     for name in (fresh := dict.fromkeys(fresh)):
         if name not in layers:
@@ -158,7 +158,7 @@ def load(
 
 
 def matched(graph: Graph, stored: Weights, path: StrPath) -> Found:
-    """A file's blobs for the layers that the net has too. As in Caffe each must fit, even a layer that has none."""
+    """Returns a file's blobs for the layers that the net has too. Raises `WeightsError` if any does not fit."""
     layers = ((graph[name], blobs) for name, blobs in _by_weights_name(graph, stored, path).items() if name in graph)
     return {place: array for node, blobs in layers for place, array in _match(node, blobs, path).items()}
 
@@ -231,12 +231,13 @@ def _match(node: Node, blobs: Mapping[int, StoredBlob], path: StrPath) -> Found:
 
 
 def layer_blobs(node: Node, params: Tree, state: Tree) -> list[Array]:
+    """Returns a node's arrays in Caffe's order."""
     with located(node):
         return [view(slot, find(slot, params, state)) for slot in node.stored]
 
 
 def shared(giver: Graph, given: tuple[Tree, Tree], taker: Graph, own: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
-    """The taker's `own` params and state, with the giver's arrays for each layer that both have, as a test net has."""
+    """Returns the taker's `own` params and state, with the giver's arrays for each layer that both nets have."""
     params, state = ({owner: dict(blobs) for owner, blobs in tree.items()} for tree in own)
     for node, source in counterparts(giver, taker).items():
         check_shareable(node, *([slot.shape for slot in each.stored] for each in (node, source)))
@@ -247,6 +248,7 @@ def shared(giver: Graph, given: tuple[Tree, Tree], taker: Graph, own: tuple[Tree
 
 
 def check_shareable(node: Node, wanted: Sequence[Shape], held: Sequence[Shape]) -> None:
+    """Raises `DefinitionError` unless a node's blobs have the shapes of those that it is to share."""
     if wanted != held:
         raise DefinitionError(
             f"{node}: its blobs have the shapes {wanted}, but it shares those of the other net's layer of that name, "
@@ -273,7 +275,7 @@ def counterparts(giver: Graph, taker: Graph) -> dict[Node, Node]:
 
 
 def save(graph: Graph, phase: schema.Phase, path: StrPath, params: Tree, state: Tree) -> None:
-    """The file describes the net too, as Caffe's do."""
+    """Writes the weights to a file, which also describes the net, as Caffe's do."""
     net = schema.NetParameter(name=graph.name, force_backward=graph.force_backward or None)
     blobs: list[Sequence[Array]] = []
     owned: dict[str, dict[int, Array]] = {}

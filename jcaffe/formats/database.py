@@ -237,4 +237,4 @@ def _explain_missing(kind: type[Database], folder: Path) -> str:
             return f"this is {other.title}, but the backend is {kind.title}. Set the backend to {other.title.upper()}."
     if not os.path.exists(folder):
         return "there is no such database."
-    return f"this is not {kind.title}, which is a folder that holds the file {kind.telltale}."
+    return f"this is not {kind.title}, which is a folder that holds the file {kind.marker_file}."

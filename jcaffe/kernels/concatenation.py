@@ -1,4 +1,4 @@
-"""Concatenation along the channels."""
+"""Concatenates arrays along their channels."""
 
 import itertools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Convolution and its transpose, over any number of spatial axes."""
+"""Computes a convolution or its transpose, over any number of spatial axes."""
 
 import functools
 import math
@@ -113,7 +113,7 @@ class Convolution(Operation):
 
 
 def _convolve(x: Array, weight: Array, window: Window, groups: int, target: Target) -> Array:
-    """XLA has kernels for one to three spatial axes. With any other number, each window is laid out for a product."""
+    """Convolves with XLA, which has kernels for one to three spatial axes. Any other number takes im2col."""
     if not 1 <= (rank := len(window.size)) <= 3:
         taps = jnp.stack(window.taps(x), -1)
         taps = taps.reshape(*taps.shape[:-2], groups, math.prod(weight.shape[1:]))

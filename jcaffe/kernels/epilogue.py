@@ -1,4 +1,4 @@
-"""The cheap steps after a convolution or a normalisation, which the CPU's kernels do before they store a result."""
+"""Defines the cheap steps after a convolution or normalisation, which the CPU's kernels do before storing a result."""
 
 import math
 from typing import Any
@@ -46,7 +46,7 @@ class Epilogue:
 
     @property
     def is_for_inference(self) -> bool:
-        """Whether it has steps whose gradient cannot be told from its result."""
+        """Tells whether it has steps whose gradient cannot be told from its result."""
         return self.slope is not None or self.columns is not None
 
 

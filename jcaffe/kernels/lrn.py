@@ -1,4 +1,4 @@
-"""Local response normalisation."""
+"""Computes local response normalisation."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -42,7 +42,7 @@ class Operation:
         return self.target.processor
 
     def has_rules(self) -> bool:
-        """Whether there is anything to gain over calling `plain` and letting JAX differentiate that."""
+        """Tells whether there is anything to gain over calling `plain` and letting JAX differentiate that."""
         return self.target.processor is not None
 
     def plain(self, *operands: Any, **_: Any) -> Any:
@@ -62,7 +62,7 @@ class Operation:
         return jax.tree.unflatten(structure, _spread(gradients, flags, [None] * len(flags)))
 
     def fast_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
-        """Is `plain_gradients` on the CPU's kernels. XLA drops whichever of their calls turn out unused."""
+        """Returns what `plain_gradients` does, from the CPU's kernels. XLA drops the calls that are unused."""
         return self.plain_gradients(operands, results, cotangents, wanted)
 
     def per_sample(self, *operands: Any, **_: Any) -> Any:
@@ -123,7 +123,7 @@ def _result_tree(op: Operation, structure: Any, leaves: Sequence[Any]) -> Any:
 
 
 def _abstract(*avals: Any, op: Operation, structure: Any, **_: Any) -> list[Any]:
-    """Under `shard_map`, the results vary as the operands do."""
+    """Returns the types of the results. Under `shard_map` they vary as the operands do."""
     like, results = avals[0], jax.tree.leaves(_result_tree(op, structure, avals[: structure.num_leaves]))
     sharding = like.sharding.update(spec=jax.P())
     return [
@@ -146,7 +146,7 @@ def _choose_cpu_lowering(avals: Sequence[Any], runs_whole: bool, *, op: Operatio
 
 
 def _vmap(leaves: Sequence[Array], axes: Sequence[int | None], *, op: Operation, structure: Any) -> Any:
-    """The mapped axis joins the batch if it can. Otherwise the operation runs once for each index."""
+    """Maps an operation by joining the mapped axis to the batch if it can, and otherwise by a loop."""
     if op.target.processor is None:
         return _vmap_of(_plain, leaves, axes, op=op, structure=structure)
     mapped = [axis is not None for axis in axes]
@@ -174,7 +174,7 @@ def _jvp_of(function: Callable[..., Any], primals: Sequence[Array], tangents: Se
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, op: Operation, structure: Any) -> Any:
-    """The tangents come from a second primitive, which is linear in them. Its transpose is `_Gradients`."""
+    """Takes the tangents from a second primitive, which is linear in them. Its transpose is `_Gradients`."""
     results, wanted = (
         _operation.bind(*primals, op=op, structure=structure),
         tuple(not jax_internals.is_zero_tangent(t) for t in tangents),

@@ -1,4 +1,4 @@
-"""Maxima and sums over windows."""
+"""Computes maxima and sums over the windows of `(batch, *spatial, channels)` arrays."""
 
 import math
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def window_sum(x: Array, window: Window, target: Target) -> Array:
 
 
 def window_argmax(x: Array, window: Window) -> Array:
-    """The row-major position, within its own plane, of each window's first maximum. -1 if it is all padding."""
+    """Returns the row-major position in its plane of each window's first maximum, or -1 if it is all padding."""
 
     def better(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
         wins = (left[0] > right[0]) | ((left[0] == right[0]) & (left[1] < right[1]))

@@ -1,4 +1,4 @@
-"""Pooling over bins whose places depend on the data. Maps are `(batch, height, width, channels)`."""
+"""Pools over bins whose places depend on the data. Feature maps are `(batch, height, width, channels)`."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class Bins(NamedTuple):
 
 
 def bin_max(x: Array, images: Array, rows: Bins, columns: Bins, target: Target) -> Array:
-    """Each bin's maximum, or 0 if it is empty, as (regions, rows, columns, channels). The first takes the gradient."""
+    """Returns each bin's maximum, or 0, as (regions, rows, columns, channels). The first takes the gradient."""
     (_, height, width, channels), cells = x.shape, lax.collapse(x, 0, 3)
     values = lax.stop_gradient(cells)
 
@@ -30,7 +30,7 @@ def bin_max(x: Array, images: Array, rows: Bins, columns: Bins, target: Target) 
         widest = jnp.maximum(across.lengths.max(), 1)
 
         def read(tap: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            """A bin that is smaller than the largest reads its last cell again."""
+            """Reads one cell of every bin. A bin that is smaller than the largest reads its last cell again."""
             h = jnp.minimum(down.starts + tap // widest, down.ends - 1)
             w = jnp.minimum(across.starts + tap % widest, across.ends - 1)
             places = (image * height + h[:, None]) * width + w[None]
@@ -50,7 +50,7 @@ def bin_max(x: Array, images: Array, rows: Bins, columns: Bins, target: Target) 
 
 
 def bin_mean(x: Array, images: Array, rows: Bins, columns: Bins) -> Array:
-    """Each bin's mean, or 0 if it is empty. Bin (i, j) reads maps of its own: `x[..., i, j]`, which has six axes."""
+    """Returns each bin's mean, or 0 if it is empty. `x` has six axes, and bin (i, j) reads `x[..., i, j]`."""
     batch, height, width = x.shape[:3]
 
     def inside(bins: Bins, size: int, first: Array | int = 0) -> Array:

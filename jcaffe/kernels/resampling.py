@@ -1,4 +1,4 @@
-"""Other sizes of `(batch, height, width, channels)` arrays."""
+"""Resizes `(batch, height, width, channels)` arrays."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +6,7 @@ from jax import Array, lax
 
 
 def bilinear(x: Array, size: tuple[int, ...]) -> Array:
-    """With the corners aligned, and no smoothing where it shrinks."""
+    """Interpolates bilinearly, with the corners aligned and no smoothing where it shrinks."""
     for axis in (2, 1):  # rows last: they are whole runs of memory, and there are then the most values
         old, new = x.shape[axis], size[axis - 1]
         if old != new:

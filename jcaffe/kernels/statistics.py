@@ -1,4 +1,4 @@
-"""Normalising each channel by the statistics of a whole batch."""
+"""Normalises each channel by the statistics of a whole batch."""
 
 import math
 from dataclasses import dataclass

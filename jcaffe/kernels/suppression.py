@@ -1,4 +1,4 @@
-"""Greedy suppression of overlapping boxes, in arrays of fixed size."""
+"""Computes greedy non-maximum suppression, in arrays of fixed size."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ class Suppression:
     pixel: float = 0.0  # added to each side: 1 where the corners are themselves pixels of the box
 
     def __call__(self, boxes: Array, scores: Array, most: int) -> Kept:
-        """The `most` best survivors. Only boxes of one group compete, and a score of -inf marks no box at all.
+        """Returns the `most` best survivors. Only boxes of one group compete, and a score of -inf marks no box.
 
         `boxes` is (groups, 4, members), by x1, y1, x2, y2, and `scores` is (groups, members). One step takes the best
         box of all and strikes out its neighbours, so the work grows with the boxes that are kept and nothing is sorted.
@@ -64,14 +64,14 @@ class Suppression:
 
 
 def best_of(scores: Array, most: int) -> tuple[Array, Array]:
-    """The `most` highest scores of each row and their positions, in any order. All of them, if `most` is negative."""
+    """Returns the `most` highest scores of each row, or all if that is negative, and their positions, in any order."""
     if 0 <= most < scores.shape[-1]:
         return tuple(lax.top_k(lax.stop_gradient(scores), most))  # type: ignore[return-value]
     return scores, lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
 
 
 def _first(values: Array, wanted: Array) -> Array:
-    """Where `wanted` first occurs. `argmax` is a reduction of pairs, which the CPU does not vectorise."""
+    """Returns where `wanted` first occurs. `argmax` is a reduction of pairs, which the CPU does not vectorise."""
     return jnp.where(values == wanted, jnp.arange(len(values), dtype=jnp.int32), len(values) - 1).min()
 
 

@@ -1,4 +1,4 @@
-"""What a kernel is compiled for."""
+"""Defines what a kernel is compiled for: the platform and the precision."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Target:
 
     @property
     def processor(self) -> Processor | None:
-        """The processor to generate kernels for, or None if XLA's own operations are to run."""
+        """Gives the processor to generate kernels for, or None if XLA's own operations are to run."""
         return (self.cpu or host()) if self.optimizes_for_cpu else None
 
     def rounded(self, x: Array) -> Array:
@@ -43,14 +43,14 @@ class Target:
         return lax.reduce_precision(x, 8, 7) if self.precision == "bfloat16" else x
 
     def multiply(self, product: Callable[..., Array], left: Array, right: Array) -> Array:
-        """A convolution or matrix product at this precision, from float32 to float32."""
+        """Calls a convolution or matrix product at this precision, from float32 to float32."""
         operand = jnp.bfloat16 if self.precision == "bfloat16" else jnp.float32
         result = product(left.astype(operand), right.astype(operand), precision=PRECISIONS[self.precision])
         return result.astype(jnp.float32)
 
 
 def varying_as(tree: T, *others: Any) -> T:
-    """Under `shard_map`, makes each array in `tree` vary over every mesh axis that any here or in `others` varies over.
+    """Makes each array in `tree` vary over every `shard_map` axis that any here or in `others` varies over.
 
     A `custom_vjp` needs this of its replicated weights, and a `scan` of a carry that starts as a constant.
     """

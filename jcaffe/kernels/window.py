@@ -1,4 +1,4 @@
-"""A window that slides over the spatial axes."""
+"""Defines a window that slides over the spatial axes. A tap is one position within it."""
 
 import itertools
 import math
@@ -30,12 +30,12 @@ class Window:
 
     @property
     def extent(self) -> Shape:
-        """The span from the first tap to the last."""
+        """Gives the span from the first tap to the last."""
         return tuple(d * (k - 1) + 1 for k, d in zip(self.size, self.dilation, strict=True))
 
     @property
     def offsets(self) -> list[Shape]:
-        """Where each tap lies in the window."""
+        """Gives where each tap lies in the window."""
         return list(itertools.product(*(range(0, k * d, d) for k, d in zip(self.size, self.dilation, strict=True))))
 
     @property
@@ -53,23 +53,23 @@ class Window:
         return replace(self, padding=tuple((extent - 1 - low, extent - 1 - high) for extent, (low, high) in axes))
 
     def fitted(self, spatial: Shape, positions: Shape) -> Self:
-        """Padded or cropped at the far end, so that the last of `positions` windows ends where the padding does."""
+        """Pads or crops the far end, so that the last of `positions` windows ends where the padding does."""
         axes = zip(self.padding, positions, self.stride, self.extent, spatial, strict=True)
         ends = ((low, (count - 1) * stride + extent - low - size) for (low, _), count, stride, extent, size in axes)
         return replace(self, padding=tuple(ends))
 
     def positions(self, spatial: Shape) -> Shape:
-        """How many windows fit along each axis."""
+        """Returns how many windows fit along each axis."""
         axes = zip(spatial, self.extent, self.stride, self.padding, strict=True)
         return tuple((n + low + high - extent) // stride + 1 for n, extent, stride, (low, high) in axes)
 
     def reached(self, positions: Shape) -> Shape:
-        """The size that so many windows cover, less the padding."""
+        """Returns the size that so many windows cover, less the padding."""
         axes = zip(positions, self.stride, self.extent, self.padding, strict=True)
         return tuple(stride * (count - 1) + extent - low - high for count, stride, extent, (low, high) in axes)
 
     def taps(self, x: Array, fill: float = 0.0) -> list[Array]:
-        """For each tap, what it reads of `x` at every position. Padding reads as `fill`."""
+        """Returns, for each tap, what it reads of `x` at every position. Padding reads as `fill`."""
         padded, strides = pad(x, self.padding, fill), (1, *self.stride, 1)
         counts = (x.shape[0], *self.positions(x.shape[1:-1]), x.shape[-1])
         span = [(count - 1) * stride + 1 for count, stride in zip(counts, strides, strict=True)]
@@ -77,7 +77,7 @@ class Window:
         return [lax.slice(padded, start, list(map(operator.add, start, span)), strides) for start in starts]
 
     def reduce(self, x: Any, start: Any, operation: Callable[..., Any]) -> Any:
-        """XLA's own windowed reduction, whose gradient cannot take a negative padding."""
+        """Calls XLA's own windowed reduction, whose gradient cannot take a negative padding."""
         cropped = jax.tree.map(lambda array: pad(array, np.minimum(self.padding, 0).tolist()), x)
         padding = np.maximum(((0, 0), *self.padding, (0, 0)), 0).tolist()
         return lax.reduce_window(cropped, start, operation, (1, *self.size, 1), (1, *self.stride, 1), padding)

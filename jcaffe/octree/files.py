@@ -31,7 +31,9 @@ def read(path: StrPath) -> Any:
         if data.startswith(points.MAGIC) or (kind == "points" and not data.startswith(b"_OCTREE")):
             return points.parse_points(data)
         if kind != "octree" and not data.startswith(b"_OCTREE"):
-            raise DataError(f"a 3-D object's file must end in .{', .'.join(SHAPE_TYPES)}. Convert it to one of these.")
+            raise DataError(
+                f"a 3-D object's file must end in .{', .'.join(GEOMETRY_TYPES)}. Convert it to one of these."
+            )
         return parse_octree(data)
 
 

@@ -1,4 +1,4 @@
-"""A folder of entries by key, which is private to its user, bounded in size, and safe to share between processes."""
+"""Keeps entries by key in a folder that is private to its user, bounded in size, and safe to share among processes."""
 
 import contextlib
 import hashlib
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _BLOCK = 4096  # bytes that even the smallest file takes
-_SEAL = hashlib.sha256().digest_size
+_CHECKSUM = hashlib.sha256().digest_size
 
 
 @dataclass
@@ -28,20 +28,20 @@ class Store:
         path = self.folder / key.hex()
         with contextlib.suppress(OSError), path.open("rb") as file:
             if _is_ours_alone(os.fstat(file.fileno())):  # even if someone has swapped the folder
-                seal, value = file.read(_SEAL), file.read()
-                if seal == _seal(key, value):
+                checksum, value = file.read(_CHECKSUM), file.read()
+                if checksum == _checksum(key, value):
                     with contextlib.suppress(OSError):
                         os.utime(path)
                     return value
         return None
 
     def put(self, key: bytes, value: bytes) -> None:
-        """An entry appears in one step. One that a crash leaves half written fails its seal."""
+        """Writes an entry atomically. One that a crash leaves half written fails its checksum."""
         with contextlib.suppress(OSError):
             descriptor, draft = tempfile.mkstemp(dir=self.folder)
             try:
                 with open(descriptor, "wb") as file:
-                    file.writelines([_seal(key, value), value])
+                    file.writelines([_checksum(key, value), value])
                 os.replace(draft, self.folder / key.hex())
             finally:
                 Path(draft).unlink(missing_ok=True)
@@ -66,5 +66,5 @@ def _is_ours_alone(status: os.stat_result) -> bool:
     return status.st_uid == os.getuid() and not status.st_mode & 0o077
 
 
-def _seal(key: bytes, value: bytes) -> bytes:
+def _checksum(key: bytes, value: bytes) -> bytes:
     return hashlib.sha256(key + value).digest()

@@ -199,16 +199,16 @@ class TestOffsetsBeyond32Bits:
     CLOSE = replace(APART, stride=(3, 3))
 
     @pytest.fixture
-    def pictures(self):
-        """A huge picture, and a small one that holds just its nine windows."""
+    def images(self):
+        """A huge image, and a small one that holds just its nine windows."""
         huge, small = Guarded((1, self.SIDE, self.SIDE, self.CHANNELS), sparse=True), normal(1, 9, 9, self.CHANNELS)
         read = (np.arange(3)[:, None] * self.APART.stride[0] + np.arange(3)).ravel()
         huge.array[0][np.ix_(read, read)] = small[0]
         return huge, small
 
     @pytest.mark.parametrize("groups", [1, CHANNELS])
-    def test_a_convolution_reads_there(self, monkeypatch, target, pictures, groups):
-        (huge, small), weight = pictures, jnp.asarray(normal(self.CHANNELS, self.CHANNELS // groups, 3, 3))
+    def test_a_convolution_reads_there(self, monkeypatch, target, images, groups):
+        (huge, small), weight = images, jnp.asarray(normal(self.CHANNELS, self.CHANNELS // groups, 3, 3))
         op, plain = (
             Convolution.of(t, w, groups, small.shape, self.CHANNELS)
             for t, w in ((target, self.APART), (PLAIN, self.CLOSE))
@@ -217,8 +217,8 @@ class TestOffsetsBeyond32Bits:
 
         assert_close(run_sparse(monkeypatch, lambda x: op.method(x, packed, NOTHING), huge), expected, 5e-6)
 
-    def test_a_weight_gradient_reads_there(self, monkeypatch, target, pictures):
-        (huge, small), dy = pictures, jnp.asarray(normal(1, 3, 3, 5))
+    def test_a_weight_gradient_reads_there(self, monkeypatch, target, images):
+        (huge, small), dy = images, jnp.asarray(normal(1, 3, 3, 5))
         expected = np.einsum("aibjc,abo->ocij", small.reshape(3, 3, 3, 3, -1), dy[0])
         method = Convolution.of(target, self.APART, 1, small.shape, 5).method
         monkeypatch.setattr("jcaffe.kernels.cpu.packing.unpack_sums", lambda *_: None)
@@ -228,8 +228,8 @@ class TestOffsetsBeyond32Bits:
         assert_close(sums.reshape(-1, 3, 3, self.CHANNELS, 5).sum(0).transpose(3, 2, 0, 1), expected)
 
     @pytest.mark.parametrize("kind", [_Max, _Sum])
-    def test_a_pooling_reads_there(self, monkeypatch, target, pictures, kind):
-        huge, small = pictures
+    def test_a_pooling_reads_there(self, monkeypatch, target, images, kind):
+        huge, small = images
 
         assert_close(run_sparse(monkeypatch, kind(target, self.APART).fast, huge), kind(PLAIN, self.CLOSE)(small))
 

@@ -16,7 +16,7 @@ from jcaffe.compiler import microbatches
 from tests.nets import RANDOM, assert_close, conv, inner_product, inputs, layer, model_of, normal, program_of
 from tests.octree import nets as octree_nets
 
-PICTURES = (
+IMAGES = (
     inputs(x=(4, 3, 7, 6))
     + conv("a", "x", 6, "kernel_size: 3 pad: 1")
     + layer("norm", "BatchNorm", "a", tops="a")
@@ -50,9 +50,9 @@ def mesh():
 def problem(name, kernels):
     """Returns a score as a function of the weights and of one array, and those arguments."""
     model = jax.device_get(
-        model_of(PICTURES if name == "pictures" else OCTREES, phase="train", kernels=kernels, platform="cpu")
+        model_of(IMAGES if name == "images" else OCTREES, phase="train", kernels=kernels, platform="cpu")
     )
-    if name == "pictures":
+    if name == "images":
         x, feed = X, lambda x: x
     else:
         batch = octree.batch(octree_nets.octrees(2))
@@ -112,7 +112,7 @@ def flat(tree):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
-@pytest.mark.parametrize("name", ["pictures", "octrees"])
+@pytest.mark.parametrize("name", ["images", "octrees"])
 @pytest.mark.parametrize("transformation", TRANSFORMATIONS.values(), ids=TRANSFORMATIONS)
 def test_a_transformation_agrees_with_that_of_plain_kernels(transformation, name):
     def lowered(kernels):
@@ -125,7 +125,7 @@ def test_a_transformation_agrees_with_that_of_plain_kernels(transformation, name
     assert_close(*(flat(each.compile(CHEAP_CODE)(*arguments)) for each in (ours, plain)), 2e-5)
 
 
-@pytest.mark.parametrize("name", ["pictures", "octrees"])
+@pytest.mark.parametrize("name", ["images", "octrees"])
 def test_an_export_holds_none_of_our_kernels(name):
     score, *arguments = problem(name, "tuned")
     function = jax.jit(jax.value_and_grad(score, (0, 1)))
@@ -147,7 +147,7 @@ def assert_stays_sharded(compiled):
 
 @pytest.mark.parametrize("is_differentiated", [False, True], ids=["score", "gradients"])
 def test_a_sharded_batch_is_not_gathered_under_jit(is_differentiated):
-    score, params, x = problem("pictures", "tuned")
+    score, params, x = problem("images", "tuned")
     function = jax.jit(gradient(score) if is_differentiated else score)
     expected, sharded = function(params, x), jax.device_put(x, NamedSharding(mesh(), jax.P("devices")))
 
@@ -160,7 +160,7 @@ def test_a_sharded_batch_is_not_gathered_under_jit(is_differentiated):
 @pytest.mark.parametrize("on_host", [True, False], ids=["numpy weights", "jax weights"])
 def test_a_sharded_batch_is_not_gathered_by_a_model(monkeypatch, fresh_programs, on_host):
     monkeypatch.setattr(microbatches, "_VALUES", 1)  # a loop over microbatches would gather it
-    model = model_of(PICTURES, platform="cpu")
+    model = model_of(IMAGES, platform="cpu")
     model = jax.device_get(model) if on_host else model
     expected, sharded = model(X), jax.device_put(X, NamedSharding(mesh(), jax.P("devices")))
     compiled = program_of(model, X)

@@ -164,9 +164,9 @@ def test_a_second_process_takes_the_cpus_kernels_from_the_disk(tmp_path):
         + layer("y", "Pooling", "c", "pooling_param { kernel_h: 1 kernel_w: 2 }")
     )
     (tmp_path / "net.prototxt").write_text(text)
-    model, picture = model_of(text), np.arange(12, dtype=np.uint8).reshape(3, 4)
+    model, image = model_of(text), np.arange(12, dtype=np.uint8).reshape(3, 4)
     model.net.save_weights(tmp_path / "net.caffemodel", model.params, model.state)
-    Image.fromarray(picture).save(tmp_path / "a.png")
+    Image.fromarray(image).save(tmp_path / "a.png")
     script = """if True:
         import sys, jcaffe.cli
         sys.argv[1:] = "run -model net.prototxt -weights net.caffemodel a.png".split()
@@ -181,6 +181,6 @@ def test_a_second_process_takes_the_cpus_kernels_from_the_disk(tmp_path):
         for _ in range(2)
     )
 
-    assert f"{model(picture[None, None])['y'].max():.4f}" in "".join(first)
+    assert f"{model(image[None, None])['y'].max():.4f}" in "".join(first)
     assert second == first
     assert int(made) > int(made_again) == 0

@@ -60,7 +60,7 @@ def test_feeding_an_inner_blob_cuts_the_graph():
     assert_close(blobs["fc"], whole["fc"])
 
 
-def test_an_early_blob_of_a_large_picture_needs_no_later_layer():
+def test_an_early_blob_of_a_large_image_needs_no_later_layer():
     model, x = model_of(WITH_LOSS), normal(1, 3, 40, 50)
 
     gradient = jax.grad(lambda x: model(x, outputs="pool")["pool"].sum())(x)

@@ -111,8 +111,8 @@ def test_threads_with_their_own_sizes_and_weights_get_their_own_results(in_threa
     def serve(number):
         blobs = {"weight": np.full((1, 1, 1, 1), number, np.float32), "bias": np.zeros(1, np.float32)}
         model = replace(base, params=jax.device_put({"y": blobs}))  # they share what the first has kept
-        pictures = [normal(1, 1, 20 * number + side, 150 - side) for side in range(1, 12)]
-        return all(np.array_equal(model(x)["y"], number * x) for x in pictures)
+        images = [normal(1, 1, 20 * number + side, 150 - side) for side in range(1, 12)]
+        return all(np.array_equal(model(x)["y"], number * x) for x in images)
 
     assert all(in_threads(serve, range(1, 7)))
 

@@ -1,4 +1,4 @@
-"""A picture that is cut into tiles gives what it gives whole."""
+"""An image that is cut into tiles gives what it gives whole."""
 
 import numpy as np
 import pytest
@@ -79,7 +79,7 @@ def test_a_huge_image_runs_in_bounded_memory_on_every_call(monkeypatch, fresh_pr
     assert_close(results[-1], model.net.apply(model.params, model.state, x)[0])
 
 
-def test_a_picture_that_meets_a_blob_of_fixed_size_is_not_cut():
+def test_a_image_that_meets_a_blob_of_fixed_size_is_not_cut():
     fixed = layer("p", "Parameter", "", "parameter_param { shape { dim: [1, 1, 3, 5] } }")
     model = model_of(inputs(x=(1, 1, 3, 3)), fixed, layer("y", "Concat", "x p", "concat_param { axis: 3 }"))
 

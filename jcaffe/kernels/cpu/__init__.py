@@ -1,4 +1,4 @@
-"""The CPU's kernels: Python that emits LLVM code, which XLA runs as custom calls.
+"""Holds the CPU's kernels: Python that emits LLVM code, which XLA runs as custom calls.
 
 A kernel reads its sizes at run time, so a process compiles each one once, whatever nets and shapes it meets.
 

@@ -146,6 +146,7 @@ def _read(code: Code, kind: str, settings: Pointer, index: int, buffers: Pointer
 
 
 def round_up(size: int, unit: int) -> int:
+    """Rounds a size up to a multiple of `unit`."""
     return ceil_div(size, unit) * unit
 
 

@@ -1,4 +1,4 @@
-"""The function that XLA calls for every kernel. It checks XLA's structures, and shares tasks among XLA's threads.
+"""Emits the function that XLA calls for every kernel. It checks XLA's structures, and shares tasks among threads.
 
 Each thread starts on a contiguous share of the tasks, so that it mostly reads what it wrote in the layer before, and
 then takes over what the others have left. The calling thread works too, so a busy pool can never deadlock it.
@@ -95,7 +95,7 @@ def _define(code: Code, name: str) -> None:
 
 
 def _answer_about_version(code: Code, frame: _Structure) -> None:
-    """XLA calls once with no buffers, to ask which version we were written for. It refuses one that it lacks."""
+    """Tells XLA which version of its interface we were written for. It asks once, in a call with no buffers."""
     extension = _Structure(frame["extension"], ffi.MetadataExtension)
     with code.when(extension.start.exists), code.when(extension["type"].equals(ffi.METADATA_EXTENSION)):
         metadata = _Structure(extension["metadata"], ffi.Metadata)
@@ -107,7 +107,7 @@ def _answer_about_version(code: Code, frame: _Structure) -> None:
 
 
 def _check(code: Code, frame: _Structure, api: _Structure) -> None:
-    """Each check vouches for the offsets that the next one reads."""
+    """Gives XLA an error unless its structures are as we expect. Each check vouches for the next one's offsets."""
     message = code.text("The CPU kernels of jcaffe do not know this version of XLA. Compile with kernels='plain'.")
     error = _request(code, ffi.ErrorRequest, message=message, code=ffi.FAILED_PRECONDITION)
     for fails in (
@@ -145,7 +145,7 @@ def _make_job(code: Code, frame: _Structure, function: Pointer) -> Pointer:
 
 
 def _ask_for_huge_pages(code: Code, buffer: _Structure) -> None:
-    """XLA allocates afresh at each call. As NumPy does for its own large arrays, this saves most page faults."""
+    """Asks for huge pages for a large result, as NumPy does. XLA allocates at each call, so that saves page faults."""
     size = code.variable(4)
     for axis in code.range(buffer["rank"]):
         size.value *= buffer["dimensions"].pointer(INT)[axis]

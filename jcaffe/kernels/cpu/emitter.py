@@ -30,7 +30,7 @@ class Type(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        """How the names of intrinsics spell it."""
+        """Gives the type as the names of LLVM's intrinsics spell it."""
         element = {"float": "f32", "double": "f64"}.get(self.element, self.element)
         return f"v{self.lanes}{element}" if self.lanes else element
 

@@ -1,4 +1,4 @@
-"""The structures of XLA's foreign function interface, as far as we read them (jaxlib's `xla/ffi/api/c_api.h`).
+"""Declares the parts of XLA's foreign function interface that we read (jaxlib's `xla/ffi/api/c_api.h`).
 
 Each begins with its own size. XLA only ever appends fields, unless it changes the major version.
 """

@@ -1,4 +1,4 @@
-"""Local response normalisation across channels, and its gradient."""
+"""Computes local response normalisation across channels, and its gradient."""
 
 import math
 from collections.abc import Callable, Iterator

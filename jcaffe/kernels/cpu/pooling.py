@@ -1,4 +1,4 @@
-"""The gradient of max pooling. The pooling itself is a `gather`."""
+"""Computes the gradient of max pooling. The pooling itself is a `gather`."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What the kernels need to know of a processor."""
+"""Describes a processor, as far as the kernels need to know it."""
 
 import functools
 import os
@@ -20,12 +20,12 @@ class Processor:
 
     @property
     def loads_masked(self) -> bool:
-        """Whether loading part of a vector is as quick as loading all of it."""
+        """Tells whether loading part of a vector is as quick as loading all of it."""
         return "+avx2" in self.features
 
     @property
     def stores_masked(self) -> bool:
-        """Whether storing part of a vector is as quick as storing all of it."""
+        """Tells whether storing part of a vector is as quick as storing all of it."""
         return "+avx512f" in self.features
 
     @property

@@ -1,4 +1,4 @@
-"""Matrix products that read a large matrix of weights as it lies, so that none need be packed or kept twice."""
+"""Multiplies by a large matrix of weights as it lies in memory, so that none need be packed or kept twice."""
 
 from jax import Array
 

@@ -1,4 +1,4 @@
-"""Where a convolution puts its results, and what it does to them on the way."""
+"""Describes where a convolution puts its results, and the epilogue that it applies to them."""
 
 from typing import Any, Self
 

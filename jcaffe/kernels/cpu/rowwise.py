@@ -106,6 +106,7 @@ def _epilogue_gradient(dy: Value, y: Value, low: Value, high: Value) -> tuple[li
 
 
 def totalled(x: Value) -> tuple[list[Value], list[Value]]:
+    """Sums the rows of `x`, as a `Formula`."""
     return [], [x]
 
 

@@ -1,4 +1,4 @@
-"""Depthwise convolution and max pooling with a 3x3 window, which slides along a row and loads each column once.
+"""Computes a 3x3 depthwise convolution or max pooling by sliding along a row, so that each column is loaded once.
 
 `gather` takes any window, but loads each pixel for every window that holds it, and loads are what limits these two.
 """
@@ -22,6 +22,7 @@ Add = Callable[[Value, list[Value], int], Value]
 
 
 def can_slide(window: Window, results: Results) -> bool:
+    """Tells whether `slide` supports this window and epilogue."""
     is_simple = results.residual is None and results.slope is None
     return is_simple and (window.size, window.dilation) == ((3, 3), (1, 1)) and window.stride in ((1, 1), (2, 2))
 
@@ -121,5 +122,5 @@ class Sliding(Kernel):
         return start, add
 
     def _maxima(self, lowest: Value) -> tuple[Value, Add]:
-        """Is `_products` for a maximum. LLVM computes that of a column once, for all the windows that hold it."""
+        """Returns what `_products` does, for a maximum. LLVM computes that of each column only once."""
         return lowest, lambda best, pixels, j: maximum(best, functools.reduce(maximum, pixels))

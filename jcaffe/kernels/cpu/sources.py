@@ -1,4 +1,4 @@
-"""Where the rows that a result reads lie, and those of a sliding window.
+"""Finds the addresses of the rows that each result reads, above all for a sliding window.
 
 A source divides the rows of a result into phases, whose rows all have the same taps. A convolution has one phase. A
 transposed convolution has one for each remainder modulo its stride, so it multiplies no zeros between its inputs.
@@ -171,7 +171,7 @@ class Windows(Source):
     def each_tap(
         self, code: Code, located: Located, taps: Sequence[Any], padding: Pointer
     ) -> Iterator[tuple[Value, Value, Any]]:
-        """Most windows lie wholly inside, and need no check for each tap."""
+        """Loops over the taps. Most windows lie wholly inside the input, and need no check for each tap."""
         _, start, is_inside = located.place
         with code.when(is_inside):
             for tap in code.range(*taps):
@@ -196,7 +196,7 @@ class Windows(Source):
 
 
 def _spatial(x: Array) -> Shape:
-    """With fewer than two spatial axes an array gets more, so that it needs no kernel of its own."""
+    """Gives an array at least two spatial axes, so that one with fewer needs no kernel of its own."""
     return (1,) * (4 - x.ndim) + x.shape[1:-1]
 
 

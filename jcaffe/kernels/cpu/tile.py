@@ -1,4 +1,4 @@
-"""The one inner loop. It sums a tile of results, a few rows by a few vectors, in registers.
+"""Emits the one inner loop, which sums a tile of results, a few rows by a few vectors, in registers.
 
 Each row of its input is reached through an address in a table, so it serves any window or neighbourhood, and needs no
 im2col buffer and no padded copy. Weights come in panels: `(depth, pitch)`, where `pitch` is a whole number of vectors.
@@ -37,7 +37,7 @@ class Step(enum.Enum):
 
     @property
     def is_channelwise(self) -> bool:
-        """Whether a column of the tile reads only that channel of `x`."""
+        """Tells whether a column of the tile reads only that channel of `x`."""
         return self not in (Step.PRODUCT, Step.OUTER)
 
 
@@ -242,6 +242,7 @@ def finish(
 
 
 def store(sums: list[list[Variable]], outputs: list[Pointer], counts: Sequence[Value | None]) -> None:
+    """Stores each row of a tile. `counts` gives the real lanes of each vector, or None for all."""
     for row, output in zip(sums, outputs, strict=True):
         for v, (total, count) in enumerate(zip(row, counts, strict=True)):
             output.store(total.value, v * output.code.lanes, count)

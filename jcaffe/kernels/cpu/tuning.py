@@ -1,4 +1,4 @@
-"""Every tuning constant of the CPU's kernels. Sizes count floats, and work counts vector instructions."""
+"""Lists every tuning constant of the CPU's kernels. Sizes count floats, and work counts vector instructions."""
 
 # Threads
 WORK_FOR_A_THREAD = 20_000  # less is done sooner than another thread can join in

@@ -1,4 +1,4 @@
-"""Winograd's convolution, which takes fewer products by working on whole tiles of outputs.
+"""Computes Winograd's convolution, which takes fewer products by working on whole tiles of outputs.
 
 Along one axis, `m` outputs of a kernel of size `r` are `A' ((G w) * (B' x))` for `m + r - 1` inputs `x`: that many
 products in place of `m * r`. The three matrices evaluate and interpolate polynomials at fixed points.

@@ -1,4 +1,4 @@
-"""The weight gradient of Winograd's convolution: the same products, summed over the tiles instead of the channels."""
+"""Computes the weight gradient of Winograd's convolution: the same products, summed over tiles and not channels."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Winograd's tiles: where they lie, how they are transformed, and when that is safe."""
+"""Locates and transforms Winograd's tiles, and tells when that is numerically safe."""
 
 import functools
 import itertools
@@ -55,7 +55,7 @@ class Transform:
 
     @functools.cached_property
     def matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A', G and B'. Each row of B' is scaled to end in 1, which saves a product."""
+        """Gives the matrices A', G and B'. Each row of B' is scaled to end in 1, which saves a product."""
 
         def powers(count: int) -> np.ndarray:
             return np.vstack([np.vander(_POINTS[self.side], count, increasing=True), np.eye(count)[-1]])
@@ -115,7 +115,7 @@ class Transform:
 def is_safe(
     code: Code, transform: Transform, energies: Energies, pixel: Pixel, exists: Callable[..., Value], channels: Value
 ) -> Value:
-    """Whether the tile is finite, and no window whose output `exists` is far weaker than the tile as a whole.
+    """Tells whether the tile is finite, and no window whose output `exists` is far weaker than the whole tile.
 
     Mostly the probes show that. Only if one is weak, as in the padding, are the windows added up.
     """
@@ -151,7 +151,7 @@ def transform_square(
 def transform_unrolled(
     transform: Callable[[Sequence[Value]], list[Value]], side: int, load: Callable[[int, int], Value]
 ) -> Iterator[tuple[int, list[Value]]]:
-    """Is `transform_square` with no loop. It runs sooner and compiles later."""
+    """Does what `transform_square` does, with no loop. It runs faster, and takes longer to compile."""
     columns = [transform([load(i, j) for i in range(side)]) for j in range(side)]
     return ((i, transform(row)) for i, row in enumerate(zip(*columns, strict=True)))
 

@@ -1,4 +1,4 @@
-"""Convolution over a level of an octree."""
+"""Computes a convolution over a level of an octree."""
 
 import math
 from dataclasses import dataclass, replace
@@ -115,7 +115,7 @@ class _Convolution(Operation):
         return gather(source, Step.PRODUCT, packed, results, self.processor, channels)
 
     def _sweep(self, x: Array, level: Structure, weight: Any = None, diff: Any = None) -> tuple[Any, Any]:
-        """From one gather of `x`: the result, given `weight`, and the weights' gradient, given the result's `diff`.
+        """Gathers `x` once. Returns the result if `weight` is given, and the weight gradient if `diff` is.
 
         It goes over the level's groups or, if they are given, over its occupied nodes, one segment at a time.
         """

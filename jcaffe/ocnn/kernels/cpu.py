@@ -1,4 +1,4 @@
-"""An octree's neighbours as a source of rows."""
+"""Offers an octree's neighbours to the CPU's kernels as a source of rows."""
 
 import functools
 from typing import Self

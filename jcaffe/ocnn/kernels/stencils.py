@@ -1,4 +1,4 @@
-"""An octree convolution in XLA's own operations: one gather and one matrix product for a run of sibling groups."""
+"""Writes an octree convolution in XLA's operations: one gather and one matrix product for a run of sibling groups."""
 
 import itertools
 from collections.abc import Sequence
@@ -28,28 +28,28 @@ class Stencil:
 
     @classmethod
     def of(cls, kernel: Sequence[int], stride: int) -> Self:
-        """Sizes 1, 2 and 3 reach over (0,), (0, 1) and (-1, 0, 1)."""
+        """Makes the stencil of a kernel. Sizes 1, 2 and 3 reach over (0,), (0, 1) and (-1, 0, 1)."""
         offsets = itertools.product(*(range(-(size // 3), 1 + size // 2) for size in kernel))
         return cls(tuple(offsets), 8, 8 if stride == 1 else 1)
 
     @property
     def transposed(self) -> "Stencil":
-        """If p reads q then q lies beside p too, so the transpose is another gather, and no scatter."""
+        """Gives the transpose, which is another gather and no scatter: if p reads q, then q lies beside p."""
         return Stencil(tuple((-x, -y, -z) for x, y, z in self.offsets), self.rows_out, self.rows_in)
 
     @property
     def is_local(self) -> bool:
-        """Whether it reads only siblings, and so gathers nothing."""
+        """Tells whether it reads only siblings, and so gathers nothing."""
         return bool((Tiles(self, self.rows_out).reads[0] == ITSELF).all())
 
 
 def siblings(count: int) -> np.ndarray:
-    """The positions of the first so many siblings."""
+    """Returns the positions of the first so many siblings."""
     return np.array(list(np.ndindex(2, 2, 2))[:count])
 
 
 def _gather(x: Array, index: Array) -> Array:
-    """A negative index reads the last row, which holds zeros. That is twice as fast as choosing zeros afterwards."""
+    """Gathers rows. A negative index reads the last, which holds zeros: twice as fast as choosing zeros after."""
     unsigned = jnp.minimum(index.astype(jnp.uint32), len(x) - 1)  # XLA's loop is four times slower with a sign
     numbers = lax.GatherDimensionNumbers((index.ndim,), (0,), (0,))
     return lax.gather(x, unsigned[..., None], numbers, (1, x.shape[1]), mode="promise_in_bounds")
@@ -64,21 +64,21 @@ class Tiles:
 
     @cached_property
     def _reach(self) -> np.ndarray:
-        """The positions in a patch, from its tile's first node."""
+        """Gives the positions in a patch, counted from its tile's first node."""
         reach = np.unique((siblings(self.size)[:, None] + self.stencil.offsets).reshape(-1, 3), axis=0)
         return reach if self.stencil.rows_in == 8 else reach[(reach % 2 == 0).all(1)]
 
     @cached_property
     def reads(self) -> tuple[np.ndarray, np.ndarray]:
-        """The direction and the place of each row that a group reads."""
+        """Gives the direction and the place of each row that a group reads."""
         return located((siblings(self.stencil.rows_out)[:: self.size, None] + self._reach).reshape(-1, 3))
 
     def floats(self, channels: int, outputs: int) -> int:
-        """How many values a group takes up on its way."""
+        """Returns how many floats of working memory one group of siblings needs."""
         return len(self.reads[0]) * (channels + 1) + 3 * self.stencil.rows_out * outputs
 
     def filters(self, weight: Array) -> Array:
-        """From (taps, channels, outputs)."""
+        """Turns weights of shape (taps, channels, outputs) into the matrix that a patch is multiplied by."""
         _, channels, outputs = weight.shape
         numbers = {offset: tap for tap, offset in enumerate(self.stencil.offsets)}
         taps = np.array([[numbers.get(tuple(q - p), len(numbers)) for p in siblings(self.size)] for q in self._reach])
@@ -86,7 +86,7 @@ class Tiles:
         return spread.transpose(0, 2, 1, 3).reshape(len(taps) * channels, self.size * outputs)
 
     def patches(self, x: Array, around: Array | None) -> Array:
-        """With no `around` the stencil is local, and the groups are those of `x`."""
+        """Gathers each tile's inputs. With no `around` the stencil is local, and the groups are those of `x`."""
         (directions, places), rows = self.reads, self.stencil.rows_in
         if around is None:
             patches = x.reshape(-1, rows, x.shape[1])[:, : len(places)]
@@ -95,7 +95,7 @@ class Tiles:
         return patches.reshape(-1, len(self._reach) * x.shape[1])
 
     def patches_at(self, x: Array, around: Array, nodes: Array) -> Array:
-        """Those of some nodes of the level, each of which is a tile."""
+        """Gathers the inputs of some nodes of the level, each of which is a tile."""
         directions, places = (jnp.asarray(each).reshape(8, -1)[nodes & 7] for each in self.reads)
         groups = (
             around.ravel().at[(nodes >> 3)[:, None] * 27 + directions].get(mode="clip", wrap_negative_indices=False)
@@ -107,5 +107,5 @@ class Tiles:
         return product.reshape(-1, product.shape[1] // self.size)
 
     def spread(self, diff: Array) -> Array:
-        """Is the inverse of `outputs`."""
+        """Undoes `outputs`."""
         return diff.reshape(-1, self.size * diff.shape[1])
