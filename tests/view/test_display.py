@@ -92,6 +92,7 @@ def test_a_notebook_shows_the_curves_of_each_run_once():
         import jcaffe, numpy as np
         data = dict(x=np.ones((4, 3), "f"), y=np.ones((4, 1), "f"))
         options = dict(net=jcaffe.parse_net({text!r}), data=data, test_data=data, base_lr=0.1, max_iter=3)
+        import jcaffe.view.live
         jcaffe.view.live._SHORTEST_PAUSE = jcaffe.view.live._PAUSE_PER_DRAWING = 0
     """
     cells = [start, "run = jcaffe.train(**options)", "jcaffe.train(**options | dict(max_iter=1))"]
