@@ -63,7 +63,7 @@ def test_a_dense_nets_longest_edges_are_named_in_its_boxes():
 
     drawing = view.graph(jcaffe.parse_net(layer("y0", "Unknown", "x") + "".join(dense)))
 
-    assert [len(box.bottoms) + len(box.asides) for box in drawing.boxes[1:]] == list(range(1, 40))
+    assert [len(box.bottoms) + len(box.unlinked) for box in drawing.boxes[1:]] == list(range(1, 40))
     assert 5 <= max(len(box.bottoms) for box in drawing.boxes) < 12
 
 
