@@ -96,6 +96,6 @@ def check(answer: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], 
         found = answer[name]
         if found.size != wanted.size:
             raise Failure(f'its "{name}" has the shape {found.shape}, but jcaffe\'s has {wanted.shape}.')
-        error = np.linalg.norm(found.ravel() - wanted.ravel()) / np.linalg.norm(wanted.ravel())
-        if not error <= tolerance:
-            raise Failure(f'its "{name}" differs from jcaffe\'s by {error:.1e} of its norm.')
+        error, norm = np.linalg.norm(found.ravel() - wanted.ravel()), np.linalg.norm(wanted.ravel())
+        if not error <= tolerance * norm:
+            raise Failure(f'its "{name}" differs from jcaffe\'s, whose norm is {norm:.1e}, by {error:.1e}.')

@@ -90,10 +90,12 @@ class Interpreter:
     def _within_planes(self, step: Step, bottoms: list[Value]) -> list[Value]:
         """Fills the padding around each image with what the layer reads beyond an edge. The input's holds zeros."""
         reach = tables.reach(step.layer, *(bottom.spec.shape for bottom in bottoms))
-        if reach is None or (reach.window and reach.window.is_identity):
+        if reach is None:
             return bottoms
         return [
-            x if edge is self.extended and reach.beyond == 0 else x.within(self.planes[edge], reach.beyond)
+            x
+            if edge is self.extended and reach.beyond == 0
+            else x.within(self.planes[edge], reach.beyond, reach.margins)
             for edge, x in zip(step.node.bottoms, bottoms, strict=True)
         ]
 

@@ -1,12 +1,13 @@
 """Defines a blob inside a program: its array, the order of its axes, and how much of it is real."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jcaffe import plugins
 from jcaffe.errors import DataError
@@ -100,17 +101,21 @@ class Value:
             return array
         return Padded(array, self.count, axis_order(array.ndim, channels_last).index(self.padded_axis), name)
 
-    def within(self, plane: Array, beyond: float) -> Self:
-        """Returns the image with `beyond` in every pixel outside the height and width in `plane`."""
-        rows, columns = (
-            jax.lax.broadcasted_iota(jnp.int32, self.array.shape, axis - self.channels_last) for axis in (2, 3)
-        )
-        return replace(self, array=jnp.where((rows < plane[0]) & (columns < plane[1]), self.array, beyond))
+    def within(self, plane: Array, beyond: float, margins: Sequence[int]) -> Self:
+        """Returns the image with `beyond` in so many rows and columns past the height and width in `plane`."""
+        array = self.array
+        for axis, end, margin in zip((2 - self.channels_last, 3 - self.channels_last), plane, margins, strict=True):
+            if size := min(margin, array.shape[axis]):
+                start = jnp.clip(end, 0, array.shape[axis] - size)
+                strip = lax.dynamic_slice_in_dim(array, start, size, axis)
+                is_real = start + lax.broadcasted_iota(jnp.int32, strip.shape, axis) < end
+                array = lax.dynamic_update_slice_in_dim(array, jnp.where(is_real, strip, beyond), start, axis)
+        return replace(self, array=array)
 
     def sampled(self, every: Shape) -> Self:
         """Returns each `every`-th row and column."""
         strides = (1, *every, 1) if self.channels_last else (1, 1, *every)
-        return replace(self, array=jax.lax.slice(self.array, (0,) * 4, self.array.shape, strides))
+        return replace(self, array=lax.slice(self.array, (0,) * 4, self.array.shape, strides))
 
     def map(self, function: Any) -> Self:
         """Applies a function to its floats."""

@@ -80,6 +80,18 @@ class Reach(NamedTuple):
     window: Window | None = None  # if given, an image can also be cut into tiles
     transposed: bool = False  # the window slides over its tops, as in Deconvolution
 
+    @property
+    def margins(self) -> Shape:
+        """Gives the most rows and columns that the layer reads beyond the far edges."""
+        if self.window is None:
+            return MANY, MANY
+        if self.transposed:
+            return self.window.extent
+        # Caffe lets a last window overhang the padding, by less than a stride.
+        return tuple(
+            max(pads) + stride - 1 for pads, stride in zip(self.window.padding, self.window.stride, strict=True)
+        )
+
 
 class Layer:
     """The base of all layers. Shapes and axes that its methods take are always in Caffe's order.

@@ -1,5 +1,6 @@
 """Defines the layers that normalise values by statistics of a batch, a sample or a neighbourhood."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -23,6 +24,8 @@ from jcaffe.layers.checks import axis_index
 from jcaffe.layers.functions import safe_sqrt
 from jcaffe.layers.pooling import Planar
 from jcaffe.layers.registry import layer
+
+_FEW_CLASSES = 4
 
 
 @dataclass(frozen=True)
@@ -182,4 +185,10 @@ class Softmax(Layer):
         return axis != axis_index(self.axis, shape)
 
     def forward(self, call: Call, x: Array) -> Array:
-        return jax.nn.softmax(x, call.axis(self.axis, x))
+        axis = call.axis(self.axis, x)
+        if not 1 < x.shape[axis] <= _FEW_CLASSES:
+            return jax.nn.softmax(x, axis)
+        # XLA fuses this into one loop, and would make two passes to reduce so short an axis.
+        largest = functools.reduce(jnp.maximum, jnp.split(lax.stop_gradient(x), x.shape[axis], axis))
+        powers = jnp.exp(x - largest)
+        return powers / functools.reduce(jnp.add, jnp.split(powers, x.shape[axis], axis))

@@ -117,15 +117,10 @@ class ShapePolicy:
 
     def _split_images(self, shape: Shape) -> SplitPlan | None:
         batch, channels, *plane = shape
-        if not self._shapes_at(plane):
+        if not self._fits(plane):
             return None
-        work = batch * self._work_at(plane)
-        count, sides = _round_up(batch, work), [max(_round_up(n, work), _SMALLEST_SIDE // batch) for n in plane]
-        if self._light_tile and max(plane) > (_SMALLEST_SIDE if batch == 1 else self._light_tile):
-            count, sides = 1, [self._light_tile] * 2
-        elif self._is_too_large(plane) and self._large_tile:
-            count, sides = 1, [min(side, self._large_tile) for side in sides]
-        if not self._shapes_at(sides):
+        count, sides = self._tile_size(batch, plane)
+        if not self._fits(sides):
             return None
         rows, columns = (axis.cuts(length, side) for axis, length, side in zip(self._axes, plane, sides, strict=True))
         tiles, every = [], slice(None)
@@ -138,6 +133,21 @@ class ShapePolicy:
             ]
             tiles.append(Tile(taken, np.array([row.lengths, column.lengths], np.int32), kept))
         return SplitPlan([(count, channels, *sides)], tiles, is_extended=True)
+
+    def _tile_size(self, batch: int, plane: Sequence[int]) -> tuple[int, Sequence[int]]:
+        """Returns the batch size, and the height and width, of the program for such images."""
+        if self._light_tile and batch == 1 and max(plane) <= _SMALLEST_SIDE:
+            return 1, [_SMALLEST_SIDE] * 2
+        if self._light_tile and (batch == 1 or max(plane) > self._light_tile):
+            return 1, [self._light_tile] * 2
+        work = batch * self._work_at(plane)
+        sides = [max(_round_up(length, work), _SMALLEST_SIDE // batch) for length in plane]
+        if self._is_too_large(plane) and self._large_tile:
+            return 1, [min(side, self._large_tile) for side in sides]
+        return _round_up(batch, work), sides
+
+    def _fits(self, plane: Sequence[int]) -> bool:
+        return all(axis.lengths(length) for axis, length in zip(self._axes, plane, strict=True))
 
     @functools.cached_property
     def _program(self) -> Program | None:
@@ -178,7 +188,7 @@ class ShapePolicy:
     def _shapes_at(self, plane: Sequence[int]) -> dict[Edge, Shape]:
         """Returns each blob's shape for one image of this height and width, or nothing if the net cannot take it."""
         heights, widths = (axis.lengths(length) for axis, length in zip(self._axes, plane, strict=True))
-        edges = heights if heights and widths else ()
+        edges = heights if widths else ()
         return {edge: (1, self._plan.specs[edge].shape[1], heights[edge], widths[edge]) for edge in edges}
 
     def _work_at(self, plane: Sequence[int]) -> float:
@@ -231,7 +241,8 @@ class ShapePolicy:
             for edges in (self._plan.feeds, self._fetches)
         )
         most = _power_of_two(min(_MOST_INPUTS / inputs, _MOST_OUTPUTS / max(outputs, 1)) / 2)
-        return [(min(size, most), min(microbatch, worthwhile)) for size, microbatch in _LOOPS if most >= _LOOPS[0][0]]
+        sizes = {min(microbatch, worthwhile): min(size, most) for size, microbatch in _LOOPS}  # the largest for each
+        return [(size, microbatch) for microbatch, size in sizes.items() if size >= _LOOPS[0][0]]
 
 
 def _power_of_two(size: float) -> int:

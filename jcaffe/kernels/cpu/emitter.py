@@ -173,19 +173,20 @@ class Pointer(Value):
     def store(self, vector: Value, index: Any = 0, count: Value | None = None) -> None:
         """Stores a vector. With `count` only so many lanes are written."""
         code, at = self.code, self + index
-
-        def masked() -> None:
-            assert count is not None
-            code.call(
-                f"llvm.masked.store.{vector.type.suffix}.p0", VOID, vector, at, code.value(4, INT32), code.mask(count)
-            )
-
         if count is None:
             at[0] = vector
         elif code.processor.stores_masked:
-            masked()
+            arguments = vector, at, code.value(4, INT32), code.mask(count)
+            code.call(f"llvm.masked.store.{vector.type.suffix}.p0", VOID, *arguments)
         else:
-            code.either(count < code.lanes, masked, lambda: at.store(vector))
+            code.either(count < code.lanes, lambda: at.copy_part(code.spill([vector]), count), lambda: at.store(vector))
+
+    def copy_part(self, source: Pointer, count: Value) -> None:
+        """Copies fewer floats than a vector has, as two pieces that overlap. That beats AVX2's masked store."""
+        for size in (self.code.lanes >> shift for shift in range(1, self.code.lanes.bit_length())):
+            with self.code.when((count - size).within(size)):
+                for start in 0, count - size:
+                    self.store(source.load(start, lanes=size), start)
 
     def fill(self, length: Value, number: float) -> None:
         """Sets `length` floats, which are a whole number of vectors."""
@@ -341,6 +342,13 @@ class Code:
         """Returns a small array that lasts until the function returns."""
         self._slots.append(f"{(name := f'%v{next(self._numbers)}')} = alloca {type}, i32 {count}, align 64")
         return Pointer(Value(self, POINTER, name), type)
+
+    def spill(self, values: Sequence[Value]) -> Pointer:
+        """Stores values of one type on the stack, and returns a pointer to their first element."""
+        memory = self.stack(values[0].type, len(values))
+        for index, value in enumerate(values):
+            memory[index] = value
+        return memory.of(Type(values[0].type.element))
 
     def variable(self, initial: Any) -> Variable:
         return Variable(self, self.value(initial))

@@ -242,7 +242,21 @@ def finish(
 
 
 def store(sums: list[list[Variable]], outputs: list[Pointer], counts: Sequence[Value | None]) -> None:
-    """Stores each row of a tile. `counts` gives the real lanes of each vector, or None for all."""
-    for row, output in zip(sums, outputs, strict=True):
-        for v, (total, count) in enumerate(zip(row, counts, strict=True)):
-            output.store(total.value, v * output.code.lanes, count)
+    """Stores each row of a tile. The last of `counts` gives the real lanes of the last vector, or None for all."""
+    code, last = outputs[0].code, len(counts) - 1
+
+    def store_vectors(v: int, count: Value | None = None) -> None:
+        for row, output in zip(sums, outputs, strict=True):
+            output.store(row[v].value, v * code.lanes, count)
+
+    def store_ragged(count: Value) -> None:  # in a loop, which keeps the code short
+        vectors, addresses = code.spill([row[last].value for row in sums]), code.spill([o.address for o in outputs])
+        for r in code.range(len(sums)):
+            (addresses[r].pointer() + last * code.lanes).copy_part(vectors + r * code.lanes, count)
+
+    for v in range(last):
+        store_vectors(v)
+    if (count := counts[last]) is None or code.processor.stores_masked:
+        store_vectors(last, count)
+    else:
+        code.either(count < code.lanes, lambda: store_ragged(count), lambda: store_vectors(last))

@@ -43,7 +43,8 @@ def best_transform(
 
     def cost(transform: Transform | None) -> float:
         if transform is None:
-            rows = shape[0] * math.prod(positions)
+            # Where the padding makes more outputs than there are inputs, the taps that lie in it are often skipped.
+            rows = shape[0] * math.sqrt(math.prod(positions) * min(math.prod(positions), math.prod(shape[1:-1])))
             return window.tap_count * inputs * vectors_out * (rows + processor.lanes * tuning.WEIGHT_WORK / 2)
         tiles = shape[0] * math.prod(Tiles.counts(window, positions, transform))
         products = inputs * vectors_out * (round_up(tiles, 2) + weight_cost)
