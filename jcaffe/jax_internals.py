@@ -17,6 +17,9 @@ from jax.interpreters import ad, batching, mlir, xla
 
 Rule = Callable[..., Any]
 
+with jax.core.eval_context():
+    _EAGER = find_top_trace(())
+
 instantiate_zeros = ad.instantiate_zeros
 is_undefined_primal = ad.is_undefined_primal
 
@@ -33,9 +36,7 @@ def is_concrete(leaf: object) -> bool:
 
 def is_inside_transformation() -> bool:
     """Tells whether JAX is tracing the caller. Inside `jit`, even a function of constants gives a tracer."""
-    current = find_top_trace(())
-    with jax.core.eval_context():
-        return find_top_trace(()) is not current
+    return find_top_trace(()) is not _EAGER
 
 
 def has_started() -> bool:

@@ -120,11 +120,12 @@ def c_structure(name):
     return type(name, (ctypes.Structure,), {"_fields_": fields})
 
 
+EXTENSION_BASE = re.search(r"XLA_FFI_(\w+) extension_base;", HEADER)[1]  # JAX 0.12 has renamed it
 SPELLINGS = [
     (ffi.Version, "Api_Version", {"major": "major_version", "minor": "minor_version"}),
     (ffi.Metadata, "Metadata", {"version": "api_version"}),
     (ffi.MetadataExtension, "Metadata_Extension", dict.fromkeys(["struct_size", "type", "next"])),
-    (ffi.MetadataExtension, "Extension_Base", {"metadata": None}),
+    (ffi.MetadataExtension, EXTENSION_BASE, {"metadata": None}),
     (
         ffi.Api,
         "Api",
