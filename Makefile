@@ -3,10 +3,18 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: test lint demo notebooks fashion benchmark layers schema
+.PHONY: quick test lint demo notebooks fashion benchmark layers schema
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n auto
+
+QUICK = tests/formats tests/graph tests/data tests/test_netspec.py tests/layers/test_own_layers.py \
+	tests/compiler/test_passes.py tests/compiler/test_fusion.py \
+	tests/runtime/test_net.py tests/runtime/test_model.py tests/runtime/test_run.py \
+	tests/test_conformance.py::test_a_models_own_kernels_give_caffes_values
+
+quick: $(VENV)/installed
+	$(BIN)/python -m pytest -n auto -q $(QUICK)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
