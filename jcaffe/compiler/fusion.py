@@ -60,7 +60,7 @@ def _activation(step: Step, before: Producers, plan: Plan, target: Target) -> Re
     rule, producer = tables.ACTIVATIONS.get(type(step.layer)), before[0]
     if not rule or not producer or producer.fusion.slope is not None or producer.fusion.bounds != UNBOUNDED:
         return []
-    changes = rule(step.layer, step.node)
+    changes = rule(step.layer, step.node, target)
     # The gradient of a leaky activation cannot be told from its result.
     if not changes or ("slope" in changes and not (target.inference and _support(producer).leaky)):
         return []

@@ -52,12 +52,12 @@ class Interpreter:
         self._run_steps(list(left), list(left.values()))
 
     def _run_in_microbatches(self, stage: Stage, prepared: Sequence[Prepared]) -> None:
-        def run(values: list[Value]) -> list[Value]:
+        def of_microbatch(values: list[Value]) -> list[Value]:
             inner = replace(self, values=dict(zip(stage.feeds, values, strict=True)))
             inner._run_steps(stage.steps, prepared)
             return [inner.values[edge] for edge in stage.fetches]
 
-        results = in_microbatches(run, [self.values[edge] for edge in stage.feeds], stage.size, self.count)
+        results = in_microbatches(of_microbatch, [self.values[edge] for edge in stage.feeds], stage.size, self.count)
         self.values |= zip(stage.fetches, results, strict=True)
 
     def _run_steps(self, steps: Sequence[Step], prepared: Sequence[Prepared]) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -21,6 +20,7 @@ from jcaffe.compiler.values import BlobSpec, BlobValue, Value
 from jcaffe.graph import Edge, Graph
 from jcaffe.layers.call import Check, Sizes
 from jcaffe.layers.data import FileSource
+from jcaffe.lazy import lazy_property
 from jcaffe.padded import Padded
 
 
@@ -52,7 +52,7 @@ class Program:
         may_resize = request.inference and options.phase == "test" and not request.is_extended
         self.plan = passes.optimize(self.unoptimized, self.target, may_resize)
 
-    @cached_property
+    @lazy_property
     def stages(self) -> list[microbatches.Stage]:
         """Lists the parts of the plan that run a microbatch at a time."""
         if self.request.microbatch:
@@ -61,7 +61,7 @@ class Program:
         may_split = self.target.inference and not is_structured
         return microbatches.stages(self.plan, processor.threads) if processor and may_split else []
 
-    @cached_property
+    @lazy_property
     def peak_bytes(self) -> int:
         """Estimates the most memory that its blobs take at one time."""
         shapes = {edge: spec.shape for edge, spec in self.plan.specs.items()}

@@ -69,12 +69,15 @@ def _clipped(slope: float, cap: float) -> dict[str, Any]:
     return {"slope": slope, "bounds": (-math.inf, cap)} if slope else {"bounds": (0.0, cap)}
 
 
-ACTIVATIONS: dict[type, Callable[[Any, Node], dict[str, Any] | None]] = {
-    ReLU: lambda layer, node: _clipped(layer.negative_slope, math.inf),
-    CappedReLU: lambda layer, node: _clipped(layer.negative_slope, layer.cap) if layer.cap > 0 else None,
-    PReLU: lambda layer, node: {"slope": node.slots["weight"]},
+ACTIVATIONS: dict[type, Callable[[Any, Node, Target], dict[str, Any] | None]] = {
+    ReLU: lambda layer, *_: _clipped(layer.negative_slope, math.inf),
+    CappedReLU: lambda layer, *_: _clipped(layer.negative_slope, layer.cap) if layer.cap > 0 else None,
+    PReLU: lambda layer, node, _: {"slope": node.slots["weight"]},
 }
-"""Activations that an epilogue can compute. `(layer, node)` gives a `Fusion`'s `slope` and `bounds`, or None."""
+"""Activations that an epilogue can compute. `(layer, node, target)` gives a `Fusion`'s `slope` and `bounds`, or None.
+
+An epilogue passes no gradient at a bound. A layer that does must give None unless `target.inference` is true.
+"""
 
 SUMS: dict[type, Condition] = {Eltwise: lambda layer, *_: (layer.operation, layer.coefficients) == ("SUM", (1, 1))}
 """Layers that add two blobs of one shape."""

@@ -102,7 +102,7 @@ class Value:
         return Padded(array, self.count, axis_order(array.ndim, channels_last).index(self.padded_axis), name)
 
     def within(self, plane: Array, beyond: float, margins: Sequence[int]) -> Self:
-        """Returns the image with `beyond` in so many rows and columns past the height and width in `plane`."""
+        """Writes `beyond` just past an image's real height and width, `plane`, in `margins` rows and columns."""
         array = self.array
         for axis, end, margin in zip((2 - self.channels_last, 3 - self.channels_last), plane, margins, strict=True):
             if size := min(margin, array.shape[axis]):
@@ -135,12 +135,12 @@ def as_blob(value: Any, what: object) -> Any:
     """
     if type(value) is np.ndarray and value.dtype == np.float32:
         return value
-    if isinstance(value, Array | Padded | StructuredBlob):
+    if isinstance(value, Padded | StructuredBlob) or (isinstance(value, Array) and not jnp.iscomplexobj(value)):
         return value
     if plugin := plugins.owner(value):
         return plugin.batch(value)
     try:
-        array = np.asarray(value)
+        array = value if isinstance(value, Array) else np.asarray(value)
     except ValueError:
         raise DataError(
             f'{what} is not an array of one shape. Give several inputs as a dict, as in {{"data": x, "label": y}}.'

@@ -142,7 +142,7 @@ class Backward(Results):
             function = plan.derived(signature, lambda: jax.jit(functools.partial(_gradients, net, capacity, signature)))
             return function(model.params, model.state, list(self._feeds.values()), self._forward.key, seeds)
 
-        learned, diffs, result = model.capacity.run(run, lambda ran: ran[2].checks)
+        learned, diffs, result = model.capacity.retry(run, lambda ran: ran[2].checks)
         result.raise_failed_checks()
         return learned, diffs, result
 

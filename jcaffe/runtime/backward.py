@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jcaffe.compiler import BlobValue, Outputs, Tree, as_blob
-from jcaffe.errors import DataError, DefinitionError
+from jcaffe.errors import DataError, DefinitionError, WeightsError
 from jcaffe.graph import BlobRef, Edge
 from jcaffe.kernels.target import varying_as
 from jcaffe.padded import Padded, resized
 from jcaffe.runtime.calls import Blobs, block_if_aliased
 from jcaffe.runtime.compiled import CompiledProgram
-from jcaffe.runtime.trees import ParameterPath, flatten, merged
+from jcaffe.runtime.trees import Flat, ParameterPath, flatten, merged
 
 
 class Gradients(NamedTuple):
@@ -48,7 +48,7 @@ def vjp(
         return (outputs.loss, [_data(outputs.blobs[positions[top]]) for top in tops]), outputs
 
     flat = flatten(params)
-    chosen = flat if parameters is None else {path: flat[path] for path in parameters}
+    chosen = flat if parameters is None else _chosen(flat, parameters)
     # The zeros vary as the inputs do. Under shard_map, the gradient of constant ones would be summed over devices.
     zeros = varying_as({edge: jnp.zeros(specs[edge].shape, jnp.float32) for edge in blobs.values()}, inputs)
     (loss, _), pull_back, outputs = jax.vjp(forward, chosen, zeros, has_aux=True)
@@ -63,6 +63,18 @@ def vjp(
         return Gradients(merged({}, of_params), of_blobs)
 
     return block_if_aliased(outputs, params, state), backward
+
+
+def _chosen(flat: Flat, parameters: Iterable[Any]) -> Flat:
+    """Returns the weights at these paths. Raises `WeightsError` if one is not a path in `params`."""
+    paths = [tuple(path) if isinstance(path, list | tuple) else path for path in parameters]
+    for path in paths:
+        if path not in flat:
+            raise WeightsError(
+                f"parameters names {path!r}, which params lacks. Give a list of (layer, blob) pairs, such as "
+                f"{list(flat)[:2]}."
+            )
+    return {path: flat[path] for path in paths}
 
 
 def _data(blob: Any) -> Array:

@@ -44,7 +44,7 @@ class CapacityPlanner:
         """Joins the octrees of several devices, at a capacity that has been compiled for."""
         return (plugin := plugins.owner(blobs[0])).join(blobs, self._buckets_of(plugin))
 
-    def run(self, run: Callable[[Capacity], T], checks_of: Callable[[T], Mapping[str, Check]]) -> T:
+    def retry(self, run: Callable[[Capacity], T], checks_of: Callable[[T], Mapping[str, Check]]) -> T:
         """Calls `run`, and retries with a larger capacity while a layer overflows.
 
         Under `jit` an overflow cannot be seen, so the estimates are not used.

@@ -11,7 +11,7 @@ import jax
 from jax import Array
 
 from jcaffe.compiler import BlobValue, Options, Outputs, Prepared, Program, Request, infer_layer
-from jcaffe.errors import located
+from jcaffe.errors import DataError, located
 from jcaffe.formats.definition import Definition
 from jcaffe.graph import BlobRef, Graph, Shape
 from jcaffe.layers.call import layer_key
@@ -63,7 +63,9 @@ class CompiledProgram:
 
     def shape(self, blob: BlobRef) -> Shape | None:
         """Returns the shape of a blob that it is fed or computes, or None if that depends on the data."""
-        spec = self.program.unoptimized.specs[self._graph.edge(blob)]
+        edge = self._graph.edge(blob)
+        if (spec := self.program.unoptimized.specs.get(edge)) is None:
+            raise DataError(f'This plan does not compute the blob "{edge.name}". Name it in outputs.')
         return spec.shape if spec.is_dense else None
 
     def key_for(self, key: Array | None) -> Array | None:

@@ -76,19 +76,19 @@ def jit(function: Callable[..., T], identity: Callable[[], Any], options: dict[s
     """Jits a function with XLA's `options`. `identity()` must give all that it depends on, but its arguments."""
     jitted = jax.jit(function, compiler_options=options)
 
-    def run(*arguments: Any) -> T:
+    def with_options(*arguments: Any) -> T:
         # Inside another `jit` a function can have no options of its own.
         return function(*arguments) if jax_internals.is_inside_transformation() else jitted(*arguments)
 
     if _store is None:
-        return run if options else jitted
+        return with_options if options else jitted
     executables: dict[Any, Any] = {}
     lock = threading.Lock()
 
     def call(*arguments: Any) -> T:
         leaves, structure = jax.tree.flatten(arguments)
         if jax_internals.is_traced(leaves):
-            return run(*arguments)
+            return with_options(*arguments)
         kinds = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
         with lock:
             if (executable := executables.get((structure, kinds))) is None:

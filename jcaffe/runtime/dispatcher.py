@@ -82,7 +82,6 @@ def _run_split(net: Net, weights: Weights, request: Request, inputs: list[Any], 
         running.append((tile, start(tile)))
         while len(running) > (0 if tile is split.tiles[-1] else _TILES_IN_FLIGHT):
             done, result = running.popleft()
-            result.raise_failed_checks()
             for whole, blob, (part, place) in zip(joined.values(), result.blobs.values(), done.kept, strict=True):
                 whole[place] = np.asarray(blob)[part]
     result.blobs.update(joined)

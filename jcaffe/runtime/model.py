@@ -120,14 +120,14 @@ class Model:
         weights, key = self._packed.of(self.params, self.state), checked_key(key)
         inputs = self.capacity.pad(inputs)
 
-        def run(capacity: Capacity) -> Result:
+        def at_capacity(capacity: Capacity) -> Result:
             request, fed = make_request(
                 inputs, outputs, with_loss=with_loss, keeps_state=keeps_state, inference=True, capacity=capacity
             )
             return dispatch(self.net, weights, request, fed, key)
 
         try:
-            return self.capacity.run(run, lambda result: result.checks)
+            return self.capacity.retry(at_capacity, lambda result: result.checks)
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
             if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
                 raise

@@ -22,6 +22,7 @@ from jcaffe.compiler import BlobSpec, Program, Request, per_sample_steps, resolv
 from jcaffe.errors import DataError
 from jcaffe.graph import Edge, Shape
 from jcaffe.layers.base import multiply_adds
+from jcaffe.lazy import lazy_property
 from jcaffe.runtime.net import Net
 from jcaffe.runtime.program_cache import programs
 from jcaffe.runtime.tiles import Axis, can_extend
@@ -29,7 +30,7 @@ from jcaffe.runtime.tiles import Axis, can_extend
 # Work is counted in multiply-adds.
 _LIGHT = 2e9  # up to this a call costs so much less than compiling that most of it may be wasted
 _ITERATION, _WEIGHT = 5e6, 8  # to start a net's kernels, and to read a weight
-_LOOPS = ((16, 4), (1024, 16))  # a light net's buckets, each with its largest microbatch
+_LIGHT_BUCKETS = ((16, 4), (1024, 16))  # a light net's buckets, each with its largest microbatch
 _MOST_INPUTS, _MOST_OUTPUTS = 2**22, 2**16  # values in such a bucket
 _SMALLEST_SIDE = 64  # of the bucket for a lone image
 _LIGHT_TILES, _LARGE_TILES = (128, 192, 256), (2048, 1536, 1024, 768, 512, 384, 256)
@@ -63,32 +64,36 @@ class SplitPlan(NamedTuple):
 def choose_split(net: Net, request: Request) -> SplitPlan | None:
     """Returns how to pad or tile a request, or None if it runs as it is. It then gets any error of its own."""
     shapes = tuple(spec.shape for spec in request.specs if spec.is_dense and spec.shape and all(spec.shape))
-    if net.options.exact_shapes or request.with_loss or not shapes or len(shapes) < len(request.specs):
+    if net.options.exact_shapes or request.with_loss or len(shapes) < len(request.specs):
+        return None
+    if len({shape[0] for shape in shapes}) != 1:  # the inputs are not one batch
         return None
     policy = _policy(net, request, None)
     if not policy.covers(shapes):  # then only the batch size may be rounded
-        if [shape[:1] for shape in shapes] == [shape[:1] for shape in policy.shapes]:
+        if shapes[0][:1] in ((1,), policy.shapes[0][:1]):
             return None
         policy = _policy(net, request, tuple(shape[1:] for shape in shapes))
     return policy.split(shapes)
 
 
-def _policy(net: Net, request: Request, samples: Sequence[Shape] | None) -> "ShapePolicy":
-    key = ShapePolicy, net, request.feeds, request.fetches, request.keeps_state, samples
-    return programs.get(key, lambda: ShapePolicy(net, request, samples))
+def _policy(net: Net, request: Request, sample_shapes: Sequence[Shape] | None) -> "ShapePolicy":
+    key = ShapePolicy, net, request.feeds, request.fetches, request.keeps_state, sample_shapes
+    return programs.get(key, lambda: ShapePolicy(net, request, sample_shapes))
 
 
 class ShapePolicy:
     """Rounds the sizes of the requests that feed and fetch the same blobs.
 
-    It studies the plan for the declared shapes or, if `samples` are given, for a declared batch of those.
+    It studies the plan for the declared shapes or, if `sample_shapes` are given, for a declared batch of those.
     """
 
     cost = 16  # in the program cache
 
-    def __init__(self, net: Net, request: Request, samples: Sequence[Shape] | None) -> None:
+    def __init__(self, net: Net, request: Request, sample_shapes: Sequence[Shape] | None) -> None:
         declared = [edge.shape for edge in resolve(net.graph, net.options, request).feeds]
-        self.shapes = tuple((*own[:1], *(samples[i] if samples else own[1:])) for i, own in enumerate(declared))
+        self.shapes = tuple(
+            (*own[:1], *(sample_shapes[i] if sample_shapes else own[1:])) for i, own in enumerate(declared)
+        )
         self._net, self._request = net, request._replace(specs=tuple(map(BlobSpec, self.shapes)))
         self.split = functools.lru_cache(256)(self._split)
 
@@ -103,12 +108,12 @@ class ShapePolicy:
         is_own_sample = shapes[0][1:] == self.shapes[0][1:]
         if not is_own_sample or self._is_too_large(plane):
             return self._split_images(shapes[0]) if self._keeps_samples_apart else None
-        if batch == 1 or shapes == self.shapes or any(shape[0] != batch for shape in shapes):
+        if batch == 1 or shapes == self.shapes:
             return None
         return self._pad_batch(batch) if self._keeps_samples_apart else None
 
     def _pad_batch(self, batch: int) -> SplitPlan | None:
-        size, microbatch = next(((size, most) for size, most in self._loops if batch <= size), (0, 0))
+        size, microbatch = next(((size, most) for size, most in self._light_buckets if batch <= size), (0, 0))
         size, real = size or _round_up(batch, self._work * batch), (slice(batch),)
         if size == batch and not microbatch and self._on_cpu:
             return None
@@ -149,7 +154,7 @@ class ShapePolicy:
     def _fits(self, plane: Sequence[int]) -> bool:
         return all(axis.lengths(length) for axis, length in zip(self._axes, plane, strict=True))
 
-    @functools.cached_property
+    @lazy_property
     def _program(self) -> Program | None:
         """Gives the program for its own shapes, or None if the net cannot take them or padding would show.
 
@@ -159,27 +164,28 @@ class ShapePolicy:
             program = self._net.compiled(self._request).program
         except DataError:
             return None
-        return None if any(step.draws or step.updates for step in program.plan.steps) else program
+        steps = program.plan.steps
+        return program if steps and not any(step.draws or step.updates for step in steps) else None
 
-    @functools.cached_property
+    @lazy_property
     def _plan(self) -> Any:
         return self._program and self._program.unoptimized
 
-    @functools.cached_property
+    @lazy_property
     def _fetches(self) -> list[Edge]:
         return list(self._program.fetches.values()) if self._program else []
 
-    @functools.cached_property
+    @lazy_property
     def _on_cpu(self) -> bool:
         return self._net.options.target(inference=True).platform == "cpu"
 
-    @functools.cached_property
+    @lazy_property
     def _keeps_samples_apart(self) -> bool:
         if not self._plan or len({shape[:1] for shape in self.shapes}) > 1 or not self.shapes[0]:
             return False
         return len(list(per_sample_steps(self._plan, self.shapes[0][0]))) == len(self._plan.steps)
 
-    @functools.cached_property
+    @lazy_property
     def _axes(self) -> Sequence[Axis]:
         """Gives the height and the width, or nothing unless the input is an image that can be padded."""
         is_image = self._plan and can_extend(self._plan)
@@ -200,7 +206,7 @@ class ShapePolicy:
             for step in self._plan.steps
         )
 
-    @functools.cached_property
+    @lazy_property
     def _work(self) -> float:
         """Gives the work for one of its own samples."""
         batch, *sample = self.shapes[0]
@@ -213,24 +219,24 @@ class ShapePolicy:
         shapes = self._on_cpu and self._axes and self._shapes_at(plane)
         return bool(shapes) and self._plan.peak_bytes(shapes) > self._most_bytes
 
-    @functools.cached_property
+    @lazy_property
     def _most_bytes(self) -> float:
         return min(_MOST_BYTES, resources.memory() / 8)
 
-    @functools.cached_property
+    @lazy_property
     def _light_tile(self) -> int:
         """Gives the side of a tile that is light and mostly not overlap, or 0 if there is none."""
         sides = (side for side in _LIGHT_TILES if self._on_cpu and all(a.step(side) >= 0.8 * side for a in self._axes))
         return next((side for side in sides if self._work_at((side, side)) <= _LIGHT), 0)
 
-    @functools.cached_property
+    @lazy_property
     def _large_tile(self) -> int:
         """Gives the side of the largest tile that fits in memory and is not nearly all overlap, or 0."""
         sides = [side for side in _LARGE_TILES if all(axis.step(side) >= side / 8 for axis in self._axes)]
         return next((side for side in sides if not self._is_too_large((side, side))), min(sides, default=0))
 
-    @functools.cached_property
-    def _loops(self) -> list[tuple[int, int]]:
+    @lazy_property
+    def _light_buckets(self) -> list[tuple[int, int]]:
         """Lists the buckets, with their microbatch sizes, in which a light net computes only the real samples."""
         # An iteration starts every kernel and reads every weight, which must take little beside its samples' work.
         worthwhile = _power_of_two(5 * (_ITERATION + _WEIGHT * self._plan.weight_count) / self._work)
@@ -241,8 +247,10 @@ class ShapePolicy:
             for edges in (self._plan.feeds, self._fetches)
         )
         most = _power_of_two(min(_MOST_INPUTS / inputs, _MOST_OUTPUTS / max(outputs, 1)) / 2)
-        sizes = {min(microbatch, worthwhile): min(size, most) for size, microbatch in _LOOPS}  # the largest for each
-        return [(size, microbatch) for microbatch, size in sizes.items() if size >= _LOOPS[0][0]]
+        sizes = {
+            min(microbatch, worthwhile): min(size, most) for size, microbatch in _LIGHT_BUCKETS
+        }  # the largest for each
+        return [(size, microbatch) for microbatch, size in sizes.items() if size >= _LIGHT_BUCKETS[0][0]]
 
 
 def _power_of_two(size: float) -> int:

@@ -41,6 +41,8 @@ def can_extend(plan: Plan) -> bool:
 
 def _is_planar(step: Step, plan: Plan) -> bool:
     shapes = plan.shapes(step.node)
+    if step.checks:  # it would find fault with the padding
+        return False
     if not shapes or {len(plan.specs[edge].shape) for edge in (*step.node.bottoms, *step.tops)} != {4}:
         return False
     keeps_planes = plan.keeps_planes(step.node)

@@ -88,7 +88,7 @@ class Step:
     ) -> tuple[TrainState, Metrics]:
         """Runs a pass on each of the `iter_size` batches and one update. Returns the new state and the metrics."""
         iterate = partial(self._iterate, train_state, batches, guard)
-        return self.capacity.run(iterate, lambda on_step: on_step[1]["faults"])
+        return self.capacity.retry(iterate, lambda on_step: on_step[1]["faults"])
 
     def _iterate(
         self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard, capacity: Capacity
@@ -134,7 +134,7 @@ class Step:
 
     def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, PassResult]:
         """Runs a pass with no update, and returns the net's new state and the results. No gradient is compiled."""
-        return self.capacity.run(partial(self._forward, train_state, batch), lambda ran: ran[1].checks)
+        return self.capacity.retry(partial(self._forward, train_state, batch), lambda ran: ran[1].checks)
 
     def _pass_alone(self, train_state: TrainState, batch: Inputs, capacity: Capacity) -> tuple[Tree, PassResult]:
         train_state, _, passed = self._pass(train_state, batch, 0, capacity)

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import jcaffe
-from jcaffe.compiler import microbatches
+from jcaffe.compiler import microbatches, tables
 from jcaffe.kernels import target
 from jcaffe.kernels.cpu.processor import host
+from jcaffe.layers import registry
 from jcaffe.layers.activation import ReLU
 from jcaffe.layers.arithmetic import Eltwise
 from jcaffe.layers.convolution import Convolution
@@ -194,3 +195,18 @@ class TestMicrobatches:
         with pytest.raises(jcaffe.DataError, match=f"sample {sample} of"):
             model({"x": x, "label": labels})
         assert program_of(model, {"x": x, "label": labels}).program.stages
+
+
+@pytest.mark.parametrize("cls", tables.ACTIVATIONS, ids=lambda cls: cls.__name__)
+def test_every_fused_activation_has_its_layers_values_and_gradients_at_its_kinks(cls):
+    kind = next(name for name, each in registry.available().items() if each is cls)
+    settings = "clip_param { min: 0 max: 1 }" * (kind == "Clip")
+    text = inputs(x=(1, 1, 1, 6)), conv("c", "x", 1, "kernel_size: 1"), layer("y", kind, "c", settings)
+    x, results = np.float32([-2, -1, 0, 1, 6, 7]).reshape(1, 1, 1, 6), []
+
+    for kernels in "tuned", "plain":
+        model = model_of(*text, kernels=kernels)
+        model.params["c"] = {"weight": jnp.ones((1, 1, 1, 1)), "bias": jnp.zeros(1)}
+        results.append((model(x), jax.grad(lambda x, model: model(x)["y"].sum())(x, model)))
+
+    assert_close(*results)

@@ -117,7 +117,7 @@ def test_every_layer_of_a_deployed_net_has_a_rule():
 
     lacking = {cls.__name__ for cls in classes - rules.keys() if "ocnn" not in cls.__module__}
 
-    assert lacking == {"Silence"}  # which has no top to compute
+    assert lacking == {"Silence"}, "Each needs a rule in jcaffe/export/rules."  # but Silence has no top to compute
 
 
 def test_boxes_in_pixels_are_clipped_and_listed_by_score():

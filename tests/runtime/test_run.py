@@ -63,3 +63,16 @@ def test_a_plan_answers_without_compiling(compilations):
 
     assert (early.needs_key, whole.needs_key, whole.shape("a"), compilations) == (False, True, (3, 4), [])
     assert net.run({}, {}, normal(3, 4), key=KEY).loss is None
+
+
+@pytest.mark.parametrize("parameters", [[("conv", "w")], ("conv", "weight"), ["conv"]])
+def test_a_parameter_that_the_net_lacks_is_named(model, parameters):
+    with pytest.raises(jcaffe.WeightsError, match=r"parameters names .*\(layer, blob\) pairs"):
+        model.net.vjp(model.params, model.state, BATCH, parameters=parameters)
+
+
+def test_a_plan_refuses_a_blob_that_it_does_not_compute_and_a_complex_input(model):
+    with pytest.raises(jcaffe.DataError, match='does not compute the blob "fc"'):
+        model.net.plan(BATCH, outputs="pool").shape("fc")
+    with pytest.raises(jcaffe.DataError, match="complex64"):
+        model.net.plan(jax.numpy.ones((2, 3, 8, 8), "complex64"), outputs="pool")

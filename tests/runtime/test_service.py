@@ -165,7 +165,8 @@ def test_blobs_that_are_joined_from_tiles_must_fit_too(monkeypatch):
         model(np.zeros((1, 1, 1200, 1200), np.float32))
 
 
-def test_planning_one_shape_blocks_no_other_call():
+@pytest.mark.parametrize(("slow_shape", "other_shape"), [((1, 5), (1, 6)), ((3, 5), (3, 6))], ids=["exact", "padded"])
+def test_planning_one_shape_blocks_no_other_call(slow_shape, other_shape):
     planning, served = threading.Event(), threading.Event()
 
     class Slow(jcaffe.Elementwise):
@@ -177,12 +178,12 @@ def test_planning_one_shape_blocks_no_other_call():
 
     model = model_of(inputs(x=(1, 4)), layer("y", "Slow", "x"), layers={"Slow": Slow})
     with ThreadPoolExecutor(1) as pool:
-        slow = pool.submit(model, np.ones((1, 5)))
+        slow = pool.submit(model, np.ones(slow_shape))
         assert planning.wait(60)
-        found = model(np.ones((1, 6)))["y"]
+        found = model(np.ones(other_shape))["y"]
         served.set()
 
-        assert (found.shape, slow.result()["y"].shape) == ((1, 6), (1, 5))
+        assert (found.shape, slow.result()["y"].shape) == (other_shape, slow_shape)
 
 
 def test_threads_that_overflow_together_leave_the_capacity_that_one_does(in_threads):

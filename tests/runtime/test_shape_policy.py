@@ -137,3 +137,11 @@ def test_a_missing_key_compiles_nothing(compilations):
         model(normal(3, 3, 8, 8))
 
     assert compilations == []
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 12, 12), (1, 3, 9, 9), (2, 3, 200, 200)])
+def test_a_request_that_runs_no_layer_takes_any_shape(shape):
+    model, x = model_of(SLIDING), normal(*shape)
+
+    np.testing.assert_array_equal(model(x, outputs="x")["x"], x)
+    assert model(x, outputs=[]) == {}

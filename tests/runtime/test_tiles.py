@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import jcaffe
+from jcaffe.layers.base import Pointwise
 from tests.nets import RANDOM, assert_close, conv, inputs, layer, model_of, normal
 
 
@@ -84,3 +86,18 @@ def test_a_image_that_meets_a_blob_of_fixed_size_is_not_cut():
     model = model_of(inputs(x=(1, 1, 3, 3)), fixed, layer("y", "Concat", "x p", "concat_param { axis: 3 }"))
 
     assert [model(normal(1, 1, 3, width))["y"].shape[3] for width in (2, 4)] == [7, 9]
+
+
+def test_a_layer_that_checks_its_data_sees_no_padding():
+    class Positive(Pointwise):
+        def forward(self, call, x):
+            call.fault(x <= 0, "a value is not positive.")
+            return x
+
+    model, x = model_of(inputs(x=(1, 1, 4, 4)), layer("y", "P", "x"), layers={"P": Positive}), np.ones((1, 1, 300, 300))
+    np.testing.assert_array_equal(model(x)["y"], x)
+    x[0, 0, 150, 5] = -1
+
+    assert [bool(check.failed) for check in model.run(x).checks.values()] == [True]
+    with pytest.raises(jcaffe.DataError, match="not positive"):
+        model(x)
