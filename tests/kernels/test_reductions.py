@@ -90,3 +90,11 @@ def test_bias_and_rectifier_agree():
 @pytest.mark.parametrize("rows", [1, 3, 40])
 def test_products_with_large_weights_agree(rows):
     assert_agrees(lambda target, x, weight: linear(x, weight, target), normal(rows, 600), normal(500, 600))
+
+
+def test_a_long_sum_of_like_terms_does_not_drift():
+    x = np.full((1, 100, 100, 3), 0.1, np.float32)
+
+    sums = window_sum(x, Window((100, 100), (1, 1), ((0, 0), (0, 0)), (1, 1)), TUNED)
+
+    np.testing.assert_allclose(sums, 1000, rtol=2e-5)  # one running sum would be off by 1e-4

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jcaffe.kernels.cpu import tuning
-from jcaffe.kernels.cpu.custom_call import Floats, Integers, Kernel, Number, Output, launch
+from jcaffe.kernels.cpu.custom_call import Floats, Integers, Kernel, Number, Output, ceil_div, launch, round_up
 from jcaffe.kernels.cpu.emitter import INT, INT32, Code, Pointer, Value
 from jcaffe.kernels.cpu.parts import Parts, threads_for
 from jcaffe.kernels.cpu.processor import Processor
@@ -49,7 +49,7 @@ def rowwise(
     )
     kernel = Rowwise(formula, overwrites, by_rank[2], by_rank[1], by_rank[0], *outputs, count, channels, blocks)
     threads = threads_for(4 * (len(by_rank[2]) + results) * math.prod(shape), processor)
-    arrays = launch(kernel, processor, segments * blocks.count, threads)
+    arrays = launch(kernel, processor, segments * blocks.count, threads, sums * round_up(channels, 16))
     totals = [each.sum(1) if blocks.count > 1 else each[:, 0] for each in arrays[results:]]
     return [*arrays[:results], *(each if segments > 1 else each[0] for each in totals)]
 
@@ -78,19 +78,26 @@ class Rowwise(Kernel):
         sums, zero = [each + index * self.channels for each in self.sums], code.value(0.0, code.floats)
         sources = self.arrays | ({self.overwrites: self.results[0]} if self.overwrites else {})
         scalars = {name: code.broadcast(value) for name, value in self.scalars.items()}
+        subtotals = [scratch + number * ceil_div(self.channels, 16) * 16 for number in range(len(sums))]
         for c, lanes in code.vectors(self.channels):
-            for total in sums:
+            for total, subtotal in zip(sums, subtotals, strict=True):
                 total.store(zero, c, lanes)
-        for row in code.range(start, real):
+                subtotal[c] = zero
+        for first in code.range(start, real, tuning.ROWWISE_RUN):
+            for row in code.range(first, (first + tuning.ROWWISE_RUN).at_most(real)):
+                for c, lanes in code.vectors(self.channels):
+                    at = row * self.channels + c
+                    arrays = {name: array.load(at, lanes) for name, array in sources.items()}
+                    vectors = {name: vector.load(c, lanes) for name, vector in self.vectors.items()}
+                    values, terms = self.formula(**arrays, **vectors, **scalars)
+                    for result, value in zip(self.results, values, strict=False):
+                        result.store(value, at, lanes)
+                    for subtotal, term in zip(subtotals, terms, strict=False):
+                        subtotal[c] = subtotal.load(c) + term
             for c, lanes in code.vectors(self.channels):
-                at = row * self.channels + c
-                arrays = {name: array.load(at, lanes) for name, array in sources.items()}
-                vectors = {name: vector.load(c, lanes) for name, vector in self.vectors.items()}
-                values, terms = self.formula(**arrays, **vectors, **scalars)
-                for result, value in zip(self.results, values, strict=False):
-                    result.store(value, at, lanes)
-                for total, term in zip(sums, terms, strict=False):
-                    total.store(total.load(c, lanes) + term, c, lanes)
+                for total, subtotal in zip(sums, subtotals, strict=True):
+                    total.store(total.load(c, lanes) + subtotal.load(c), c, lanes)
+                    subtotal[c] = zero
         for at, lanes in code.vectors((end - real) * self.channels):
             for result in self.results:
                 result.store(zero, real * self.channels + at, lanes)
