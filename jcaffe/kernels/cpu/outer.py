@@ -83,6 +83,12 @@ class _Block(NamedTuple):
     out: Pointer  # at the first column of that share
 
 
+def _rows(block: _Block, start: Value, row: Value) -> tuple[Pointer, Pointer]:
+    """Returns a row that the table lists from `start` on, and a later one to prefetch while that is copied."""
+    later = (row + tuning.OUTER_PREFETCH).at_most(block.rows - 1)
+    return block.table[start + row].pointer(), block.table[start + later].pointer()
+
+
 @pytree
 class Outer(Kernel):
     """A task has a run of the rows, a group, a share of its outputs and a chunk of its channels, for all taps."""
@@ -149,8 +155,9 @@ class Outer(Kernel):
     def _pack(self, code: Code, block: _Block, width: Value) -> None:
         """Copies a block of `dy` into panels."""
         for row in code.range(block.rows):
-            dy = block.table[self.taps * self.block + row].pointer()
+            dy, ahead = _rows(block, self.taps * self.block, row)
             for column in code.range(0, width, self.pitch):
+                (ahead + column).prefetch()
                 for i, count in code.vectors((width - column).at_most(self.pitch)):
                     block.packed[column * self.block + row * self.pitch + i] = dy.load(column + i, count)
 
@@ -160,10 +167,12 @@ class Outer(Kernel):
         Rows that lie a large power of two apart compete for a few sets of the cache.
         """
         for tap in code.range(self.taps):
-            for entry in code.range(tap * self.block, tap * self.block + block.rows):
-                row, copy = block.table[entry].pointer() + first, copies + entry * self.copy_pitch
+            for row in code.range(block.rows):
+                (x, ahead), entry = _rows(block, tap * self.block, row), tap * self.block + row
+                copy = copies + entry * self.copy_pitch
                 for i, lanes in code.vectors(count):
-                    copy[i] = row.load(i, lanes)
+                    (ahead + (first + i)).prefetch()
+                    copy[i] = x.load(first + i, lanes)
                 block.table[entry] = copy.address - 4 * first
 
     def _add(

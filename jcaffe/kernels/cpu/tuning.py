@@ -27,6 +27,7 @@ FEW_CHANNELS = 8  # below this an image is padded in memory, so that each row of
 OUTER_BLOCK = 128  # rows that are summed in registers
 OUTER_COLUMNS = 256  # of one task
 OUTER_RESULTS = 65_536  # of one task
+OUTER_PREFETCH = 4  # rows ahead
 ALIASED_CHANNELS = 64  # rows of a multiple of so many are copied first, or they would share sets of the cache
 MOST_SPLITS = 32  # partial sums. It depends on no number of threads, and so neither does the result
 
