@@ -1,7 +1,6 @@
 """Chooses the devices that train, and spreads arrays and work over them and over hosts (data parallelism)."""
 
 import logging
-import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -12,9 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jcaffe import plugins
 from jcaffe.compiler import listed
-from jcaffe.errors import DataError, DefinitionError
+from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import SolverParameter
 from jcaffe.kernels.target import varying_as
 
@@ -80,7 +78,7 @@ class Replicas:
         self.spans_hosts, self.is_leader = len(own) < self.count, own[0] == 0
         self.device = devices[own[0]]
         self._mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
-        self._replicated, self._sharded = (
+        self._replicated, self.sharded = (
             NamedSharding(self._mesh, spec) if self.count > 1 else self.device
             for spec in (PartitionSpec(), PartitionSpec(_AXIS))
         )
@@ -91,24 +89,6 @@ class Replicas:
         if self.spans_hosts:
             return jax.make_array_from_process_local_data(self._replicated, jax.tree.map(np.array, tree))
         return jax.device_put(tree, self._replicated, may_alias=False)
-
-    def scatter(self, batch: T) -> T:
-        """Starts to copy each of this host's batches to its device. `batch` joins them along axis 0."""
-        if self.spans_hosts:
-            batch = jax.tree.map(self._with_common_capacity, batch, is_leaf=plugins.is_structured)
-        if self.count > 1:
-            batch = jax.tree.map(_with_device_axis, batch, is_leaf=plugins.is_structured)
-            check_divides(batch, len(self.share), "devices")
-        if self.spans_hosts:
-            return jax.make_array_from_process_local_data(self._sharded, batch)
-        return jax.device_put(batch, self._sharded) if self.count > 1 else prefetch(batch, self.device)
-
-    def _with_common_capacity(self, blob: Any) -> Any:
-        """Pads a batch of octrees to the largest capacity that any host has. Other blobs are returned as they are."""
-        if not plugins.is_structured(blob):
-            return blob
-        capacities = self.scatter(np.tile(np.array(blob.room, np.int32), (len(self.share), 1)))
-        return plugins.owner(blob).with_capacity(blob, tuple(np.asarray(self._max(capacities)).tolist()))
 
     def local(self, tree: T) -> T:
         """Returns the copy of a replicated pytree that `self.device` holds."""
@@ -140,30 +120,9 @@ class Replicas:
             common, scattered
         )
 
-    def max_over_hosts(self, value: int) -> Array | int:
+    def max_over_hosts(self, value: Any) -> Any:
         """Returns the largest value that any host passes. All hosts must call it; `int(result)` waits for them."""
-        return self._max(self.scatter(np.full(len(self.share), value, np.int32))) if self.spans_hosts else value
-
-
-def prefetch(batch: T, device: Device) -> T:
-    """Starts to copy a batch to a device, and returns it.
-
-    A small batch of NumPy arrays is returned as it is, because the compiled call transfers it more cheaply.
-    """
-    sizes = (leaf.nbytes if isinstance(leaf, np.ndarray) else math.inf for leaf in jax.tree.leaves(batch))
-    return batch if sum(sizes) < 2**18 else jax.device_put(batch, device)
-
-
-def _with_device_axis(blob: Any) -> Any:
-    """Adds the device axis to the scalar counts of octrees, which lack it on a host that has only one device."""
-    return jax.tree.map(lambda x: x if x.ndim else x[None], blob) if plugins.is_structured(blob) else blob
-
-
-def check_divides(batch: Any, parts: int, what: str) -> None:
-    """Raises `DataError` unless axis 0 of each array divides into `parts`. `what` names the parts in the message."""
-    for path, array in jax.tree.leaves_with_path(batch):
-        if not array.ndim or array.shape[0] % parts:
-            raise DataError(
-                f"The batch{jax.tree_util.keystr(path)} has the shape {array.shape}, but axis 0 must divide among "
-                f"{parts} {what}. Join one batch for each."
-            )
+        if not self.spans_hosts:
+            return value
+        own = np.array([value] * len(self.share), np.int32)
+        return self._max(jax.make_array_from_process_local_data(self.sharded, own))

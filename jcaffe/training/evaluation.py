@@ -12,8 +12,9 @@ import numpy as np
 
 from jcaffe.compiler import BlobSpec
 from jcaffe.runtime import Inputs, Model
-from jcaffe.training.devices import Device, prefetch
+from jcaffe.training.devices import Device
 from jcaffe.training.feeds import DataSource
+from jcaffe.training.transfer import prefetch
 
 log = logging.getLogger(__name__)
 

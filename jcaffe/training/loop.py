@@ -26,6 +26,7 @@ from jcaffe.training.signals import Request, Signals
 from jcaffe.training.snapshots import check_finite, save_carries
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import Guard, Metrics, Step, TrainState
+from jcaffe.training.transfer import scatter
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,8 @@ class Loop:
         settings, data_source = self._settings, replace(self.data_source, waiting=self._waiting)
         shows_last_loss = _is_due(max(settings.max_iter, self._iteration), settings.display)
         count = max(settings.max_iter - self._iteration, 0) * settings.iter_size + shows_last_loss
-        with self._written, closing(data_source.items(self.batches_read, count, self._replicas.scatter)) as batches:
+        place = partial(scatter, replicas=self._replicas)
+        with self._written, closing(data_source.items(self.batches_read, count, place)) as batches:
             stop = self._iterate(batches)
             self._check()
             self.signals.terminating |= stop is Request.TERMINATE

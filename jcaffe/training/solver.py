@@ -23,10 +23,11 @@ from jcaffe.jax_internals import is_traced
 from jcaffe.layers import Layer
 from jcaffe.runtime import Inputs, Model, Net, block_if_aliased, compile, flatten, merged
 from jcaffe.training import rates
-from jcaffe.training.devices import Devices, Replicas, check_divides, choose
+from jcaffe.training.devices import Devices, Replicas, choose
 from jcaffe.training.net_config import NetConfig, Shapes
 from jcaffe.training.rules import rule_of
 from jcaffe.training.step import Metrics, Step, TrainState, carries_of
+from jcaffe.training.transfer import check_divides, scatter
 
 log = logging.getLogger(__name__)
 
@@ -169,7 +170,7 @@ class Solver:
         if len(batches) != passes:
             raise DataError(f"iter_size is {passes}, but the step was given {len(batches)} batches.")
         if self.replicas.count > 1:
-            batches = [self.replicas.scatter(each) for each in batches]
+            batches = [scatter(each, self.replicas) for each in batches]
         return block_if_aliased(self._step(train_state, batches), batches)
 
     def model(self, train_state: TrainState, definition: Source | None = None, **compile_options: Any) -> Model:
