@@ -29,8 +29,8 @@ def write(name: str, batches: Sequence[int], folder: Path, training: bool) -> It
     Path(case["solver_file"]).write_text("".join(f"{field}: {json.dumps(v)}\n" for field, v in solver.items()))
 
     for index, batch in enumerate(batches):
-        sized = _with_batch(spec, batch)
-        Path(case["definition"]).write_text(str(_with_loss(sized) if training else sized))
+        sized = with_batch(spec, batch)
+        Path(case["definition"]).write_text(str(with_loss(sized) if training else sized))
         net = jcaffe.compile(case["definition"], phase="train" if training else "test")
         if index == 0:
             _write_weights(case, net, random)
@@ -40,7 +40,7 @@ def write(name: str, batches: Sequence[int], folder: Path, training: bool) -> It
         yield case | {"batch": batch, "outputs": net.outputs, "output_layers": producers, "learned": learned}
 
 
-def _with_batch(spec: NetSpec, batch: int) -> NetSpec:
+def with_batch(spec: NetSpec, batch: int) -> NetSpec:
     sized = NetSpec(spec)
     for layer in sized.layers.values():
         for shape in layer.input_param.shape:
@@ -48,7 +48,7 @@ def _with_batch(spec: NetSpec, batch: int) -> NetSpec:
     return sized
 
 
-def _with_loss(spec: NetSpec) -> NetSpec:
+def with_loss(spec: NetSpec) -> NetSpec:
     """A classifier's last Softmax gives way to a loss, and every blob learns at one rate."""
     graph = jcaffe.compile(spec).graph
     last = graph.nodes[-1]

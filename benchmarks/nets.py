@@ -6,6 +6,19 @@ from typing import Any
 
 from jcaffe.netspec import L, NetSpec, Top
 
+# GoogLeNet's widths, stage by stage. Of each module: 1x1; 1x1 then 3x3; 1x1 then 5x5; pooling then 1x1.
+INCEPTION_MODULES = (
+    [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
+    [
+        (192, 96, 208, 16, 48, 64),
+        (160, 112, 224, 24, 64, 64),
+        (128, 128, 256, 24, 64, 64),
+        (112, 144, 288, 32, 64, 64),
+        (256, 160, 320, 32, 128, 128),
+    ],
+    [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
+)
+
 
 def lenet() -> Top:
     x = _input(1, 28)
@@ -23,21 +36,9 @@ def alexnet() -> Top:
 
 
 def googlenet() -> Top:
-    # Of each module: 1x1; 1x1 then 3x3; 1x1 then 5x5; pooling then 1x1.
-    stages = (
-        [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
-        [
-            (192, 96, 208, 16, 48, 64),
-            (160, 112, 224, 24, 64, 64),
-            (128, 128, 256, 24, 64, 64),
-            (112, 144, 288, 32, 64, 64),
-            (256, 160, 320, 32, 128, 128),
-        ],
-        [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
-    )
     x = _lrn(_max_pool(_convolve(_input(3, 224), 64, 7, stride=2)))
     x = _lrn(_convolve(_convolve(x, 64, 1), 192, 3))
-    for modules in stages:
+    for modules in INCEPTION_MODULES:
         x = _max_pool(x)
         for ones, before_threes, threes, before_fives, fives, pooled in modules:
             x = L.Concat(

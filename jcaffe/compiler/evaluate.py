@@ -1,10 +1,11 @@
-"""Runs one layer: gives it the layout that it asks for, and follows padding and faults through it."""
+"""Runs one layer: gives it the layout and the type that it asks for, and follows padding and faults through it."""
 
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array
 
+from jcaffe.compiler.precision import cast_bottoms
 from jcaffe.compiler.values import BlobValue, Value
 from jcaffe.errors import DefinitionError, advice
 from jcaffe.layers import Call, Layer, Layout
@@ -15,6 +16,7 @@ from jcaffe.plugins import StructuredBlob
 
 def evaluate(layer: Layer, call: Call, bottoms: Sequence[Value], top_count: int, masks: bool = True) -> list[Value]:
     """Runs a layer, and returns its tops. The layer leaves its new state and its checks in `call`."""
+    bottoms, dtype = cast_bottoms(layer, call.target, bottoms)
     bottoms = bottoms if layer.takes_padded else _of_one_length(layer, bottoms)
     shapes = [bottom.spec.shape for bottom in bottoms]
     layout = layer.layout(*shapes)
@@ -35,7 +37,7 @@ def evaluate(layer: Layer, call: Call, bottoms: Sequence[Value], top_count: int,
     for top in tops[:top_count]:
         if count is not None and top_axis is not None and not isinstance(top, Padded | StructuredBlob) and top.ndim:
             top = Padded(top, count, axis_order(top.ndim, tops_last).index(top_axis))
-        values.append(Value.of(top, tops_last, masks))
+        values.append(Value.of(top, tops_last, masks, dtype))
     if not call.checks:
         return values
     return _propagate_nan(values, jnp.stack([check.failed for check in call.checks.values()]).any())
@@ -48,7 +50,7 @@ def _propagate_nan(tops: Sequence[Value], failed: Array) -> list[Value]:
     even a factor of 1 would flush the bits of a small integer to zero.
     """
     factor = jnp.where(failed, jnp.nan, jnp.float32(1))
-    return [top.map(lambda array: jnp.where(failed, array * factor, array)) for top in tops]
+    return [top.map(lambda array: jnp.where(failed, array * factor.astype(array.dtype), array)) for top in tops]
 
 
 def _of_one_length(layer: Layer, bottoms: Sequence[Value]) -> Sequence[Value]:

@@ -1,4 +1,4 @@
-"""Fuses a residual sum, an activation and a concatenation into the CPU kernel before them.
+"""Fuses a residual sum, an activation and a concatenation into the kernel before them.
 
 `tables` says which layers take part. Each function in `_PATTERNS` recognises one kind of fusion.
 """
@@ -34,14 +34,16 @@ def fuse(plan: Plan, target: Target) -> Plan:
         for old, new in _match(step, producers, plan, target) or [(step, step)]:
             steps.pop(old, None)
             steps[new] = None
-            if _can_take_more(new, plan) and all(slot.owner not in shared for slot in new.node.slots.values()):
+            if _can_take_more(new, plan, target) and all(slot.owner not in shared for slot in new.node.slots.values()):
                 producers[new.tops[0]] = new
     return replace(plan, steps=tuple(steps))
 
 
-def _can_take_more(step: Step, plan: Plan) -> bool:
+def _can_take_more(step: Step, plan: Plan, target: Target) -> bool:
     """Tells whether a step has an epilogue, and a top that only one other step needs."""
     if step.fusion.columns or not tables.holds(tables.EPILOGUES, step.layer, *plan.shapes(step.node)):
+        return False
+    if not (target.processor or _support(step).on_accelerators):
         return False
     return plan.readers[top := step.tops[0]] == 1 and top not in plan.fetches and top not in plan.feeds
 

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import jax
 from jax import Array, lax
@@ -41,7 +42,8 @@ class Interpreter:
     def put(self, edge: Edge, value: Value) -> None:
         """Records a blob's value, with its perturbation added if it has one."""
         if edge in self.perturbations:
-            value = replace(value, array=value.array + Value(self.perturbations[edge]).arranged(value.channels_last))
+            zeros = Value(self.perturbations[edge]).astype(value.array.dtype)
+            value = replace(value, array=value.array + zeros.arranged(value.channels_last))
         self.values.setdefault(edge, value)  # a blob that is fed stands in for the computed one
 
     def run(self, steps: Sequence[Step], prepared: Sequence[Prepared], stages: Sequence[Stage] = ()) -> None:
@@ -50,6 +52,23 @@ class Interpreter:
         for stage in stages:
             self._run_in_microbatches(stage, [left.pop(step) for step in stage.steps])
         self._run_steps(list(left), list(left.values()))
+
+    def run_with_remat(self, segments: Sequence[Sequence[Step]], prepared: Sequence[Prepared]) -> None:
+        """Runs consecutive segments of steps. The backward pass will compute each but the last again."""
+        blobs = iter(prepared)
+        for segment in segments:
+            run: Any = partial(self._run_segment, segment, [next(blobs) for _ in segment])
+            run = run if segment is segments[-1] else jax.checkpoint(run)
+            bottoms = {edge: self.values[edge] for step in segment for edge in step.bottoms if edge in self.values}
+            tops, self.updates, self.checks = run(bottoms)
+            self.values = dict(zip((top for step in segment for top in step.tops), tops, strict=True)) | self.values
+
+    def _run_segment(self, steps: Sequence[Step], prepared: Sequence[Prepared], bottoms: dict[Edge, Value]) -> Any:
+        """Runs steps without changing this interpreter. Returns their tops, and all the updates and checks so far."""
+        updates = {owner: dict(blobs) for owner, blobs in self.updates.items()}
+        inner = replace(self, values=dict(bottoms), updates=updates, checks=OrderedDict(self.checks))
+        inner._run_steps(steps, prepared)
+        return [inner.values[top] for step in steps for top in step.tops], inner.updates, inner.checks
 
     def _run_in_microbatches(self, stage: Stage, prepared: Sequence[Prepared]) -> None:
         def of_microbatch(values: list[Value]) -> list[Value]:

@@ -32,6 +32,8 @@ class Options:
     room: int
     dialect: str | None
     exact_shapes: bool
+    remat: bool
+    batch_axis: str | None
 
     @classmethod
     def of(
@@ -49,6 +51,8 @@ class Options:
         room: int,
         dialect: str | None,
         exact_shapes: bool,
+        remat: bool,
+        batch_axis: str | None,
     ) -> Self:
         try:
             sizes = {name: tuple(map(operator.index, shape)) for name, shape in dict(shapes or {}).items()}
@@ -58,6 +62,8 @@ class Options:
             raise DefinitionError(f'layers must look like {{"Type": YourClass}}, not {layers!r}.')
         if not isinstance(level, int):
             raise DefinitionError(f"level must be an integer, not {level!r}.")
+        if not isinstance(batch_axis, str | None):
+            raise DefinitionError(f"batch_axis must be the name of an axis of shard_map or vmap, not {batch_axis!r}.")
         return cls(
             _one_of("phase", str(phase).lower(), ("train", "test")),
             level,
@@ -72,6 +78,8 @@ class Options:
             _whole("room", room),
             None if dialect is None else _one_of("dialect", str(dialect).lower(), DIALECTS),
             bool(exact_shapes),
+            bool(remat),
+            batch_axis,
         )
 
     @property
@@ -80,7 +88,8 @@ class Options:
 
     def target(self, inference: bool) -> Target:
         platform = self.platform or jax.default_backend()
-        return Target(platform, self.precision, self.kernels == "plain", inference, winograd=self.kernels == "tuned")
+        plain, winograd = self.kernels == "plain", self.kernels == "tuned"
+        return Target(platform, self.precision, plain, inference, winograd, batch_axis=self.batch_axis)
 
 
 def listed(values: Any) -> tuple[Any, ...]:

@@ -22,8 +22,10 @@ def optimize(plan: Plan, target: Target, may_resize: bool) -> Plan:
     plan = fold_affine(plan)
     if may_resize:
         plan = hoist_strides(plan, target)
-    if target.processor:
+    if target.processor or target.optimizes_for_accelerator:
         plan = fuse(plan, target)
+    if target.is_mixed and target.inference:
+        plan = round_weights(plan)
     for plugin in plugins.installed():
         plan = plugin.rewrite_plan(plan, target)
     return plan
@@ -52,6 +54,12 @@ def _is_foldable(node: Node, plan: Plan) -> bool:
     # The owner of a shared statistic may update it earlier in the same pass.
     is_fixed = all(slot.owned or slot.role is Role.LEARNED for slot in node.slots.values())
     return is_fixed and all(node.propagate_down) and tables.holds(tables.AFFINE, node.layer, *plan.shapes(node))
+
+
+def round_weights(plan: Plan) -> Plan:
+    """Has the weights of products rounded to bfloat16 as they are prepared, so that no call has to."""
+    steps = (replace(s, rounds_weight=tables.BFLOAT16.get(type(s.layer)) is tables.Rounding.BOTTOMS) for s in plan.steps)
+    return replace(plan, steps=tuple(steps))
 
 
 def hoist_strides(plan: Plan, target: Target) -> Plan:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler import microbatches, passes
+from jcaffe.compiler import microbatches, passes, remat
 from jcaffe.compiler.inference import Infer, infer_layer
 from jcaffe.compiler.interpreter import Interpreter
 from jcaffe.compiler.options import Options
@@ -41,6 +41,7 @@ class Program:
 
     def __init__(self, graph: Graph, options: Options, request: Request, infer: Infer = infer_layer) -> None:
         self.request, self._losses = request, graph.losses
+        self._has_remat = options.remat and not request.inference
         self.target = options.target(request.inference)
         if any(jax.export.is_symbolic_dim(size) for spec in request.specs for size in spec.shape):
             self.target = replace(self.target, plain=True)  # the CPU's kernels are chosen by size
@@ -110,9 +111,13 @@ class Program:
         for edge, blob in zip(self.feeds, inputs, strict=True):
             interpreter.put(edge, Value.of(blob))
         is_sharded = any(mesh.size > 1 for mesh in meshes)
-        interpreter.run(self.plan.steps, prepared, () if is_sharded else self.stages)
+        if self._has_remat:
+            interpreter.run_with_remat(remat.segments(self.plan), prepared)
+        else:
+            interpreter.run(self.plan.steps, prepared, () if is_sharded else self.stages)
 
-        values, checks = interpreter.values, interpreter.checks
+        values = {edge: interpreter.values[edge].astype(jnp.float32) for edge in self.plan.fetches}
+        checks = interpreter.checks
         terms = (edge.loss_weight * values[edge].array.sum() for edge in self._losses)
         return Outputs(
             [_reporting(values[edge].blob(edge.name), checks) for edge in self.fetches.values()],

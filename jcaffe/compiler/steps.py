@@ -43,6 +43,7 @@ class Step:
     fusion: Fusion = Fusion()
     every: tuple[Shape, ...] = ()  # for each bottom, the strides down and across, if it reads only some pixels
     masks: bool = True  # false if its kernel leaves zeros in the padding, and ignores the gradient there
+    rounds_weight: bool = False  # `prepare` gives its weight in bfloat16
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -61,7 +62,7 @@ class Step:
     @property
     def prepares(self) -> bool:
         """Tells whether `prepare` has anything to compute."""
-        return bool(self.folded or self.fusion.nodes) or type(self.layer).prepare is not Layer.prepare
+        return bool(self.folded or self.fusion.nodes or self.rounds_weight) or type(self.layer).prepare is not Layer.prepare
 
     def gather(self, params: Tree, state: Tree) -> list[dict[str, Array]]:
         """Looks up the blobs of each of its nodes."""
@@ -73,10 +74,13 @@ class Step:
         for node, blobs in zip(self.folded, others, strict=False):
             affine = tables.AFFINE[type(node.layer)].apply(node.layer, blobs)
             own = tables.FOLDS[type(self.layer)].apply(self.layer, own, affine)
+        own = self.layer.prepare(own)
+        if self.rounds_weight:
+            own = {**own, "weight": own["weight"].astype(jnp.bfloat16)}
         if (slope := self.fusion.slope) is None:
-            return self.layer.prepare(own)
+            return own
         slopes = next(filter(None, others[len(self.folded) :]))["weight"] if isinstance(slope, Slot) else slope
-        return {**self.layer.prepare(own), "slope": jnp.full(self.node.tops[0].shape[1], slopes, jnp.float32)}
+        return {**own, "slope": jnp.full(self.node.tops[0].shape[1], slopes, jnp.float32)}
 
 
 def _as_declared(node: Node, blobs: Mapping[str, Array]) -> Mapping[str, Array]:

@@ -4,22 +4,29 @@ Every table is keyed by exact class. A subclass may compute something else, so i
 handle another class, add a row. The mathematics of each row stays with its layer.
 """
 
+import enum
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jcaffe.graph import Node, Shape
 from jcaffe.kernels.target import Target
-from jcaffe.layers import Layer
+from jcaffe.layers import Layer, activation, shape
 from jcaffe.layers.activation import PReLU, ReLU
 from jcaffe.layers.arithmetic import Bias, Eltwise, Scale
 from jcaffe.layers.base import Reach
 from jcaffe.layers.checks import axis_index
 from jcaffe.layers.convolution import Convolution, Deconvolution
-from jcaffe.layers.forks.activation import CappedReLU
+from jcaffe.layers.forks.activation import CappedReLU, Mish
+from jcaffe.layers.forks.arithmetic import Axpy
 from jcaffe.layers.forks.batch_norm import ScaledNorm
 from jcaffe.layers.forks.convolution import ConvolutionDepthwise
-from jcaffe.layers.normalization import BatchNorm
+from jcaffe.layers.forks.normalization import Normalize
+from jcaffe.layers.forks.regions import ROIPooling
+from jcaffe.layers.forks.resampling import Interp, Reorg, Upsample
+from jcaffe.layers.forks.shape import Permute, ShuffleChannel
+from jcaffe.layers.linear import InnerProduct
+from jcaffe.layers.normalization import LRN, MVN, BatchNorm
 from jcaffe.layers.pooling import Pooling
 from jcaffe.layers.shape import Concat
 
@@ -35,12 +42,21 @@ class Rule(NamedTuple):
 
 
 class EpilogueSupport(NamedTuple):
-    """Says what a layer's CPU kernel can do to its result, beside clipping it, before that is stored."""
+    """Says what a layer's kernel can do to its result, beside clipping it, before that is stored."""
 
     applies: Condition
     residual: bool = True  # add another blob
     leaky: bool = True  # multiply negative values by a slope
     concat: bool = False  # write into its part of a wider blob
+    on_accelerators: bool = False  # it gains there too, beyond what XLA fuses by itself
+
+
+class Rounding(enum.Enum):
+    """What the compiler rounds to bfloat16 around a layer, in mixed precision."""
+
+    BOTTOMS = "its bottoms and its tops, always, as it multiplies in bfloat16"
+    TOPS = "its tops, if all its bottoms are bfloat16. It computes in float32"
+    NONE = "nothing. It takes bottoms of either type, and gives tops of theirs"
 
 
 _FORWARD_CONVOLUTIONS = Convolution, ConvolutionDepthwise
@@ -60,7 +76,7 @@ FOLDS: dict[type, Rule] = {
 
 EPILOGUES: dict[type, EpilogueSupport] = {
     **dict.fromkeys(_CONVOLUTIONS, EpilogueSupport(Convolution.is_single, concat=True)),
-    BatchNorm: EpilogueSupport(BatchNorm.uses_batch_statistics, leaky=False),
+    BatchNorm: EpilogueSupport(BatchNorm.uses_batch_statistics, leaky=False, on_accelerators=True),
 }
 """Layers that apply `call.epilogue`, so that the layers in the next three tables can be fused into them."""
 
@@ -93,6 +109,19 @@ REACH: dict[type, Callable[..., Reach | None]] = {
 
 STRIDED: dict[type, Callable[..., Any]] = dict.fromkeys(_FORWARD_CONVOLUTIONS, Convolution.strided)
 """Layers that can compute only some rows and columns of their tops."""
+
+BFLOAT16: dict[type, Rounding] = {
+    **dict.fromkeys((*_CONVOLUTIONS, InnerProduct), Rounding.BOTTOMS),
+    **dict.fromkeys((PReLU, activation.ELU, activation.Sigmoid, activation.TanH, activation.Swish), Rounding.TOPS),
+    **dict.fromkeys((activation.BNLL, activation.Power, activation.Dropout, activation.Clip, Mish), Rounding.TOPS),
+    **dict.fromkeys((Scale, Bias, Axpy, MVN, Normalize), Rounding.TOPS),
+    **dict.fromkeys((ReLU, CappedReLU, activation.AbsVal, Eltwise, BatchNorm, ScaledNorm, LRN), Rounding.NONE),
+    **dict.fromkeys((Pooling, ROIPooling, Interp, Upsample, Reorg, Permute, ShuffleChannel), Rounding.NONE),
+    **dict.fromkeys(
+        (Concat, shape.Slice, shape.Tile, shape.Split, shape.Flatten, shape.Reshape, shape.Crop), Rounding.NONE
+    ),
+}
+"""Layers whose tops can be bfloat16. Every other layer takes and gives float32."""
 
 
 def holds(table: dict[type, Any], layer: Layer, *shapes: Shape) -> bool:

@@ -67,14 +67,17 @@ class Value:
     channels_last: bool = field(default=False, metadata={"static": True})
 
     @classmethod
-    def of(cls, blob: BlobValue, channels_last: bool = False, masks: bool = True) -> Self:
-        """Wraps an input or a layer's top. Unless it `masks`, the padding must hold zeros already."""
+    def of(cls, blob: BlobValue, channels_last: bool = False, masks: bool = True, dtype: Any = jnp.float32) -> Self:
+        """Wraps an input or a layer's top, as `dtype` unless that is None.
+
+        Unless it `masks`, the padding must hold zeros already.
+        """
         if isinstance(blob, StructuredBlob):
             return cls(blob)
         if not isinstance(blob, Padded):
-            return cls(jnp.asarray(blob, jnp.float32), channels_last=channels_last and jnp.ndim(blob) > 2)
-        rank = blob.data.ndim
-        array = jnp.where(blob.mask, jnp.asarray(blob.data, jnp.float32), 0) if masks else blob.data
+            return cls(jnp.asarray(blob, dtype), channels_last=channels_last and jnp.ndim(blob) > 2)
+        rank, array = blob.data.ndim, jnp.asarray(blob.data, dtype)
+        array = jnp.where(blob.mask, array, 0) if masks else array
         return cls(array, blob.count, axis_order(rank, channels_last)[blob.axis], channels_last and rank > 2)
 
     @property
@@ -119,7 +122,14 @@ class Value:
 
     def map(self, function: Any) -> Self:
         """Applies a function to its floats."""
-        return replace(self, array=jax.tree.map(lambda x: function(x) if x.dtype == np.float32 else x, self.array))
+        array = jax.tree.map(lambda x: function(x) if jnp.issubdtype(x.dtype, jnp.floating) else x, self.array)
+        return replace(self, array=array)
+
+    def astype(self, dtype: Any) -> Self:
+        """Converts an array. A structured blob stays as it is."""
+        return (
+            self if self.is_structured or self.array.dtype == dtype else replace(self, array=self.array.astype(dtype))
+        )
 
     def lengthened(self, axis: int, length: int) -> Self:
         """Pads the value up to `length` along Caffe's `axis`."""

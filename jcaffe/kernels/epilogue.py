@@ -29,7 +29,7 @@ class Epilogue:
     def __call__(self, y: Array) -> Array:
         low, high = self.bounds
         if self.bias is not None:
-            y += lax.expand_dims(self.bias, range(y.ndim - 1))
+            y += lax.expand_dims(self.bias.astype(y.dtype), range(y.ndim - 1))
         if self.residual is not None:
             y += self.residual
         if self.slope is not None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.kernels.cpu import lrn
@@ -19,12 +20,26 @@ class AcrossChannels(Operation):
     k: float
 
     def has_rules(self) -> bool:
-        return super().has_rules() and self.beta in lrn.POWERS
+        return self.target.optimizes_for_accelerator or (super().has_rules() and self.beta in lrn.POWERS)
 
     def plain(self, x: Array) -> Array:
+        wide = x.astype(jnp.float32)
+        return (wide * inverse_power(self._base(wide), self.beta)).astype(x.dtype)
+
+    def plain_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        # The barrier has XLA compute the base again, where it would keep it from the forward pass in float32.
+        x, dy = (each.astype(jnp.float32) for each in lax.optimization_barrier((operands[0], cotangents)))
+        base = self._base(x)
+        direct = dy * inverse_power(base, self.beta)
+        dx = direct - 2 * self.alpha * self.beta * x * self._mean(direct * x / base)
+        return (dx.astype(cotangents.dtype),)
+
+    def _base(self, x: Array) -> Array:
+        return self.k + self.alpha * self._mean(x * x)
+
+    def _mean(self, x: Array) -> Array:
         ones, padding = (1,) * x.ndim, [*[(0, 0)] * (x.ndim - 1), (self.size // 2,) * 2]
-        sums = lax.reduce_window(x * x, 0.0, lax.add, (*ones[1:], self.size), ones, padding)
-        return x * inverse_power(self.k + self.alpha * (sums / self.size), self.beta)
+        return lax.reduce_window(x, 0.0, lax.add, (*ones[1:], self.size), ones, padding) / self.size
 
     def fast(self, x: Array) -> Array:
         return lrn.lrn(x, None, self.size, self.alpha, self.beta, self.k, self.processor)

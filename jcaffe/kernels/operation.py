@@ -24,7 +24,7 @@ from jcaffe.limits import VALUES
 
 @dataclass(frozen=True)
 class Operation:
-    """A function of pytrees of arrays, whose results are float32. Its fields are its static settings."""
+    """A function of pytrees of arrays, whose results are floats. Its fields are its static settings."""
 
     target: Target
 

@@ -1,9 +1,11 @@
 """Computes maxima and sums over the windows of `(batch, *spatial, channels)` arrays."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,10 +22,13 @@ from jcaffe.kernels.operation import Operation
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 
+_MOST_TAPS = 32  # of a window whose gradient is written out tap by tap
+
 
 def window_max(x: Array, window: Window, target: Target) -> Array:
     """Returns the maximum of each window, or `LOWEST` if it is all padding. The first maximum takes the gradient."""
-    return _Max(target, window)(x)
+    is_small = window.tap_count <= _MOST_TAPS
+    return _max_by_taps(x, window) if is_small and target.optimizes_for_accelerator else _Max(target, window)(x)
 
 
 def window_sum(x: Array, window: Window, target: Target) -> Array:
@@ -41,7 +46,33 @@ def window_argmax(x: Array, window: Window) -> Array:
 
     spatial = x.shape[1:-1]
     positions = jnp.broadcast_to(jnp.arange(math.prod(spatial), dtype=jnp.int32).reshape(1, *spatial, 1), x.shape)
-    return window.reduce((lax.stop_gradient(x), positions), (np.float32(LOWEST), np.int32(-1)), better)[1]
+    values = lax.stop_gradient(x).astype(jnp.float32)
+    return window.reduce((values, positions), (np.float32(LOWEST), np.int32(-1)), better)[1]
+
+
+def _maximum(x: Array, window: Window) -> Array:
+    y, lowest = window.reduce(x, -np.inf, lax.max), jnp.finfo(x.dtype).min
+    return jnp.where(y < lowest, lowest, y)
+
+
+_max_by_taps = jax.custom_jvp(_maximum, nondiff_argnums=(1,))
+
+
+@_max_by_taps.defjvp
+def _max_by_taps_jvp(window: Window, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Notes in one byte which tap won, so that the backward pass needs no more of `x`, and is a gather.
+
+    XLA's own rule finds the maximum again with an index for each axis, and scatters with atomic additions.
+    """
+    taps = window.taps(primals[0], -np.inf)
+    y = functools.reduce(jnp.maximum, taps)
+    y = jnp.maximum(y, jnp.finfo(y.dtype).min)
+    winner = jnp.zeros_like(y, jnp.int8)
+    for number, tap in reversed(list(enumerate(taps))):
+        winner = jnp.where(tap == y, number, winner)
+    y, winner = lax.optimization_barrier((y, winner))
+    chosen = (jnp.where(winner == number, tap, 0) for number, tap in enumerate(window.taps(tangents[0])))
+    return y, functools.reduce(jnp.add, chosen)
 
 
 @dataclass(frozen=True)
@@ -57,8 +88,7 @@ class _Pooling(Operation):
 
 class _Max(_Pooling):
     def plain(self, x: Array) -> Array:
-        y = self.window.reduce(x, -np.inf, lax.max)
-        return jnp.where(y < LOWEST, LOWEST, y)
+        return _maximum(x, self.window)
 
     def fast(self, x: Array) -> Array:
         if can_slide(self.window, results := self._results(x)):

@@ -1,14 +1,15 @@
 """Normalises each channel by the statistics of a whole batch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jcaffe.errors import DefinitionError
 from jcaffe.kernels.cpu import batch_norm
-from jcaffe.kernels.epilogue import Epilogue
+from jcaffe.kernels.epilogue import UNBOUNDED, Epilogue
 from jcaffe.kernels.operation import Operation
 from jcaffe.kernels.target import Target
 from jcaffe.padded import Padded
@@ -35,10 +36,43 @@ def standardize(
     return _permuted(y, [order.index(each) for each in range(x.ndim)]), mean, variance
 
 
+def pooled(sums: Any, target: Target) -> Any:
+    """Adds up sums over a batch across the devices of the target's `batch_axis`, if it has one."""
+    if target.batch_axis is None:
+        return sums
+    try:
+        return lax.psum(sums, target.batch_axis)
+    except NameError:
+        raise DefinitionError(
+            f'it pools its statistics over the axis "{target.batch_axis}", but runs under no shard_map or vmap with an '
+            "axis of that name. Compile the net without batch_axis to run it alone."
+        ) from None
+
+
 def _permuted(x: Array, order: list[int]) -> Array:
     """Transposes `x`. If only axes of length 1 move, as in an octree's blob, it reshapes, or XLA would make a copy."""
     long = [axis for axis in order if x.shape[axis] != 1]
     return x.reshape([x.shape[axis] for axis in order]) if long == sorted(long) else x.transpose(order)
+
+
+class _Rows:
+    """Takes means over the real rows of arrays of one shape, `(..., channels)`."""
+
+    def __init__(self, shape: tuple[int, ...], count: Array | None, target: Target) -> None:
+        self._axes, self._target, rows = range(len(shape) - 1), target, math.prod(shape[:-1])
+        self._mask = None if count is None else jnp.arange(rows).reshape(*shape[:-1], 1) < count
+        self.total = jnp.maximum(pooled(rows if count is None else count, target), 1).astype(jnp.float32)
+
+    def real(self, x: Array) -> Array:
+        """Returns `x` with zeros in the rows that are padding."""
+        return x if self._mask is None else jnp.where(self._mask, x, 0)
+
+    def repeated(self, vector: Array) -> Array:
+        """Returns a value for each channel, shaped to broadcast over the rows."""
+        return lax.expand_dims(vector, self._axes)
+
+    def means(self, *arrays: Array) -> list[Array]:
+        return [sums / self.total for sums in pooled([self.real(x).sum(self._axes) for x in arrays], self._target)]
 
 
 @dataclass(frozen=True)
@@ -47,18 +81,35 @@ class _Standardize(Operation):
 
     eps: float
 
+    def has_rules(self) -> bool:
+        return self.target.batch_axis is None and (self.target.optimizes_for_accelerator or super().has_rules())
+
     def plain(self, x: Array, count: Array | None, scale: Array, epilogue: Epilogue) -> Any:
-        axes, rows = range(x.ndim - 1), math.prod(x.shape[:-1])
-        total = jnp.maximum(rows if count is None else count, 1).astype(x.dtype)
+        rows, wide = _Rows(x.shape, count, self.target), x.astype(jnp.float32)
+        if x.dtype == jnp.bfloat16:  # one pass, whose cancellation loses less than bfloat16 has lost already
+            mean, square = rows.means(wide, wide * wide)
+            variance = jnp.maximum(square - mean * mean, 0)
+        else:
+            (mean,) = rows.means(wide)
+            (variance,) = rows.means(jnp.square(rows.real(wide - rows.repeated(mean))))
+        y = rows.real(wide - rows.repeated(mean)) * rows.repeated(scale * lax.rsqrt(variance + self.eps))
+        dtype = x.dtype if epilogue.residual is None else jnp.result_type(x, epilogue.residual)
+        return rows.real(epilogue(y)).astype(dtype), *lax.stop_gradient((mean, variance))
 
-        def real(values: Array) -> Array:
-            return values if count is None else jnp.where(jnp.arange(rows).reshape(*x.shape[:-1], 1) < count, values, 0)
-
-        mean = real(x).sum(axes) / total
-        centred = real(x - lax.expand_dims(mean, axes))
-        variance = jnp.square(centred).sum(axes) / total
-        y = centred * lax.expand_dims(scale * lax.rsqrt(variance + self.eps), axes)
-        return real(epilogue(y)), *lax.stop_gradient((mean, variance))
+    def plain_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
+        """Reads the blobs twice, for two sums and then for the gradient. JAX's own would take more passes."""
+        (x, count, scale, epilogue), (y, mean, variance) = operands, results
+        rows, inverse, (low, high) = _Rows(x.shape, count, self.target), lax.rsqrt(variance + self.eps), epilogue.bounds
+        centred, dy = rows.real(x - rows.repeated(mean)), rows.real(cotangents[0])
+        if epilogue.residual is None:  # computing the result again costs less than reading it
+            y = epilogue(centred * rows.repeated(scale * inverse))
+        if epilogue.bounds != UNBOUNDED:
+            dy = jnp.where((y <= low) | (y >= high), 0, dy)
+        wide, normalised = dy.astype(jnp.float32), centred * rows.repeated(inverse)
+        shift, slope = rows.means(wide, wide * normalised)
+        dx = rows.real(wide - rows.repeated(shift) - normalised * rows.repeated(slope)) * rows.repeated(scale * inverse)
+        residual = None if epilogue.residual is None else dy.astype(epilogue.residual.dtype)
+        return dx.astype(x.dtype), None, slope * rows.total, replace(epilogue, bias=shift * rows.total, residual=residual)
 
     def fast(self, x: Array, count: Array | None, scale: Array, epilogue: Epilogue) -> Any:
         mean, variance = batch_norm.moments(x, count, self.processor)

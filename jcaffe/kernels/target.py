@@ -27,6 +27,7 @@ class Target:
     inference: bool = False  # the program will not be differentiated, and its weights are prepared once
     winograd: bool = True
     cpu: Processor | None = None  # in place of this machine's
+    batch_axis: str | None = None  # an axis of `shard_map` or `vmap`, over which statistics of the batch are pooled
 
     @property
     def optimizes_for_cpu(self) -> bool:
@@ -34,19 +35,29 @@ class Target:
         return self.platform == "cpu" and not self.plain
 
     @property
+    def optimizes_for_accelerator(self) -> bool:
+        """Tells whether the program runs on a GPU or TPU, with our gradient rules and passes allowed."""
+        return self.platform != "cpu" and not self.plain
+
+    @property
     def processor(self) -> Processor | None:
         """Gives the processor to generate kernels for, or None if XLA's own operations are to run."""
         return (self.cpu or host()) if self.optimizes_for_cpu else None
+
+    @property
+    def is_mixed(self) -> bool:
+        """Tells whether activations are kept in bfloat16. The CPU's kernels only round the operands of products."""
+        return self.precision == "bfloat16" and not self.optimizes_for_cpu
 
     def rounded(self, x: Array) -> Array:
         """Rounds an operand of a product to this precision, for a kernel that works in float32."""
         return lax.reduce_precision(x, 8, 7) if self.precision == "bfloat16" else x
 
     def multiply(self, product: Callable[..., Array], left: Array, right: Array) -> Array:
-        """Calls a convolution or matrix product at this precision, from float32 to float32."""
+        """Calls a convolution or matrix product at this precision. The result has the type of `left`."""
         operand = jnp.bfloat16 if self.precision == "bfloat16" else jnp.float32
         result = product(left.astype(operand), right.astype(operand), precision=PRECISIONS[self.precision])
-        return result.astype(jnp.float32)
+        return result.astype(left.dtype)
 
 
 def varying_as(tree: T, *others: Any) -> T:

@@ -16,7 +16,7 @@ from jcaffe.formats.schema import LayerParameter, LRNParameter
 from jcaffe.graph import Role, Shape
 from jcaffe.kernels.lrn import AcrossChannels, inverse_power
 from jcaffe.kernels.pooling import window_sum
-from jcaffe.kernels.statistics import standardize
+from jcaffe.kernels.statistics import pooled, standardize
 from jcaffe.kernels.window import Window
 from jcaffe.layers.base import Affine, Axes, Blob, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
@@ -86,13 +86,13 @@ class BatchNorm(Layer):
             return self.forward(call, x.reshape(-1, 1)).reshape(x.shape)
         if self.use_global_stats:
             mean, scale = self._stored(call.blobs)
-            return (x - call.align(mean, x)) * call.align(scale, x)
+            return ((x - call.align(mean, x)) * call.align(scale, x)).astype(x.dtype)
 
         axis = call.axis(1, x)
-        count = call.count(x, (other for other in range(x.ndim) if other != axis))
+        count = pooled(call.count(x, (other for other in range(x.ndim) if other != axis)), call.target)
         scale, shift = call.blobs.get("folded") or (
-            jnp.ones(x.shape[axis], x.dtype),
-            jnp.zeros(x.shape[axis], x.dtype),
+            jnp.ones(x.shape[axis], jnp.float32),
+            jnp.zeros(x.shape[axis], jnp.float32),
         )
         epilogue = replace(call.epilogue, bias=shift)
         y, mean, variance = standardize(x, axis, call.padding, self.eps, scale, epilogue, call.target)
@@ -135,8 +135,9 @@ class LRN(Planar):
         size, half = self.size, self.size // 2
         if self.across_channels:
             return AcrossChannels(call.target, size, self.alpha, self.beta, self.k)(x)
-        mean = window_sum(x * x, Window((size, size), (1, 1), ((half, half),) * 2, (1, 1)), call.target) / size**2
-        return x * inverse_power(self.k + self.alpha * mean, self.beta)
+        wide, window = x.astype(jnp.float32), Window((size, size), (1, 1), ((half, half),) * 2, (1, 1))
+        mean = window_sum(wide * wide, window, call.target) / size**2
+        return (wide * inverse_power(self.k + self.alpha * mean, self.beta)).astype(x.dtype)
 
 
 @layer("MVN")

@@ -115,14 +115,18 @@ class Pooling(Planar):
     def forward(self, call: Call, x: Array) -> list[Array]:
         window = self.window(call.shape(x))
         if self.pool == "MAX":
-            mask = [window_argmax(x, window).astype(x.dtype)] if self.with_mask else []
+            mask = [window_argmax(x, window).astype(jnp.float32)] if self.with_mask else []
             return [window_max(x, window, call.target), *mask]
+        return [self._averaged(call, x.astype(jnp.float32), window).astype(x.dtype)]
+
+    def _averaged(self, call: Call, x: Array, window: Window) -> Array:
+        """Pools by AVE or STOCHASTIC."""
         if self.pool == "AVE":
-            return [window_sum(x, window, call.target) / self._areas(window, x.shape[1:-1])]
+            return window_sum(x, window, call.target) / self._areas(window, x.shape[1:-1])
         if self.training:
-            return [_sample(call.key, jnp.stack(window.taps(x)))]
+            return _sample(call.key, jnp.stack(window.taps(x)))
         total = window_sum(x, window, call.target)
-        return [window_sum(x * x, window, call.target) / jnp.where(total == 0, 1, total)]
+        return window_sum(x * x, window, call.target) / jnp.where(total == 0, 1, total)
 
     def _areas(self, window: Window, spatial: Shape) -> np.ndarray:
         """Returns the divisors of AVE pooling. Declared padding counts, but a window's overhang beyond it does not."""

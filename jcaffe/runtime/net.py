@@ -43,6 +43,8 @@ def compile(
     room: int = 1,
     dialect: str | None = None,
     exact_shapes: bool = False,
+    remat: bool = False,
+    batch_axis: str | None = None,
 ) -> "Net":
     """Builds the net that a prototxt, a caffemodel, a `NetParameter` or a `NetSpec` defines.
 
@@ -51,13 +53,15 @@ def compile(
         shapes: the shape of any input or data-layer top, in place of the definition's.
         outputs: keeps only the layers that these blobs need.
         layers: classes that add or replace layer types, for this net alone.
-        precision: "float32", "tf32" or "bfloat16", for the operands of convolutions and matrix products.
+        precision: "float32"; "tf32" for convolutions and matrix products; or "bfloat16" for mixed precision.
         kernels: "direct" does without Winograd's convolution. "plain" uses XLA's own operations, and no rewrites.
         platform: "cpu", "gpu" or "tpu", if the kernels are not for JAX's default back end, as in an export.
         workspace: the bytes that an octree convolution may gather at once. Results do not depend on it.
         room: multiplies the nodes that OctreeGrow has room for. A `Model` and a solver raise it when they must.
         dialect: "caffe", "hed" or "fcn", for a Crop with no settings. By default the net's padding tells.
         exact_shapes: has a `Model` compile each input shape as it is, and neither pad nor tile it.
+        remat: has the backward pass compute most blobs again, which saves memory and costs another forward pass.
+        batch_axis: the name of an axis of `shard_map` or `vmap`, over which BatchNorm pools its batch's statistics.
 
     Raises:
         DefinitionError: the definition or an option is wrong. The message gives the file, the line and the layer.
@@ -77,6 +81,8 @@ def compile(
         room,
         dialect,
         exact_shapes,
+        remat,
+        batch_axis,
     )
     return build(read_definition(source), options)
 

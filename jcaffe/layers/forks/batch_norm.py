@@ -68,7 +68,8 @@ class ScaledNorm(ForkLayer):
 
     def forward(self, call: Call, x: Array) -> Array:
         weight, bias = self._learned(call.blobs)
-        return (self.norm.forward(call, x) if self.norm else x) * call.align(weight, x) + call.align(bias, x)
+        normalised = self.norm.forward(call, x) if self.norm else x
+        return (normalised * call.align(weight, x) + call.align(bias, x)).astype(x.dtype)
 
     def _learned(self, blobs: Mapping[str, Array]) -> Affine:
         weight = blobs["weight"].ravel()
