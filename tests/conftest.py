@@ -7,6 +7,9 @@ import pytest
 from tests import strict_nan
 
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # commands that tests start leave the user's cache alone
+# The tests, and the commands that they start, leave a GPU alone. `make gpu` is for that.
+os.environ["JAX_PLATFORMS"] = "cpu"
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 strict_nan.install()

@@ -2,8 +2,10 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
+from jax.sharding import Mesh, PartitionSpec
 
 import jcaffe
 from tests.recorded import SHARED, cases, pretrained, shared_files
@@ -24,16 +26,27 @@ def as_the_fork_gives(padded, batch):
     return (rows[np.lexsort((-rows[:, 2], rows[:, 1], rows[:, 0]))] if len(rows) else nothing)[None, None]
 
 
-@pytest.mark.parametrize("case", cases("forks/*") + pretrained())
-def test_values_are_the_recorded_ones(case):
-    inputs = case.arrays("in")
-
-    blobs = case.load()(inputs)
-
+def check_blobs(case, blobs):
     for name, expected in case.arrays("out").items():
         if isinstance(blobs[name], jcaffe.Padded):
-            expected = as_the_fork_gives(expected, max(map(len, inputs.values())))
+            expected = as_the_fork_gives(expected, max(map(len, case.arrays("in").values())))
         case.check(blobs[name], expected, name)
+
+
+@pytest.mark.parametrize("case", cases("forks/*") + pretrained())
+def test_values_are_the_recorded_ones(case):
+    check_blobs(case, case.load()(case.arrays("in")))
+
+
+@pytest.mark.parametrize("case", cases("forks/detection*", "forks/interp*", "forks/proposal*", "forks/*roipooling*"))
+def test_an_accelerators_path_gives_them_under_vmap_and_shard_map_and_lowers_for_it(case):
+    model, split = case.load(platform="gpu"), PartitionSpec("devices")
+    mapped = jax.vmap(lambda inputs: model.net.apply(model.params, model.state, inputs)[0])
+    sharded = jax.shard_map(mapped, mesh=Mesh(jax.devices()[:2], ("devices",)), in_specs=split, out_specs=split)
+    inputs = jax.tree.map(lambda x: np.stack([x] * 4), case.arrays("in"))
+
+    check_blobs(case, jax.tree.map(lambda x: np.asarray(x)[3], jax.jit(sharded)(inputs)))
+    jax.export.export(jax.jit(lambda inputs: jax.tree.leaves(mapped(inputs))), platforms=["cuda", "tpu"])(inputs)
 
 
 @pytest.mark.parametrize("entry", DEPLOY if DEFINITIONS.exists() else [NO_DEFINITIONS])

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jcaffe.errors import DataError
 from jcaffe.graph import Edge, Graph
 from jcaffe.kernels.suppression import Suppression
+from jcaffe.kernels.target import Target
 from jcaffe.layers.forks.boxes import Detector, shifted
 from jcaffe.layers.forks.regions import Proposal, RegionPooling
 from jcaffe.layers.forks.yolo import Yolo
@@ -113,7 +115,8 @@ class Predictions:
         limits = np.tile(self.frame.fed, 2)
         boxes = np.clip(np.asarray(shifted(jnp.asarray(regions[None]), jnp.asarray(offsets), pixel=1)), 0, limits - 1)
         passing = jnp.where(scores >= self.threshold, scores, -jnp.inf)
-        groups, members, total = Suppression(_REGION_OVERLAP, pixel=1)(jnp.swapaxes(boxes, 1, 2), passing, scores.size)
+        suppress = jax.jit(Suppression(_REGION_OVERLAP, pixel=1), static_argnums=(2, 3))
+        groups, members, total = suppress(boxes.swapaxes(1, 2), passing, scores.size, Target(jax.default_backend()))
         kept = zip(groups[:total].tolist(), members[:total].tolist(), strict=True)
         return [Box(g + 1, scores[g, m], self.frame.to_image(boxes[g, m] / limits)) for g, m in kept]
 

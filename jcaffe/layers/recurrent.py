@@ -4,9 +4,10 @@ Time is axis 0, and the batch of independent streams is axis 1. `cont` is 0 wher
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +17,15 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Role, Shape
 from jcaffe.kernels.product import linear
-from jcaffe.kernels.target import varying_as
+from jcaffe.kernels.target import Target, varying_as
 from jcaffe.layers.base import MANY, Blob, Layer
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import positive
 from jcaffe.layers.fillers import Filler
 from jcaffe.layers.registry import layer
+
+State = list[Array]
+Cell = Callable[..., State]
 
 
 @dataclass(frozen=True)
@@ -82,15 +86,9 @@ class Recurrent(Layer):
         if self.has_static:
             projections += linear(lax.collapse(rest[0], 1), blobs["static_weight"], target)[None]
         first = rest[self.has_static :] if self.expose_hidden else self._carried(call, cont)
-        first, cont, hidden_weight = varying_as((first, cont[..., None], blobs["hidden_weight"]), projections)
-
-        def step(state: list[Array], inputs: tuple[Array, Array]) -> tuple[list[Array], Array]:
-            projection, keep = inputs
-            hidden, *others = (jnp.where(keep == 0, 0, value) for value in state)  # a NaN ends with its sequence
-            state = self.cell(projection + linear(keep * hidden, hidden_weight, target), keep, *others)
-            return state, state[0]
-
-        last, hiddens = lax.scan(step, [value[0] for value in first], (projections, cont))
+        state = [value[0].astype(jnp.float32) for value in first]
+        operands = varying_as((blobs["hidden_weight"], projections, state, cont[..., None]))
+        last, hiddens = (_scan if target.plain else _scan_with_rule)(self.cell, target, *operands)
         if not self.expose_hidden:
             call.updates.update(zip(self.carried, (value[None] for value in last), strict=True))
         return [self.output(call, hiddens), *(value[None] for value in last)]
@@ -171,6 +169,48 @@ class LSTMUnit(Layer):
                 f"it needs the shapes (1, N, D), (1, N, 4D) and (1, N), not {cell.shape}, {gates.shape}, {cont.shape}."
             )
         return _lstm_cell(gates, cont[..., None], cell)[::-1]
+
+
+def _scan(
+    cell: Cell, target: Target, weight: Array, projections: Array, first: State, cont: Array
+) -> tuple[State, Array]:
+    """Runs the cell over projections (T, N, gates * size) and cont (T, N, 1). Returns the last state and every h."""
+
+    def step(state: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
+        projection, keep = inputs
+        hidden, *others = (_continued(value, keep) for value in state)
+        state = cell(projection + linear(keep * hidden, weight, target), keep, *others)
+        return state, state[0]
+
+    if target.platform != "cpu" and not target.plain:  # storing each gate for the gradient would take a kernel a step
+        step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+    return lax.scan(step, first, (projections, cont))
+
+
+def _cast(weight: Array, target: Target) -> Array:
+    """Returns weights in the type in which an accelerator multiplies them. The CPU's kernels take float32."""
+    return weight.astype(jnp.bfloat16) if target.precision == "bfloat16" and target.platform != "cpu" else weight
+
+
+def _continued(state: Array, cont: Array) -> Array:
+    """Returns the state, or 0 where a sequence starts. Unlike a product with `cont`, this ends a NaN too."""
+    return jnp.where(cont == 0, 0, state)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _scan_with_rule(cell: Cell, target: Target, weight: Array, *operands: Any) -> tuple[State, Array]:
+    """Runs `_scan` with no work on the weights inside the loop: neither their cast nor the sum of their gradient."""
+    return _scan(cell, target, _cast(weight, target), *operands)
+
+
+@_scan_with_rule.defjvp
+def _scan_jvp(cell: Cell, target: Target, primals: Any, tangents: Any) -> Any:
+    # A change in the weights acts as a change in the projections, which is one product for all the steps.
+    (weight, projections, first, cont), (d_weight, d_projections, *d_others) = primals, tangents
+    (last, hiddens), push = jax.linearize(partial(_scan, cell, target, _cast(weight, target)), projections, first, cont)
+    before = cont * _continued(jnp.concatenate([first[0][None], hiddens])[:-1], cont)
+    _, d_products = jax.jvp(lambda weight: linear(before, weight, target), (weight,), (d_weight,))
+    return (last, hiddens), push(d_projections + d_products, *d_others)
 
 
 def _lstm_cell(gates: Array, cont: Array, cell: Array) -> list[Array]:

@@ -7,6 +7,7 @@ from jax.test_util import check_grads
 
 import jcaffe
 from jcaffe.kernels.suppression import Suppression
+from jcaffe.kernels.target import Target
 from tests.nets import assert_close, compiled, inputs, layer, model_of, normal
 
 
@@ -35,10 +36,12 @@ def sigmoid(x):
 
 
 @pytest.mark.parametrize(("threshold", "eta"), [(0.3, 1.0), (0.9, 0.9)])
-def test_suppression_keeps_what_a_loop_keeps(threshold, eta):
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_suppression_keeps_what_a_loop_keeps(threshold, eta, platform):
     boxes, scores = random_boxes(3, 60), normal(3, 60).round(1)  # with ties
 
-    groups, members, total = Suppression(threshold, eta)(jax.numpy.swapaxes(boxes, 1, 2), jax.numpy.array(scores), 180)
+    suppress = jax.jit(Suppression(threshold, eta), static_argnums=(2, 3))
+    groups, members, total = suppress(boxes.swapaxes(1, 2), scores, 180, Target(platform))
 
     for group in range(3):
         assert members[:total][groups[:total] == group].tolist() == greedy(boxes[group], scores[group], threshold, eta)
@@ -128,9 +131,11 @@ V2 = "yolo_detection_output_param { num_classes: 3 num_box: 2 confidence_thresho
     ],
     ids=["v3", "v2"],
 )
-def test_yolo_suppresses_across_classes_but_not_across_images(kind, param, anchors, probabilities):
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_yolo_suppresses_across_classes_but_not_across_images(kind, param, anchors, probabilities, platform):
     grids = {"a": normal(2, 16, 2, 3), "b": normal(2, 16, 4, 6, seed=1)}
-    model, expected = model_of(inputs(a=(1, 16, 2, 2), b=(1, 16, 4, 4)), layer("y", kind, "a b", param)), []
+    model = model_of(inputs(a=(1, 16, 2, 2), b=(1, 16, 4, 4)), layer("y", kind, "a b", param), platform=platform)
+    expected = []
     for image in range(2):
         rows = []
         for grid, sizes in zip(grids.values(), anchors, strict=True):

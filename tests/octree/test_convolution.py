@@ -10,6 +10,7 @@ from jcaffe import octree
 from jcaffe.kernels.target import Target
 from jcaffe.ocnn.kernels.convolution import Structure, convolve
 from jcaffe.ocnn.kernels.stencils import Stencil
+from tests.nets import normal
 from tests.octree.nets import blob_points, conv, fed
 
 CUBE = Stencil.of((3, 3, 3), 1)
@@ -19,6 +20,7 @@ WAYS = {
     "wide": (32, 32, Target(), 2**21),
     "one group at a time": (3, 4, Target("gpu"), 1),
     "gpu": (3, 4, Target("gpu"), 2**16),
+    "gpu, siblings sharing a patch": (3, 4, Target("gpu", "tf32"), 2**18),  # a CPU multiplies these in float32
     "plain": (3, 4, Target(plain=True), 2**16),
 }
 
@@ -43,6 +45,21 @@ def test_values_and_gradients_do_not_depend_on_the_method_or_the_workspace(chann
     expected = both_ways(lambda x, weight: jnp.einsum("nkc,kco->no", x[taps] * (taps >= 0)[..., None], weight))
     for found, wanted in zip(jax.jit(lambda: both_ways(segmented))(), expected, strict=True):
         np.testing.assert_allclose(found[:count], wanted[:count], atol=1e-5 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_accelerator_in_bfloat16_is_exact_on_small_whole_numbers(stride):
+    around = octree.batch(octree.build(blob_points(0), depth=3)).surroundings(3)
+    x, weight = np.sign(normal(8 * len(around), 2).round()), np.sign(normal(27, 2, 3).round())
+
+    def both_ways(target):
+        stencil = Stencil.of((3, 3, 3), stride)
+        y, pull = jax.vjp(lambda *each: convolve(*each, Structure(around), stencil, target, 2**17), x, weight)
+        return y, *pull(jnp.sign(y))
+
+    found, expected = (jax.jit(both_ways, static_argnums=0)(t) for t in (Target("gpu", "bfloat16"), Target(plain=True)))
+
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
 NODES, WORKSPACE = 2**20, 2**25

@@ -42,8 +42,10 @@ def for_each_image(call: Call, find: Callable[..., tuple[Array, Array]], *batche
     refuse_nan(call, "its bottoms", *batches)
     if len(batches[0]) == 1:
         rows, counts = jax.tree.map(lambda x: x[None], find(*(batch[0] for batch in batches)))
-    else:
+    elif call.target.platform == "cpu":
         rows, counts = lax.map(lambda each: find(*each), batches)
+    else:
+        rows, counts = jax.vmap(find)(*batches)
     ends, places = jnp.cumsum(counts), jnp.arange(rows.shape[0] * rows.shape[1])
     images = jnp.searchsorted(ends[:-1], places, side="right", method="compare_all")
     joined = rows.at[images, places - (ends - counts)[images]].get(mode="clip")

@@ -14,8 +14,10 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats import schema
 from jcaffe.formats.schema import LayerParameter, ProposalParameter
 from jcaffe.graph import Shape
+from jcaffe.kernels.division import divide
 from jcaffe.kernels.regions import Bins, bin_max, bin_mean
 from jcaffe.kernels.suppression import Suppression, best_of
+from jcaffe.kernels.target import Target
 from jcaffe.layers.base import Axes, Flow, Layer, Layout
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import needs_axes, one_or_each, positive
@@ -87,18 +89,20 @@ class Proposal(Layer):
         anchors = np.float32(origins + self.anchors).reshape(-1, 4)
         objects = scores[..., len(self.anchors) :].reshape(batch, -1)
         im_info = jnp.broadcast_to(lax.collapse(im_info, 1)[:, :3], (batch, 3))
-        propose = partial(self._propose, jnp.asarray(anchors))
+        propose = partial(self._propose, call.target, jnp.asarray(anchors))
         rows, count = for_each_image(call, propose, objects, offsets.reshape(batch, -1, 4), im_info)
         return [Padded(rows[:, :5], count), Padded(rows[:, 5:], count)]
 
-    def _propose(self, anchors: Array, scores: Array, offsets: Array, info: Array) -> tuple[Array, Array]:
+    def _propose(
+        self, target: Target, anchors: Array, scores: Array, offsets: Array, info: Array
+    ) -> tuple[Array, Array]:
         def decoded(selected: Array | slice) -> Array:
             return shifted(anchors[selected], offsets[selected], pixel=1).clip(0, jnp.tile(info[1::-1], 2)[None] - 1)
 
         boxes = decoded(slice(None))
         is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= self.min_size * info[2]).all(1)
         best, candidates = best_of(jnp.where(is_large, scores, -jnp.inf), self.candidates)
-        _, members, count = self.suppression(boxes[candidates].T[None], best[None], self.most)
+        _, members, count = self.suppression(boxes[candidates].T[None], best[None], self.most, target)
         return jnp.column_stack([decoded(candidates[members]), scores[candidates[members]]]), count
 
 
@@ -152,9 +156,7 @@ class RegionPooling(Layer):
         refuse_nan(call, "its regions", regions)
         for column, count, size in zip((2, 1), self.bins, x.shape[1:3], strict=True):
             start, length = self.span(regions[:, column, None], regions[:, column + 2, None])
-            # Dividing by a constant would become a product, and its rounding would move the edges.
-            step = length / lax.optimization_barrier(jnp.full_like(length, count))
-            edges = self.edges(start, step * jnp.arange(count + 1, dtype=jnp.float32)[None])
+            edges = self.edges(start, divide(length, count) * jnp.arange(count + 1, dtype=jnp.float32)[None])
             found.append(Bins(*(edge.clip(0, size).astype(jnp.int32) for edge in edges)))
         return indices(call, regions[:, 0], len(x), "the image of a region"), found[0], found[1]
 

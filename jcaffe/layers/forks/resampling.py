@@ -59,7 +59,7 @@ class Interp(Planar):
             self.layout(like.shape)
             size = like.shape[1:3]
         check_memory(32 * max(size), f"the table of places for a plane of {size}", DefinitionError)
-        return bilinear(x, size)
+        return bilinear(x, size, call.target)
 
 
 @layer("Upsample")

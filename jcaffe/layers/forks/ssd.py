@@ -14,6 +14,7 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter, PriorBoxParameter
 from jcaffe.graph import Shape
 from jcaffe.kernels.suppression import Suppression, best_of
+from jcaffe.kernels.target import Target
 from jcaffe.layers.base import Layer, Layout
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import needs_axes, one_or_each, positive
@@ -169,7 +170,7 @@ class DetectionOutput(Detector):
                     f"{(shape[0], shape[1] * width)}, but its bottom has {x.shape}."
                 )
             batches.append(x.reshape(shape))
-        return self.detections(call, partial(self._detect, priors, self._far_corner(*others)), *batches)
+        return self.detections(call, partial(self._detect, call.target, priors, self._far_corner(*others)), *batches)
 
     @staticmethod
     def is_refined(*others: Sized) -> bool:
@@ -185,7 +186,7 @@ class DetectionOutput(Detector):
         return others[0].shape[3] - 1, others[0].shape[2] - 1
 
     def _detect(
-        self, priors: Array, corner: Pair, offsets: Array, scores: Array, *refining: Array
+        self, target: Target, priors: Array, corner: Pair, offsets: Array, scores: Array, *refining: Array
     ) -> tuple[Array, Array]:
         anchors, variances = priors[0], priors[-1]
         if refining:
@@ -207,7 +208,8 @@ class DetectionOutput(Detector):
         by_class = scores.T[foreground]
         best, candidates = best_of(jnp.where(by_class > self.min_score, by_class, -jnp.inf), self.candidates)
         most = self.most if self.most > 0 else best.size
-        groups, members, count = self.suppression(boxes(foreground[:, None], candidates).swapaxes(1, 2), best, most)
+        sides = boxes(foreground[:, None], candidates).swapaxes(1, 2)
+        groups, members, count = self.suppression(sides, best, most, target)
         if len(foreground) > 1 and self.groups_by_class:
             order = jnp.argsort(jnp.where(jnp.arange(most) < count, groups, len(foreground)), stable=True)
             groups, members = groups[order], members[order]

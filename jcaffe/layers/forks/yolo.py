@@ -12,6 +12,7 @@ from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
 from jcaffe.kernels.suppression import Suppression
+from jcaffe.kernels.target import Target
 from jcaffe.layers.base import MANY, Layout
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import needs_axes, positive
@@ -55,15 +56,15 @@ class Yolo(Detector):
     def forward(self, call: Call, *grids: Array) -> Padded:
         rows = jnp.concatenate([grid.reshape(len(grid), -1, 5 + self.classes) for grid in grids], axis=1)
         priors = np.concatenate([_priors(x.shape[1:3], each) for x, each in zip(grids, self.anchors, strict=True)], 1)
-        top = self.detections(call, lambda each: self._detect(jnp.asarray(priors), each), rows)
+        top = self.detections(call, lambda each: self._detect(call.target, jnp.asarray(priors), each), rows)
         return Padded(call.arrange(top.data), top.count, call.axis(top.axis, top.data))
 
-    def _detect(self, priors: Array, rows: Array) -> tuple[Array, Array]:
+    def _detect(self, target: Target, priors: Array, rows: Array) -> tuple[Array, Array]:
         # A box wholly overlaps itself, so only its likeliest class can survive. The fork drops at the threshold too.
         scores, boxes = self._decoded(priors, rows)
         suppression = Suppression(float(np.nextafter(np.float32(self.nms_threshold), np.float32(0))))
         scores = jnp.where(scores > self.min_score, scores, -jnp.inf)
-        _, kept, count = suppression(boxes.T[None], scores[None], len(rows))
+        _, kept, count = suppression(boxes.T[None], scores[None], len(rows), target)
         labels = rows[kept, 5:].argmax(1) + 1
         return jnp.column_stack([labels.astype(rows.dtype), *self._decoded(priors[:, kept], rows[kept])]), count
 

@@ -24,6 +24,8 @@ from jcaffe.ocnn.kernels.rows import put
 from jcaffe.ocnn.kernels.stencils import Stencil, Tiles
 from jcaffe.octree.neighbours import take
 
+_MOST_TILED_OUTPUTS = 128
+
 
 class Structure(NamedTuple):
     """What a convolution knows of its level."""
@@ -114,17 +116,28 @@ class _Convolution(Operation):
         results = Results.of((source.rows, outputs), epilogue)
         return gather(source, Step.PRODUCT, packed, results, self.processor, channels)
 
+    def _has_tensor_cores(self, *precisions: str) -> bool:
+        return self.target.platform != "cpu" and not self.target.plain and self.target.precision in precisions
+
+    def _tiles(self, level: Structure, outputs: int) -> Tiles:
+        """Chooses how many siblings share a patch.
+
+        With 3x3x3 filters, eight gather 64 rows in place of 216, for 2.4 times the arithmetic. Tensor cores have that
+        to spare unless the outputs are many.
+        """
+        is_cheap = self._has_tensor_cores("tf32", "bfloat16") and outputs <= _MOST_TILED_OUTPUTS and not level.occupied
+        return Tiles(self.stencil, self.stencil.rows_out if is_cheap or self.stencil.rows_in == 1 else 1)
+
     def _sweep(self, x: Array, level: Structure, weight: Any = None, diff: Any = None) -> tuple[Any, Any]:
         """Gathers `x` once. Returns the result if `weight` is given, and the weight gradient if `diff` is.
 
         It goes over the level's groups or, if they are given, over its occupied nodes, one segment at a time.
         """
         stencil, channels, outputs = self.stencil, x.shape[1], diff.shape[1] if weight is None else weight.shape[2]
-        tiles, units = (
-            Tiles(stencil, 8 if stencil.rows_in == 1 else 1),
-            level.occupied[0] if level.occupied else level.around,
-        )
+        tiles, units = self._tiles(level, outputs), level.occupied[0] if level.occupied else level.around
         total, rows = len(units), 1 if level.occupied else stencil.rows_out
+        # Rounded before it is gathered, each row is rounded once and read at half the size.
+        result_type, x = x.dtype, x.astype(jnp.bfloat16) if self._has_tensor_cores("bfloat16") else x
         # The table of neighbours, its making and the filters take the rest of the workspace.
         segment_bytes = max(self.workspace * 3 // 4 - 8 * level.around.size, self.workspace // 8)
         steps = math.ceil(
@@ -141,7 +154,7 @@ class _Convolution(Operation):
             some = lax.dynamic_slice_in_dim(units, start, length)
             patches = tiles.patches_at(x, level.around, some) if level.occupied else tiles.patches(x, some)
             if filters is not None:
-                part = tiles.outputs(multiply(patches, filters))
+                part = tiles.outputs(multiply(patches, filters)).astype(result_type)
                 y = put(y, some, part) if level.occupied else lax.dynamic_update_slice_in_dim(y, part, start * rows, 0)
             if diff is not None:
                 is_new = jnp.arange(length * rows) >= (index * length - start) * rows  # the last segment overlaps
@@ -151,7 +164,11 @@ class _Convolution(Operation):
 
         # These zeros come from the padding. Constant ones would be shared among loops, and copied for each.
         height = len(level.around) * stencil.rows_out
-        y = None if weight is None else jnp.broadcast_to(lax.stop_gradient(x[-1, 0]), (height, outputs))
+        y = (
+            None
+            if weight is None
+            else jnp.broadcast_to(lax.stop_gradient(x[-1, 0]).astype(result_type), (height, outputs))
+        )
         start = varying_as((y, None if diff is None else no_filters), x, weight)
         y, sums = lax.fori_loop(0, steps, jax.checkpoint(step), start)
         return y, None if diff is None else to_weight(sums)[0]
