@@ -31,6 +31,18 @@ def located(where: object, kind: type[Error] | None = None) -> Iterator[None]:
         raise (kind or type(error))(f"{where}: {error}") from error.__cause__
 
 
+@contextmanager
+def memory_errors(where: object, remedy: str) -> Iterator[None]:
+    """Turns a lack of memory, on the host or on a device, into a `DataError` that keeps XLA's own words."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:  # after a function's first call, JAX raises ValueError
+        words = str(error).lower()
+        if not (isinstance(error, MemoryError) or "out of memory" in words or "resource_exhausted" in words):
+            raise
+        raise DataError(f"{where}: memory ran out. {remedy} {error}") from None
+
+
 def quoted(names: Iterable[object], most: int = 8) -> str:
     """Lists at most `most` names for a message, as in `"a", "b" and 3 more`."""
     shown = [f'"{name}"' for name in names]

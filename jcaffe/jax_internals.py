@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-from jax._src import distributed, xla_bridge
+from jax._src import clusters, distributed, xla_bridge
 from jax.experimental import serialize_executable
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive, find_top_trace
@@ -54,9 +54,24 @@ def not_inlined() -> AbstractContextManager[Any]:
     return set_xla_metadata(inlineable="false")
 
 
+def detect_slurm() -> tuple[Any, Any, Any, Any]:
+    """Returns what JAX reads from Slurm's variables: host 0's address, the hosts, this one's index, and its GPUs.
+
+    Outside a job step of Slurm's, all are None.
+    """
+    if not clusters.SlurmCluster.is_env_present():
+        return None, None, None, None
+    return clusters.ClusterEnv.auto_detect_unset_distributed_params(None, None, None, None, "slurm", None)
+
+
+def devices_of(sharding: Any) -> tuple[Any, ...]:
+    """Returns the devices of a sharding, in the order of its shards."""
+    return sharding._device_assignment
+
+
 def serialize(executable: Any) -> Any:
     """Turns a compiled function into a value that can be pickled."""
-    devices = executable.runtime_executable().local_devices()
+    devices = executable._executable._unloaded_executable.device_list  # those of all hosts
     return devices[0].platform, [device.id for device in devices], serialize_executable.serialize(executable)
 
 

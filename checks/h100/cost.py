@@ -27,6 +27,9 @@ _COLLECTIVES = (
     "collective-broadcast",
 )
 
+_ROW = "{:<72} {:>7} {:>10} {:>10} {:>5} {:>6}  {}".format
+HEADING = _ROW("Estimates for an H100", "Kernels", "MB moved", "MB held", "Loops", "Polled", "Collectives")
+
 
 class Instruction(NamedTuple):
     name: str
@@ -56,6 +59,12 @@ class Cost:
     @property
     def moved(self):
         return sum(size for _, size in self.kernels)
+
+    def row(self, title):
+        """Returns a line of the table that has `HEADING`."""
+        sizes = (f"{size / 1e6:,.2f}" for size in (self.moved, self.held))
+        collectives = ", ".join(f"{count} {kind}" for kind, count in self.collectives.items())
+        return _ROW(title, len(self.kernels), *sizes, self.loops, self.polled_loops, collectives).rstrip()
 
 
 def cost(program):

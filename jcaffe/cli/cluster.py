@@ -12,13 +12,13 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 from jax.errors import JaxRuntimeError
 
 from jcaffe.errors import Error
-from jcaffe.jax_internals import cluster_client
+from jcaffe.jax_internals import cluster_client, detect_slurm
 from jcaffe.training import snapshots
 from jcaffe.training.signals import die_of
 
@@ -27,16 +27,48 @@ _POLL_INTERVAL = 0.25  # seconds
 _EXIT_TIMEOUT, _NO_TIMEOUT = 3000, 2**31 - 1  # milliseconds
 
 
-@contextmanager
-def joined(coordinator: str, hosts: int, index: int) -> Iterator[None]:
-    """Makes this process host `index` of `hosts` while the context lasts. Enter it before JAX is first used.
+class Place(NamedTuple):
+    """A process's place in a cluster."""
 
-    Host 0 listens at `coordinator` and at no other address. An exception in the context ends every host's process.
+    coordinator: str  # host 0's address and port
+    hosts: int
+    host: int
+    gpus: list[int] | None = None  # if it is to see only some of its machine's
+
+
+def place_under_slurm(chooses_gpus: bool) -> Place:
+    """Returns this task's place, as JAX detects it. Raises `Error` outside a job step of Slurm's.
+
+    JAX gives each task the GPU of its own number on the node. That is right only for tasks that share a node, see the
+    same GPUs, and do not choose among them.
     """
+    coordinator, hosts, host, gpus = detect_slurm()
+    if coordinator is None:
+        raise Error(
+            "-cluster auto finds no job step of Slurm's. Start the command with srun, or give -cluster "
+            "HOST:PORT,HOSTS,INDEX."
+        )
+    is_alone = int(os.environ.get("SLURM_STEP_NUM_NODES", 0)) == hosts
+    has_own = "SLURM_GPUS_PER_TASK" in os.environ or "," not in os.environ.get("CUDA_VISIBLE_DEVICES", ",")
+    return Place(coordinator, hosts, host, None if is_alone or has_own or chooses_gpus else gpus)
+
+
+@contextmanager
+def joined(place: Place) -> Iterator[None]:
+    """Makes this process a host of a cluster while the context lasts. Enter it before JAX is first used.
+
+    Host 0 listens at the coordinator's address and at no other. An exception in the context ends every host's process.
+    """
+    coordinator, hosts, index, gpus = place
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM
     try:
         jax.distributed.initialize(
-            coordinator, hosts, index, coordinator_bind_address=coordinator, cluster_detection_method="deactivate"
+            coordinator,
+            hosts,
+            index,
+            gpus,
+            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
+            cluster_detection_method="deactivate",
         )
     except RuntimeError as error:
         raise Error(f"Cannot join the cluster at {coordinator}: {error}") from None

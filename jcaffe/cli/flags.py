@@ -72,7 +72,7 @@ def declare_precision(parser: argparse.ArgumentParser) -> None:
     flag(
         parser,
         "precision",
-        "the precision of convolutions and matrix products",
+        "tf32 for convolutions and matrix products, or bfloat16 for mixed precision",
         choices=list(PRECISIONS),
         default="float32",
     )

@@ -1,6 +1,7 @@
 """Tunes the whole process for the command line, in ways that a library must not."""
 
 import gc
+import importlib.util
 import io
 import os
 import sys
@@ -28,8 +29,9 @@ def fast_startup(words: Sequence[str]) -> Iterator[None]:
     allocator.keep_freed_memory()
     if paths := [word.rpartition("=")[2] for word in words if word.endswith((".caffemodel", ".h5"))]:
         threading.Thread(target=_warm_memory, args=(paths[-1],)).start()
-    # On some Intel processors XLA logs an error for each program that it reloads. Real errors are raised as well.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if not _may_use_accelerator():
+        # On some Intel processors XLA logs an error for each program that it reloads. The CPU's real errors are raised.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     gc.disable()
     try:
         yield
@@ -38,6 +40,11 @@ def fast_startup(words: Sequence[str]) -> Iterator[None]:
         gc.enable()
     if cache := sys.modules.get("jcaffe.runtime.disk_cache"):  # a command that runs no net imports no JAX
         cache.enable(began)
+
+
+def _may_use_accelerator() -> bool:
+    """Tells whether JAX has a plugin for a GPU or TPU, whose libraries explain their failures only in XLA's log."""
+    return os.environ.get("JAX_PLATFORMS") != "cpu" and any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
 def _warm_memory(weights: str) -> None:

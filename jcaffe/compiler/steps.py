@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -62,7 +63,10 @@ class Step:
     @property
     def prepares(self) -> bool:
         """Tells whether `prepare` has anything to compute."""
-        return bool(self.folded or self.fusion.nodes or self.rounds_weight) or type(self.layer).prepare is not Layer.prepare
+        return (
+            bool(self.folded or self.fusion.nodes or self.rounds_weight)
+            or type(self.layer).prepare is not Layer.prepare
+        )
 
     def gather(self, params: Tree, state: Tree) -> list[dict[str, Array]]:
         """Looks up the blobs of each of its nodes."""
@@ -76,7 +80,7 @@ class Step:
             own = tables.FOLDS[type(self.layer)].apply(self.layer, own, affine)
         own = self.layer.prepare(own)
         if self.rounds_weight:
-            own = {**own, "weight": own["weight"].astype(jnp.bfloat16)}
+            own = {**own, "weight": jax.tree.map(lambda x: x.astype(jnp.bfloat16), own["weight"])}
         if (slope := self.fusion.slope) is None:
             return own
         slopes = next(filter(None, others[len(self.folded) :]))["weight"] if isinstance(slope, Slot) else slope

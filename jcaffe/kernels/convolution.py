@@ -29,7 +29,15 @@ class Scaled(NamedTuple):
         return self.weight * lax.expand_dims(self.scale, range(1, self.weight.ndim))
 
 
-def _whole(weight: Array | Scaled) -> Array:
+class _ChannelsLast(NamedTuple):
+    """Weights with their second axis last, which is the order in which cuDNN reads them."""
+
+    weight: Array
+
+
+def _whole(weight: Array | Scaled | _ChannelsLast) -> Array:
+    if isinstance(weight, _ChannelsLast):
+        return jnp.moveaxis(weight.weight, -1, 1)
     return weight.product() if isinstance(weight, Scaled) else weight
 
 
@@ -66,6 +74,8 @@ class Convolution(Operation):
 
     def prepare(self, weight: Array | Scaled) -> Any:
         """Does the work on the weights alone, for a program that keeps the result from call to call."""
+        if self.target.optimizes_for_accelerator and self.target.inference:
+            return _ChannelsLast(jnp.moveaxis(_whole(weight), 1, -1))
         if not self.method:
             return _whole(weight)
         return _Pack(self.target, self.method)(weight) if self.target.inference else weight

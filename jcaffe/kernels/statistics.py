@@ -109,7 +109,12 @@ class _Standardize(Operation):
         shift, slope = rows.means(wide, wide * normalised)
         dx = rows.real(wide - rows.repeated(shift) - normalised * rows.repeated(slope)) * rows.repeated(scale * inverse)
         residual = None if epilogue.residual is None else dy.astype(epilogue.residual.dtype)
-        return dx.astype(x.dtype), None, slope * rows.total, replace(epilogue, bias=shift * rows.total, residual=residual)
+        return (
+            dx.astype(x.dtype),
+            None,
+            slope * rows.total,
+            replace(epilogue, bias=shift * rows.total, residual=residual),
+        )
 
     def fast(self, x: Array, count: Array | None, scale: Array, epilogue: Epilogue) -> Any:
         mean, variance = batch_norm.moments(x, count, self.processor)

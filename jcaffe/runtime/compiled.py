@@ -44,6 +44,11 @@ class Packed:
         return cls(tuple(leaves), structure)
 
 
+def net_identity(definition: Definition, options: Options, graph: Graph) -> tuple[Any, ...]:
+    """Returns all that a net is made from, for the disk cache. A check's message names the file and line."""
+    return definition.serialized, options, graph.inputs, [(str(node), node.layer, node.tops) for node in graph]
+
+
 class CompiledProgram:
     """A `Program` with its jitted functions. XLA compiles each at its first call. `Net.plan` returns one."""
 
@@ -93,10 +98,8 @@ class CompiledProgram:
         return _SERIAL_LOOPS if largest * CORES <= _SHARED_VALUES else {}
 
     def identity(self) -> tuple[Any, ...]:
-        """Returns all that the program is made from, for the disk cache. A check's message names the file and line."""
-        layers = [(str(node), node.layer, node.tops) for node in self._graph]
-        program = self.program
-        return self._definition.serialized, self._options, self._graph.inputs, layers, program.request, program.target
+        """Returns all that the program is made from, for the disk cache."""
+        return net_identity(self._definition, self._options, self._graph), self.program.request, self.program.target
 
     def _run_packed(
         self, packed: Packed, inputs: Sequence[BlobValue], key: Array | None, extent: Array | None = None

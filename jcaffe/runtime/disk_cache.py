@@ -72,13 +72,19 @@ def remembered(function: Callable[..., T]) -> Callable[..., T]:
     return recall
 
 
-def jit(function: Callable[..., T], identity: Callable[[], Any], options: dict[str, Any]) -> Callable[..., T]:
-    """Jits a function with XLA's `options`. `identity()` must give all that it depends on, but its arguments."""
-    jitted = jax.jit(function, compiler_options=options)
+def jit(
+    function: Callable[..., T], identity: Callable[[], Any], options: dict[str, Any], **jit_options: Any
+) -> Callable[..., T]:
+    """Jits a function with XLA's `options`, and those of `jax.jit`.
+
+    `identity()` must give all that the function depends on, but its arguments.
+    """
+    jitted, nested = jax.jit(function, compiler_options=options, **jit_options), jax.jit(function, **jit_options)
+    static = jit_options.get("static_argnums", ())
 
     def with_options(*arguments: Any) -> T:
         # Inside another `jit` a function can have no options of its own.
-        return function(*arguments) if jax_internals.is_inside_transformation() else jitted(*arguments)
+        return (nested if jax_internals.is_inside_transformation() else jitted)(*arguments)
 
     if _store is None:
         return with_options if options else jitted
@@ -86,16 +92,18 @@ def jit(function: Callable[..., T], identity: Callable[[], Any], options: dict[s
     lock = threading.Lock()
 
     def call(*arguments: Any) -> T:
-        leaves, structure = jax.tree.flatten(arguments)
+        dynamic = [argument for index, argument in enumerate(arguments) if index not in static]
+        leaves, structure = jax.tree.flatten(dynamic)
         if jax_internals.is_traced(leaves):
             return with_options(*arguments)
         kinds = tuple((jax.typeof(leaf), getattr(leaf, "sharding", None)) for leaf in leaves)
+        key = structure, kinds, (constants := tuple(arguments[index] for index in static))
         with lock:
-            if (executable := executables.get((structure, kinds))) is None:
-                made_from = identity(), options, structure, repr(kinds), _back_end()
+            if (executable := executables.get(key)) is None:
+                made_from = identity(), options, structure, repr(kinds), constants, _devices_of(leaves), _back_end()
                 executable = _recall(made_from, lambda: jitted.lower(*arguments).compile(), _dump, _load)
-                executables[structure, kinds] = executable
-        return executable(*arguments)
+                executables[key] = executable
+        return executable(*dynamic)
 
     return call
 
@@ -143,8 +151,14 @@ def _machine() -> str:
     return repr((platform.machine(), processor, cores, flags, versions))
 
 
+def _devices_of(leaves: list[Any]) -> list[Any]:
+    """Lists the devices that hold the arrays, and this host's index. A mesh's `repr` leaves them out."""
+    shardings = {leaf.sharding for leaf in leaves if isinstance(leaf, jax.Array)}
+    return [jax.process_index(), *sorted({repr(jax_internals.devices_of(each)) for each in shardings})]
+
+
 def _back_end() -> list[tuple[str, str]]:
-    return [(device.device_kind, device.client.platform_version) for device in jax.devices()]
+    return [(device.device_kind, device.client.platform_version) for device in jax.local_devices()]
 
 
 def _dump(executable: Any) -> bytes:

@@ -12,7 +12,7 @@ from jax import Array
 
 from jcaffe import compiler
 from jcaffe.compiler import Tree
-from jcaffe.errors import DataError, WeightsError, advice, quoted
+from jcaffe.errors import WeightsError, advice, memory_errors, quoted
 from jcaffe.forking import check_not_forked
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.formats.dialects import disambiguate
@@ -126,13 +126,8 @@ class Model:
             )
             return dispatch(self.net, weights, request, fed, key)
 
-        try:
+        with memory_errors(self.net.definition.origin, "Feed a smaller batch or image."):
             return self.capacity.retry(at_capacity, lambda result: result.checks)
-        except (MemoryError, jax.errors.JaxRuntimeError) as error:
-            if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
-                raise
-            origin = self.net.definition.origin
-            raise DataError(f"{origin}: memory ran out. Feed a smaller batch or image. {error}") from None
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Tree]], Net]:
         name = jax.tree_util.GetAttrKey

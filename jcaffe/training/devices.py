@@ -1,5 +1,7 @@
 """Chooses the devices that train, and spreads arrays and work over them and over hosts (data parallelism)."""
 
+import itertools
+import json
 import logging
 import operator
 from collections.abc import Callable, Iterable
@@ -14,6 +16,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jcaffe.compiler import listed
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import SolverParameter
+from jcaffe.jax_internals import cluster_client
 from jcaffe.kernels.target import varying_as
 
 log = logging.getLogger(__name__)
@@ -21,9 +24,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Device = Any
 Devices = str | int | Device | Iterable[int | Device] | None
-"""A choice of devices: `"all"`, a count, their numbers, or JAX's devices. Counts and numbers apply to each host."""
+"""A choice of devices: `"all"`, a count, their numbers, or JAX's devices. Counts and numbers are a host's own."""
 
-_AXIS = "replicas"
+AXIS = "replicas"
+_TIMEOUT = 600_000  # milliseconds that a host waits for the others
+_gatherings = itertools.count()
 
 
 def choose(devices: Devices, settings: SolverParameter | None = None) -> list[Device]:
@@ -38,26 +43,42 @@ def choose(devices: Devices, settings: SolverParameter | None = None) -> list[De
         return _distinct(sorted(given, key=lambda device: device.process_index))
     mode = settings.solver_mode if settings.HasField("solver_mode") else None
     backend = "cpu" if devices is None and mode == SolverParameter.CPU else jax.default_backend()
-    hosts = [jax.local_devices(host, backend) for host in range(jax.process_count())]
     if devices is None:
         if mode == SolverParameter.GPU and backend == "cpu":
             log.warning("The mode is GPU, but JAX finds no GPU or TPU. Running on the CPU.")
-        devices = "all" if len(hosts) > 1 else [0 if backend == "cpu" else settings.device_id]
-    if devices == "all":
-        return [device for local in hosts for device in local]
+        devices = "all" if jax.process_count() > 1 else [0 if backend == "cpu" else settings.device_id]
+    hosts = enumerate(gathered_from_hosts(_numbers(devices, backend)))
+    return _distinct([jax.local_devices(host, backend)[number] for host, numbers in hosts for number in numbers])
+
+
+def _numbers(devices: Devices, backend: str) -> list[int]:
+    """Returns the numbers of this host's devices that are chosen."""
+    count = jax.local_device_count(backend)
     try:
-        numbers = (
-            range(devices) if isinstance(devices, int | np.integer) else list(map(operator.index, listed(devices)))
-        )
+        chosen = count if devices == "all" else devices
+        numbers = list(range(chosen) if isinstance(chosen, int | np.integer) else map(operator.index, listed(chosen)))
     except TypeError:
         numbers = []
-    count = min(map(len, hosts))
     if not numbers or not all(0 <= number < count for number in numbers):
         raise DefinitionError(
             f"The devices {devices!r} cannot be used: JAX finds {count} {backend.upper()} device{'s' * (count > 1)} "
             'here. Give "all", or their numbers, which start at 0.'
         )
-    return _distinct([local[number] for local in hosts for number in numbers])
+    return numbers
+
+
+def gathered_from_hosts(value: Any) -> list[Any]:
+    """Returns the value, which JSON must be able to hold, that each host passes. All must call it, in the same order.
+
+    It goes through the cluster's key-value store, and so uses no device.
+    """
+    if jax.process_count() == 1:
+        return [value]
+    store, folder = cluster_client(), f"jcaffe/gathered/{next(_gatherings)}"
+    store.key_value_set(f"{folder}/{jax.process_index()}", json.dumps(value))
+    return [
+        json.loads(store.blocking_key_value_get(f"{folder}/{host}", _TIMEOUT)) for host in range(jax.process_count())
+    ]
 
 
 def _distinct(devices: list[Device]) -> list[Device]:
@@ -77,17 +98,20 @@ class Replicas:
         self.share = range(own[0], own[-1] + 1)  # this host's replicas
         self.spans_hosts, self.is_leader = len(own) < self.count, own[0] == 0
         self.device = devices[own[0]]
-        self._mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
+        self._mesh = Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
         self._replicated, self.sharded = (
             NamedSharding(self._mesh, spec) if self.count > 1 else self.device
-            for spec in (PartitionSpec(), PartitionSpec(_AXIS))
+            for spec in (PartitionSpec(), PartitionSpec(AXIS))
         )
-        self._max = self.jit(lambda values: values.max(0))
+        self._max = jax.jit(lambda values: values.max(0), **self.jit_options)
 
     def replicate(self, tree: T) -> T:
         """Copies a pytree to every device. All hosts must pass the same values."""
         if self.spans_hosts:
-            return jax.make_array_from_process_local_data(self._replicated, jax.tree.map(np.array, tree))
+            arrays = jax.tree.map(np.array, tree)
+            return jax.tree.map(
+                lambda x: jax.make_array_from_callback(x.shape, self._replicated, x.__getitem__), arrays
+            )
         return jax.device_put(tree, self._replicated, may_alias=False)
 
     def local(self, tree: T) -> T:
@@ -100,29 +124,54 @@ class Replicas:
         parts = ([shard.data for shard in x.addressable_shards] if isinstance(x, Array) else [x] for x in leaves)
         return [np.asarray(part) for each in parts for part in each]
 
-    def jit(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        """Compiles a function whose results are replicated."""
-        return jax.jit(function, **options, out_shardings=self._replicated if self.count > 1 else None)
+    @property
+    def jit_options(self) -> dict[str, Any]:
+        """Gives the options of `jax.jit` for a function whose results are replicated."""
+        return {"out_shardings": self._replicated} if self.count > 1 else {}
 
     def map(self, function: Callable[..., T], common: Any, scattered: Any) -> T:
-        """Runs `function(replica, common, shard of scattered)` on every device, and stacks the results."""
+        """Runs `function(replica, common, shard of scattered)` on every device.
+
+        Its results must be the same on all of them, as those of `mean`, `first` and `stack` are.
+        """
+        if self.count == 1:
+            return function(jnp.int32(0), common, scattered)
 
         def on_device(common: Any, own: Any) -> T:
-            replica = lax.axis_index(_AXIS) if self.count > 1 else jnp.int32(0)
             # Marking the weights as varying gives each device its own gradient, and not the sum over all devices.
-            result = function(replica, varying_as(common, replica), own)
-            return jax.tree.map(lambda array: array[None], result)
+            return function(replica := lax.axis_index(AXIS), varying_as(common, replica), own)
 
+        specs: Any = {"in_specs": (PartitionSpec(), PartitionSpec(AXIS)), "out_specs": PartitionSpec()}
+        return jax.shard_map(on_device, mesh=self._mesh, **specs)(common, scattered)
+
+    def mean(self, tree: T) -> T:
+        """Averages a pytree over the devices, inside `map`."""
+        return tree if self.count == 1 else lax.pmean(varying_as(tree, lax.axis_index(AXIS)), AXIS)
+
+    def first(self, x: Array) -> Array:
+        """Returns the first device's array, inside `map`."""
+        return x if self.count == 1 else _selected(x, lax.axis_index(AXIS) == 0)
+
+    def stack(self, x: Array) -> Array:
+        """Stacks the devices' small arrays along a new first axis, inside `map`."""
         if self.count == 1:
-            return on_device(common, scattered)
-        split = PartitionSpec(_AXIS)
-        return jax.shard_map(on_device, mesh=self._mesh, in_specs=(PartitionSpec(), split), out_specs=split)(
-            common, scattered
-        )
+            return x[None]
+        return _selected(x[None], lax.expand_dims(jnp.arange(self.count) == lax.axis_index(AXIS), range(1, x.ndim + 1)))
 
     def max_over_hosts(self, value: Any) -> Any:
         """Returns the largest value that any host passes. All hosts must call it; `int(result)` waits for them."""
         if not self.spans_hosts:
             return value
-        own = np.array([value] * len(self.share), np.int32)
-        return self._max(jax.make_array_from_process_local_data(self.sharded, own))
+        own = np.array([value], np.int32)
+        return self._max(jax.make_array_from_callback((self.count, *own.shape[1:]), self.sharded, lambda _: own))
+
+
+def _selected(x: Array, is_chosen: Array) -> Array:
+    """Gives all devices each value of `x` from the one device where it `is_chosen`, bit for bit.
+
+    It is a sum, so that XLA can join it with others into one all-reduce. It could not join an all-gather.
+    """
+    is_float = x.dtype == jnp.float32
+    bits = lax.bitcast_convert_type(x, jnp.int32) if is_float else x.astype(jnp.int32)
+    total = lax.psum(jnp.where(is_chosen, bits, 0), AXIS)
+    return lax.bitcast_convert_type(total, x.dtype) if is_float else total.astype(x.dtype)

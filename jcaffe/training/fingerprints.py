@@ -32,6 +32,7 @@ def fingerprint(solver: Solver, data: Any, weights: Iterable[StrPath], fresh: It
         "type": solver.rule.name,
         "snapshot_prefix": os.path.basename(settings.snapshot_prefix),
         "precision": solver.net.options.precision,
+        "sync_batch_norm": str(solver.sync_batch_norm),
         "net": _digest(_without_batch_size(node.spec) for node in solver.net.graph),
     }
     batch = math.prod(solver.batch_sizes[:1]) * settings.iter_size

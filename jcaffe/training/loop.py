@@ -4,11 +4,12 @@ import array
 import itertools
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -25,10 +26,12 @@ from jcaffe.training.report import Report
 from jcaffe.training.signals import Request, Signals
 from jcaffe.training.snapshots import check_finite, save_carries
 from jcaffe.training.solver import Solver
-from jcaffe.training.step import Guard, Metrics, Step, TrainState
+from jcaffe.training.step import Guard, Metrics, TrainState
 from jcaffe.training.transfer import scatter
 
 log = logging.getLogger(__name__)
+
+_STEPS_AHEAD = 4  # that are queued on an accelerator, so that a slow batch or log line does not leave it idle
 
 
 class Score(NamedTuple):
@@ -63,7 +66,7 @@ class _PendingStep(NamedTuple):
 
 @dataclass(kw_only=True)
 class Loop:
-    """The training loop. The host stays one step ahead of the devices, and checks each step while the next one runs."""
+    """The training loop. The host queues steps ahead of the devices, and checks each while later ones run."""
 
     solver: Solver
     train_state: TrainState
@@ -82,9 +85,11 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._settings, self._replicas = self.solver.settings, self.solver.replicas
-        self._step = Step(self.solver.net, self._settings, self._replicas, donate=True)
+        self._step = self.solver.compile_step(donate=True)
         self._iteration = int(self.train_state.iteration)
-        self._pending: _PendingStep | None = None
+        self._pending: deque[_PendingStep] = deque()
+        self._ahead = 1 if self._replicas.device.platform == "cpu" else _STEPS_AHEAD
+        self._requests: deque[Any] = deque()  # of signals, for each recent step
         self._guard = self._replicas.replicate(Guard(np.True_, np.False_))
         self._is_worth_saving = True  # false once the weights have diverged, or while a snapshot is being written
         self._waiting = partial(self.signals.waiting, self._save_last_good_step)
@@ -109,7 +114,10 @@ class Loop:
         count = max(settings.max_iter - self._iteration, 0) * settings.iter_size + shows_last_loss
         place = partial(scatter, replicas=self._replicas)
         with self._written, closing(data_source.items(self.batches_read, count, place)) as batches:
-            stop = self._iterate(batches)
+            stop = max([self._iterate(batches), *map(Request, map(int, self._requests))])
+            if stop is Request.SNAPSHOT:
+                self._snapshot()
+                stop = Request.NONE
             self._check()
             self.signals.terminating |= stop is Request.TERMINATE
             if stop >= Request.SNAPSHOT_AND_STOP or (settings.snapshot_after_train and self.snapshots.prefix):
@@ -147,14 +155,17 @@ class Loop:
                 self._check()
                 log.warning("The data ended after %d of %d iterations.", self._iteration, settings.max_iter)
                 return Request.STOP
-            agreed = self._replicas.max_over_hosts(self.signals.take())
+            self._requests.append(self._replicas.max_over_hosts(self.signals.take()))
             self.train_state, metrics = self._step(self.train_state, taken, self._guard)
             self._guard = Guard(self._guard.is_on, metrics["failed"])
-            self._check()
-            self._pending = _PendingStep(self._iteration, self.batches_read, taken, metrics)
+            jax.copy_to_host_async([metrics[name] for name in metrics.keys() - {"outputs", "faults"}])
+            self._pending.append(_PendingStep(self._iteration, self.batches_read, taken, metrics))
             self._iteration += 1
             self.batches_read += settings.iter_size
-            request = Request(int(agreed))
+            self._check(leaving=self._ahead)
+            # The hosts agree on a request by a collective, whose result is read only once its step has been checked.
+            is_known = len(self._requests) > self._ahead * self._replicas.spans_hosts
+            request = Request(int(self._requests.popleft())) if is_known else Request.NONE
             if request is Request.SNAPSHOT or _is_due(self._iteration, settings.snapshot):
                 self._snapshot()
             if request >= Request.STOP:
@@ -165,17 +176,19 @@ class Loop:
         """Reads the `iter_size` batches of one iteration, and reports the wait if the devices were idle."""
         began = time.perf_counter()
         taken = list(itertools.islice(batches, self._settings.iter_size))
-        if self._pending and self._pending.metrics["loss"].is_ready():
+        if self._pending and self._pending[-1].metrics["loss"].is_ready():
             self.report.waited(time.perf_counter() - began)
         return taken
 
-    def _check(self) -> None:
-        """Waits for the pending step and reports it, or raises if it has failed."""
-        step, self._pending = self._pending, None
-        if step is None:
-            return
+    def _check(self, leaving: int = 0) -> None:
+        """Waits for the pending steps, but for so many of the last, and reports them. Raises if one has failed."""
+        while len(self._pending) > leaving:
+            self._report(self._pending.popleft())
+
+    def _report(self, step: _PendingStep) -> None:
         if np.asarray(step.metrics["failed"]):
-            self._iteration, self.batches_read = step.iteration, step.first_batch  # the guard undid this step
+            self._pending.clear()
+            self._iteration, self.batches_read = step.iteration, step.first_batch  # the guard undid it and later ones
             self._raise_failure(step)
         self.losses.append(float(step.metrics["loss"]))
         self.rates.append(float(step.metrics["lr"]))

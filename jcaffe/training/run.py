@@ -36,7 +36,18 @@ from jcaffe.training.step import TrainState
 
 log = logging.getLogger(__name__)
 
-_COMPILE_OPTIONS = ("devices", "precision", "shapes", "layers", "kernels", "workspace", "room", "dialect")
+_SOLVER_OPTIONS = (
+    "devices",
+    "precision",
+    "shapes",
+    "layers",
+    "kernels",
+    "workspace",
+    "room",
+    "dialect",
+    "remat",
+    "sync_batch_norm",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +123,7 @@ def train(
     snapshots = Snapshots(solver, keep, overwrite, own)
     resumed = snapshots.newest() if snapshot == "auto" else snapshot
 
-    with signals, jax.default_device(solver.replicas.device):
+    with signals, solver.on_devices():
         train_state, run_state = _start(solver, resumed, weights, fresh)
         snapshots.note_resumed(run_state)
         snapshots.claim(resumed, snapshot == "auto", solver.weights_files(weights))
@@ -158,7 +169,7 @@ def _set_up(
     fields: dict[str, Any],
 ) -> tuple[Solver, UserData | None, list[UserData]]:
     """Builds the solver with the shapes of the user's data. Returns it, the training data and each test net's data."""
-    options, net = {name: fields.pop(name) for name in _COMPILE_OPTIONS if name in fields}, fields.pop("net", None)
+    options, net = {name: fields.pop(name) for name in _SOLVER_OPTIONS if name in fields}, fields.pop("net", None)
     definition, given = define(source, net, fields), None
     if not definition.settings.HasField("max_iter"):
         definition.warn_or_raise("it has no max_iter, so it runs no iteration. Say for how many iterations to train.")

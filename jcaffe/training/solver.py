@@ -1,7 +1,8 @@
 """Defines `Solver`, which offers a solver's definition as a pure training step."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from jax import Array
 
 from jcaffe.compiler import Tree, listed
 from jcaffe.compiler import weights as blobs
-from jcaffe.errors import DataError, WeightsError, advice, located, quoted
+from jcaffe.errors import DataError, WeightsError, advice, located, memory_errors, quoted
 from jcaffe.forking import check_not_forked
 from jcaffe.formats import files
 from jcaffe.formats.definition import Source
@@ -21,7 +22,7 @@ from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.graph import Edge, Graph, Role
 from jcaffe.jax_internals import is_traced
 from jcaffe.layers import Layer
-from jcaffe.runtime import Inputs, Model, Net, block_if_aliased, compile, flatten, merged
+from jcaffe.runtime import Inputs, Model, Net, compile, flatten, merged
 from jcaffe.training import rates
 from jcaffe.training.devices import Devices, Replicas, choose
 from jcaffe.training.net_config import NetConfig, Shapes
@@ -42,7 +43,8 @@ class Solver:
         source: a solver's prototxt or a `SolverParameter`.
         net: what `compile` takes, or a `Net`, in place of the net that `source` names. It is built for training.
         devices: "all", how many, their numbers, or JAX's devices. Each takes a batch of its own.
-        precision, shapes, layers, kernels, workspace, room, dialect: as for `compile`.
+        precision, shapes, layers, kernels, workspace, room, dialect, remat: as for `compile`.
+        sync_batch_norm: has BatchNorm take its statistics over the batches of all the devices together.
         fields: those of a solver file, such as `base_lr=0.01`. They override the file's, or stand in for it.
 
     Raises:
@@ -64,6 +66,8 @@ class Solver:
         workspace: int | None = None,
         room: int | None = None,
         dialect: str | None = None,
+        remat: bool | None = None,
+        sync_batch_norm: bool = False,
         **fields: Any,
     ) -> None:
         check_not_forked()
@@ -76,11 +80,11 @@ class Solver:
             self.definition.warn_or_raise(message)
         self.config = NetConfig(*self.definition.train_net())
         self.test_configs = [NetConfig(*named) for named in self.definition.test_nets()]
-        self.replicas = Replicas(choose(devices, self.settings))
+        self.replicas, self.sync_batch_norm = Replicas(choose(devices, self.settings)), bool(sync_batch_norm)
 
         options: dict[str, Any]
         options = {"precision": precision, "layers": layers, "kernels": kernels, "workspace": workspace, "room": room}
-        options["dialect"] = dialect
+        options |= {"dialect": dialect, "remat": remat}
         self._options: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self._options["platform"] = self.replicas.device.platform
         self._shapes = dict(shapes or {})
@@ -88,14 +92,26 @@ class Solver:
             self._options = {name: getattr(net.options, name) for name in options} | self._options
             self._options["layers"] = dict(self._options["layers"])
             self._shapes = dict(net.options.shapes) | self._shapes
-        self.net = self.config.build(shapes=self._shapes, **self._options)
+        with self.on_devices():
+            self.net = self.config.build(shapes=self._shapes, **self._options)
         if self.needs_loss and not self.net.graph.losses:
             self.definition.warn_or_raise(
                 "the training net has no loss, so nothing is learned. Add a loss layer, or give a top a loss_weight."
             )
         if not any(each.lr_mult for each in flatten(self.net.graph.multipliers).values()):
             log.warning("No weight will be learned: every layer is frozen by lr_mult: 0, or has no weights.")
-        self._step = Step(self.net, self.settings, self.replicas, donate=False)
+        self._step = self.compile_step(donate=False)
+
+    def compile_step(self, donate: bool) -> Step:
+        """Returns a new `Step` for this solver. With `donate`, it reuses the memory of each train state."""
+        return Step(self.net, self.settings, self.replicas, donate, self.sync_batch_norm)
+
+    @contextmanager
+    def on_devices(self) -> Iterator[None]:
+        """Makes new arrays on the solver's first device while it lasts, and explains a lack of memory."""
+        remedy = "Lower batch_size and raise iter_size, or train with remat, or in bfloat16."
+        with jax.default_device(self.replicas.device), memory_errors(self.definition.origin, remedy):
+            yield
 
     @cached_property
     def test_nets(self) -> tuple[Net, ...]:
@@ -109,7 +125,8 @@ class Solver:
 
     def build(self, config: NetConfig, shapes: Shapes | None = None, **options: Any) -> Net:
         """Builds another net with this solver's compile options. `shapes` and `options` override them."""
-        return config.build(shapes={**config.fitting(self._shapes), **(shapes or {})}, **(self._options | options))
+        with self.on_devices():
+            return config.build(shapes={**config.fitting(self._shapes), **(shapes or {})}, **(self._options | options))
 
     def init(self, key: Array, weights: WeightsFiles = None, *, fresh: Iterable[str] = ()) -> TrainState:
         """Returns the train state at iteration 0: from `weights` for the layers that they hold, else from the fillers.
@@ -123,16 +140,17 @@ class Solver:
             WeightsError: a file cannot be read or does not fit the net, or `fresh` is given without weights.
         """
         check_not_forked()
-        if paths := self.weights_files(weights):
-            params, state = self.net.load_weights(paths, key=key, fresh=fresh)
-        elif fresh:
-            raise WeightsError(f"fresh names {quoted(listed(fresh))}, but there are no weights to start from.")
-        else:
-            params, state = self.net.init(key)
-        if not is_traced(params):
-            _warn_of_zeros(self.net.graph, params)
-        zeros = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), params)
-        return self.train_state(params, state, [zeros] * self.rule.histories, stream_key_data(key))
+        with self.on_devices():
+            if paths := self.weights_files(weights):
+                params, state = self.net.load_weights(paths, key=key, fresh=fresh)
+            elif fresh:
+                raise WeightsError(f"fresh names {quoted(listed(fresh))}, but there are no weights to start from.")
+            else:
+                params, state = self.net.init(key)
+            if not is_traced(params):
+                _warn_of_zeros(self.net.graph, params)
+            zeros = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), params)
+            return self.train_state(params, state, [zeros] * self.rule.histories, stream_key_data(key))
 
     def weights_files(self, weights: WeightsFiles) -> list[files.StrPath]:
         """Returns the files to fine-tune from: `weights`, or else those that the solver's own field names."""
@@ -145,10 +163,11 @@ class Solver:
         self, params: Tree, state: Tree, history: Sequence[Tree], key: Any, iteration: int = 0, current_step: int = 0
     ) -> TrainState:
         """Returns a `TrainState` of these values on the solver's devices, with a recurrent state for each device."""
-        carries = carries_of(self.net.graph, state)
-        state = merged(state, {path: jnp.concatenate([x] * self.replicas.count) for path, x in carries.items()})
-        counters: Any = np.int32(iteration), np.int32(current_step)
-        return self.replicas.replicate(TrainState(params, state, tuple(history), counters[0], counters[1], key))
+        with self.on_devices():
+            carries = carries_of(self.net.graph, state)
+            state = merged(state, {path: jnp.concatenate([x] * self.replicas.count) for path, x in carries.items()})
+            counters: Any = np.int32(iteration), np.int32(current_step)
+            return self.replicas.replicate(TrainState(params, state, tuple(history), counters[0], counters[1], key))
 
     def step(self, train_state: TrainState, batch: Inputs | Sequence[Mapping[str, Any]]) -> tuple[TrainState, Metrics]:
         """Runs one iteration, and returns the new train state and the metrics. It is pure and compiled.
@@ -169,9 +188,12 @@ class Solver:
             batches = _split(capacity.pad(batch, passes * devices), passes)
         if len(batches) != passes:
             raise DataError(f"iter_size is {passes}, but the step was given {len(batches)} batches.")
-        if self.replicas.count > 1:
-            batches = [scatter(each, self.replicas) for each in batches]
-        return block_if_aliased(self._step(train_state, batches), batches)
+        # The step is only queued here, and by the time that it runs the caller may have refilled its arrays.
+        batches = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, batches)
+        with self.on_devices():
+            if self.replicas.count > 1:
+                batches = [scatter(each, self.replicas) for each in batches]
+            return self._step(train_state, batches)
 
     def model(self, train_state: TrainState, definition: Source | None = None, **compile_options: Any) -> Model:
         """Returns the weights as a `Model`: in the net's test phase, or in `definition`, such as a deploy file.
@@ -191,7 +213,8 @@ class Solver:
                 f"{net.definition.origin}: the layers {quoted(untrained)} need weights, but the training net has none "
                 "of those names. Rename them." + advice(python=" Or stop before them with outputs=[...].")
             )
-        return Model(net, *self.share(train_state, net, blobs.fill(net.graph, None, {})))
+        with self.on_devices():
+            return Model(net, *self.share(train_state, net, blobs.fill(net.graph, None, {})))
 
     def untrained(self, net: Net) -> list[str]:
         """Names the layers of `net` with a blob that neither the training net nor their definition gives."""

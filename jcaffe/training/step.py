@@ -1,6 +1,7 @@
 """Compiles one training iteration: the forward and backward passes, and the update."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +15,9 @@ from jcaffe.formats.schema import SolverParameter
 from jcaffe.graph import Graph, Role
 from jcaffe.layers.base import Growing
 from jcaffe.layers.call import Capacity, Check
-from jcaffe.runtime import Blobs, CapacityPlanner, Flat, Inputs, Net, changed, flatten, merged
+from jcaffe.runtime import Blobs, CapacityPlanner, Flat, Inputs, Net, changed, disk_cache, flatten, merged, net_identity
 from jcaffe.training import rates
-from jcaffe.training.devices import Replicas
+from jcaffe.training.devices import AXIS, Replicas
 from jcaffe.training.rules import Store, rule_of
 
 Metrics = dict[str, Any]
@@ -65,7 +66,11 @@ class Step:
     With `donate`, a call reuses the memory of the train state that it is given, which can then no longer be read.
     """
 
-    def __init__(self, net: Net, settings: SolverParameter, replicas: Replicas, donate: bool) -> None:
+    def __init__(
+        self, net: Net, settings: SolverParameter, replicas: Replicas, donate: bool, sync_batch_norm: bool = False
+    ) -> None:
+        if sync_batch_norm and replicas.count > 1:
+            net = replace(net, options=replace(net.options, batch_axis=AXIS))
         self._net, self._settings, self._replicas, self._rule = net, settings, replicas, rule_of(settings)
         self._multipliers = flatten(net.graph.multipliers)
         self.learning = [path for path, multipliers in self._multipliers.items() if multipliers.lr_mult]
@@ -75,12 +80,24 @@ class Step:
         self.capacity = CapacityPlanner()
         # A step that overflows a growing layer's capacity runs again, so its train state cannot be donated.
         donated = (0,) if donate and not any(isinstance(node.layer, Growing) for node in net.graph) else ()
-        self._fused = replicas.jit(self._pass_and_update, donate_argnums=donated, static_argnums=2)
-        self._accumulate = replicas.jit(self._add_pass, donate_argnums=1, static_argnums=4)
-        self._finish = replicas.jit(self._update_unless_failed, donate_argnums=donated)
-        self._forward = replicas.jit(self._pass_alone, static_argnums=2)
-        self._zeros = replicas.jit(
-            lambda params: jax.tree.map(jnp.zeros_like, self._differentiated_of(params)), keep_unused=True
+        self._fused = self._jit(self._pass_and_update, donate_argnums=donated, static_argnums=(2,))
+        self._accumulate = self._jit(self._add_pass, donate_argnums=1, static_argnums=(4,))
+        self._finish = self._jit(self._update_unless_failed, donate_argnums=donated)
+        self._forward = self._jit(self._pass_alone, static_argnums=(2,))
+        self._zeros = self._jit(self._zero_gradients, keep_unused=True)
+
+    def _jit(self, method: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        """Compiles a method. The command keeps the result on disk, so that a restart need not."""
+        net, replicas = self._net, self._replicas
+
+        def identity() -> tuple[Any, ...]:
+            settings = self._settings.SerializeToString(deterministic=True)
+            return method.__name__, options, net_identity(net.definition, net.options, net.graph), settings
+
+        # Hosts that share out the autotuning would wait for ever for one that has found its program on disk.
+        alone = replicas.spans_hosts and replicas.device.platform == "gpu"
+        return disk_cache.jit(
+            method, identity, {"xla_gpu_shard_autotuning": False} if alone else {}, **options, **replicas.jit_options
         )
 
     def __call__(
@@ -154,16 +171,18 @@ class Step:
             result, backward = self._net.vjp(
                 params, state, own[0], key=key, with_loss=True, capacity=capacity, parameters=self.differentiated
             )
-            updates = flatten(changed(state, result.state))
-            return flatten(backward().params), updates, PassResult(result.loss, result.arrays, result.checks)
+            # Each device goes on with its own sequences, but BatchNorm's sums are pooled.
+            updates = {
+                path: lax.collapse(replicas.stack(x), 0, 2) if path in carries else replicas.mean(x)
+                for path, x in flatten(changed(state, result.state)).items()
+            }
+            outputs = jax.tree.map(lambda x: replicas.mean(x) if _is_score(x) else replicas.first(x), result.arrays)
+            passed = PassResult(replicas.mean(result.loss), outputs, jax.tree.map(replicas.stack, result.checks))
+            return replicas.mean(flatten(backward().params)), updates, passed
 
         common = train_state.params, state, train_state.key, train_state.iteration, jnp.int32(index)
-        grads, updates, (loss, outputs, checks) = replicas.map(on_device, common, (batch, carries))
-        # Each device goes on with its own sequences, but BatchNorm's sums are pooled.
-        updates = {path: lax.collapse(x, 0, 2) if path in carries else _mean(x) for path, x in updates.items()}
-        outputs = jax.tree.map(lambda x: _mean(x) if x.ndim == 1 and x.dtype == jnp.float32 else x[0], outputs)
-        train_state = train_state._replace(state=merged(state, updates))
-        return train_state, jax.tree.map(_mean, grads), PassResult(_mean(loss), outputs, checks)
+        grads, updates, passed = replicas.map(on_device, common, (batch, carries))
+        return train_state._replace(state=merged(state, updates)), grads, passed
 
     def update(
         self, train_state: TrainState, sums: Flat, passes: Sequence[PassResult], store: Store = lambda old, new: new
@@ -200,8 +219,8 @@ class Step:
             current_step=store(train_state.current_step, current_step),
         ), metrics
 
-    def _differentiated_of(self, params: Tree) -> Flat:
-        return {(owner, name): params[owner][name] for owner, name in self.differentiated}
+    def _zero_gradients(self, params: Tree) -> Flat:
+        return {(owner, name): jnp.zeros_like(params[owner][name]) for owner, name in self.differentiated}
 
 
 def random_key(words: Array, *counters: Array | int) -> Array:
@@ -218,5 +237,5 @@ def carries_of(graph: Graph, state: Tree) -> Flat:
     return {(slot.owner, slot.name): state[slot.owner][slot.name] for slot in slots}
 
 
-def _mean(stacked: Array) -> Array:
-    return stacked[0] if len(stacked) == 1 else stacked.mean(0)
+def _is_score(x: Array) -> bool:
+    return x.ndim == 0 and x.dtype == jnp.float32

@@ -55,10 +55,10 @@ def write_run(settings, arrays=None, name="solver.prototxt", **options):
     return name
 
 
-def command(*words):
-    """Starts `jcaffe train` as a process with one CPU device, whose log can be read."""
+def command(*words, **variables):
+    """Starts `jcaffe train` as a process whose log can be read. It has one CPU device, unless `variables` say more."""
     words = [sys.executable, "-m", "jcaffe", "train", *words]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"} | variables
     return subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=environment)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import signal
 import socket
 from contextlib import ExitStack, contextmanager
@@ -6,8 +7,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from jax._src.interpreters import pxla
 
 import jcaffe
+from jcaffe.cli import cluster, main
+from jcaffe.training.loop import Loop
+from jcaffe.training.step import Step
 from tests.recorded import OWN
 from tests.training.nets import (
     BATCH_NORM,
@@ -61,6 +66,80 @@ def test_batch_norm_takes_each_devices_own_statistics():
     assert spread != pytest.approx(float(loss()), rel=1e-3)
 
 
+@pytest.mark.parametrize("remat", [False, True])
+def test_with_sync_batch_norm_four_devices_follow_one_with_the_whole_batch(remat):
+    def trained(**options):
+        solver = jcaffe.Solver(net=small(middle=BATCH_NORM), **SGD, **options)
+        train_state, _ = solver.step(solver.init(KEY), samples(16))
+        return solver.model(solver.step(train_state, samples(16))[0])
+
+    spread, whole = trained(devices=FOUR, sync_batch_norm=True, remat=remat), trained()
+
+    assert_close((spread.params, spread.state), (whole.params, whole.state))
+    assert_close(spread(samples(4)), whole(samples(4)))
+
+
+def test_a_net_that_pools_statistics_says_so_when_it_runs_alone():
+    net = jcaffe.compile(small(middle=BATCH_NORM), phase="train", batch_axis="cards")
+
+    with pytest.raises(jcaffe.DefinitionError, match=r'"norm".* over the axis "cards"'):
+        net.apply(*net.init(KEY), samples(4))
+
+
+def test_a_solver_on_one_device_touches_no_other(monkeypatch):
+    used, execute, put = set(), pxla.ExecuteReplicated.__call__, pxla.batched_device_put
+    with jax.default_device(FOUR[1]):
+        key = jax.random.key(0)
+    monkeypatch.setattr(
+        pxla.ExecuteReplicated, "__call__", lambda f, *x: used.update(f._local_devices) or execute(f, *x)
+    )
+    monkeypatch.setattr(pxla, "batched_device_put", lambda *a, **k: used.update(a[3]) or put(*a, **k))
+
+    solver = jcaffe.Solver(net=small(middle=BATCH_NORM + DROPOUT, batch=7), devices=[1], **SGD)
+    train_state, metrics = solver.step(solver.init(key), samples(7))
+    scores = solver.model(train_state)(samples(7))
+    run = jcaffe.train(write_run("max_iter: 2 test_iter: 1 test_interval: 1", batch=7), devices=[1])
+
+    assert used == {FOUR[1]}
+    assert set().union(*(x.devices() for x in jax.tree.leaves((metrics, scores, run.model())))) == {FOUR[1]}
+
+
+@pytest.mark.parametrize("kind", [jax.errors.JaxRuntimeError, ValueError])
+def test_memory_that_runs_out_at_a_later_step_gives_our_error(kind, monkeypatch):
+    steps, step = itertools.count(), Step.__call__
+
+    def failing(*arguments):
+        if next(steps) >= 2:
+            raise kind("RESOURCE_EXHAUSTED: Failed to allocate 9 GiB")
+        return step(*arguments)
+
+    monkeypatch.setattr(Step, "__call__", failing)
+
+    with pytest.raises(jcaffe.DataError, match=r"memory ran out\. Lower batch_size.*allocate 9 GiB"):
+        jcaffe.train(write_run("max_iter: 5"))
+
+    assert Path("solver_iter_2.solverstate").exists()
+
+
+def test_an_array_that_no_device_could_hold_gives_our_error():
+    with pytest.raises(jcaffe.DataError, match="memory ran out"), jcaffe.Solver(net=small(), **SGD).on_devices():
+        jax.numpy.ones((2**24, 2**24)).block_until_ready()
+
+
+@pytest.mark.parametrize("ahead", [1, 4])
+def test_steps_that_are_queued_behind_a_failed_one_change_nothing(ahead, monkeypatch):
+    start = Loop.__post_init__
+    monkeypatch.setattr(Loop, "__post_init__", lambda loop: start(loop) or setattr(loop, "_ahead", ahead))
+    rows = samples(40)
+    good = jcaffe.train(write_run("max_iter: 2", rows, name="good"))
+    rows["label"][9] = 7
+
+    with pytest.raises(jcaffe.DataError, match="row 9"):
+        jcaffe.train(write_run("max_iter: 10", rows))
+
+    assert_same(good.solver.net.load_weights("solver_iter_2.caffemodel")[0], good.train_state.params)
+
+
 def test_each_device_draws_its_own_dropout_mask():
     one, four = (jcaffe.Solver(net=small(middle=DROPOUT), devices=devices, **SGD) for devices in (FOUR[:1], FOUR))
     repeated = {name: np.concatenate([x] * 4) for name, x in samples(4).items()}
@@ -90,16 +169,23 @@ def test_a_batch_that_does_not_divide_among_the_devices_is_refused():
 
 
 @contextmanager
-def two_hosts(*solvers):
+def two_hosts(*solvers, gpus=(None, None), under_slurm=False, **variables):
     # JAX's collectives on the CPU listen at the address of the host's name.
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("this host's name is not on loopback")
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+        port = probe.getsockname()[1]
     with ExitStack() as stack:
         hosts = []
         for index, solver in enumerate(solvers):
-            hosts.append(stack.enter_context(command("-solver", solver, "-cluster", f"{address},2,{index}")))
+            words = ["-solver", solver, "-cluster", "auto" if under_slurm else f"127.0.0.1:{port},2,{index}"]
+            if under_slurm:
+                slurm = {"JOB_ID": 1, "STEP_NODELIST": "127.0.0.1", "NTASKS": 2, "PROCID": index, "LOCALID": index}
+                variables |= {f"SLURM_{name}": str(x) for name, x in slurm.items()} | {
+                    "JAX_COORDINATOR_PORT": str(port)
+                }
+            words += ["-gpu", gpus[index]] if gpus[index] else []
+            hosts.append(stack.enter_context(command(*words, **variables)))
             stack.callback(hosts[-1].kill)
         yield hosts
 
@@ -126,3 +212,47 @@ def test_two_hosts_follow_one_device_and_stop_together_when_one_is_terminated():
     end = int(weights.stem.rpartition("_")[2])
     one = jcaffe.train(write_run(f"max_iter: {end} weight_decay: 0.1", name="one", batch=4), devices=FOUR[:1])
     assert_close(one.solver.net.load_weights(weights)[0], one.train_state.params)
+
+
+def test_under_slurm_hosts_train_on_lists_of_their_own_and_a_restart_compiles_no_step(tmp_path):
+    variables = {"JAX_NUM_CPU_DEVICES": "3", "JAX_LOG_COMPILES": "1", "JAX_ENABLE_COMPILATION_CACHE": "true"}
+    one = jcaffe.train(write_run("max_iter: 4", name="one", batch=6), devices=FOUR[:1])
+    solver = write_run("max_iter: 4 snapshot: 2", batch=2)
+
+    compiled = []
+    for _ in range(2):
+        with two_hosts(
+            solver, solver, gpus=("2", "0,1"), under_slurm=True, XDG_CACHE_HOME=str(tmp_path), **variables
+        ) as hosts:
+            logs = [host.communicate(timeout=120)[1] for host in hosts]
+        assert [host.returncode for host in hosts] == [0, 0], logs
+        assert_close(one.solver.net.load_weights("solver_iter_4.caffemodel")[0], one.train_state.params)
+        compiled.append(["_pass_and_update" in log for log in logs])
+        for path in Path().glob("solver_iter_*"):
+            path.unlink()
+
+    assert compiled == [[True, True], [False, False]]
+
+
+def test_cluster_auto_outside_slurm_says_what_to_do(monkeypatch, capsys):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+
+    assert main(["train", "-solver", "solver.prototxt", "-cluster", "auto"]) == 1
+    assert "Start the command with srun" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("variables", "chooses", "gpus"),
+    [
+        ({"SLURM_STEP_NUM_NODES": "2"}, False, [1]),
+        ({"SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "0,1"}, False, [1]),
+        ({"SLURM_STEP_NUM_NODES": "2"}, True, None),
+        ({"SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "3"}, False, None),
+        ({"SLURM_STEP_NUM_NODES": "4"}, False, None),
+    ],
+)
+def test_only_tasks_that_share_their_gpus_take_one_each(variables, chooses, gpus, monkeypatch):
+    slurm = {"JOB_ID": "4096", "STEP_NODELIST": "127.0.0.1", "NTASKS": "4", "PROCID": "3", "LOCALID": "1"}
+    monkeypatch.setattr("os.environ", {f"SLURM_{name}": value for name, value in slurm.items()} | variables)
+
+    assert cluster.place_under_slurm(chooses) == ("127.0.0.1:61440", 4, 3, gpus)

@@ -37,10 +37,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(
         parser,
         "cluster",
-        "HOST:PORT,HOSTS,INDEX: host 0's address, how many hosts, and which this is",
+        "HOST:PORT,HOSTS,INDEX: host 0's address, how many hosts, and which this is; or 'auto', under Slurm",
         type=_cluster_spec,
     )
     flags.declare_precision(parser)
+    flags.switch(parser, "remat", "save memory by computing most blobs again in the backward pass")
+    flags.switch(parser, "sync_batch_norm", "take BatchNorm's statistics over the batches of all devices")
     flags.declare_dialect(parser)
     for name, default in (("sigint", "stop"), ("sighup", "snapshot")):
         flag(parser, f"{name}_effect", f"{default} unless given", choices=list(EFFECTS), default=default)
@@ -52,8 +54,10 @@ def main(arguments: argparse.Namespace) -> None:
         if threading.current_thread() is threading.main_thread():
             # A second SIGINT ends the process, where a KeyboardInterrupt would wait for the threads that read data.
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_DFL))
-        if arguments.cluster:
-            stack.enter_context(cluster.joined(*arguments.cluster))
+        if (place := arguments.cluster) == "auto":
+            place = cluster.place_under_slurm(chooses_gpus=arguments.gpu is not None)
+        if place:
+            stack.enter_context(cluster.joined(place))
         _train(arguments)
 
 
@@ -66,19 +70,22 @@ def _train(arguments: argparse.Namespace) -> None:
         (logger := logging.getLogger("jcaffe")).setLevel(max(logger.level, logging.WARNING))
     chosen = choose(arguments.gpu, definition.settings)
     devices.announce(chosen, asked=arguments.gpu is not None)
-    names = ("fresh", "keep", "overwrite", "precision", "dialect", "sigint_effect", "sighup_effect", "tensorboard")
+    names = ["fresh", "keep", "overwrite", "sigint_effect", "sighup_effect", "tensorboard"]
+    names += ["precision", "dialect", "remat", "sync_batch_norm"]
     options = {name: getattr(arguments, name) for name in names}
     options |= {"weights": arguments.weights or None, "snapshot": arguments.snapshot or None}
     try:
         train(definition, devices=chosen, train_state=state, hdf5_outputs=True, **options)
-    except jax.errors.JaxRuntimeError as error:  # such as a device's memory being full, or a host gone
+    except jax.errors.JaxRuntimeError as error:  # such as a host that has gone
         raise Error(f"The devices failed: {error}") from None
     log.info("Optimization Done.")
 
 
-def _cluster_spec(text: str) -> tuple[str, int, int]:
+def _cluster_spec(text: str) -> cluster.Place | str:
     match text.split(","):
+        case ["auto"]:
+            return text
         case address, hosts, index if address.rpartition(":")[2].isdecimal() and ":" in address[1:]:
             if hosts.isdecimal() and index.isdecimal() and int(index) < int(hosts):
-                return address, int(hosts), int(index)
-    raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT,HOSTS,INDEX, with INDEX from 0 to HOSTS - 1")
+                return cluster.Place(address, int(hosts), int(index))
+    raise argparse.ArgumentTypeError(f"{text!r} is not auto, nor HOST:PORT,HOSTS,INDEX, with INDEX from 0 to HOSTS - 1")
