@@ -1,4 +1,4 @@
-"""Holds jcaffe's programs for the H100 to their bounds. Each function yields what it has checked, and whether it holds."""
+"""Holds jcaffe's programs for the H100 to their bounds. Each check yields pairs of a bound and whether it holds."""
 
 import jcaffe
 from benchmarks import cases, nets

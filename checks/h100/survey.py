@@ -7,6 +7,7 @@ from functools import partial
 import jcaffe
 from checks.h100 import programs
 from checks.h100.cost import HEADING, cost
+from jcaffe.formats.definition import read_definition
 from jcaffe.limits import CORES
 from tests import recorded
 from tests.octree.test_recorded import inputs_of
@@ -74,7 +75,7 @@ def _without_its_data(path, **options):
         return jcaffe.compile(path, **options)
     except jcaffe.Error as error:
         refusal = error
-    sources = [layer for layer in jcaffe.read_net(path).layer if layer.type in ("Data", "ImageData")]
+    sources = [layer for layer in read_definition(path).net.layer if layer.type in ("Data", "ImageData")]
     for image in _IMAGES if sources else ():
         try:
             return jcaffe.compile(path, shapes={sources[0].top[0]: (32, *image)}, **options)

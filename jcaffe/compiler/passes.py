@@ -59,7 +59,7 @@ def _is_foldable(node: Node, plan: Plan) -> bool:
 def round_weights(plan: Plan) -> Plan:
     """Has the weights of products rounded to bfloat16 as they are prepared, so that no call has to."""
     steps = (
-        replace(s, rounds_weight=tables.BFLOAT16.get(type(s.layer)) is tables.Rounding.BOTTOMS) for s in plan.steps
+        replace(s, rounds_weights=tables.BFLOAT16.get(type(s.layer)) is tables.Rounding.BOTTOMS) for s in plan.steps
     )
     return replace(plan, steps=tuple(steps))
 

@@ -44,7 +44,7 @@ class Step:
     fusion: Fusion = Fusion()
     every: tuple[Shape, ...] = ()  # for each bottom, the strides down and across, if it reads only some pixels
     masks: bool = True  # false if its kernel leaves zeros in the padding, and ignores the gradient there
-    rounds_weight: bool = False  # `prepare` gives its weight in bfloat16
+    rounds_weights: bool = False  # `prepare` gives its blobs in bfloat16
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -64,7 +64,7 @@ class Step:
     def prepares(self) -> bool:
         """Tells whether `prepare` has anything to compute."""
         return (
-            bool(self.folded or self.fusion.nodes or self.rounds_weight)
+            bool(self.folded or self.fusion.nodes or self.rounds_weights)
             or type(self.layer).prepare is not Layer.prepare
         )
 
@@ -79,8 +79,8 @@ class Step:
             affine = tables.AFFINE[type(node.layer)].apply(node.layer, blobs)
             own = tables.FOLDS[type(self.layer)].apply(self.layer, own, affine)
         own = self.layer.prepare(own)
-        if self.rounds_weight:
-            own = {**own, "weight": jax.tree.map(lambda x: x.astype(jnp.bfloat16), own["weight"])}
+        if self.rounds_weights:
+            own = jax.tree.map(lambda x: x.astype(jnp.bfloat16), own)
         if (slope := self.fusion.slope) is None:
             return own
         slopes = next(filter(None, others[len(self.folded) :]))["weight"] if isinstance(slope, Slot) else slope

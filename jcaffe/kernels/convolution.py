@@ -18,6 +18,8 @@ from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
 
+_FEW_TAPS = 9
+
 
 class Scaled(NamedTuple):
     """Weights, and a factor for each output. The CPU's kernels multiply them as they pack them, which saves a pass."""
@@ -131,6 +133,9 @@ def _convolve(x: Array, weight: Array, window: Window, groups: int, target: Targ
         return lax.collapse(target.multiply(product, taps, weight.reshape(groups, -1, taps.shape[-1])), rank + 1)
     if target.optimizes_for_accelerator and (dense := replace(window, stride=(1,) * rank)).is_identity:
         (x,), window = window.taps(x), dense  # or the backward pass would copy all the pixels that the stride skips
+    is_depthwise = weight.shape[:2] == (groups, 1) and 1 < window.tap_count <= _FEW_TAPS
+    if is_depthwise and target.optimizes_for_accelerator and target.inference:
+        return _by_taps(x, weight, window, target)
     values = (0, rank + 1, *range(1, rank + 1))
     convolve = functools.partial(
         lax.conv_general_dilated,
@@ -141,6 +146,13 @@ def _convolve(x: Array, weight: Array, window: Window, groups: int, target: Targ
         feature_group_count=groups,
     )
     return target.multiply(convolve, x, jnp.moveaxis(weight, (0, 1), (-1, -2)))
+
+
+def _by_taps(x: Array, weight: Array, window: Window, target: Target) -> Array:
+    """Convolves each channel alone as a sum of shifted copies. XLA fuses a bias and ReLU with that, but not with cuDNN."""
+    factors = lax.expand_dims(target.rounded(weight).reshape(len(weight), -1).T.astype(jnp.float32), range(1, x.ndim))
+    terms = (tap * factor for tap, factor in zip(window.taps(target.rounded(x)), factors, strict=True))
+    return functools.reduce(jnp.add, terms).astype(x.dtype)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jcaffe.compiler import listed
@@ -27,6 +28,7 @@ Devices = str | int | Device | Iterable[int | Device] | None
 """A choice of devices: `"all"`, a count, their numbers, or JAX's devices. Counts and numbers are a host's own."""
 
 AXIS = "replicas"
+_BUCKET_BYTES = 2**25  # large enough to fill the links, and small enough that some overlap the backward pass
 _TIMEOUT = 600_000  # milliseconds that a host waits for the others
 _gatherings = itertools.count()
 
@@ -145,8 +147,18 @@ class Replicas:
         return jax.shard_map(on_device, mesh=self._mesh, **specs)(common, scattered)
 
     def mean(self, tree: T) -> T:
-        """Averages a pytree over the devices, inside `map`."""
-        return tree if self.count == 1 else lax.pmean(varying_as(tree, lax.axis_index(AXIS)), AXIS)
+        """Averages a pytree of float32 arrays over the devices, inside `map`.
+
+        Consecutive arrays are joined into buckets, each of which is one all-reduce. XLA would join only a few itself.
+        """
+        if self.count == 1:
+            return tree
+        leaves, structure = jax.tree.flatten(varying_as(tree, lax.axis_index(AXIS)))
+        means = []
+        for bucket in _buckets(leaves):
+            joined, split = ravel_pytree(bucket)
+            means += split(lax.pmean(joined, AXIS))
+        return jax.tree.unflatten(structure, means)
 
     def first(self, x: Array) -> Array:
         """Returns the first device's array, inside `map`."""
@@ -164,6 +176,19 @@ class Replicas:
             return value
         own = np.array([value], np.int32)
         return self._max(jax.make_array_from_callback((self.count, *own.shape[1:]), self.sharded, lambda _: own))
+
+
+def _buckets(arrays: list[Array]) -> list[list[Array]]:
+    """Groups consecutive arrays, until each group holds `_BUCKET_BYTES`. An array as large as that stays alone."""
+    buckets: list[list[Array]] = []
+    size = _BUCKET_BYTES
+    for x in arrays:
+        if max(size, x.nbytes) >= _BUCKET_BYTES:
+            buckets.append([])
+            size = 0
+        buckets[-1].append(x)
+        size += x.nbytes
+    return buckets
 
 
 def _selected(x: Array, is_chosen: Array) -> Array:

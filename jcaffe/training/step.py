@@ -171,14 +171,20 @@ class Step:
             result, backward = self._net.vjp(
                 params, state, own[0], key=key, with_loss=True, capacity=capacity, parameters=self.differentiated
             )
+            grads, updates = flatten(backward().params), flatten(changed(state, result.state))
             # Each device goes on with its own sequences, but BatchNorm's sums are pooled.
-            updates = {
-                path: lax.collapse(replicas.stack(x), 0, 2) if path in carries else replicas.mean(x)
-                for path, x in flatten(changed(state, result.state)).items()
+            sequences = {
+                path: lax.collapse(replicas.stack(updates.pop(path)), 0, 2) for path in carries if path in updates
             }
-            outputs = jax.tree.map(lambda x: replicas.mean(x) if _is_score(x) else replicas.first(x), result.arrays)
-            passed = PassResult(replicas.mean(result.loss), outputs, jax.tree.map(replicas.stack, result.checks))
-            return replicas.mean(flatten(backward().params)), updates, passed
+            scores = {name: x for name, x in result.arrays.items() if isinstance(x, Array) and not x.ndim}
+            in_order = [grads[path] for path in reversed(self.differentiated)]  # in which the backward pass makes them
+            in_order, updates, scores, loss = replicas.mean((in_order, updates, scores, result.loss))
+            outputs = {
+                name: scores[name] if name in scores else jax.tree.map(replicas.first, x)
+                for name, x in result.arrays.items()
+            }
+            passed = PassResult(loss, outputs, jax.tree.map(replicas.stack, result.checks))
+            return dict(zip(reversed(self.differentiated), in_order, strict=True)), updates | sequences, passed
 
         common = train_state.params, state, train_state.key, train_state.iteration, jnp.int32(index)
         grads, updates, passed = replicas.map(on_device, common, (batch, carries))
@@ -235,7 +241,3 @@ def carries_of(graph: Graph, state: Tree) -> Flat:
     """Returns the hidden states of the recurrent layers. In training, those of all devices are joined along axis 0."""
     slots = (slot for node in graph for slot in node.slots.values() if slot.role is Role.CARRY)
     return {(slot.owner, slot.name): state[slot.owner][slot.name] for slot in slots}
-
-
-def _is_score(x: Array) -> bool:
-    return x.ndim == 0 and x.dtype == jnp.float32

@@ -157,3 +157,15 @@ def test_each_layer_that_keeps_bfloat16_does_so_forward_and_backward(case):
             return top, backward(top)[0]
 
         assert [x.dtype.name for x in jax.eval_shape(both_ways, *bottoms)] == ["bfloat16"] * 2, step.node
+
+
+@pytest.mark.parametrize("settings", ["pad: 1", "stride: 2", "dilation: 2 pad: 1 stride: [2, 1]"])
+def test_an_accelerators_depthwise_convolution_agrees_with_xlas_own(settings):
+    parts, x = (
+        (inputs(data=(2, 5, 9, 8)), conv("a", "data", 5, f"kernel_size: 3 group: 5 {settings}")),
+        normal(2, 5, 9, 8),
+    )
+    exact = model_of(*parts, kernels="plain")(x)
+
+    assert distance(model_of(*parts, platform="gpu")(x), exact) < 1e-6
+    assert 0 < distance(model_of(*parts, **MIXED)(x), exact) < 0.01
