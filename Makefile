@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: quick test lint demo notebooks fashion benchmark layers schema
+.PHONY: quick test lint demo notebooks fashion benchmark gpu layers schema
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n auto
@@ -41,6 +41,9 @@ build/lenet/%_lmdb: | $(VENV)/installed
 benchmark: $(VENV)/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
+gpu: $(VENV)/$(if $(findstring --rehearse,$(ARGS)),installed,gpu)
+	$(BIN)/python -m checks.gpu $(ARGS)
+
 layers: $(VENV)/installed
 	$(BIN)/python -m jcaffe.view.catalogue docs/layers.md
 
@@ -58,4 +61,10 @@ $(VENV)/usable: pyproject.toml
 
 $(VENV)/installed: $(VENV)/usable
 	$(INSTALL) '.[dev]' --quiet
+	touch $@
+
+$(VENV)/gpu: $(VENV)/installed
+	@command -v nvidia-smi > /dev/null || { echo "There is no NVIDIA driver here. ARGS=--rehearse runs on the CPU."; exit 2; }
+	$(INSTALL) '.[cuda]' --quiet
+	$(INSTALL) '.[cuda,gpu-peers]' --quiet || echo "The peers cannot be installed, and are left out."
 	touch $@

@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ class Suite(NamedTuple):
     gpu: tuple[str, ...] = ()  # with none, it does not run there
 
 
+DEVICES = {"cpu": f"{THREADS} CPU cores", "gpu": "a GPU", "rehearsal": "the CPU, by the GPU's code path"}
 TORCHES, RUNTIMES = ("torch", "torch_compiled"), ("onnxruntime", "openvino")
 SUITES = {
     "inference": Suite(partial(turns.run, "inference"), ("caffe", "opencv", "torch", *RUNTIMES), TORCHES),
@@ -43,7 +45,7 @@ def main() -> None:
     options = parse_arguments()
     jax.config.update("jax_platforms", "cpu")  # this process only writes files
     for name in options.suites:
-        print(f"## {name.title()}, on {'a GPU' if options.device == 'gpu' else f'{THREADS} CPU cores'}\n", flush=True)
+        print(f"## {name.title()}, on {DEVICES[options.device]}\n", flush=True)
         suite = SUITES[name]
         engines = [interpreters(suite, options)] if suite.cpu else []
         with tempfile.TemporaryDirectory() as folder:
@@ -51,9 +53,10 @@ def main() -> None:
 
 
 def interpreters(suite: Suite, options: argparse.Namespace) -> dict[str, Path]:
-    chosen = [name for name in options.engines or getattr(suite, options.device) if name in suite.cpu + suite.gpu]
-    if options.device == "gpu":
-        return dict.fromkeys(["jcaffe", *chosen], Path(sys.executable))
+    usual = suite.cpu if options.device == "cpu" else suite.gpu
+    chosen = [name for name in options.engines or usual if name in suite.cpu + suite.gpu]
+    if options.device != "cpu":
+        return {"jcaffe": Path(sys.executable)} | dict.fromkeys(chosen, Path(options.python))
     return peers.interpreters(["jcaffe", *chosen], options.peers.absolute(), options.python)
 
 
@@ -68,13 +71,13 @@ def parse_arguments() -> argparse.Namespace:
     flag("--rounds", type=positive, metavar="N", help="each engine's turns on a row: 3, or 1 for the command suite")
     flag("--iterations", type=positive, default=10_000, metavar="N", help="of the command suite: %(default)s")
     flag("--octree-parts", nargs="+", choices=octrees.PARTS, default=octrees.PARTS, help="all unless given")
-    flag(
-        "--device", choices=("cpu", "gpu"), default="cpu", help="gpu installs nothing, and uses this Python's own torch"
-    )
+    flag("--device", choices=DEVICES, default="cpu", help="only cpu installs peers. rehearsal is gpu's path on the CPU")
+    flag("--seconds", type=float, help="after which an engine that is not ready is left out of a GPU suite's row")
     flag("--precision", choices=turns.TOLERANCES, default="float32", help="of jcaffe's and PyTorch's products")
     flag("--peers", type=Path, default=ROOT / "build/peers", metavar="FOLDER", help="where to install: build/peers")
-    flag("--python", default=sys.executable, help="the Python from which the peers' environments are made")
+    flag("--python", default=sys.executable, help="from which the peers are installed or, for a GPU, which has them")
     options = parser.parse_args()
+    options.deadline = None if options.seconds is None else time.monotonic() + options.seconds
     possible = [name for name, suite in SUITES.items() if suite.gpu or options.device == "cpu"]
     options.suites = options.suites or possible
     for suite in set(options.suites) - set(possible):

@@ -45,8 +45,8 @@ class BoxWorker(Worker):
         self._answer = request.get("answer")
         super().send(**request)
 
-    def receive(self) -> Any:
-        reply = super().receive()
+    def receive(self, deadline: float | None = None) -> Any:
+        reply = super().receive(deadline)
         if self._answer:
             blobs = dict(np.load(self._answer))
             for name, blob in blobs.items():

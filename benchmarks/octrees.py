@@ -24,8 +24,8 @@ _MODULES = {"jcaffe": "jcaffe_octrees", "ocnn": "ocnn"}
 
 def run(pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
     workers = {name: Worker(_MODULES[name], path, options.device, folder) for name, path in pythons.items()}
-    contest, generator = Contest(workers, folder), np.random.default_rng(0)
-    size = options.batches[0] if options.batches else 32
+    contest, generator = Contest(workers, folder, options.deadline), np.random.default_rng(0)
+    size = options.batches[0] if options.batches else 4 if options.device == "rehearsal" else 32
     # Three of these shapes have as many nodes as two of ModelNet's, on which convolutions are usually timed.
     clouds = [shapes.shape(shapes.CLASSES[number % 4], generator) for number in range(size * 3 // 2)]
     common = {"training": False, "device": options.device, "precision": options.precision}

@@ -1,12 +1,16 @@
 """Engines in processes of their own."""
 
+import contextlib
 import json
 import os
+import select
 import subprocess
+import time
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+OUT_OF_TIME = "it was not ready in time."
 
 
 class Failure(Exception):
@@ -48,7 +52,12 @@ class Worker:
                 self._process = subprocess.Popen(self._command, env=environment(self._device), text=True, **pipes)
         print(json.dumps(request), file=self._process.stdin, flush=True)
 
-    def receive(self) -> Any:
+    def receive(self, deadline: float | None = None) -> Any:
+        """Returns the engine's reply. Raises `Failure` if it has none by `deadline`, a time of `time.monotonic`."""
+        seconds = None if deadline is None else max(deadline - time.monotonic(), 0)
+        if not select.select([self._process.stdout], [], [], seconds)[0]:
+            self.close()
+            raise Failure(OUT_OF_TIME)
         if reply := self._process.stdout.readline():
             return json.loads(reply)
         self.close()
@@ -62,7 +71,10 @@ class Worker:
     def close(self) -> None:
         if self._process is not None:
             self._process.kill()
-            self._process.communicate()
+            self._process.wait()  # not for the end of its output, which its own children may hold open
+            self._process.stdout.close()
+            with contextlib.suppress(BrokenPipeError):
+                self._process.stdin.close()
             self._process = None
 
 

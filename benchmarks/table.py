@@ -20,6 +20,8 @@ def side_by_side(
     """Each row's time in each engine and, beside a peer's, its ratio to jcaffe's."""
     rows = [[heading, *(TITLES[engine] for engine in engines)]]
     rows += [[label, *(_cell(row, engine) for engine in engines)] for label, row in times.items()]
+    if len(times) == 1:
+        return markdown(rows)
     means = [_mean(times, engine) for engine in engines]
     return markdown([*rows, [f"**{ratio}, geometric mean**", *means]])
 

@@ -21,33 +21,38 @@ NETS = {
 }
 GPU_NETS = ("resnet50", "googlenet", "mobilenet")
 BATCHES = {"cpu": {"inference": (1, 16), "training": (16,)}, "gpu": {"inference": (1, 256), "training": (256,)}}
+BATCHES["rehearsal"] = {"inference": (2,), "training": (2,)}
 TURN = 0.3  # seconds, or one call if that takes longer
 PAUSE = 0.2  # seconds in which the last engine's threads stop spinning
 TOLERANCES = {"float32": 2e-3, "tf32": 3e-2, "bfloat16": 1e-1}  # of an answer's norm
+DIFFERS = "differs from jcaffe's"
 
 
 def run(suite: str, pythons: Mapping[str, Path], options: Namespace, folder: Path) -> str:
-    contest = Contest({name: Worker(name, path, options.device, folder) for name, path in pythons.items()}, folder)
+    workers = {name: Worker(name, path, options.device, folder) for name, path in pythons.items()}
+    contest = Contest(workers, folder, options.deadline)
     times, peaks, on_cpu = {}, {}, options.device == "cpu"
     with contextlib.closing(contest):
         for net in options.nets or (NETS[suite] if on_cpu else GPU_NETS):
-            batches = options.batches or ((64,) if net == "lenet" else BATCHES[options.device][suite])
+            batches = options.batches or ((64,) if net == "lenet" and on_cpu else BATCHES[options.device][suite])
             for case in cases.write(net, batches, folder, training=suite == "training"):
                 case |= {"device": options.device, "precision": options.precision}
                 label = f"{case['title']}, {case['batch']}"
                 times[label] = contest.row(label, case, options.rounds or 3)
-                if suite == "training":
+                if suite == "training" and on_cpu:
                     peaks[label] = {name: contest.workers[name].peak_memory() / 1e6 for name in times[label]}
-                    contest.close()  # the next row's peaks are its own
+                if suite == "training":
+                    contest.close()  # the next row's memory is its own
     tables = [side_by_side("Net, batch", times, list(pythons))]
-    if peaks and on_cpu:
+    if peaks:
         tables.append(side_by_side("Peak resident MB", peaks, list(pythons), "Peer over jcaffe"))
     return contest.report(options.precision, *tables)
 
 
 class Contest:
-    def __init__(self, workers: dict[str, Worker], folder: Path) -> None:
+    def __init__(self, workers: dict[str, Worker], folder: Path, deadline: float | None = None) -> None:
         self.workers, self.folder = workers, folder
+        self.deadline = deadline  # for each engine's first answer to a row
         self.versions: dict[str, str] = {}
         self.notes: list[str] = []
 
@@ -59,7 +64,7 @@ class Contest:
         best = dict.fromkeys(self.workers, np.inf)
         for name, worker in self.workers.items():
             with self._dropping(name, label, best):
-                self.versions[name] = worker.receive()
+                self.versions[name] = worker.receive(self.deadline)
                 check(np.load(answers[name]), np.load(answers["jcaffe"]), TOLERANCES[case["precision"]])
         for _ in range(rounds):
             for name in list(best):
@@ -95,7 +100,7 @@ def check(answer: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], 
     for name, wanted in expected.items():
         found = answer[name]
         if found.size != wanted.size:
-            raise Failure(f'its "{name}" has the shape {found.shape}, but jcaffe\'s has {wanted.shape}.')
+            raise Failure(f'its "{name}" {DIFFERS} in its shape: {found.shape}, not {wanted.shape}.')
         error, norm = np.linalg.norm(found.ravel() - wanted.ravel()), np.linalg.norm(wanted.ravel())
         if not error <= tolerance * norm:
-            raise Failure(f'its "{name}" differs from jcaffe\'s, whose norm is {norm:.1e}, by {error:.1e}.')
+            raise Failure(f'its "{name}" {DIFFERS}, whose norm is {norm:.1e}, by {error:.1e}.')

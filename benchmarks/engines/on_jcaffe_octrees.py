@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 
 import jcaffe
-from benchmarks.engines.on_jcaffe import VERSION  # noqa: F401
+from benchmarks.engines.on_jcaffe import VERSION, choose_platform  # noqa: F401
 from jcaffe import octree
 from jcaffe.kernels.target import Target
 from jcaffe.layers.call import Sizes
@@ -17,7 +17,7 @@ from jcaffe.padded import resized
 def convolution(case: dict, inputs: dict) -> Callable:
     """On a row for each node, as values pass between a net's layers. It finds the neighbours anew at each call."""
     batch, depth = octree.batch(case["octrees"]), case["level"]
-    target, stencil = Target(jax.default_backend(), case["precision"]), Stencil.of((3, 3, 3), 1)
+    target, stencil = Target(choose_platform(case), case["precision"]), Stencil.of((3, 3, 3), 1)
 
     @jax.jit
     def both_ways(batch: octree.Batch, x: jax.Array, weight: jax.Array, diff: jax.Array) -> tuple:
@@ -36,6 +36,7 @@ def convolution(case: dict, inputs: dict) -> Callable:
 
 
 def step(case: dict, inputs: dict) -> Callable:
+    choose_platform(case)
     settings = {"base_lr": 1e-3, "momentum": 0.9, "weight_decay": 5e-4, "precision": case["precision"]}
     solver, octrees = jcaffe.Solver(net=case["definition"], **settings), list(map(octree.read, case["octrees"]))
     state = solver.init(jax.random.key(0), case["weights"])

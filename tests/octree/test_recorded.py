@@ -97,7 +97,7 @@ def test_a_net_that_does_not_fit_is_refused_by_name(case):
 
 @pytest.mark.parametrize("case", cases("octree/solver_*"))
 def test_training_from_a_database_is_ocnns(case):
-    run = jcaffe.train(case.folder / "solver.prototxt", weights=case.folder / "weights.caffemodel")
+    run = jcaffe.train(case.folder / "solver.prototxt", weights=case.folder / "weights.caffemodel", devices=1)
 
     case.check(run.losses, np.load(case.folder / "case.npz")["loss"], "loss")
     for (layer, index), expected in case.blobs("final").items():
