@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.peers import TITLES
-from benchmarks.processes import Failure, Worker
+from benchmarks.processes import OUT_OF_TIME, Failure, Worker
 from benchmarks.table import side_by_side
 
 NETS = {
@@ -66,6 +66,9 @@ class Contest:
             with self._dropping(name, label, best):
                 self.versions[name] = worker.receive(self.deadline)
                 check(np.load(answers[name]), np.load(answers["jcaffe"]), TOLERANCES[case["precision"]])
+            if "jcaffe" not in best:
+                self.close()  # of peers whose answers are still on their way
+                return {}
         for _ in range(rounds):
             for name in list(best):
                 time.sleep(PAUSE)
@@ -85,12 +88,15 @@ class Contest:
 
     @contextlib.contextmanager
     def _dropping(self, name: str, label: str, best: dict[str, float]) -> Iterator[None]:
-        """A peer that fails leaves the row, with a note. If jcaffe fails, the suite ends."""
+        """A peer that fails leaves the row, with a note. If jcaffe fails, the suite ends.
+
+        Rows that are already timed are kept if it is only that jcaffe has run out of time.
+        """
         try:
             yield
         except Failure as failure:
             note = f"{label}: {TITLES[name]} has no time: {failure}"
-            if name == "jcaffe":
+            if name == "jcaffe" and not (self.versions and str(failure) == OUT_OF_TIME):
                 raise Failure(note) from None
             self.notes.append(note)
             del best[name]

@@ -23,7 +23,7 @@ class _Bilinear(Operation):
     size: tuple[int, ...]
 
     def has_rules(self) -> bool:
-        return self.target.platform != "cpu" and not self.target.plain
+        return self.target.optimizes_for_accelerator
 
     def plain(self, x: Array) -> Array:
         y = x.astype(jnp.float32)

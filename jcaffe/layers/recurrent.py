@@ -182,14 +182,14 @@ def _scan(
         state = cell(projection + linear(keep * hidden, weight, target), keep, *others)
         return state, state[0]
 
-    if target.platform != "cpu" and not target.plain:  # storing each gate for the gradient would take a kernel a step
+    if target.optimizes_for_accelerator:  # storing each gate for the gradient would take a kernel a step
         step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
     return lax.scan(step, first, (projections, cont))
 
 
 def _cast(weight: Array, target: Target) -> Array:
-    """Returns weights in the type in which an accelerator multiplies them. The CPU's kernels take float32."""
-    return weight.astype(jnp.bfloat16) if target.precision == "bfloat16" and target.platform != "cpu" else weight
+    """Returns weights in the type in which they are multiplied."""
+    return weight.astype(jnp.bfloat16) if target.is_mixed else weight
 
 
 def _continued(state: Array, cont: Array) -> Array:

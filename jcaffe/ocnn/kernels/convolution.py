@@ -116,16 +116,14 @@ class _Convolution(Operation):
         results = Results.of((source.rows, outputs), epilogue)
         return gather(source, Step.PRODUCT, packed, results, self.processor, channels)
 
-    def _has_tensor_cores(self, *precisions: str) -> bool:
-        return self.target.platform != "cpu" and not self.target.plain and self.target.precision in precisions
-
     def _tiles(self, level: Structure, outputs: int) -> Tiles:
         """Chooses how many siblings share a patch.
 
         With 3x3x3 filters, eight gather 64 rows in place of 216, for 2.4 times the arithmetic. Tensor cores have that
         to spare unless the outputs are many.
         """
-        is_cheap = self._has_tensor_cores("tf32", "bfloat16") and outputs <= _MOST_TILED_OUTPUTS and not level.occupied
+        has_tensor_cores = self.target.optimizes_for_accelerator and self.target.precision != "float32"
+        is_cheap = has_tensor_cores and outputs <= _MOST_TILED_OUTPUTS and not level.occupied
         return Tiles(self.stencil, self.stencil.rows_out if is_cheap or self.stencil.rows_in == 1 else 1)
 
     def _sweep(self, x: Array, level: Structure, weight: Any = None, diff: Any = None) -> tuple[Any, Any]:
@@ -137,7 +135,7 @@ class _Convolution(Operation):
         tiles, units = self._tiles(level, outputs), level.occupied[0] if level.occupied else level.around
         total, rows = len(units), 1 if level.occupied else stencil.rows_out
         # Rounded before it is gathered, each row is rounded once and read at half the size.
-        result_type, x = x.dtype, x.astype(jnp.bfloat16) if self._has_tensor_cores("bfloat16") else x
+        result_type, x = x.dtype, x.astype(jnp.bfloat16) if self.target.is_mixed else x
         # The table of neighbours, its making and the filters take the rest of the workspace.
         segment_bytes = max(self.workspace * 3 // 4 - 8 * level.around.size, self.workspace // 8)
         steps = math.ceil(
