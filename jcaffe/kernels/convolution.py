@@ -149,7 +149,7 @@ def _convolve(x: Array, weight: Array, window: Window, groups: int, target: Targ
 
 
 def _by_taps(x: Array, weight: Array, window: Window, target: Target) -> Array:
-    """Convolves each channel alone as a sum of shifted copies. XLA fuses a bias and ReLU with that, but not with cuDNN."""
+    """Convolves each channel alone as a sum of shifted copies, with which XLA can fuse a bias and a ReLU."""
     factors = lax.expand_dims(target.rounded(weight).reshape(len(weight), -1).T.astype(jnp.float32), range(1, x.ndim))
     terms = (tap * factor for tap, factor in zip(window.taps(target.rounded(x)), factors, strict=True))
     return functools.reduce(jnp.add, terms).astype(x.dtype)
