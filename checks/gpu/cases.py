@@ -21,37 +21,33 @@ TESTS = (
     "tests/octree/test_recorded.py::test_training_from_a_database_is_ocnns",
     "tests/training/test_recorded_runs.py::test_losses_and_final_blobs_are_caffes",
 )
-MOST_WORKERS = 8  # each holds about a gigabyte of the card
+MOST_SHARDS = 8  # processes, each with a CUDA context of its own
 OUTCOMES = ("passed", "failed", "not reached")
 
 
 def run(commands: Commands, report: Report, seconds: float) -> None:
     """Adds the cases' section to the report. It fails unless every test was reached and passed."""
     (results := commands.logs / "cases.jsonl").write_text("")
-    workers = min(THREADS // 2, MOST_WORKERS)
-    pytest = (sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", workers if workers > 1 else 0)
+    shards = max(min(THREADS // 2, MOST_SHARDS), 1)
     # The suite's conftest.py would keep JAX on the CPU.
-    plugin = ("--noconftest", "-p", "checks.gpu.plugin", f"--results={results}", f"--device={commands.device}")
-    outcome = commands.run("cases", *pytest, *plugin, *TESTS, seconds=seconds)
+    pytest = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--noconftest", "-p", "checks.gpu.plugin", *TESTS)
+    options = (f"--results={results}", f"--device={commands.device}", f"--shards={shards}")
+    outcomes = commands.run_together(
+        {f"cases-{n}": (*pytest, *options, f"--shard={n}") for n in range(shards)}, seconds
+    )
     whole_lines = results.read_text().split("\n")[:-1]
     text, has_passed = summary(map(json.loads, whole_lines))
-    if outcome.status is None:
+    if any(outcome.status is None for outcome in outcomes.values()):
         text += f"\n\nTheir {seconds:.0f} seconds ran out. `--seconds` gives more."
-    elif outcome.status:
-        text += (
-            f"\n\npytest ended with status {outcome.status}. `logs/cases.out` has all of it.\n\n{outcome.last_lines}"
-        )
-    report.add(TITLE, text, failed=not has_passed or outcome.status != 0)
+    for name, outcome in outcomes.items():
+        if outcome.status:
+            text += f"\n\npytest gave the status {outcome.status}. From `logs/{name}.out`:\n\n{outcome.last_lines}"
+    report.add(TITLE, text, failed=not has_passed or any(outcome.status != 0 for outcome in outcomes.values()))
 
 
 def summary(records: Iterable[dict[str, Any]]) -> tuple[str, bool]:
     """Returns the section's text from the plugin's records, and whether there were tests and all of them passed."""
-    tests: dict[str, dict[str, Any]] = {}
-    for record in records:  # each worker first lists every test as not reached
-        if tests.get(record["test"], {}).get("outcome") != "failed" and (
-            record["outcome"] != "not reached" or record["test"] not in tests
-        ):
-            tests[record["test"]] = record
+    tests = {record["test"]: record for record in records}  # a test's first record is "not reached"
     counts = Counter((test["case"].partition("/")[0], test["outcome"]) for test in tests.values())
     rows = [[kind, *(str(counts[kind, each]) for each in OUTCOMES)] for kind in sorted({kind for kind, _ in counts})]
     parts = [markdown([["Tests of", *map(str.capitalize, OUTCOMES)], *rows])]

@@ -13,7 +13,7 @@ first, *others = jax.devices()
 jax.numpy.arange(3).sum().block_until_ready()
 print(f"{first.device_kind}, the first of {1 + len(others)}; {' '.join(first.client.platform_version.split())}")
 """
-_PACKAGES = ("jax", "nvidia-cudnn", "nvidia-cublas")  # the starts of their names
+_PACKAGES = ("jaxlib", "jax-cuda", "jax_cuda", "nvidia-cudnn", "nvidia-cublas")  # the starts of their names
 
 
 class NoGpu(Exception):

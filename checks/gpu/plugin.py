@@ -18,6 +18,8 @@ from tests import recorded, strict_nan
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--results", required=True, help="the file to which a line of JSON is added for each test")
     parser.addoption("--device", required=True, choices=("gpu", "rehearsal"))
+    parser.addoption("--shards", type=int, default=1, help="the number of processes that share the tests")
+    parser.addoption("--shard", type=int, default=0, help="this one's index among them")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -27,12 +29,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Keeps the cases in `tests/cases`, and takes their kinds in turn, so that a deadline spares some of each."""
+    """Keeps this shard of `tests/cases`, and takes their kinds in turn, so that a deadline spares some of each."""
     kinds = defaultdict(list)
     for item in items:
         if (recorded.OWN / _case(item)).exists():
             kinds[_case(item).partition("/")[0]].append(item)
-    items[:] = [item for turn in itertools.zip_longest(*kinds.values()) for item in turn if item]
+    shard = (tests[config.option.shard :: config.option.shards] for tests in kinds.values())
+    items[:] = [item for turn in itertools.zip_longest(*shard) for item in turn if item]
     for item in items:
         _record(item, outcome="not reached")
 

@@ -72,7 +72,7 @@ def test_the_report_names_failures_missing_peers_and_rows_not_reached(tmp_path):
 @pytest.mark.parametrize(
     ("outcomes", "has_passed", "words"),
     [
-        (["not reached", "passed", "not reached"], True, "| layers | 1 | 0 | 0 |"),
+        (["not reached", "passed"], True, "| layers | 1 | 0 | 0 |"),
         (["not reached", "passed", "failed"], False, "- `test`: wrong"),
         (["not reached"], False, "Not reached: layers/relu."),
         ([], False, ""),
