@@ -55,9 +55,12 @@ class Plugin(Protocol):
         """Takes a blob apart into its samples."""
 
     def capacity_buckets(self) -> Any:
-        """Makes the state that lets `join` and `shard` reuse capacities which have been compiled for."""
+        """Makes the state that lets `align` and `shard` reuse capacities which have been compiled for."""
 
-    def join(self, blobs: Sequence[Any], buckets: Any = None) -> StructuredBlob:
+    def align(self, blobs: Sequence[Any], buckets: Any = None) -> list[StructuredBlob]:
+        """Pads the blobs of several devices to one capacity."""
+
+    def join(self, blobs: Sequence[Any]) -> StructuredBlob:
         """Joins the blobs of several devices, so that cutting each array along axis 0 gives them back."""
 
     def shard(self, blob: Any, parts: int, buckets: Any) -> StructuredBlob:

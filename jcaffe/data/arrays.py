@@ -32,6 +32,12 @@ def array_batches(
 
     Raises `DataError` if the arrays are not numeric or differ in length, or if an option is invalid.
     """
+    feeds = array_feeds(arrays, batch_size, shuffle, seed)
+    return Batches(lambda: feeds, start, replicas, share)
+
+
+def array_feeds(arrays: Mapping[str, Any], batch_size: int, shuffle: bool, seed: int) -> list[Feed]:
+    """Returns the feeds behind `array_batches`."""
     if not (isinstance(batch_size, int | np.integer) and batch_size > 0):
         raise DataError(f"batch_size must be a whole number of at least 1, not {batch_size!r}.")
     lists = {name: column for name, column in arrays.items() if is_sample_list(column)}
@@ -39,8 +45,7 @@ def array_batches(
     rows = count_rows(columns | {name: np.empty(len(column)) for name, column in lists.items()})
     order = Order([rows], RandomSource(seed, "arrays"), shuffle)
     feeds: list[Feed] = [ArrayFeed(tuple(columns), batch_size, tuple(columns.values()), order)]
-    feeds += [plugins.owner(column).list_feed(name, batch_size, column, order) for name, column in lists.items()]
-    return Batches(lambda: feeds, start, replicas, share)
+    return feeds + [plugins.owner(column).list_feed(name, batch_size, column, order) for name, column in lists.items()]
 
 
 def is_sample_list(column: object) -> bool:
@@ -80,7 +85,8 @@ class ArrayFeed(Feed):
 
     def read(self, position: int) -> list[np.ndarray]:
         rows = self.order.indices(position, self.batch_size)
-        return [array[rows].astype(np.float32, copy=False) for array in self.arrays]
+        parts = (array[rows] for array in self.arrays)
+        return [x if self.as_bytes and x.dtype == np.uint8 else x.astype(np.float32, copy=False) for x in parts]
 
     def record(self, position: int) -> str:
         return f"the arrays, row {self.order.index(position)}"

@@ -26,13 +26,14 @@ class ImageConverter:
     size: tuple[int, int] | None
     encoded: bool
     encode_type: str  # if empty, each file's own
+    by_kernel: bool = False  # as for `resize`
 
     def __call__(self, path: str, label: int) -> tuple[bytes, Shape]:
         """Returns a file's record, and its image's (channels, height, width). Raises `DataError` for a bad file."""
         contents = files.read_bytes(path, DataError)
         with located(path):
             image = decode_image(contents, self.colour)
-            image = resize(image, *self.size) if self.size else image
+            image = resize(image, *self.size, by_kernel=self.by_kernel) if self.size else image
             pixels = image.transpose(2, 0, 1)
             if not (self.encoded or self.encode_type):
                 return byte_record(pixels, label, encoded=False), pixels.shape
@@ -73,7 +74,7 @@ def mean_image(source: files.StrPath, records: Iterable[Record]) -> tuple[np.nda
 
     def sum_of(chunk: list[Record]) -> tuple[np.ndarray, int]:
         total, count = np.zeros(shape, np.uint32), 0  # a record of floats turns it into float64
-        for pixels, _ in decode_records(source, chunk, None):
+        for pixels, *_ in decode_records(source, chunk, None):
             if pixels.shape[1:] != shape:
                 raise DataError(
                     f"{record_name(source, chunk[count][0])}: it has the shape {pixels.shape[1:]}, but the first "
@@ -85,7 +86,7 @@ def mean_image(source: files.StrPath, records: Iterable[Record]) -> tuple[np.nda
     remaining = _named(source, records)
     if not (first := next(remaining, None)):
         raise DataError(f"{source}: the database has no records.")
-    shape = next(decode_records(source, [first], None)).pixels.shape[1:]
+    shape = next(decode_records(source, [first], None)).images.shape[1:]
     total, count = np.zeros(shape), 0
     for part, size in thread_map(sum_of, chunks(chain([first], remaining)), group=1):
         total += part

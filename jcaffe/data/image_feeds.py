@@ -4,6 +4,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from jcaffe.data.batches import Feed
 from jcaffe.data.buffer_pool import BufferPool
 from jcaffe.data.images import read_image, resize
 from jcaffe.data.lists import ListEntry, find_listed, read_class_folders, read_image_list, under
+from jcaffe.data.lmdb_kernel import read_chunks
 from jcaffe.data.order import Order, RandomSource
-from jcaffe.data.records import SMALL_RECORD_BYTES, ImageGroup, decode_records, record_name
+from jcaffe.data.records import ImageGroup, decode_chunk, decode_records, record_name
 from jcaffe.data.threads import decoder_count, mean_file_size
-from jcaffe.data.transform import Transform
+from jcaffe.data.transform import Pixels, Transform
 from jcaffe.errors import DataError, located
 from jcaffe.formats.blobs import read_mean
 from jcaffe.formats.database import Record, open_database
@@ -22,6 +24,10 @@ from jcaffe.formats.datum import parse_datum
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Shape
 from jcaffe.layers.data import Data, ImageData, ImageSource, Transformation
+
+_READ_BYTES = 2**23  # enough to outweigh the Python around a read, and little enough for the CPU's last cache
+_READ_BATCHES = 32  # at most
+_DRAWN_TOGETHER = 64  # crops, unless a group has more: the next image may have another shape
 
 
 def mean_of(settings: Transformation) -> np.ndarray:
@@ -39,33 +45,60 @@ class ImageFeed(Feed):
         self._transform = Transform(mean, scale, settings.crop_size, settings.random_crop, settings.mirror)
 
     @abstractmethod
-    def _images(self, position: int, count: int) -> Iterator[ImageGroup]:
+    def _images(self, position: int, count: int, by_kernel: bool) -> Iterator[ImageGroup]:
         """Yields `count` images from `position` on. Lazy decoding keeps them in the CPU's cache for the transform."""
 
     @cached_property
+    def _first(self) -> np.ndarray:
+        """Gives the first record's (channels, height, width) pixels."""
+        (first,) = self._images(0, 1, by_kernel=False)  # compiling a net compiles no kernel for this
+        return first.images[0]
+
+    @cached_property
     def shapes(self) -> list[Shape]:
-        (first,) = self._images(0, 1)
+        stored = self._first.shape
         with located(self.record(0)):
-            return [self._transform.shape(first.pixels.shape[1:]), ()][: len(self.tops)]
+            return [self._transform.shape(stored), ()][: len(self.tops)]
 
-    def read(self, position: int) -> list[np.ndarray]:
-        draws, labels = np.zeros((self.batch_size, 3)), list[int]()
-        if self._transform.is_random:
-            self._random_source.generator("transform", position).random(out=draws)
+    @property
+    def batch_bytes(self) -> int:
+        return super().batch_bytes // (4 if self.as_bytes and self._first.dtype == np.uint8 else 1)
+
+    def read(self, position: int) -> list[Any]:
+        return self._read(position, 1, self.as_bytes)
+
+    def read_many(self, position: int, count: int) -> list[Sequence[Any]]:
+        tops, size = self._read(position, count, self.as_bytes), self.batch_size
+        return list(zip(*([top[at : at + size] for at in range(0, count * size, size)] for top in tops), strict=True))
+
+    def _read(self, position: int, batches: int, as_bytes: bool) -> list[Any]:
+        """Returns consecutive batches as one. With `as_bytes` the images are `Pixels`, unless a record holds floats."""
+        count, whole = batches * self.batch_size, self._transform
+        draws, labels = np.zeros((count, 3)), np.empty(count, np.float32)
+        offsets, windows = np.empty((count, 3), np.int64), np.empty((count, 3), np.int32)
+        for at in range(0, count, self.batch_size) if whole.is_random else ():
+            self._random_source.generator("transform", position + at).random(out=draws[at : at + self.batch_size])
         stored: Shape = ()
-        for pixels, more_labels in self._images(position, self.batch_size):
-            rows = slice(len(labels), len(labels) + len(pixels))
-            if pixels.shape[1:] != stored:
-                stored = pixels.shape[1:]
-                shape = self._shape_of(stored, position + rows.start)
-                transform, offsets = self._transform.for_shape(stored), self._transform.crop_offsets(stored, draws)
-            if not labels:
-                data = self._buffers.empty((self.batch_size, *shape))
-            transform.fill(data[rows], pixels, offsets[rows])
-            labels += more_labels
-        return [data, np.array(labels, np.float32)][: len(self.tops)]
+        done = drawn = 0
+        for images, rows, more_labels in self._images(position, count, by_kernel=True):
+            if as_bytes and images.dtype != np.uint8:
+                return self._read(position, batches, as_bytes=False)
+            if images.shape[1:] != stored:
+                stored = images.shape[1:]
+                shape = self._shape_of(stored, position + done, count)
+                transform, drawn = whole.for_shape(stored), done
+            if drawn < done + len(rows):
+                ahead = slice(done, drawn := done + max(len(rows), _DRAWN_TOGETHER))
+                offsets[ahead] = whole.crop_offsets(stored, draws[ahead])
+                windows[ahead] = whole.mean_offsets(stored, offsets[ahead])
+            if not done:
+                data = self._buffers.empty((count, *shape), np.uint8 if as_bytes else np.float32)
+            here = slice(done, done := done + len(rows))
+            transform.fill(data[here], images, rows, offsets[here])
+            labels[here] = more_labels
+        return [Pixels(data, whole, windows) if as_bytes else data, labels][: len(self.tops)]
 
-    def _shape_of(self, stored: Shape, position: int) -> Shape:
+    def _shape_of(self, stored: Shape, position: int, count: int) -> Shape:
         """Returns an image's shape after the transform. Raises `DataError` if it differs from the first record's.
 
         As in Caffe, a batch of one may have any height and width.
@@ -73,7 +106,7 @@ class ImageFeed(Feed):
         first = self.shapes[0]
         try:
             shape = self._transform.shape(stored)
-            if shape[0] != first[0] or (shape != first and self.batch_size > 1):
+            if shape[0] != first[0] or (shape != first and count > 1):
                 remedy = "Set force_color or force_gray" if shape[0] != first[0] else "Resize or crop them to one size"
                 raise DataError(f"it has the shape {shape}, but the first record has {first}. {remedy}.")
         except DataError as error:
@@ -91,9 +124,12 @@ class DatabaseFeed(ImageFeed):
     @property
     def workers(self) -> int:
         ((_, first),) = self._records(0, 1)
-        if parse_datum(first).encoded:
-            return self._workers_by_size(decoder_count(len(first)))
-        return self._workers_by_size() if len(first) > SMALL_RECORD_BYTES else min(self._workers_by_size(), 1)
+        return self._workers_by_size(decoder_count(len(first)) if parse_datum(first).encoded else 0)
+
+    @cached_property
+    def batches_per_read(self) -> int:
+        """Gives the number of batches whose records and floats together fill a read."""
+        return min(max(1, _READ_BYTES // (self.batch_size * 5 * self._first.size)), _READ_BATCHES)
 
     def record(self, position: int) -> str:
         ((key, _),) = self._records(position, 1)
@@ -103,8 +139,13 @@ class DatabaseFeed(ImageFeed):
         with located(self._layer.source):
             yield from self._database.walk(position, count)
 
-    def _images(self, position: int, count: int) -> Iterator[ImageGroup]:
-        return decode_records(self._layer.source, self._records(position, count), self._layer.colour)
+    def _images(self, position: int, count: int, by_kernel: bool) -> Iterator[ImageGroup]:
+        source, colour, end = self._layer.source, self._layer.colour, position + count
+        for chunk in read_chunks(self._database, position, count) if by_kernel else ():
+            yield from decode_chunk(source, chunk, colour)
+            position += len(chunk.labels)
+        if position < end:
+            yield from decode_records(source, self._records(position, end - position), colour)
 
 
 class ListFeed(ImageFeed):
@@ -142,9 +183,10 @@ class ListFeed(ImageFeed):
     def _where(self, listed: ListEntry) -> str:
         return f"{self._layer.source}:{listed.line}" if listed.line else self._layer.source
 
-    def _images(self, position: int, count: int) -> Iterator[ImageGroup]:
-        for listed in map(self._listed.__getitem__, self._order.indices(position, count)):
+    def _images(self, position: int, count: int, by_kernel: bool) -> Iterator[ImageGroup]:
+        for listed in map(self._listed.__getitem__, self._order.indices(position, count).tolist()):
             with located(self._where(listed)):
                 image = read_image(self._path(listed), self._layer.colour)
-                image = resize(image, *(self._layer.size or image.shape[:2]))
-            yield ImageGroup(image.transpose(2, 0, 1)[None], [listed.label])
+                height, width = self._layer.size or image.shape[:2]
+                image = resize(image, height, width, by_kernel)
+            yield ImageGroup.of(image.transpose(2, 0, 1)[None], [listed.label])

@@ -1,6 +1,6 @@
 """Decodes, encodes and resizes images as OpenCV, and so Caffe, does: as (height, width, channels) uint8, in BGR.
 
-In memory each channel is contiguous, as it is in a record and in a blob.
+The arrays are views, with whatever strides spare a copy.
 """
 
 import functools
@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from jcaffe.data.jpeg import decode_jpeg
 from jcaffe.data.metadata import orientation, split_metadata
 from jcaffe.data.netpbm import with_byte_samples
 from jcaffe.errors import DataError, located
 from jcaffe.extras import require
 from jcaffe.formats import files
+from jcaffe.kernels.cpu import pixels as kernels
+from jcaffe.kernels.cpu import processor
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 """The formats that are read. Pillow knows others, and would hand a PostScript file to Ghostscript."""
@@ -55,22 +58,29 @@ def decode_image(data: bytes, colour: bool | None = True) -> np.ndarray:
     The result is BGR if `colour` is True, and grey if it is False. With None it is the image as stored: any alpha
     channel is kept, and the EXIF orientation is ignored.
     """
-    pillow = require("PIL.Image", "pictures")
     bare, exif = split_metadata(data)
+    most = min(_BASE_PIXELS + _PIXELS_PER_BYTE * len(bare), MAX_PIXELS // 2)  # above half, Pillow warns
+    if (planes := decode_jpeg(bare, colour is False, most)) is None:
+        planes, own_exif = _decode_any(bare, colour)
+        exif = exif or own_exif
+    if colour:
+        planes = planes[:3] if len(planes) > 1 else planes.repeat(3, 0)
+    if colour is not None and exif:
+        # Pillow's exif_transpose also reads XMP, which OpenCV does not. Pillow has already rotated a TIFF.
+        swaps, down, across = _ORIENTATIONS.get(orientation(exif), (0, 1, 1))
+        planes = (planes.swapaxes(1, 2) if swaps else planes)[:, ::down, ::across]
+    return planes.transpose(1, 2, 0)
+
+
+def _decode_any(data: bytes, colour: bool | None) -> tuple[np.ndarray, bytes]:
+    """Returns the planes of an image in any format, grey if `colour` is False, and the EXIF block that Pillow finds."""
+    pillow = require("PIL.Image", "pictures")
     try:
-        image, planes = _decode(with_byte_samples(bare), colour)
+        image, planes = _decode(with_byte_samples(data), colour)
     except (OSError, SyntaxError, ValueError, EOFError, pillow.DecompressionBombError) as error:
         reason = "its format is not known" if isinstance(error, pillow.UnidentifiedImageError) else error
         raise DataError(f"cannot be read as an image: {str(reason).rstrip('.')}.") from None
-    if colour is not None:
-        if colour:
-            planes = planes[:3] if len(planes) > 1 else planes.repeat(3, 0)
-        elif len(planes) > 1:
-            planes = _grey(planes[:3], image)
-        # Pillow's exif_transpose also reads XMP, which OpenCV does not. Pillow has already rotated a TIFF.
-        swaps, down, across = _ORIENTATIONS.get(orientation(exif or image.info.get("exif") or b""), (0, 1, 1))
-        planes = (planes.swapaxes(1, 2) if swaps else planes)[:, ::down, ::across]
-    return planes.transpose(1, 2, 0)
+    return _grey(planes[:3], image) if colour is False and len(planes) > 1 else planes, image.info.get("exif") or b""
 
 
 def _decode(data: bytes, colour: bool | None) -> tuple[Any, np.ndarray]:
@@ -171,10 +181,11 @@ def extensions() -> dict[str, str]:
     return {extension: kind for extension, kind in known.items() if kind in FORMATS}
 
 
-def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+def resize(image: np.ndarray, height: int, width: int, by_kernel: bool = False) -> np.ndarray:
     """Resizes a (height, width, channels) uint8 image bilinearly, in the fixed-point arithmetic of `cv2.resize`.
 
-    Pillow's resize would blur an image as it shrinks it. Raises `DataError` for a size above `MAX_PIXELS`.
+    Pillow's resize would blur an image as it shrinks it. `by_kernel` gives the same pixels several times sooner, but
+    takes a tenth of a second to start. Raises `DataError` for a size above `MAX_PIXELS`.
     """
     if image.shape[:2] == (height, width):
         return image
@@ -183,6 +194,8 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     rows, row_weights = _neighbours(image.shape[0], height, flat_edges=False)
     columns, column_weights = _neighbours(image.shape[1], width, flat_edges=True)
     old = image.transpose(2, 0, 1)
+    if by_kernel and (host := processor.host()):
+        return kernels.resize(host, old, (rows, row_weights), (columns, column_weights)).transpose(1, 2, 0)
     if image.shape[0] > rows.size:  # some rows are never read
         old, rows = old[:, rows.ravel()], np.arange(rows.size).reshape(rows.shape)
 
@@ -207,4 +220,4 @@ def _neighbours(old: int, new: int, flat_edges: bool) -> tuple[np.ndarray, np.nd
     first = np.floor(centres)
     fraction = np.where(flat_edges & ((first < 0) | (first >= old - 1)), 0, centres - first)
     weights = np.rint(np.stack([1 - fraction, fraction]) * 2048).astype(np.int32)
-    return np.stack([first, first + 1]).astype(int).clip(0, old - 1), weights
+    return np.stack([first, first + 1]).astype(np.int32).clip(0, old - 1), weights

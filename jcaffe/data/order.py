@@ -23,7 +23,10 @@ class RandomSource:
 
     def generator(self, purpose: str, number: int = 0) -> np.random.Generator:
         """Returns a generator that depends only on the seed, the name, `purpose` and `number`."""
-        return np.random.default_rng([zlib.crc32(f"{self.name}/{purpose}".encode()), number, int(self.seed) % 2**64])
+        keys = zlib.crc32(f"{self.name}/{purpose}".encode()), int(number), int(self.seed) % 2**64
+        # NumPy would cut the keys into these words itself, in as much time as the rest takes.
+        words = [key >> shift & 0xFFFFFFFF for key in keys for shift in range(0, key.bit_length() or 1, 32)]
+        return np.random.Generator(np.random.PCG64(np.array(words, np.uint32)))
 
 
 class Order:

@@ -13,15 +13,15 @@ from jcaffe.limits import CORES
 T = TypeVar("T")
 U = TypeVar("U")
 
-
-def worker_count() -> int:
-    """Returns the number of usable cores, up to 16. More threads would only wait for the GIL."""
-    return min(CORES, 16)
+_BYTES_FOR_A_DECODER = 2**11  # decoding so many takes about as long as a file's Python does
 
 
 def decoder_count(size: float) -> int:
-    """Returns how many threads should decode files of about `size` bytes. On thumbnails they contend for the GIL."""
-    return worker_count() if size > 2**12 else 1
+    """Returns how many threads should decode files of about `size` bytes: one for each core, unless they are small.
+
+    The Python around each file holds the GIL. More threads than this would only wait for it.
+    """
+    return int(max(1, min(CORES, size / _BYTES_FOR_A_DECODER)))
 
 
 def mean_file_size(paths: Iterable[str]) -> float:
@@ -35,7 +35,7 @@ def thread_map(function: Callable[[T], U], items: Iterable[T], group: int = 16) 
 
     Each task takes `group` items.
     """
-    remaining, workers = iter(items), worker_count()
+    remaining, workers = iter(items), CORES
     ahead: deque[Future[list[U]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         while some := list(islice(remaining, group)):

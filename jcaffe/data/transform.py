@@ -9,6 +9,10 @@ import numpy as np
 
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
+from jcaffe.kernels.cpu import pixels as kernels
+from jcaffe.kernels.cpu import processor
+
+_SMALL_IMAGE = 2**14  # values
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,24 +57,41 @@ class Transform:
         return self.mirror or (self.random_crop and self.crop_size > 0)
 
     def crop_offsets(self, image_shape: Shape, draws: np.ndarray) -> np.ndarray:
-        """Turns (N, 3) uniform `draws` in [0, 1) into (N, 3) integers: each crop's top, its left, and 1 to mirror.
-
-        The left of a mirrored crop is measured in the mirrored image.
-        """
-        spare = np.subtract(image_shape[1:], self.shape(image_shape)[1:])
-        offsets = (draws * [[*(spare + 1), 1 + self.mirror]]).astype(int)
-        if not self.random_crop:
-            offsets[:, :2] = spare // 2
-        offsets[:, 1] = np.where(offsets[:, 2], spare[1] - offsets[:, 1], offsets[:, 1])
+        """Turns (N, 3) uniform `draws` in [0, 1) into (N, 3) integers: each crop's top, its left, and 1 to mirror."""
+        offsets = np.empty((len(draws), 3), np.int64)
+        for axis, (whole, kept) in enumerate(zip(image_shape[1:], self.shape(image_shape)[1:], strict=True)):
+            offsets[:, axis] = draws[:, axis] * (whole - kept + 1) if self.random_crop else (whole - kept) // 2
+        offsets[:, 2] = draws[:, 2] * (1 + self.mirror)
         return offsets
 
-    def fill(self, out: np.ndarray, images: np.ndarray, offsets: np.ndarray) -> None:
-        """Transforms (N, C, H, W) `images` into `out`, with the `offsets` that `crop_offsets` gives.
+    def mean_offsets(self, image_shape: Shape, offsets: np.ndarray) -> np.ndarray:
+        """Turns the `offsets` of crops in an image into those in the mean image, which may be larger."""
+        if self.mean.ndim < 3 or self.mean.shape[1:] == image_shape[1:]:
+            return offsets
+        return offsets + np.array([[*np.subtract(self.mean.shape[1:], image_shape[1:]) // 2, 0]])
 
-        Call it on the result of `for_shape`. A mean image is cropped and mirrored with each image.
+    def fill(self, out: np.ndarray, images: np.ndarray, rows: np.ndarray, offsets: np.ndarray) -> None:
+        """Transforms `images[rows]`, which is (N, C, H, W), into `out`, with the `offsets` that `crop_offsets` gives.
+
+        Call it on the result of `for_shape`. A mean image is cropped and mirrored with each image. If `out` is uint8,
+        the images are only cropped and mirrored.
         """
+        if images.dtype != np.uint8 or not (host := processor.host()):
+            self._fill_by_numpy(out, images[rows] if len(images) > 1 or len(rows) > 1 else images, offsets)
+            return
+        mean = self.mean
+        if not (self.crop_size or self.mirror) and images[0].size <= _SMALL_IMAGE and images[0].flags.c_contiguous:
+            # Short rows are slow. A plane serves as one row, and so does an image whose channels are treated alike.
+            planes = 1 if len(self.scale) == 1 and (len(mean) == 1 or mean.ndim == 3) else out.shape[1]
+            out, images = out.reshape(len(out), planes, 1, -1), images.reshape(len(images), planes, 1, -1)
+            mean = mean.reshape(planes, 1, -1) if mean.ndim == 3 else mean
+        kernels.crop(host, out, images, rows, offsets, mean, self.scale)
+
+    def _fill_by_numpy(self, out: np.ndarray, images: np.ndarray, offsets: np.ndarray) -> None:
         mean, (count, _, height, width) = self._mean, out.shape
         if self.crop_size or self.mirror:
+            offsets = offsets.copy()  # in which the left of a mirrored crop is measured in the mirrored image
+            offsets[:, 1] = np.where(offsets[:, 2], images.shape[3] - width - offsets[:, 1], offsets[:, 1])
             if count == 1:
                 ((top, left, flip),) = offsets.tolist()
                 window = np.s_[..., top : top + height, left : left + width]
@@ -80,6 +101,9 @@ class Transform:
                 both = np.concatenate([images, _mirrored(images)]) if self.mirror else images
                 images = _windows(both, np.arange(count) + count * offsets[:, 2], offsets, height, width)
                 mean = _windows(self._means, offsets[:, 2], offsets, height, width) if self.mean.ndim == 3 else mean
+        if out.dtype == np.uint8:
+            out[...] = images
+            return
         np.subtract(images, mean, out=out)
         if self._scale is not None:
             out *= self._scale
@@ -96,6 +120,22 @@ class Transform:
     @cached_property
     def _scale(self) -> np.ndarray | None:
         return _planes(self.scale) if (self.scale != 1).any() else None
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    """A batch of cropped and mirrored bytes, which a device has yet to convert, and to normalize by `transform`."""
+
+    values: np.ndarray  # uint8
+    transform: Transform
+    offsets: np.ndarray  # (N, 3): each crop's top and left in the mean image, and 1 if it is mirrored
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape
+
+    def __getitem__(self, rows: slice) -> "Pixels":
+        return Pixels(self.values[rows], self.transform, self.offsets[rows])
 
 
 def _planes(values: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ class LMDB(Database):
     title, marker_file = "LMDB", "data.mdb"
 
     def __init__(self, path: Path) -> None:
-        self._reader = lmdb.Reader(path / self.marker_file)
+        self.reader = lmdb.Reader(path / self.marker_file)
 
     @staticmethod
     def library() -> Any:
@@ -84,11 +84,11 @@ class LMDB(Database):
             environment.sync(True)
 
     def scan(self) -> Iterator[Record]:
-        return self._reader.records()
+        return self.reader.records()
 
     def walk(self, position: int, count: int) -> Iterator[Record]:
         while count > 0:
-            yield from (chunk := self._reader.chunk(position, count))
+            yield from (chunk := self.reader.chunk(position, count))
             position, count = position + len(chunk), count - len(chunk)
 
 

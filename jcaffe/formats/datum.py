@@ -67,7 +67,7 @@ def byte_record(pixels: np.ndarray, label: int, encoded: bool | None = None) -> 
 
     With `encoded=None` that field is left out. Of Caffe's tools, only convert_imageset stores `encoded: false`.
     """
-    return b"".join((_head(pixels.shape), pixels.tobytes(), _tail(label, encoded)))
+    return b"".join((_head(pixels.shape), np.ascontiguousarray(pixels).data, _tail(label, encoded)))
 
 
 @functools.lru_cache(256)

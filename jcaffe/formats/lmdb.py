@@ -8,25 +8,30 @@ layouts are those of LMDB's mdb.c on a 64-bit, little-endian machine.
 """
 
 import bisect
+import functools
 import os
 import struct
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from jcaffe.errors import DataError
+
+T = TypeVar("T")
 
 Record = tuple[bytes, bytes]
 """A key and its value."""
 
 _MAGIC = bytes.fromhex("dec0efbe")
 _HEADER_SIZES = {1: 16, 3: 24}  # of a page, by the version of the format: LMDB 0.9 writes 1, and LMDB 1.0 writes 3
-_META = struct.Struct("<4xI16xI44x6xH24xQQQQ")  # from the magic on: the version, and the fields of `_Meta`
+# By that size: the base of a node's offset, and 1 if keys are padded to an even length.
+LAYOUTS = {16: (0, 0), 24: (24, 1)}
+_META = struct.Struct("<4xI16xI44x6xH24xQQQQ")  # from the magic on: the version, and the fields of `Meta`
 _NODE = struct.Struct("<IHH")  # the size of the value, flags, and the size of the key, which comes next
-_BRANCH, _LEAF, _OVERFLOW = 1, 2, 4  # kinds of page
-_IN_OVERFLOW = 1  # the flag of a node that holds the number of its value's first page
+BRANCH, LEAF, OVERFLOW = 1, 2, 4  # kinds of page
+IN_OVERFLOW = 1  # the flag of a node that holds the number of its value's first page
 
 _MAX_DEPTH = 32
 _WINDOW = 2**16  # bytes that are read at once, as neighbouring records mostly lie in neighbouring pages
@@ -34,7 +39,9 @@ _CHUNK = 2**19  # bytes of records read between two checks of whether the databa
 _ATTEMPTS = 100
 
 
-class _Meta(NamedTuple):
+class Meta(NamedTuple):
+    """The file's layout, and the tree that one transaction has left."""
+
     header_size: int
     page_size: int
     depth: int
@@ -42,6 +49,17 @@ class _Meta(NamedTuple):
     root: int
     last_page: int
     transaction: int
+
+
+class Span(NamedTuple):
+    """Where `length` consecutive records are: in these `leaves`, after the first `skipped` records of the first."""
+
+    descriptor: int  # of the open file
+    file_size: int
+    meta: Meta
+    leaves: list[int]
+    skipped: int
+    length: int
 
 
 class Reader:
@@ -80,6 +98,18 @@ class Reader:
             self._tree = _Tree(self._file)
         raise DataError("it changes faster than it can be read. Wait until the program that writes it is done.")
 
+    def read_span(self, position: int, most: int, read: Callable[[Span], T | None]) -> T | None:
+        """Returns what `read` makes of the span of up to `most` records, from `position` modulo the length on.
+
+        Returns None if the database is empty or damaged, or has changed. `chunk` deals with those.
+        """
+        tree = self._tree
+        try:
+            result = read(tree.span(position, most)) if tree.meta.records else None
+            return result if _read_meta(self._file) == tree.meta else None
+        except DataError:
+            return None
+
 
 class _File:
     """A file that threads and forked processes may read at once. It closes when it is garbage-collected."""
@@ -89,17 +119,17 @@ class _File:
             self._raw = path.open("rb", buffering=0)
         except OSError as error:
             raise DataError(f"{path.name} cannot be read: {error.strerror}.") from None
-        self._lock = threading.Lock()
+        self.descriptor, self._lock = self._raw.fileno(), threading.Lock()
         weakref.finalize(self, self._raw.close)
 
     @property
     def size(self) -> int:
-        return os.fstat(self._raw.fileno()).st_size
+        return os.fstat(self.descriptor).st_size
 
     def read(self, offset: int, size: int) -> bytes:
         try:
             if os.name != "nt":
-                return os.pread(self._raw.fileno(), size, offset)
+                return os.pread(self.descriptor, size, offset)
             with self._lock:  # Windows has no pread, and no fork
                 self._raw.seek(offset)
                 return self._raw.read(size)
@@ -107,15 +137,16 @@ class _File:
             raise DataError(f"data.mdb cannot be read: {error.strerror}.") from None
 
 
-def _read_meta(file: _File) -> _Meta:
+def _read_meta(file: _File) -> Meta:
     first = _parse_meta(file.read(0, 256))
     return max(first, _parse_meta(file.read(first.page_size, 256)), key=lambda meta: meta.transaction)
 
 
-def _parse_meta(page: bytes) -> _Meta:
+@functools.lru_cache(64)
+def _parse_meta(page: bytes) -> Meta:
     if (start := page.find(_MAGIC)) in _HEADER_SIZES.values() and len(page) >= start + _META.size:
         version, *fields = _META.unpack_from(page, start)
-        meta = _Meta(start, *fields)
+        meta = Meta(start, *fields)
         if _HEADER_SIZES.get(version) == start and 256 <= meta.page_size <= _WINDOW and meta.depth <= _MAX_DEPTH:
             return meta
     raise DataError(
@@ -154,6 +185,16 @@ class _Tree:
             position, leaf = position + len(found), leaf + 1
         return records
 
+    def span(self, position: int, most: int) -> Span:
+        position %= self.meta.records
+        end = min(position + most, self.meta.records)
+        with self._lock:
+            if self._starts[-1] < end:
+                self._list_until(end - 1, _Pages(self._file, self.meta, self._size))
+            first, last = bisect.bisect(self._starts, position) - 1, bisect.bisect_left(self._starts, end)
+            leaves, skipped = self._leaves[first:last], position - self._starts[first]
+        return Span(self._file.descriptor, self._size, self.meta, leaves, skipped, end - position)
+
     def _list_until(self, position: int, pages: "_Pages") -> None:
         """Lists leaves until one of them holds the record at `position`. A failure leaves the list as it was."""
         while self._starts[-1] <= position:
@@ -165,7 +206,7 @@ class _Tree:
             if depth < self.meta.depth:
                 self._unlisted[-1:] = [(child, depth + 1) for child in reversed(pages.children(number))]
             else:
-                end = self._starts[-1] + len(pages.nodes(number, _LEAF)[1])
+                end = self._starts[-1] + len(pages.nodes(number, LEAF)[1])
                 if end > self.meta.records or (end == self.meta.records and len(self._unlisted) > 1):
                     raise _damaged(f"it holds more than the {self.meta.records} records that it declares")
                 self._starts.append(end)
@@ -177,14 +218,13 @@ class _Tree:
 class _Pages:
     """Reads pages for one thread, and checks every number in them before it is used."""
 
-    def __init__(self, file: _File, meta: _Meta, size: int) -> None:
+    def __init__(self, file: _File, meta: Meta, size: int) -> None:
         self._file, self._size = file, size
         self._page_size, self._header_size, self._last_page = meta.page_size, meta.header_size, meta.last_page
         # A page starts with its own number and its kind. Then comes the end of its offsets, or the pages of its value.
         self._header = struct.Struct(f"<Q{meta.header_size - 14}xHH")
         self._overflow_header = struct.Struct(f"<Q{meta.header_size - 14}xHI")
-        # LMDB 1.0 counts offsets from the end of the header, and pads keys to an even length.
-        self._base, self._key_padding = (0, 0) if meta.header_size == 16 else (meta.header_size, 1)
+        self._base, self._key_padding = LAYOUTS[meta.header_size]
         self._window, self._start = b"", 0
         self.value_bytes = 0  # read so far
 
@@ -201,18 +241,18 @@ class _Pages:
         return page[base:], offsets
 
     def children(self, number: int) -> list[int]:
-        page, offsets = self.nodes(number, _BRANCH)
+        page, offsets = self.nodes(number, BRANCH)
         return [int.from_bytes(page[at : at + 6], "little") for at in offsets]
 
     def records(self, number: int, first: int, end: int) -> list[Record]:
         """Returns a leaf's records from `first` to `end`, or fewer if they are large."""
-        page, offsets = self.nodes(number, _LEAF)
+        page, offsets = self.nodes(number, LEAF)
         records = []
         for at in offsets[first:end]:
             size, flags, key_size = _NODE.unpack_from(page, at)
             key_end = at + _NODE.size + key_size
             start = key_end + (key_size & self._key_padding)
-            if flags == _IN_OVERFLOW and start + 8 <= len(page):
+            if flags == IN_OVERFLOW and start + 8 <= len(page):
                 value = self._overflow(int.from_bytes(page[start : start + 8], "little"), size)
             elif not flags and start + size <= len(page):
                 value = page[start : start + size]
@@ -232,7 +272,7 @@ class _Pages:
             own, kind, pages = self._overflow_header.unpack_from(self._window, at)
         else:
             own, kind, pages = self._overflow_header.unpack(self._read(number, 0, skipped))
-        if own != number or kind != _OVERFLOW or skipped + size > pages * self._page_size:
+        if own != number or kind != OVERFLOW or skipped + size > pages * self._page_size:
             raise _damaged_page(number)
         return self._window[at + skipped : at + skipped + size] if is_small else self._read(number, skipped, size)
 

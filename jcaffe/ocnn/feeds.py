@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jcaffe.data.batches import Feed
+from jcaffe.data.lmdb_kernel import read_chunks
 from jcaffe.data.order import Order
 from jcaffe.data.records import record_name
 from jcaffe.errors import DataError, located
@@ -17,7 +18,11 @@ from jcaffe.formats.datum import parse_datum
 from jcaffe.formats.schema import Datum
 from jcaffe.graph import Shape
 from jcaffe.graph.ir import AUTOMATIC
+from jcaffe.kernels.cpu import processor
+from jcaffe.limits import CORES
 from jcaffe.ocnn.layers.data import OctreeDataBase
+from jcaffe.octree.batch_files import FileLocator
+from jcaffe.octree.batch_merger import Located, Merger
 from jcaffe.octree.batches import Batch
 from jcaffe.octree.batching import batch, difference
 from jcaffe.octree.capacity import LevelSizes, default_capacity, planned_capacities, smallest_fitting
@@ -26,6 +31,7 @@ from jcaffe.octree.tree import Octree, total_counts
 
 _SAMPLED_BYTES = 2**30  # of a larger database, only the start is read to plan the capacities
 _SAMPLED_BATCHES = 2000  # the batches that are simulated, to plan the capacities for shuffled octrees
+_MOST_WORKERS = 4  # the Python around a batch holds the GIL for about a quarter of its time
 
 
 def octree_record(contents: bytes, label: int) -> bytes:
@@ -46,20 +52,24 @@ class OctreeFeed(Feed):
     def __init__(self, tops: Sequence[str], batch_size: int, capacities: Sequence[LevelSizes], first: Octree) -> None:
         super().__init__(tops, batch_size)
         self._capacities, self._first = capacities, first
+        self._merger = Merger(first, host) if (host := processor.host()) else None
 
     @property
     def shapes(self) -> list[Shape]:
         return [()] * len(self.tops)
 
+    @property
+    def workers(self) -> int:
+        return min(CORES, _MOST_WORKERS) if self._merger else 1
+
+    def _capacity(self, counts: np.ndarray) -> LevelSizes:
+        return smallest_fitting(self._capacities, counts) or default_capacity(counts, self._first.header.full_depth)
+
     def _batch(self, position: int, octrees: Sequence[Octree]) -> Batch:
         for row, octree in enumerate(octrees):
             if mismatch := "holds several objects." if octree.size > 1 else difference(octree, self._first):
                 raise DataError(f"{self.record(position + row)}: the octree {mismatch}")
-        counts = total_counts(octrees)
-        return batch(
-            octrees,
-            smallest_fitting(self._capacities, counts) or default_capacity(counts, self._first.header.full_depth),
-        )
+        return batch(octrees, self._capacity(total_counts(octrees)))
 
 
 class OctreeDatabaseFeed(OctreeFeed):
@@ -67,15 +77,37 @@ class OctreeDatabaseFeed(OctreeFeed):
 
     def __init__(self, layer: OctreeDataBase, tops: Sequence[str], batch_size: int) -> None:
         self._source, self._database = layer.source, open_database(layer.source, layer.backend)
-        first, _ = parse_record(layer.source, *self._records(0, 1))
+        (record,) = self._records(0, 1)
+        first, contents = parse_record(layer.source, record)[0], parse_datum(record[1]).data
         status = os.stat(os.path.join(layer.source, BACKENDS[layer.backend].marker_file))
         capacities = _database_capacities(layer.source, layer.backend, batch_size, (status.st_ino, status.st_mtime_ns))
         super().__init__([top for top in tops if top != AUTOMATIC], batch_size, capacities, first)
+        self._locate = None
+        if self._merger and FileLocator.suits(contents, first):
+            self._locate = FileLocator(contents, first, self._merger.sources)
 
     def read(self, position: int) -> list[Any]:
+        labels, octrees = self._read_by_kernels(position) or self._read_one_by_one(position)
+        return [np.array(labels, np.float32), octrees][-len(self.tops) :]
+
+    def _read_by_kernels(self, position: int) -> tuple[Any, Batch] | None:
+        """Returns a batch's labels and octrees, or None if a record is bad or unusual."""
+        if not (self._merger and self._locate):
+            return None
+        chunks = list(read_chunks(self._database, position, self.batch_size))
+        if sum(len(chunk.labels) for chunk in chunks) < self.batch_size:
+            return None
+        if not (stored := self._locate([(chunk.buffer, chunk.starts, chunk.shapes.prod(0)) for chunk in chunks])):
+            return None
+        files, occupied = stored
+        octrees, found = self._merger(files, self._capacity(files.counts.sum(0)))
+        is_valid = found.min() >= 0 and (found[:, : occupied.shape[1]] == occupied).all()
+        return (np.concatenate([chunk.labels for chunk in chunks]), octrees) if is_valid else None
+
+    def _read_one_by_one(self, position: int) -> tuple[Any, Batch]:
         records = self._records(position, self.batch_size)
         octrees, labels = zip(*(parse_record(self._source, record) for record in records), strict=True)
-        return [np.array(labels, np.float32), self._batch(position, octrees)][-len(self.tops) :]
+        return labels, self._batch(position, octrees)
 
     def record(self, position: int) -> str:
         return record_name(self._source, self._records(position, 1)[0][0])
@@ -122,9 +154,15 @@ class OctreeListFeed(OctreeFeed):
             if mismatch := difference(octree, octrees[0]):
                 raise DataError(f'"{top}", row {row}: the octree {mismatch}')
         super().__init__([top], batch_size, _list_capacities(octrees, batch_size, order.is_shuffled), octrees[0])
+        self._located = self._merger.locate(octrees) if self._merger else None
 
     def read(self, position: int) -> list[Any]:
-        return [self._batch(position, [self._all[row] for row in self._order.indices(position, self.batch_size)])]
+        rows = self._order.indices(position, self.batch_size)
+        if not (self._merger and self._located):
+            return [self._batch(position, [self._all[row] for row in rows])]
+        addresses, counts, boxes, owners = self._located
+        chosen = Located(addresses[rows], counts[rows], boxes[rows], owners)
+        return [self._merger(chosen, self._capacity(chosen.counts.sum(0)))[0]]
 
     def record(self, position: int) -> str:
         return f"the arrays, row {self._order.index(position)}"

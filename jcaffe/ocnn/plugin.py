@@ -13,12 +13,13 @@ from jcaffe.ocnn.feeds import OctreeListFeed as list_feed
 from jcaffe.ocnn.layers.convolution import OctreeConv
 from jcaffe.ocnn.layers.data import OctreeDataBase
 from jcaffe.ocnn.passes import skip_empty_nodes, skip_masks
-from jcaffe.ocnn.sharding import join, shard, with_capacity
+from jcaffe.ocnn.sharding import align, join, shard, with_capacity
 from jcaffe.octree import Batch, Mesh, Octree, Points, batching, unbatch
 from jcaffe.octree.capacity import CapacityBuckets as capacity_buckets
 from jcaffe.octree.files import GEOMETRY_TYPES, kind_of
 
 __all__ = [
+    "align",
     "batch",
     "capacity_buckets",
     "holds",

@@ -14,11 +14,11 @@ from jcaffe.octree.batching import batch, unbatch
 from jcaffe.octree.capacity import CapacityBuckets, LevelSizes
 
 
-def join(batches: Sequence[Batch], buckets: CapacityBuckets | None = None) -> Batch:
-    """Concatenates the arrays of several batches along axis 0, so that splitting there gives each device its own.
+def align(batches: Sequence[Batch], buckets: CapacityBuckets | None = None) -> list[Batch]:
+    """Pads the batches of several devices to one capacity.
 
-    All are padded to one capacity: the largest of theirs if those were planned, and otherwise the one that `buckets`
-    chooses, if it is given. Raises `DataError` if they differ in size, depth or properties.
+    That is the largest of theirs if those were planned, and otherwise the one that `buckets` chooses, if it is given.
+    Raises `DataError` if they differ in size, depth or properties.
     """
     if len({(each.size, each.depth) for each in batches}) > 1:
         raise DataError(f"The devices' batches must have one depth and as many octrees, but are {list(batches)}.")
@@ -26,12 +26,18 @@ def join(batches: Sequence[Batch], buckets: CapacityBuckets | None = None) -> Ba
         capacity = tuple(np.max([each.room for each in batches], axis=0).tolist())
     else:
         capacity = buckets(np.max([each.counts for each in batches], axis=0).tolist())
-    first, *others = (with_capacity(each, capacity) for each in batches)
+    aligned = [with_capacity(each, capacity) for each in batches]
+    if len({tuple(x.shape or (1,) for x in jax.tree.leaves(each)) for each in aligned}) > 1:
+        raise DataError("The devices' octrees hold different properties. Build all of them with the same options.")
+    return aligned
+
+
+def join(batches: Sequence[Batch], buckets: CapacityBuckets | None = None) -> Batch:
+    """Aligns batches and concatenates their arrays along axis 0, so that splitting there gives each device its own."""
+    first, *others = align(batches, buckets)
     if not others:
         return first
     leaves = [np.atleast_1d(*jax.tree.leaves(each)) for each in (first, *others)]
-    if len({tuple(x.shape for x in each) for each in leaves}) > 1:
-        raise DataError("The devices' octrees hold different properties. Build all of them with the same options.")
     return jax.tree.unflatten(jax.tree.structure(first), map(np.concatenate, zip(*leaves, strict=True)))
 
 

@@ -11,8 +11,8 @@ from jcaffe.octree.keys import DEEPEST
 from jcaffe.octree.tree import PROPERTIES, Header, Octree, blank
 
 MAGIC = b"_OCTREE_1.0_"
-_SETTINGS = struct.Struct("<16s4i?3x2f2?2x")
-_TABLES = np.dtype(
+SETTINGS = struct.Struct("<16s4i?3x2f2?2x")
+TABLES = np.dtype(
     [
         *((name, "<i4", 16) for name in ("counts", "starts", "occupied")),
         ("flags", "<i4"),
@@ -23,9 +23,9 @@ _TABLES = np.dtype(
         ("offsets", "<i4", 16),
     ]
 )
-HEADER_SIZE = _SETTINGS.size + _TABLES.itemsize
+HEADER_SIZE = SETTINGS.size + TABLES.itemsize
 _TYPES = dict(zip(PROPERTIES, ("<u4", "<i4", "<i4", "<f4", "<f4", "<f4"), strict=True))
-_EVERY_LEVEL = -1
+EVERY_LEVEL = -1
 
 Stored = dict[str, dict[int, np.ndarray]]
 """(channels, nodes) arrays by property and level."""
@@ -39,8 +39,8 @@ def parse_octree(data: bytes) -> Octree:
         return parse_legacy(data)
     if len(data) < HEADER_SIZE:
         raise DataError(f"it is truncated: it has {len(data)} bytes, but the header alone takes {HEADER_SIZE}.")
-    _, size, depth, full, adp, adaptive, distance, normal, key2xyz, node_dis = _SETTINGS.unpack_from(data)
-    tables = np.frombuffer(data, _TABLES, 1, _SETTINGS.size)[0]
+    _, size, depth, full, adp, adaptive, distance, normal, key2xyz, node_dis = SETTINGS.unpack_from(data)
+    tables = np.frombuffer(data, TABLES, 1, SETTINGS.size)[0]
     counts = _checked_counts(tables["counts"], size, depth, full)
     if tables["starts"][: depth + 2].tolist() != [0, *itertools.accumulate(counts)]:
         raise _inconsistent(f"its running totals do not follow from the node counts {counts}")
@@ -49,9 +49,9 @@ def parse_octree(data: bytes) -> Octree:
     columns = (tables[name].tolist() for name in ("channels", "locations", "offsets"))
     for index, (name, channels, location, offset) in enumerate(zip(PROPERTIES, *columns, strict=False)):
         if tables["flags"] >> index & 1:
-            if not 1 <= channels <= len(data) or location not in (_EVERY_LEVEL, depth) or offset < HEADER_SIZE:
+            if not 1 <= channels <= len(data) or location not in (EVERY_LEVEL, depth) or offset < HEADER_SIZE:
                 raise _inconsistent(f'its "{name}" has {channels} channels at level {location} and byte {offset}')
-            stored[name] = _levels(data, offset, _TYPES[name], channels, counts, location == _EVERY_LEVEL)
+            stored[name] = _levels(data, offset, _TYPES[name], channels, counts, location == EVERY_LEVEL)
     first = next(level for level, count in enumerate(counts) if count)
     extras = bool(tables["extrapolate"]), bool(tables["save_pts"])
     header = Header(full, adp, adaptive, key2xyz, node_dis, distance, normal, *extras, first)
@@ -62,8 +62,8 @@ def stored_counts(data: bytes) -> list[int]:
     """Returns the number of nodes in each level of a file's bytes. It reads only the header, if there is one."""
     if not data.startswith(MAGIC) or len(data) < HEADER_SIZE:
         return list(parse_octree(data).counts)
-    _, size, depth, full, *_ = _SETTINGS.unpack_from(data)
-    counts = _checked_counts(np.frombuffer(data, "<i4", DEEPEST + 1, _SETTINGS.size), size, depth, full)
+    _, size, depth, full, *_ = SETTINGS.unpack_from(data)
+    counts = _checked_counts(np.frombuffer(data, "<i4", DEEPEST + 1, SETTINGS.size), size, depth, full)
     if 4 * sum(counts) > len(data):
         raise DataError(f"it is truncated: it has {len(data)} bytes, but claims {sum(counts)} nodes.")
     return counts
@@ -180,7 +180,7 @@ def octree_bytes(octree: Octree, neighbours: Mapping[int, np.ndarray] | None = N
     for name in PROPERTIES[3:]:
         stored[name] = {level: octree.values[level][name] for level in kept if name in octree.values[level]}
 
-    tables = np.zeros(1, _TABLES)[0]
+    tables = np.zeros(1, TABLES)[0]
     for level in kept:
         tables["counts"][level] = len(octree.children[level])
         tables["occupied"][level] = np.count_nonzero(octree.children[level] >= 0)
@@ -192,7 +192,7 @@ def octree_bytes(octree: Octree, neighbours: Mapping[int, np.ndarray] | None = N
         if levels:
             tables["flags"] |= 1 << index
             tables["channels"][index] = len(levels[octree.depth])
-            tables["locations"][index] = _EVERY_LEVEL if len(levels) == len(kept) else octree.depth
+            tables["locations"][index] = EVERY_LEVEL if len(levels) == len(kept) else octree.depth
     depths, limits = (octree.depth, header.full_depth, header.adp_depth), (header.th_distance, header.th_normal)
-    settings = _SETTINGS.pack(MAGIC, octree.size, *depths, header.adaptive, *limits, header.key2xyz, header.node_dis)
+    settings = SETTINGS.pack(MAGIC, octree.size, *depths, header.adaptive, *limits, header.key2xyz, header.node_dis)
     return (settings + tables.tobytes()).ljust(start, b"\0") + b"".join(bodies)

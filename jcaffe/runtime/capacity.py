@@ -40,9 +40,9 @@ class CapacityPlanner:
         inputs = as_blobs(inputs)
         return {name: pad(blob) for name, blob in inputs.items()} if isinstance(inputs, dict) else pad(inputs)
 
-    def join(self, blobs: Sequence[plugins.StructuredBlob]) -> plugins.StructuredBlob:
-        """Joins the octrees of several devices, at a capacity that has been compiled for."""
-        return (plugin := plugins.owner(blobs[0])).join(blobs, self._buckets_of(plugin))
+    def align(self, blobs: Sequence[plugins.StructuredBlob]) -> list[plugins.StructuredBlob]:
+        """Pads the octrees of several devices to one capacity that has been compiled for."""
+        return (plugin := plugins.owner(blobs[0])).align(blobs, self._buckets_of(plugin))
 
     def retry(self, run: Callable[[Capacity], T], checks_of: Callable[[T], Mapping[str, Check]]) -> T:
         """Calls `run`, and retries with a larger capacity while a layer overflows.

@@ -76,11 +76,13 @@ def gathered_from_hosts(value: Any) -> list[Any]:
     """
     if jax.process_count() == 1:
         return [value]
-    store, folder = cluster_client(), f"jcaffe/gathered/{next(_gatherings)}"
-    store.key_value_set(f"{folder}/{jax.process_index()}", json.dumps(value))
-    return [
-        json.loads(store.blocking_key_value_get(f"{folder}/{host}", _TIMEOUT)) for host in range(jax.process_count())
-    ]
+    store, number, own = cluster_client(), next(_gatherings), jax.process_index()
+    key = "jcaffe/gathered/{}/{}".format
+    store.key_value_set(key(number, own), json.dumps(value))
+    values = [store.blocking_key_value_get(key(number, host), _TIMEOUT) for host in range(jax.process_count())]
+    if number:  # every host has read the last one by now
+        store.key_value_delete(key(number - 1, own))
+    return list(map(json.loads, values))
 
 
 def _distinct(devices: list[Device]) -> list[Device]:

@@ -12,9 +12,9 @@ import numpy as np
 
 from jcaffe.compiler import BlobSpec
 from jcaffe.runtime import Inputs, Model
-from jcaffe.training.devices import Device
+from jcaffe.training.devices import Device, Replicas
 from jcaffe.training.feeds import DataSource
-from jcaffe.training.transfer import prefetch
+from jcaffe.training.transfer import Transfer
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Evaluator:
     """
 
     def __init__(self, model: Model, device: Device) -> None:
-        self.model, self._device = model, device
+        self.model, self._transfer = model, Transfer(Replicas([device]))
         self.count, self._rows, self._loss = 0, 0, 0.0
         self._sums: dict[str, np.ndarray | None] = {}
 
@@ -39,7 +39,7 @@ class Evaluator:
         The next batch is already on the device when one batch's outputs are read. Raises `DataError` if a layer's check
         of the data fails.
         """
-        with closing(data_source.items(start, count, lambda batch: prefetch(batch, self._device))) as batches:
+        with closing(data_source.items(start, count, self._transfer)) as batches:
             passes = (self._forward(batch, data_source.seed, number) for number, batch in enumerate(batches, start))
             for (rows, passed), _ in itertools.pairwise(itertools.chain(passes, [(0, None)])):
                 loss, blobs, checks = jax.device_get(passed)

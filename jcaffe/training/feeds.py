@@ -13,11 +13,14 @@ import numpy as np
 
 from jcaffe import plugins
 from jcaffe.compiler import BlobSpec
-from jcaffe.data.arrays import array_batches, is_sample_list
+from jcaffe.data.arrays import array_batches, array_feeds, is_sample_list
+from jcaffe.data.batches import Batches, Feed
+from jcaffe.data.feeds import open_feeds
 from jcaffe.errors import DataError
 from jcaffe.layers.call import Check
-from jcaffe.runtime import CapacityPlanner, Inputs, as_blobs
+from jcaffe.runtime import CapacityPlanner, Inputs, Net, as_blobs
 from jcaffe.training.net_config import NetConfig, Shapes
+from jcaffe.training.transfer import Transfer
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +30,17 @@ Data = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 """The user's data: a dict of arrays by input name, with a row for each sample, or an iterable of batches."""
 
 Opener = Callable[..., Any]
-"""A function like `Net.batches`: it takes the same keywords, and returns an iterator with `record` and `close`."""
+"""A function that takes `as_bytes` and the keywords of `Net.batches`. Like `Batches`, its result has `shards`, `record`
+and `close`."""
+
+
+def layer_data(net: Net) -> Opener:
+    """Returns the opener of a net's data layers."""
+    return partial(_open_batches, partial(open_feeds, net.graph, folder=net.definition.folder))
+
+
+def _open_batches(feeds_for: Callable[[int], Sequence[Feed]], *, seed: int, **options: Any) -> Batches:
+    return Batches(partial(feeds_for, seed), **options)
 
 
 @dataclass(frozen=True)
@@ -67,7 +80,7 @@ def user_data(
         slices = [{name: column[at : at + size] for name, column in arrays.items()} for at in range(0, rows, size)]
         return UserData(partial(_ArraySlices, slices, size), shapes, len(slices))
     shuffle = own_shuffle if shuffle is None else shuffle
-    return UserData(partial(array_batches, arrays, size, shuffle=shuffle), shapes, None)
+    return UserData(partial(_open_batches, partial(array_feeds, arrays, size, shuffle)), shapes, None)
 
 
 def _samples(column: Any) -> Any:
@@ -85,8 +98,8 @@ def _from_batches(data: Iterable[Mapping[str, Any]], is_test: bool) -> UserData:
     return UserData(partial(_UserBatches, batches, CapacityPlanner(), is_test), shapes, _length(data))
 
 
-class _UserBatches(Iterator[Inputs]):
-    """Joins one of the user's batches for each of this host's devices. Data that can be iterated again is cycled."""
+class _UserBatches:
+    """Takes one of the user's batches for each of this host's devices. Data that can be iterated again is cycled."""
 
     def __init__(
         self,
@@ -98,24 +111,22 @@ class _UserBatches(Iterator[Inputs]):
         start: int,
         replicas: int,
         share: Sequence[int],
+        as_bytes: bool = False,
     ) -> None:
-        self._capacity, self._replicas, self._share = capacity, replicas, share
+        self._capacity, self._replicas, self._share, self._as_bytes = capacity, replicas, share, as_bytes
         # Each test opens its data anew, and would have to read through a loader to reach `start`.
         self._batches = _cycle(data, 0 if is_test and not isinstance(data, Sequence) else start * len(share))
 
-    def __next__(self) -> Inputs:
-        parts = [_checked_copy(next(self._batches)) for _ in self._share]
-        try:
-            return jax.tree.map(self._joined, *parts, is_leaf=plugins.is_structured)
-        except ValueError:
-            raise DataError(
-                "The devices' batches must have the same names and shapes. Drop a short last one."
-            ) from None
-
-    def _joined(self, *parts: Any) -> Any:
-        if plugins.is_structured(parts[0]):
-            return self._capacity.join(parts)
-        return parts[0] if len(parts) == 1 else np.stack(parts).reshape(-1, *parts[0].shape[1:])
+    def shards(self) -> list[Inputs]:
+        """Returns the next batch for each device. Raises `StopIteration` if the data has ended."""
+        shards = [_checked_copy(next(self._batches), self._as_bytes) for _ in self._share]
+        shapes = [{name: _array_shapes(blob) for name, blob in shard.items()} for shard in shards]
+        if any(each != shapes[0] for each in shapes):
+            raise DataError("The devices' batches must have the same names and shapes. Drop a short last one.")
+        for name in [name for name, blob in shards[0].items() if plugins.is_structured(blob)]:
+            for shard, blob in zip(shards, self._capacity.align([shard[name] for shard in shards]), strict=True):
+                shard[name] = blob
+        return shards
 
     def record(self, k: int, row: int) -> str:
         return f"row {row} of batch {k * self._replicas + self._share[0]}"
@@ -133,6 +144,11 @@ class _ArraySlices(_UserBatches):
 
     def record(self, k: int, row: int) -> str:
         return f"the arrays, row {k % self._count * self._size + row}"
+
+
+def _array_shapes(blob: Any) -> list[tuple[int, ...]]:
+    """Returns the shapes of a blob's arrays, or none for octrees, whose shapes depend on their capacity."""
+    return [] if plugins.is_structured(blob) else [array.shape for array in jax.tree.leaves(blob)]
 
 
 def _length(data: Iterable[Any]) -> int | None:
@@ -169,13 +185,18 @@ def _epochs(data: Iterable[T], start: int) -> Iterator[T]:
                 yield batch
 
 
-def _checked_copy(batch: Any) -> Inputs:
-    """Checks that a batch is a dict, and copies it, as an iterator may refill arrays that a device still reads."""
+def _checked_copy(batch: Any, as_bytes: bool = False) -> Inputs:
+    """Checks that a batch is a dict, and copies it, as an iterator may refill arrays that a device still reads.
+
+    Its arrays become float32, except for those of uint8 with `as_bytes`.
+    """
     if not isinstance(batch, Mapping):
         raise DataError(
             f'a batch must be a dict of arrays, as in {{"data": x, "label": y}}, not a {type(batch).__name__}.'
         )
-    return jax.tree.map(lambda array: array.copy() if isinstance(array, np.ndarray) else array, as_blobs(batch))
+    kept = {name: x for name, x in batch.items() if as_bytes and isinstance(x, np.ndarray) and x.dtype == np.uint8}
+    blobs = kept | as_blobs({name: x for name, x in batch.items() if name not in kept})
+    return jax.tree.map(lambda array: array.copy() if isinstance(array, np.ndarray) else array, blobs)
 
 
 @dataclass(frozen=True)
@@ -188,19 +209,22 @@ class DataSource:
     share: Sequence[int] = (0,)
     waiting: Callable[[], AbstractContextManager[None]] = nullcontext  # entered while a batch is read
 
-    def items(self, start: int, count: int, place: Callable[[Inputs], Inputs]) -> Generator[Inputs, None, None]:
-        """Yields up to `count` batches from number `start` on, after `place` has sent each to the devices.
+    def items(self, start: int, count: int, transfer: Transfer) -> Generator[Inputs, None, None]:
+        """Yields up to `count` batches from number `start` on, after `transfer` has sent each to the devices.
 
         It reads one batch ahead, so that the copy of the next batch overlaps the step on this one.
         """
-        with closing(self.opener(seed=self.seed, start=start, replicas=self.replicas, share=self.share)) as batches:
+        options = {"replicas": self.replicas, "share": self.share, "as_bytes": transfer.takes_bytes}
+        with closing(self.opener(seed=self.seed, start=start, **options)) as batches:
             held: list[Inputs] = []
             try:
                 for _ in range(count):
                     with self.waiting():
-                        if (batch := next(batches, None)) is None:
+                        try:
+                            shards = batches.shards()
+                        except StopIteration:
                             break
-                    held.append(place(batch))
+                    held.append(transfer(shards))
                     if len(held) > 1:
                         yield held.pop(0)
             except Exception:  # the batch before the error is still used

@@ -27,7 +27,7 @@ from jcaffe.training.signals import Request, Signals
 from jcaffe.training.snapshots import check_finite, save_carries
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import Guard, Metrics, TrainState
-from jcaffe.training.transfer import scatter
+from jcaffe.training.transfer import Transfer
 
 log = logging.getLogger(__name__)
 
@@ -112,8 +112,8 @@ class Loop:
         settings, data_source = self._settings, replace(self.data_source, waiting=self._waiting)
         shows_last_loss = _is_due(max(settings.max_iter, self._iteration), settings.display)
         count = max(settings.max_iter - self._iteration, 0) * settings.iter_size + shows_last_loss
-        place = partial(scatter, replicas=self._replicas)
-        with self._written, closing(data_source.items(self.batches_read, count, place)) as batches:
+        transfer = Transfer(self._replicas)
+        with self._written, closing(data_source.items(self.batches_read, count, transfer)) as batches:
             stop = max([self._iterate(batches), *map(Request, map(int, self._requests))])
             if stop is Request.SNAPSHOT:
                 self._snapshot()

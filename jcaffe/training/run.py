@@ -131,7 +131,7 @@ def train(
         if int(replicas.max_over_hosts(start)) != -int(replicas.max_over_hosts(-start)):
             raise WeightsError("The hosts do not find the same snapshot. Keep snapshots in a folder that they share.")
         data_source = DataSource(
-            given.open if given else solver.net.batches, run_state.seed, replicas.count, replicas.share
+            given.open if given else feeds.layer_data(solver.net), run_state.seed, replicas.count, replicas.share
         )
         paths = [] if resumed else solver.weights_files(weights)
         tests = _tests(solver, train_state, run_state, given_tests, paths, is_optional=data is not None)
@@ -288,7 +288,7 @@ def _tests(
             own = net.load_weights(paths, key=_key(seed)) if paths else net.init(_key(seed))
         else:
             own = blobs.fill(net.graph, None, {})
-        data_source = DataSource(given[index].open if given else net.batches, seed)
+        data_source = DataSource(given[index].open if given else feeds.layer_data(net), seed)
         params, state = solver.share(train_state, net, own)
         tests.append(
             Test(index, net, data_source, params, restore_carries(run_state, f"test {index}", net.graph, state))

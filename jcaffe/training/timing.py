@@ -1,7 +1,9 @@
 """Times each layer on its own, and the whole net as it is compiled."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +14,11 @@ from jax import Array
 from jcaffe.compiler import Step, Tree, Value
 from jcaffe.graph import Edge, Role
 from jcaffe.runtime import Flat, Inputs, Net, Result, flatten, merged
+from jcaffe.training.devices import Device, Replicas
+from jcaffe.training.feeds import layer_data
+from jcaffe.training.transfer import Transfer
+
+_ROUNDS = 4  # the fewest in which reading is timed
 
 
 class Times(NamedTuple):
@@ -27,6 +34,22 @@ def milliseconds(function: Callable[..., Any], *arguments: Any, repeats: int = 1
     for _ in range(repeats):
         jax.block_until_ready(function(*arguments))
     return (time.perf_counter() - began) * 1000 / repeats
+
+
+def reading_milliseconds(net: Net, device: Device, repeats: int) -> float:
+    """Returns the mean time in which the data layers deliver a batch to the device, when nothing else runs.
+
+    Threads read ahead and finish in bursts. So it first takes as many batches as they can hold, and then times at least
+    `repeats` in whole rounds of that many.
+    """
+    transfer = Transfer(Replicas([device]))
+    with closing(layer_data(net)(seed=0, start=0, replicas=1, share=[0], as_bytes=transfer.takes_bytes)) as batches:
+
+        def deliver() -> Inputs:
+            return transfer(batches.shards())
+
+        milliseconds(deliver, repeats=batches.lookahead)
+        return milliseconds(deliver, repeats=math.ceil(max(repeats / batches.lookahead, _ROUNDS)) * batches.lookahead)
 
 
 class Timer:

@@ -1,5 +1,6 @@
 import re
 from pathlib import Path
+from unittest.mock import ANY
 
 import h5py
 import jax
@@ -103,7 +104,15 @@ def test_time_reports_each_layer_and_the_whole(log_of, model):
         *(f"Average {what}: N ms." for what in ("Forward pass", "Backward pass", "Forward-Backward")),
         "Total Time: N ms.",
         "*** Benchmark ends ***",
+        ANY,
     ]
+    reading = (
+        r"a batch takes ([\d.]+) ms to read, and" if model == "net.prototxt" else "no data is (read), and a batch takes"
+    )
+    limit, read, computed = re.search(
+        rf"(\w+) is the limit: {reading} ([\d.]+) ms to run forward and", lines[-1]
+    ).groups()
+    assert read == computed or limit == ("Data" if read != "read" and float(read) > float(computed) else "Arithmetic")
 
 
 def test_device_query_describes_every_device(log_of):

@@ -5,6 +5,7 @@ import os
 import random
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from jcaffe.cli import flags
@@ -17,6 +18,8 @@ from jcaffe.errors import DataError, Error
 from jcaffe.formats import files
 from jcaffe.formats.database import Record, new_database
 from jcaffe.limits import Shape
+
+_FEW_IMAGES = 200  # are resized sooner than the kernel that resizes is compiled
 
 
 class ListedImage(NamedTuple):
@@ -90,6 +93,7 @@ def _records(images: Sequence[ListedImage], packing: ImageConverter, arguments: 
         except DataError as error:
             return error
 
+    packing = replace(packing, by_kernel=len(images) > _FEW_IMAGES)
     size = mean_file_size(under(arguments.root, image.name) for image in images)
     results, first = (thread_map if decoder_count(size) > 1 else map)(pack, images), None
     for number, ((name, _, where), packed) in enumerate(zip(images, results, strict=True)):

@@ -11,7 +11,7 @@ from jcaffe.ocnn.voting import POOLINGS, vote
 from jcaffe.runtime import Model, Net, compile
 from jcaffe.training.devices import Device
 from jcaffe.training.evaluation import Evaluator, Values
-from jcaffe.training.feeds import DataSource
+from jcaffe.training.feeds import DataSource, layer_data
 from jcaffe.training.report import output_lines
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def _means(evaluator: Evaluator, net: Net, arguments: argparse.Namespace) -> tup
     iterations, saved = arguments.iterations or 50, []
     log.info("Running for %d iterations.", iterations)
     with HDF5Outputs(net.graph) as written, blob_files.BlobFiles(arguments, iterations) as dumps:
-        for number, values in enumerate(evaluator.run(DataSource(net.batches, seed=0), 0, iterations)):
+        for number, values in enumerate(evaluator.run(DataSource(layer_data(net), seed=0), 0, iterations)):
             written.write(values)
             if arguments.blob_prefix and not number:
                 saved = [name for name, blob in values.items() if blob.size >= blob_files.LEAST_SAVED]

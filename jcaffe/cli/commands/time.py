@@ -12,7 +12,7 @@ from jcaffe.cli.flags import flag, listing
 from jcaffe.layers.data import FileSource
 from jcaffe.runtime import Net, compile
 from jcaffe.training.devices import Device
-from jcaffe.training.timing import Timer, Times, milliseconds
+from jcaffe.training.timing import Timer, Times, milliseconds, reading_milliseconds
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def _time(arguments: argparse.Namespace, device: Device) -> None:
     count, key = arguments.iterations, jax.random.key(0)
     net = compile(arguments.model, phase=arguments.phase, **devices.net_options(arguments, device))
     blobs = net.load_weights(arguments.weights, key=key) if arguments.weights else net.init(key)
-    inputs, reading = _inputs(net, count)
+    inputs, reading = _inputs(net, device, count)
     timer = Timer(net, *jax.device_put((*blobs, inputs, key), device))
 
     log.info("Performing Forward")
@@ -63,9 +63,23 @@ def _time(arguments: argparse.Namespace, device: Device) -> None:
     log.info("Average Forward-Backward: %g ms.", total / count)
     log.info("Total Time: %g ms.", total)
     log.info("*** Benchmark ends ***")
+    is_training = arguments.phase == "train"
+    _log_limit(
+        reading, (total if is_training else forward) / count, "forward and backward" if is_training else "forward"
+    )
 
 
-def _inputs(net: Net, count: int) -> tuple[dict[str, Any], float]:
+def _log_limit(reading: float, computing: float, passes: str) -> None:
+    """Says whether data or arithmetic limits the speed, from the milliseconds that each takes for a batch."""
+    arithmetic = f"{computing:.3f} ms to run {passes}"
+    if not reading:
+        log.info("Arithmetic is the limit: no data is read, and a batch takes %s.", arithmetic)
+    else:
+        limit = "Data" if reading > computing else "Arithmetic"
+        log.info("%s is the limit: a batch takes %.3f ms to read, and %s.", limit, reading, arithmetic)
+
+
+def _inputs(net: Net, device: Device, count: int) -> tuple[dict[str, Any], float]:
     """Returns a batch, and the milliseconds that one takes to read.
 
     Inputs that come from no file are zeros, and so are all inputs if `-shape` is given.
@@ -74,4 +88,5 @@ def _inputs(net: Net, count: int) -> tuple[dict[str, Any], float]:
     if net.options.shapes or not any(isinstance(node.layer, FileSource) for node in net.graph):
         return inputs, 0.0
     with net.batches() as batches:
-        return inputs | next(batches), milliseconds(next, batches, repeats=count)
+        inputs |= next(batches)
+    return inputs, reading_milliseconds(net, device, count)

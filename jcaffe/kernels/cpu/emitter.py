@@ -36,6 +36,7 @@ class Type(NamedTuple):
 
 
 BOOL, INT32, INT, FLOAT, DOUBLE, POINTER, VOID = map(Type, ("i1", "i32", "i64", "float", "double", "ptr", "void"))
+BYTE = Type("i8")
 
 
 def _arithmetic(integer: str, real: str = "", swapped: bool = False) -> Callable[[Value, Any], Value]:
@@ -103,6 +104,11 @@ class Value:
         else:
             how = "zext" if source.element == "i1" else "sext" if scalar == INT else "trunc"
         return self if source == wanted else self.code.emit(wanted, f"{how} {self} to {wanted}")
+
+    def zero_extended(self, scalar: Type) -> Value:
+        """Widens each lane as an unsigned integer."""
+        wanted = Type(scalar.element, self.type.lanes)
+        return self.code.emit(wanted, f"zext {self} to {wanted}")
 
     def sqrt(self) -> Value:
         return self.code.call(f"llvm.sqrt.{self.type.suffix}", self.type, self)
@@ -180,6 +186,15 @@ class Pointer(Value):
             code.call(f"llvm.masked.store.{vector.type.suffix}.p0", VOID, *arguments)
         else:
             code.either(count < code.lanes, lambda: at.copy_part(code.spill([vector]), count), lambda: at.store(vector))
+
+    def load_unaligned(self, index: Any, lanes: int) -> Value:
+        """Loads a vector from any byte address, or a scalar if `lanes` is 0."""
+        type = Type(self.element.element, lanes)
+        return self.code.emit(type, f"load {type}, {self + index}, align 1")
+
+    def store_unaligned(self, value: Value, index: Any) -> None:
+        """Stores a scalar or a vector at any byte address."""
+        self.code.do(f"store {value}, {self + index}, align 1")
 
     def copy_part(self, source: Pointer, count: Value) -> None:
         """Copies fewer floats than a vector has, as two pieces that overlap. That beats AVX2's masked store."""
@@ -312,6 +327,13 @@ class Code:
         """Makes a constant vector of integers."""
         return Value(self, Type(scalar.element, len(numbers)), f"<{', '.join(f'{scalar} {n}' for n in numbers)}>")
 
+    def assembled(self, scalars: Sequence[Value]) -> Value:
+        """Makes a vector of scalars of one type."""
+        result = self.value(0, Type(scalars[0].type.element, len(scalars)))
+        for lane, scalar in enumerate(scalars):
+            result = self.emit(result.type, f"insertelement {result}, {scalar}, i32 {lane}")
+        return result
+
     def broadcast(self, x: Any, lanes: int | None = None) -> Value:
         """Repeats a scalar in every lane."""
         x, lanes = self.value(x), lanes or self.lanes
@@ -397,6 +419,11 @@ class Code:
             yield index, None
         with self.when(whole < length):
             yield whole, length - whole
+
+    def overlapping_vectors(self, length: Value, lanes: int) -> Iterator[Value]:
+        """Loops over at least `lanes` elements in whole vectors, of which the last may overlap the one before."""
+        yield from self.range(0, last := length - lanes, lanes)
+        yield last
 
     def _label(self) -> str:
         return f"l{next(self._numbers)}"

@@ -49,3 +49,6 @@ FEW_ROWS = 3  # up to so many, the weights are read as vectors, and once
 # Kernels that go through rows one by one
 ROWWISE_BLOCK = 32_768
 ROWWISE_RUN = 16  # rows that are summed apart first, as one long sum of like terms drifts
+
+# Batches of images
+PIXEL_PREFETCH = 512  # results ahead, as a batch is larger than the caches
