@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: quick test lint demo notebooks fashion benchmark gpu layers schema
+.PHONY: quick test lint demo notebooks fashion benchmark gpu h100 layers schema
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n auto
@@ -44,6 +44,10 @@ benchmark: $(VENV)/installed
 gpu: $(VENV)/$(if $(findstring --rehearse,$(ARGS)),installed,gpu)
 	$(BIN)/python -m checks.gpu $(ARGS)
 
+h100: ARGS = --bounds
+h100: build/h100/installed
+	JAX_PLATFORMS=cpu build/h100/bin/python -m checks.h100 $(ARGS)
+
 layers: $(VENV)/installed
 	$(BIN)/python -m jcaffe.view.catalogue docs/layers.md
 
@@ -61,6 +65,13 @@ $(VENV)/usable: pyproject.toml
 
 $(VENV)/installed: $(VENV)/usable
 	$(INSTALL) '.[dev]' --quiet
+	touch $@
+
+# XLA's CUDA compiler takes 4 GB and needs the newest JAX, so it has an environment of its own.
+build/h100/installed: BIN = build/h100/bin
+build/h100/installed: pyproject.toml
+	$(PYTHON) -m venv build/h100
+	$(INSTALL) '.[h100]' --quiet --no-compile
 	touch $@
 
 $(VENV)/gpu: $(VENV)/installed

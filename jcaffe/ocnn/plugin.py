@@ -10,7 +10,8 @@ from jcaffe.kernels.target import Target
 from jcaffe.ocnn.definitions import with_octree_bottoms as rewrite_definition
 from jcaffe.ocnn.feeds import OctreeDatabaseFeed
 from jcaffe.ocnn.feeds import OctreeListFeed as list_feed
-from jcaffe.ocnn.layers.convolution import OctreeConv
+from jcaffe.ocnn.layers import levels
+from jcaffe.ocnn.layers.convolution import OctreeConv, OctreeDeconv
 from jcaffe.ocnn.layers.data import OctreeDataBase
 from jcaffe.ocnn.passes import skip_empty_nodes, skip_masks
 from jcaffe.ocnn.sharding import align, join, shard, with_capacity
@@ -35,6 +36,16 @@ __all__ = [
 OPENERS[OctreeDataBase] = lambda layer, tops, batch_size, **_: OctreeDatabaseFeed(layer, tops, batch_size)
 tables.FOLDS[OctreeConv] = tables.Rule(OctreeConv.keeps_level, OctreeConv.fold)
 tables.EPILOGUES[OctreeConv] = tables.EpilogueSupport(OctreeConv.keeps_level, residual=False)
+tables.BFLOAT16.update(dict.fromkeys((OctreeConv, OctreeDeconv), tables.Rounding.BOTTOMS))
+for _moving in (
+    levels.OctreePooling,
+    levels.OctreeUnpooling,
+    levels.OctreePadding,
+    levels.OctreeDepadding,
+    levels.OctreeTile,
+    levels.Octree2FullVoxel,
+):
+    tables.BFLOAT16[_moving] = tables.Rounding.NONE
 
 
 def rewrite_plan(plan: Plan, target: Target) -> Plan:

@@ -5,10 +5,10 @@ shape, `program_cache` for the `compiled` program and `packed_weights` for its w
 `disk_cache` keeps programs between runs of the command.
 """
 
-from jcaffe.runtime import disk_cache
 from jcaffe.runtime.calls import Blobs, Fetches, Inputs, Result, as_blobs, block_if_aliased
 from jcaffe.runtime.capacity import CapacityPlanner
 from jcaffe.runtime.compiled import net_identity
+from jcaffe.runtime.disk_cache import jit as cached_jit
 from jcaffe.runtime.gradients import blob_grads, per_sample_grads
 from jcaffe.runtime.model import Model, load
 from jcaffe.runtime.net import Net, compile
@@ -27,9 +27,9 @@ __all__ = [
     "as_blobs",
     "blob_grads",
     "block_if_aliased",
+    "cached_jit",
     "changed",
     "compile",
-    "disk_cache",
     "flatten",
     "load",
     "merged",

@@ -15,7 +15,7 @@ from jcaffe.formats.schema import SolverParameter
 from jcaffe.graph import Graph, Role
 from jcaffe.layers.base import Growing
 from jcaffe.layers.call import Capacity, Check
-from jcaffe.runtime import Blobs, CapacityPlanner, Flat, Inputs, Net, changed, disk_cache, flatten, merged, net_identity
+from jcaffe.runtime import Blobs, CapacityPlanner, Flat, Inputs, Net, cached_jit, changed, flatten, merged, net_identity
 from jcaffe.training import rates
 from jcaffe.training.devices import AXIS, Replicas
 from jcaffe.training.rules import Store, rule_of
@@ -96,7 +96,7 @@ class Step:
 
         # Hosts that share out the autotuning would wait for ever for one that has found its program on disk.
         alone = replicas.spans_hosts and replicas.device.platform == "gpu"
-        return disk_cache.jit(
+        return cached_jit(
             method, identity, {"xla_gpu_shard_autotuning": False} if alone else {}, **options, **replicas.jit_options
         )
 
