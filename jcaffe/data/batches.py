@@ -156,7 +156,7 @@ class Batches(Iterator[Batch]):
                 feed,
                 _batch_numbers(start, replicas, self._share, feed.batches_per_read),
                 self._pool if count else None,
-                depth=count + len(self._share) + 1,
+                depth=count + (len(self._share) + 1) // feed.batches_per_read,
             )
             for feed, count in zip(self._feeds, workers, strict=True)
         ]

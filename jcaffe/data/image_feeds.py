@@ -74,10 +74,8 @@ class ImageFeed(Feed):
     def _read(self, position: int, batches: int, as_bytes: bool) -> list[Any]:
         """Returns consecutive batches as one. With `as_bytes` the images are `Pixels`, unless a record holds floats."""
         count, whole = batches * self.batch_size, self._transform
-        draws, labels = np.zeros((count, 3)), np.empty(count, np.float32)
+        draws, labels = self._draws(position, count), np.empty(count, np.float32)
         offsets, windows = np.empty((count, 3), np.int64), np.empty((count, 3), np.int32)
-        for at in range(0, count, self.batch_size) if whole.is_random else ():
-            self._random_source.generator("transform", position + at).random(out=draws[at : at + self.batch_size])
         stored: Shape = ()
         done = drawn = 0
         for images, rows, more_labels in self._images(position, count, by_kernel=True):
@@ -90,13 +88,21 @@ class ImageFeed(Feed):
             if drawn < done + len(rows):
                 ahead = slice(done, drawn := done + max(len(rows), _DRAWN_TOGETHER))
                 offsets[ahead] = whole.crop_offsets(stored, draws[ahead])
-                windows[ahead] = whole.mean_offsets(stored, offsets[ahead])
+                if as_bytes:
+                    windows[ahead] = whole.mean_offsets(stored, offsets[ahead])
             if not done:
                 data = self._buffers.empty((count, *shape), np.uint8 if as_bytes else np.float32)
             here = slice(done, done := done + len(rows))
             transform.fill(data[here], images, rows, offsets[here])
             labels[here] = more_labels
         return [Pixels(data, whole, windows) if as_bytes else data, labels][: len(self.tops)]
+
+    def _draws(self, position: int, count: int) -> np.ndarray:
+        """Returns (count, 3) random numbers for crops and mirrors. Those of a batch depend on its position alone."""
+        if not self._transform.is_random:
+            return np.zeros((count, 3))
+        starts = range(position, position + count, self.batch_size)
+        return self._random_source.uniform("transform", starts, 3 * self.batch_size).reshape(count, 3)
 
     def _shape_of(self, stored: Shape, position: int, count: int) -> Shape:
         """Returns an image's shape after the transform. Raises `DataError` if it differs from the first record's.

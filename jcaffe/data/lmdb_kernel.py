@@ -16,7 +16,7 @@ from jcaffe.kernels.cpu import processor
 from jcaffe.kernels.cpu.direct_call import call
 from jcaffe.kernels.cpu.emitter import BYTE, INT, INT32, Code, Pointer, Type, Value
 
-_CHUNK, _WINDOW = 3 * 2**20, 2**16  # bytes: of a chunk's buffer, and the most that are read ahead
+_CHUNK, _WINDOW = 3 * 2**20, 2**18  # bytes: of a chunk's buffer, and the most that are read ahead
 _COLUMNS = 10  # of the table that the kernel fills: see `Chunk`
 
 
@@ -82,7 +82,7 @@ def _read(code: Code, header_size: int, *args: Value) -> Value:
         offset = number * page_size
         with code.when((offset < window.value) | (offset + size > window.value + window_size.value)):
             is_near = (offset - window.value).within(window_size.value + 2 * page_size)
-            ahead = code.select(is_near & (size < _WINDOW // 4), (2 * window_size.value).at_most(_WINDOW), 0)
+            ahead = code.select(is_near & (size < _WINDOW // 8), (2 * window_size.value).at_most(_WINDOW), 0)
             wanted = ahead.at_least(size).at_most(capacity - used.value)
             require(wanted >= size)
             found = code.call("pread", INT, descriptor.to(INT32), buffer + used.value, wanted, offset)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jcaffe.errors import DataError
+from jcaffe.kernels.cpu import processor
+from jcaffe.kernels.cpu.uniform import uniform
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,17 @@ class RandomSource:
 
     def generator(self, purpose: str, number: int = 0) -> np.random.Generator:
         """Returns a generator that depends only on the seed, the name, `purpose` and `number`."""
-        keys = zlib.crc32(f"{self.name}/{purpose}".encode()), int(number), int(self.seed) % 2**64
-        # NumPy would cut the keys into these words itself, in as much time as the rest takes.
-        words = [key >> shift & 0xFFFFFFFF for key in keys for shift in range(0, key.bit_length() or 1, 32)]
-        return np.random.Generator(np.random.PCG64(np.array(words, np.uint32)))
+        return np.random.default_rng([self._key(purpose), number, int(self.seed) % 2**64])
+
+    def uniform(self, purpose: str, numbers: range, count: int) -> np.ndarray:
+        """Returns a row for each of `numbers`: the first `count` draws in [0, 1) of its generator."""
+        if numbers[-1] >= 2**32 or not (host := processor.host()):
+            return np.array([self.generator(purpose, number).random(count) for number in numbers])
+        key, (high, low) = self._key(purpose), divmod(int(self.seed) % 2**64, 2**32)
+        return uniform(host, np.array([(key, number, low, high) for number in numbers], np.uint32), count)
+
+    def _key(self, purpose: str) -> int:
+        return zlib.crc32(f"{self.name}/{purpose}".encode())
 
 
 class Order:

@@ -11,6 +11,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -60,7 +61,7 @@ class Reader:
         recent = range(bisect.bisect_left(self._memtable, (start,)), len(self._memtable))
         sources = [map(self._memtable.__getitem__, recent), *(self._entries(run, start) for run in self._runs)]
         previous = None
-        for key, _, value in heapq.merge(*sources, key=lambda entry: entry[:2]):
+        for key, _, value in heapq.merge(*sources, key=itemgetter(0, 1)):
             if key >= start and key != previous and value is not None:
                 yield key, value
             previous = key
@@ -173,17 +174,21 @@ def _read_block(file: BinaryIO, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
     file.seek(offset)
     if _checksum(stored := file.read(size + 1)) != int.from_bytes(file.read(4), "little"):
         raise ValueError
-    block = _decompress(stored[:-1]) if stored[-1] else stored[:-1]
-    key, at, end = b"", 0, len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
+    block, length = (unpacked := _decompress(memoryview(stored)[:-1]), len(unpacked)) if stored[-1] else (stored, size)
+    key, at, end = b"", 0, length - 4 - 4 * int.from_bytes(block[length - 4 : length], "little")
     while at < end:
-        shared, at = wire.read_varint(block, at)
-        rest, at = wire.read_varint(block, at)
-        size, at = wire.read_varint(block, at)
+        shared, rest, size, high = block[at : at + 4]
+        if shared | rest | high < 0x80 <= size:  # as for most small images: varints of one, one and two bytes
+            size, at = size & 0x7F | high << 7, at + 4
+        else:
+            shared, at = wire.read_varint(block, at)
+            rest, at = wire.read_varint(block, at)
+            size, at = wire.read_varint(block, at)
         key, at = key[:shared] + block[at : at + rest], at + rest + size
         yield key, block[at - size : at]
 
 
-def _decompress(block: bytes) -> bytes:
+def _decompress(block: memoryview) -> bytes:
     cramjam = require("cramjam", "leveldb")
     try:
         if cramjam.snappy.decompress_raw_len(block) > _SNAPPY_RATIO * len(block):

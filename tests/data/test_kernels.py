@@ -77,11 +77,13 @@ def test_batches_are_the_same_without_the_kernels_and_however_many_are_read_at_o
     np.testing.assert_array_equal(found, take(net.batches(seed=2), 20, "data"))
 
 
-@pytest.mark.parametrize(("seed", "number"), [(0, 0), (-1, 2**32), (2**32 - 1, 2**70 + 5)])
-def test_the_random_numbers_of_a_seed_stay_those_that_snapshots_were_made_with(seed, number):
-    expected = np.random.default_rng([0x79D3D2D4, number, seed % 2**64])  # the CRC of "/"
+@pytest.mark.parametrize("seed", [0, 7, -1, 2**32 - 1, 2**32, 2**40 + 3])
+@pytest.mark.parametrize("numbers", [range(0, 900, 128), range(2**32 - 2, 2**32), range(2**32 - 1, 2**32 + 1)], ids=str)
+def test_the_random_numbers_are_numpys(seed, numbers):
+    source = RandomSource(seed, "data")
+    expected = [source.generator("transform", number).random(100) for number in numbers]
 
-    assert RandomSource(seed, "").generator("", number).random() == expected.random()
+    np.testing.assert_array_equal(source.uniform("transform", numbers, 100), expected)
 
 
 def read(position, count):

@@ -7,7 +7,7 @@ A kernel reads its sizes at run time, so a process compiles each one once, whate
 | `processor`, `tuning` | The vector unit, and every tuning constant |
 | `emitter`, `linker` | From Python's operators to LLVM's text, and from that to machine code |
 | `custom_call` | XLA's calling convention and its thread pool |
-| `direct_call` | Calls on NumPy arrays, for the kernels that prepare batches: `pixels` and `merging` |
+| `direct_call` | Calls on NumPy arrays, for the kernels that prepare batches: `pixels`, `uniform` and `merging` |
 | `tile` | The one inner loop, which keeps a tile of results in registers |
 | `sources`, `octree` | Where the rows that a result reads lie: in a sliding window, or at an octree's neighbours |
 | `gather`, `outer`, `winograd` | Convolution and pooling; weight gradients; Winograd's convolution |

@@ -51,4 +51,4 @@ ROWWISE_BLOCK = 32_768
 ROWWISE_RUN = 16  # rows that are summed apart first, as one long sum of like terms drifts
 
 # Batches of images
-PIXEL_PREFETCH = 512  # results ahead, as a batch is larger than the caches
+PIXEL_PREFETCH = 1024  # results ahead, as a batch is larger than the caches
