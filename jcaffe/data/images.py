@@ -15,7 +15,6 @@ from jcaffe.data.netpbm import with_byte_samples
 from jcaffe.errors import DataError, located
 from jcaffe.extras import require
 from jcaffe.formats import files
-from jcaffe.kernels.cpu import pixels as kernels
 from jcaffe.kernels.cpu import processor
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
@@ -195,7 +194,9 @@ def resize(image: np.ndarray, height: int, width: int, by_kernel: bool = False) 
     columns, column_weights = _neighbours(image.shape[1], width, flat_edges=True)
     old = image.transpose(2, 0, 1)
     if by_kernel and (host := processor.host()):
-        return kernels.resize(host, old, (rows, row_weights), (columns, column_weights)).transpose(1, 2, 0)
+        from jcaffe.kernels.cpu import pixels  # here, so that a converter starts without the emitter
+
+        return pixels.resize(host, old, (rows, row_weights), (columns, column_weights)).transpose(1, 2, 0)
     if image.shape[0] > rows.size:  # some rows are never read
         old, rows = old[:, rows.ravel()], np.arange(rows.size).reshape(rows.shape)
 

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from jcaffe.data.images import decode_image
-from jcaffe.data.lmdb_kernel import Chunk
 from jcaffe.errors import located
 from jcaffe.formats.database import Record
 from jcaffe.formats.datum import parse_datum, raw_batch, raw_pixels
 from jcaffe.formats.files import StrPath
+
+if TYPE_CHECKING:  # a converter starts without the emitter
+    from jcaffe.data.lmdb_kernel import Chunk
 
 _SMALL_RECORD_BYTES = 2**15  # below this, a record costs more time in Python than in NumPy
 _GROUP_BYTES = 2**19  # a group of this size stays in the CPU's cache
@@ -31,7 +33,7 @@ class ImageGroup(NamedTuple):
         return cls(images, np.arange(len(images)), labels)
 
 
-def decode_chunk(source: StrPath, chunk: Chunk, colour: bool | None) -> Iterator[ImageGroup]:
+def decode_chunk(source: StrPath, chunk: "Chunk", colour: bool | None) -> Iterator[ImageGroup]:
     """Yields a chunk's images, as `decode_records` does. Raw ones come in a view in which one starts at every byte."""
     for start, end in pairwise([*chunk.is_new_shape.nonzero()[0].tolist(), len(chunk.labels)]):
         _, height, width = shape = chunk.shapes[:, start].tolist()
