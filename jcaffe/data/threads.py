@@ -13,7 +13,7 @@ from jcaffe.limits import CORES
 T = TypeVar("T")
 U = TypeVar("U")
 
-_BYTES_FOR_A_DECODER = 2**11  # decoding so many takes about as long as a file's Python does
+_BYTES_FOR_A_DECODER = 2**11  # decoding so many takes about as long as a file's Python does at its quickest
 
 
 def decoder_count(size: float) -> int:
