@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jcaffe import plugins
 from jcaffe.compiler.inference import Infer, infer_layer
@@ -33,7 +33,7 @@ def build_graph(definition: Definition, options: Options, infer: Infer = infer_l
     with located(definition.origin):
         if not layers:
             raise DefinitionError(f"no layer belongs to phase {options.phase}, level {state.level} and these stages.")
-    layers = dialects.resolve_dialects(layers, options.dialect)
+    layers = [_fed_instead(layer, given, classes) for layer in dialects.resolve_dialects(layers, options.dialect)]
     with located(definition.origin):
         written = layers
         for plugin in plugins.installed():
@@ -49,6 +49,17 @@ def build_graph(definition: Definition, options: Options, infer: Infer = infer_l
     graph = _Binder(definition, options, classes, places, infer).graph(layers)
     inline_weights(graph)  # raises if they do not fit
     return graph
+
+
+def _fed_instead(
+    layer: LayerDefinition, given: Mapping[str, Shape], classes: Mapping[str, type[Layer]]
+) -> LayerDefinition:
+    """Turns a data layer that we cannot read into an Input, if all its tops have been given shapes, as for arrays."""
+    spec, cls = layer.spec, classes.get(registry.type_name(layer.spec))
+    is_unknown = cls is None or (issubclass(cls, FileSource) and registry.is_built_in(cls) and bool(spec.unknown))
+    if not is_unknown or spec.bottom or not spec.top or not given.keys() >= set(spec.top):
+        return layer
+    return replace(layer, spec=schema.LayerParameter(name=spec.name, type="Input", top=spec.top))
 
 
 @dataclass(frozen=True)
@@ -207,7 +218,10 @@ def _check_types(layers: Sequence[LayerDefinition], classes: Mapping[str, type[L
 
 def _unsupported(layer: LayerDefinition, name: str, classes: Mapping[str, type[Layer]]) -> str:
     if layer.spec.type != "Python":
-        return f'{layer}: Not supported: layer type "{name}".{suggest(name, classes)}'
+        arrays = advice(python=" To feed arrays in its place, give each of its tops a shape, or pass them as data=.")
+        return (
+            f'{layer}: Not supported: layer type "{name}".{suggest(name, classes)}{"" if layer.spec.bottom else arrays}'
+        )
     return (
         f'{layer}: Not supported here: the Python layer "{name}" of module "{layer.spec.python_param.module}". Run the '
         "net through pycaffe, which calls Python layers: python -m jcaffe.pycaffe SCRIPT, where SCRIPT uses caffe.Net "

@@ -32,14 +32,17 @@ class ImageConverter:
         """Returns a file's record, and its image's (channels, height, width). Raises `DataError` for a bad file."""
         contents = files.read_bytes(path, DataError)
         with located(path):
-            image = decode_image(contents, self.colour)
-            image = resize(image, *self.size, by_kernel=self.by_kernel) if self.size else image
-            pixels = image.transpose(2, 0, 1)
-            if not (self.encoded or self.encode_type):
-                return byte_record(pixels, label, encoded=False), pixels.shape
-            if self.size or self.encode_type:
-                contents = encode_image(image, self.encode_type or Path(path).suffix[1:])
-            return file_record(contents, label), pixels.shape
+            return self.pack(decode_image(contents, self.colour), contents, path, label)
+
+    def pack(self, image: np.ndarray, contents: bytes, path: str, label: int) -> tuple[bytes, Shape]:
+        """Returns what a call does, for a file whose `contents` have been decoded to `image`."""
+        image = resize(image, *self.size, by_kernel=self.by_kernel) if self.size else image
+        pixels = image.transpose(2, 0, 1)
+        if not (self.encoded or self.encode_type):
+            return byte_record(pixels, label, encoded=False), pixels.shape
+        if self.size or self.encode_type:
+            contents = encode_image(image, self.encode_type or Path(path).suffix[1:])
+        return file_record(contents, label), pixels.shape
 
 
 def numbered_records(samples: Iterable[tuple[np.ndarray, int]], digits: int) -> Iterator[Record]:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from jcaffe.data.annotated_feed import AnnotatedFeed
 from jcaffe.data.batches import Feed
 from jcaffe.data.hdf5_feed import HDF5Feed
 from jcaffe.data.image_feeds import DatabaseFeed, ListFeed
@@ -13,10 +14,12 @@ from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Graph
 from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData
+from jcaffe.layers.forks.annotated_data import AnnotatedData
 from jcaffe.layers.sources import is_fed
 
 OPENERS: dict[type, Callable[..., Feed]] = {
     Data: lambda layer, tops, size, random_source, **_: DatabaseFeed(layer, tops, size, random_source),
+    AnnotatedData: lambda layer, tops, size, random_source, **_: AnnotatedFeed(layer, tops, size, random_source),
     ImageData: ListFeed,
     HDF5Data: lambda layer, tops, size, random_source, folder, **_: HDF5Feed(layer, tops, size, random_source, folder),
 }

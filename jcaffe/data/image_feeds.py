@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -73,12 +73,17 @@ class ImageFeed(Feed):
 
     def _read(self, position: int, batches: int, as_bytes: bool) -> list[Any]:
         """Returns consecutive batches as one. With `as_bytes` the images are `Pixels`, unless a record holds floats."""
+        groups = self._images(position, batches * self.batch_size, by_kernel=True)
+        return self._transformed(groups, position, batches, as_bytes)[: len(self.tops)]
+
+    def _transformed(self, groups: Iterable[ImageGroup], position: int, batches: int, as_bytes: bool) -> list[Any]:
+        """Returns the images of the batches from `position` on, which `groups` holds, and their labels."""
         count, whole = batches * self.batch_size, self._transform
         draws, labels = self._draws(position, count), np.empty(count, np.float32)
         offsets, windows = np.empty((count, 3), np.int64), np.empty((count, 3), np.int32)
         stored: Shape = ()
         done = drawn = 0
-        for images, rows, more_labels in self._images(position, count, by_kernel=True):
+        for images, rows, more_labels in groups:
             if as_bytes and images.dtype != np.uint8:
                 return self._read(position, batches, as_bytes=False)
             if images.shape[1:] != stored:
@@ -95,7 +100,7 @@ class ImageFeed(Feed):
             here = slice(done, done := done + len(rows))
             transform.fill(data[here], images, rows, offsets[here])
             labels[here] = more_labels
-        return [Pixels(data, whole, windows) if as_bytes else data, labels][: len(self.tops)]
+        return [Pixels(data, whole, windows) if as_bytes else data, labels]
 
     def _draws(self, position: int, count: int) -> np.ndarray:
         """Returns (count, 3) random numbers for crops and mirrors. Those of a batch depend on its position alone."""

@@ -12,6 +12,7 @@ from jcaffe.errors import located
 from jcaffe.formats.database import Record
 from jcaffe.formats.datum import parse_datum, raw_batch, raw_pixels
 from jcaffe.formats.files import StrPath
+from jcaffe.formats.schema import Datum
 
 if TYPE_CHECKING:  # a converter starts without the emitter
     from jcaffe.data.lmdb_kernel import Chunk
@@ -64,8 +65,12 @@ def decode_records(source: StrPath, records: Iterable[Record], colour: bool | No
 def _decoded(source: StrPath, record: Record, colour: bool | None) -> ImageGroup:
     with located(record_name(source, record[0])):
         datum = parse_datum(record[1])
-        pixels = decode_image(datum.data, colour).transpose(2, 0, 1) if datum.encoded else raw_pixels(datum)
-    return ImageGroup.of(pixels[None], [datum.label])
+        return ImageGroup.of(pixels_of(datum, colour)[None], [datum.label])
+
+
+def pixels_of(datum: Datum, colour: bool | None) -> np.ndarray:
+    """Returns a record's image as (channels, height, width). `colour` applies if it is encoded."""
+    return decode_image(datum.data, colour).transpose(2, 0, 1) if datum.encoded else raw_pixels(datum)
 
 
 def record_name(source: StrPath, key: bytes) -> str:

@@ -17,6 +17,7 @@ from jcaffe.formats.schema import CropParameter, LayerParameter
 _POINTWISE = {"AbsVal", "BatchNorm", "Bias", "BN", "BNLL", "Clip", "Concat", "Dropout", "Eltwise", "ELU", "Exp", "Log"}
 _POINTWISE |= {"LRN", "MVN", "Normalize", "Power", "PReLU", "ReLU", "ReLU6", "Scale", "Sigmoid", "Slice", "Softmax"}
 _POINTWISE |= {"Split", "Swish", "TanH", "Threshold"}
+_FCN_PAD = 100
 
 
 class _CoordMap(NamedTuple):
@@ -46,17 +47,25 @@ class _Alignment(NamedTuple):
     undoes_padding: bool = False
 
 
-def with_offsets(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
-    """Returns the layers with offsets written into each Crop that has no settings, so that it has only one meaning."""
+def implied_dialect(layers: Sequence[LayerDefinition]) -> str:
+    """Returns "hed" or "fcn" if the net's Crops must be theirs, and otherwise "caffe". FCN's nets pad by 100."""
+    has_settings = any(layer.spec.HasField("crop_param") for layer in layers)
+    if has_settings or not any(each.undoes_padding for each in _all_alignments(layers).values()):
+        return "caffe"
+    return "fcn" if any(_FCN_PAD in layer.spec.convolution_param.pad for layer in layers) else "hed"
+
+
+def _all_alignments(layers: Sequence[LayerDefinition]) -> dict[int, _Alignment]:
     if not any(_is_implicit_crop(layer.spec) for layer in layers):
-        return list(layers)
+        return {}
     with np.errstate(all="ignore"):  # absurd strides overflow, and then align nothing
-        alignments = dict(_alignments([layer.spec for layer in layers]))
-    if dialect is None:
-        has_settings = any(layer.spec.HasField("crop_param") for layer in layers)
-        dialect = "hed" if any(each.undoes_padding for each in alignments.values()) and not has_settings else "caffe"
+        return dict(_alignments([layer.spec for layer in layers]))
+
+
+def with_offsets(layers: Sequence[LayerDefinition], dialect: str) -> list[LayerDefinition]:
+    """Returns the layers with offsets written into each Crop that has no settings, so that it has only one meaning."""
     written = list(layers)
-    for index, alignment in alignments.items():
+    for index, alignment in _all_alignments(layers).items():
         if (offsets := [0] if dialect == "caffe" else alignment.offsets) is None:
             raise DefinitionError(
                 f"{layers[index]}: in a net of HED or FCN a Crop with no crop_param lines its bottoms up, but no whole "

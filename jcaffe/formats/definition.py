@@ -17,7 +17,7 @@ from jcaffe.formats import escapes, files, hdf5, text, unknown, upgrade, weights
 from jcaffe.formats.schema import LayerParameter, NetParameter, UnknownSetting, V1LayerParameter
 
 _TEXT = "<text>"
-_PATH_FIELDS = ("source", "mean_file", "root_folder")
+_PATH_FIELDS = ("source", "mean_file", "root_folder", "name_size_file")
 
 
 class Buildable(Protocol):

@@ -15,7 +15,7 @@ from jcaffe.formats.schema import BatchNormParameter, LayerParameter
 from jcaffe.formats.weights import Reader, read_weights
 
 DIALECTS = ("caffe", "hed", "fcn", "ocnn")
-"""The values of `dialect`. HED and the first FCNs have their own Crop, and O-CNN has its own EuclideanLoss."""
+"""The values of `dialect`. HED and the first FCNs have their own Crop. HED and O-CNN each have a loss of their own."""
 
 SEGNET_BN = frozenset({"bn_mode", "scale_filler", "shift_filler"})
 PSPNET_BN = frozenset({"slope_filler", "bias_filler", "momentum", "eps", "frozen"})
@@ -37,7 +37,7 @@ def disambiguate(definition: Definition, weights: StrPath, read: Reader = read_w
 def resolve_dialects(layers: Sequence[LayerDefinition], dialect: str | None) -> list[LayerDefinition]:
     """Returns the layers with the meanings that their inline blobs, the net or the caller's `dialect` give them."""
     is_ocnn = dialect == "ocnn" if dialect else any(_implies_ocnn(layer.spec) for layer in layers)
-    resolved = []
+    dialect, resolved = dialect or crops.implied_dialect(layers), []
     for layer in layers:
         spec = layer.spec
         if spec.blobs and _is_ambiguous(spec):
@@ -47,6 +47,13 @@ def resolve_dialects(layers: Sequence[LayerDefinition], dialect: str | None) -> 
         elif spec.type == "EuclideanLoss" and not is_ocnn:  # only O-CNN's applies a normalization
             spec = copy.deepcopy(spec)
             spec.ClearField("loss_param")
+        elif (
+            spec.type == "SigmoidCrossEntropyLoss"
+            and dialect == "hed"
+            and not spec.loss_param.HasField("balance_classes")
+        ):
+            spec = copy.deepcopy(spec)
+            spec.loss_param.balance_classes = True
         resolved.append(replace(layer, spec=spec))
     return crops.with_offsets(resolved, "caffe" if dialect == "ocnn" else dialect)
 

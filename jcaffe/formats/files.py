@@ -58,8 +58,12 @@ def decode(data: bytes, errors: str = "replace") -> str:
     return io.TextIOWrapper(io.BytesIO(data), encoding, errors).read()
 
 
-def read_lines(path: StrPath, kind: type[Error], errors: str = "replace") -> list[tuple[int, str]]:
+def read_lines(
+    path: StrPath, kind: type[Error], errors: str = "replace", may_be_empty: bool = False
+) -> list[tuple[int, str]]:
     """Returns the number, from 1, and the stripped text of each line that is not blank. Raises as `read_bytes`."""
+    if may_be_empty and os.path.isfile(path) and not os.path.getsize(path):
+        return []
     text = decode(read_bytes(path, kind), errors).replace("\ufeff", "")  # joined files each bring their own mark
     lines = enumerate(text.split("\n"), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]

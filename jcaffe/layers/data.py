@@ -14,6 +14,8 @@ from jcaffe.layers.registry import layer
 from jcaffe.layers.shape import Silence
 from jcaffe.layers.sources import Source
 
+SSD_TRANSFORMS = ("resize_param", "emit_constraint", "distort_param", "expand_param")
+
 
 @dataclass(frozen=True)
 class Transformation:
@@ -40,6 +42,8 @@ class Transformation:
                     f"its {name} is outside transform_param, where Caffe 1.0 silently ignores it. Move it into "
                     "transform_param to apply it, or remove it to get Caffe 1.0's values."
                 )
+        for name in (field.name for field, _ in param.ListFields() if field.name in SSD_TRANSFORMS):
+            raise DefinitionError(f"Not supported: {name} in this type of layer. Only AnnotatedData applies it.")
         if param.mean_file and param.mean_value:
             raise DefinitionError("it has both mean_file and mean_value. Keep one.")
         training = spec.phase == schema.TRAIN

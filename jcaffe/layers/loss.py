@@ -59,6 +59,16 @@ def shaped_like(x: Array, other: Array) -> Array:
     return other.reshape(x.shape)
 
 
+def softmax_cross_entropy(log_p: Array) -> Array:
+    """Returns the loss of each label from its log-probability. As in Caffe it is capped, and its gradient is not."""
+    return -floored(log_p, math.log(_SMALLEST_FLOAT))
+
+
+def sigmoid_cross_entropy(x: Array, target: Array) -> Array:
+    """Returns the loss of each logit, for a target between 0 and 1."""
+    return target * jax.nn.softplus(-x) + (1 - target) * jax.nn.softplus(x)
+
+
 class Labels(NamedTuple):
     """Integer labels, shaped like the scores but with a class axis of length 1."""
 
@@ -160,7 +170,7 @@ class SoftmaxWithLoss(Classifying):
 
     def costs(self, log_p: Array, labels: Labels, axis: int, *others: Array) -> Array:
         """Returns the loss of each label from the log-probabilities, shaped like `labels.classes`."""
-        return -floored(labels.pick(log_p, axis), math.log(_SMALLEST_FLOAT))
+        return softmax_cross_entropy(labels.pick(log_p, axis))
 
 
 @layer("InfogainLoss")
@@ -255,18 +265,30 @@ class HingeLoss(Loss):
 @layer("SigmoidCrossEntropyLoss")
 @dataclass(frozen=True)
 class SigmoidCrossEntropyLoss(Pairwise):
-    """-t log(sigmoid(x)) - (1 - t) log(1 - sigmoid(x)), summed and normalised."""
+    """-t log(sigmoid(x)) - (1 - t) log(1 - sigmoid(x)), summed and normalised.
+
+    HED's balances the classes: within each image, a target of 1 is weighted by the share of 0s, and the reverse.
+    """
 
     normalization: Normalization
+    balances: bool = False
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        return cls(Normalization.parse(spec.loss_param, default="BATCH_SIZE"))
+        return cls(Normalization.parse(spec.loss_param, default="BATCH_SIZE"), spec.loss_param.balance_classes)
+
+    def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
+        return None if self.balances and axes[0] else super().flow(axes, *shapes)
 
     def forward(self, call: Call, x: Array, target: Array) -> Array:
         target = shaped_like(x, target)
         counted = _not_ignored(target, self.normalization.ignore_label) & call.real(x)
-        costs = target * jax.nn.softplus(-x) + (1 - target) * jax.nn.softplus(x)
+        costs = sigmoid_cross_entropy(x, target)
+        if self.balances:
+            ones, zeros = (((target == value) & counted).sum(range(1, x.ndim), keepdims=True) for value in (1, 0))
+            weighted = costs * jnp.where(target == 1, zeros, ones) / jnp.maximum(ones + zeros, 1)
+            # In the fork any other target adds nothing to the loss, but has its whole gradient.
+            costs = jnp.where((target == 0) | (target == 1), weighted, costs - lax.stop_gradient(costs))
         return self.normalization(call, costs, counted, axis=1)
 
 

@@ -11,7 +11,9 @@ import jax
 import numpy as np
 
 from jcaffe.compiler import BlobSpec
-from jcaffe.runtime import Inputs, Model
+from jcaffe.layers.forks.detection_evaluate import DetectionEvaluate
+from jcaffe.runtime import Inputs, Model, Net
+from jcaffe.training.average_precision import curves
 from jcaffe.training.devices import Device, Replicas
 from jcaffe.training.feeds import DataSource
 from jcaffe.training.transfer import Transfer
@@ -22,16 +24,26 @@ Values = dict[str, np.ndarray]
 """Output blobs by name."""
 
 
+def detection_outputs(net: Net) -> list[str]:
+    """Names the net's outputs that come from a DetectionEvaluate layer."""
+    producers = ((name, net.graph.edge(name).producer) for name in net.outputs)
+    return [name for name, port in producers if port and isinstance(port.node.layer, DetectionEvaluate)]
+
+
 class Evaluator:
     """Runs one test, and averages its loss and outputs, weighting each batch by its rows.
 
     `model` is replaced after each batch, so that it holds the latest state. `count` is the number of batches so far.
     """
 
-    def __init__(self, model: Model, device: Device) -> None:
+    def __init__(self, model: Model, device: Device, ap_version: str = "Integral") -> None:
         self.model, self._transfer = model, Transfer(Replicas([device]))
         self.count, self._rows, self._loss = 0, 0, 0.0
         self._sums: dict[str, np.ndarray | None] = {}
+        self._ap_version, self._detections = (
+            ap_version,
+            {name: list[np.ndarray]() for name in detection_outputs(model.net)},
+        )
 
     def run(self, data_source: DataSource, start: int, count: int) -> Iterator[Values]:
         """Yields the outputs of `count` batches, from batch number `start` on.
@@ -45,13 +57,27 @@ class Evaluator:
                 loss, blobs, checks = jax.device_get(passed)
                 data_source.raise_failed_checks(jax.tree.map(lambda x: x[None, None], checks), start + self.count)
                 values = {name: np.asarray(blob) for name, blob in blobs.items()}
+                for name, tops in self._detections.items():
+                    tops.append(values.pop(name))
                 self._add(rows, float(loss), values)
                 yield values
 
     def means(self) -> tuple[float, Values]:
-        """Returns the mean loss, and the mean of each output that had the same shape in every batch."""
+        """Returns the mean loss, and the mean of each output that had the same shape in every batch.
+
+        For a DetectionEvaluate layer's top it is the mean average precision.
+        """
         sums = {name: total for name, total in self._sums.items() if total is not None}
-        return self._loss / self._rows, {name: np.asarray(total / self._rows) for name, total in sums.items()}
+        means = {name: np.asarray(total / self._rows) for name, total in sums.items()}
+        means |= {name: np.asarray(np.mean([*each.values()])) for name, each in self.average_precisions().items()}
+        return self._loss / self._rows, means
+
+    def average_precisions(self) -> dict[str, dict[int, float]]:
+        """Returns, for the top of each DetectionEvaluate layer, the average precision of each class."""
+        return {
+            name: {label: curve.average_precision(self._ap_version) for label, curve in curves(tops).items()}
+            for name, tops in self._detections.items()
+        }
 
     def _forward(self, batch: Inputs, seed: int, number: int) -> tuple[int, Any]:
         key: Any = np.array([~seed, number]).astype(np.uint32)

@@ -22,7 +22,7 @@ from jcaffe.runtime import CapacityPlanner, Inputs, Model, Net
 from jcaffe.training.evaluation import Evaluator, Values
 from jcaffe.training.feeds import DataSource
 from jcaffe.training.prefixes import Snapshots
-from jcaffe.training.report import Report
+from jcaffe.training.report import Report, log_classes
 from jcaffe.training.signals import Request, Signals
 from jcaffe.training.snapshots import check_finite, save_carries
 from jcaffe.training.solver import Solver
@@ -218,9 +218,8 @@ class Loop:
         for test in self.tests:
             log.info("Iteration %d, Testing net (#%d)", self._iteration, test.index)
             blobs = self.solver.share(train_state, test.net, (test.params, test.state))
-            evaluators.append(
-                evaluator := Evaluator(Model(test.net, *blobs, capacity=test.capacity), self._replicas.device)
-            )
+            model = Model(test.net, *blobs, capacity=test.capacity)
+            evaluators.append(evaluator := Evaluator(model, self._replicas.device, self._settings.ap_version))
             count = self._settings.test_iter[test.index]
             with HDF5Outputs(test.net.graph) as written:
                 for values in evaluator.run(
@@ -238,6 +237,7 @@ class Loop:
                 log.warning("%s This test has no score.", ended)  # an error would lose the training
                 continue
             self.scores.append(score := Score(self._iteration, test.index, *evaluator.means()))
+            log_classes(evaluator.average_precisions() if self._settings.show_per_class_result else {})
             self.report.on_test(self._iteration, test.index, test.net, score.loss, score.outputs)
         if not is_last:
             self.tests_done += 1

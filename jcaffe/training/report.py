@@ -144,6 +144,13 @@ class Report(ExitStack):
                 self._events.add_scalar(f"{group}/{name}", array.item(), iteration)
 
 
+def log_classes(average_precisions: Mapping[str, Mapping[int, float]]) -> None:
+    """Logs the average precision of each class, for each output that has them, as the SSD fork does."""
+    for by_label in average_precisions.values():
+        for label, value in by_label.items():
+            log.info("class%d: %g", label, value)
+
+
 def output_lines(net: Net, blobs: Mapping[str, Any], weighted: bool = True) -> Iterator[str]:
     """Yields a line for each value of each output, as Caffe words it.
 

@@ -23,6 +23,7 @@ from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.plugins import display
 from jcaffe.runtime import Model, Net
 from jcaffe.training import feeds, rates
+from jcaffe.training.evaluation import detection_outputs
 from jcaffe.training.feeds import Data, DataSource, UserData
 from jcaffe.training.fingerprints import fingerprint
 from jcaffe.training.loop import Loop, Score, Test
@@ -283,6 +284,11 @@ def _tests(
                 raise
             log.warning("Test net #%d is left out, as there is no test_data. %s", index, error)
             continue
+        if solver.settings.eval_type == "detection" and not detection_outputs(net):
+            raise DefinitionError(
+                f'{solver.definition.origin}: its eval_type is "detection", but test net #{index} has no output of a '
+                "DetectionEvaluate layer. Add one, or remove eval_type."
+            )
         if untrained := solver.untrained(net):
             log.warning("The layers %s of test net #%d are not in the training net.", quoted(untrained), index)
             own = net.load_weights(paths, key=_key(seed)) if paths else net.init(_key(seed))

@@ -14,7 +14,7 @@ from jax import Array
 
 from jcaffe.compiler import Tree, listed
 from jcaffe.compiler import weights as blobs
-from jcaffe.errors import DataError, WeightsError, advice, located, memory_errors, quoted
+from jcaffe.errors import DataError, DefinitionError, WeightsError, advice, located, memory_errors, quoted
 from jcaffe.forking import check_not_forked
 from jcaffe.formats import files
 from jcaffe.formats.definition import Source
@@ -24,6 +24,7 @@ from jcaffe.jax_internals import is_traced
 from jcaffe.layers import Layer
 from jcaffe.runtime import Inputs, Model, Net, compile, flatten, merged
 from jcaffe.training import rates
+from jcaffe.training.average_precision import AP_VERSIONS
 from jcaffe.training.devices import Devices, Replicas, choose
 from jcaffe.training.net_config import NetConfig, Shapes
 from jcaffe.training.rules import rule_of
@@ -76,6 +77,9 @@ class Solver:
         with located(self.definition.origin):
             self.rule = rule_of(self.settings)
             rates.check(self.settings)
+            for name, choices in (("eval_type", ("classification", "detection")), ("ap_version", tuple(AP_VERSIONS))):
+                if (given := getattr(self.settings, name)) not in choices:
+                    raise DefinitionError(f'its {name} is "{given}", but must be one of {quoted(choices)}.')
         for message in rates.missing_fields(self.settings):
             self.definition.warn_or_raise(message)
         self.config = NetConfig(*self.definition.train_net())

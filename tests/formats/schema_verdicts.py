@@ -2,6 +2,33 @@
 
 EFFECT = {
     "AccuracyParameter": "top_k axis ignore_label",
+    "AnnotatedDataParameter": "batch_sampler",
+    "AnnotatedDatum": "datum type annotation_group",
+    "Annotation": "instance_id bbox",
+    "AnnotationGroup": "group_label annotation",
+    "BatchSampler": "use_original_image sampler sample_constraint max_sample max_trials",
+    "DetectionEvaluateParameter": """
+        num_classes background_label_id overlap_threshold evaluate_difficult_gt name_size_file
+    """,
+    "DistortionParameter": """
+        brightness_prob brightness_delta contrast_prob contrast_lower contrast_upper hue_prob hue_delta saturation_prob
+        saturation_lower saturation_upper random_order_prob
+    """,
+    "EmitConstraint": "emit_type emit_overlap",
+    "ExpansionParameter": "prob max_expand_ratio",
+    "MultiBoxLossParameter": """
+        loc_loss_type conf_loss_type loc_weight num_classes share_location match_type overlap_threshold
+        use_prior_for_matching background_label_id use_difficult_gt neg_pos_ratio neg_overlap code_type
+        encode_variance_in_target map_object_to_agnostic ignore_cross_boundary_bbox bp_inside mining_type nms_param
+        sample_size use_prior_for_nms
+    """,
+    "NormalizedBBox": "xmin ymin xmax ymax difficult",
+    "ResizeParameter": "resize_mode height width pad_mode pad_value interp_mode",
+    "SampleConstraint": """
+        min_jaccard_overlap max_jaccard_overlap min_sample_coverage max_sample_coverage min_object_coverage
+        max_object_coverage
+    """,
+    "Sampler": "min_scale max_scale min_aspect_ratio max_aspect_ratio",
     "ArgMaxParameter": "out_max_val top_k axis",
     "BNParameter": "bn_mode scale_filler shift_filler slope_filler bias_filler momentum eps frozen",
     "BatchNormParameter": """
@@ -54,10 +81,10 @@ EFFECT = {
         permute_param octree_param bn_param center_loss_param detection_output_param interp_param mish_param norm_param
         normalize_bbox_param prior_box_param proposal_param psroi_pooling_param relu6_param relux_param reorg_param
         roi_pooling_param shuffle_channel_param smooth_l1_loss_param upsample_param yolo_detection_output_param
-        yolov3_detection_output_param split_param
+        yolov3_detection_output_param split_param annotated_data_param detection_evaluate_param multibox_loss_param
     """,
     "LogParameter": "base scale shift",
-    "LossParameter": "ignore_label normalize normalization",
+    "LossParameter": "ignore_label normalize normalization balance_classes",
     "MVNParameter": "normalize_variance across_channels eps",
     "MemoryDataParameter": "batch_size channels height width",
     "NetParameter": "name layers input input_dim force_backward state input_shape layer written_by",
@@ -103,13 +130,16 @@ EFFECT = {
         stepsize snapshot snapshot_prefix solver_mode device_id test_compute_loss random_seed train_net_param
         test_net_param net net_param train_state test_state snapshot_after_train regularization_type solver_type delta
         test_initialization average_loss stepvalue clip_gradients iter_size snapshot_format rms_decay momentum2 type
-        weights
+        weights eval_type ap_version show_per_class_result
     """,
     "SolverState": "iter learned_net history current_step run_state",
     "SwishParameter": "beta",
     "ThresholdParameter": "threshold",
     "TileParameter": "axis tiles",
-    "TransformationParameter": "scale mirror crop_size mean_file mean_value force_color force_gray",
+    "TransformationParameter": """
+        scale mirror crop_size mean_file mean_value force_color force_gray resize_param emit_constraint distort_param
+        expand_param
+    """,
     "UnknownSetting": "path text",
     "UpsampleParameter": "scale scale_h scale_w pad_out_h pad_out_w upsample_h upsample_w",
     "V0LayerParameter": """
@@ -141,6 +171,9 @@ REFUSED = {
         cache_images root_folder
     """,
     "LayerParameter": "window_data_param unknown",
+    "DetectionEvaluateParameter": "resize_param",
+    "MultiBoxLossParameter": "do_neg_mining",
+    "ResizeParameter": "height_scale width_scale",
     "YoloDetectionOutputParameter": "coords",
     "Yolov3DetectionOutputParameter": "mask_group_num",
 }
@@ -201,19 +234,23 @@ INERT = {
         "SaveOutputParameter": """
             output_directory output_name_prefix output_format label_map_file name_size_file num_test_image resize_param
         """,
-        "ResizeParameter": "prob resize_mode height width height_scale width_scale pad_mode pad_value interp_mode",
+        "AnnotatedDataParameter": "label_map_file",
         "YoloDetectionOutputParameter": "label_map_file",
     },
-    "Only DetectionEvaluate reads it, and that layer is refused.": {
-        "SolverParameter": "eval_type ap_version show_per_class_result",
+    "It has only one value.": {
+        "AnnotatedDataParameter": "anno_type",
     },
     "Neither Caffe 1.0 nor the fork that has it ever reads it.": {
         "DataParameter": "rand_skip force_encoded_color",
         "OctreeParameter": "auto_pad dropout_depth dropout_ratio",
         "V0LayerParameter": "new_num new_channels",
+        "ResizeParameter": "prob",
     },
     "The bottom's shape says the same.": {
         "YoloDetectionOutputParameter": "side",
+    },
+    "It belongs to a detection, or follows from the corners and the group.": {
+        "NormalizedBBox": "label score size",
     },
     "The masks come from the caller's key, and are as random.": {
         "DropoutParameter": "random_seed",

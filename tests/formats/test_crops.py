@@ -1,9 +1,10 @@
 """A Crop with no settings, which is Caffe 1.0's or HED's."""
 
+import numpy as np
 import pytest
 
 import jcaffe
-from tests.nets import KEY, compiled, conv, inputs, layer
+from tests.nets import KEY, compiled, conv, inputs, layer, model_of
 
 OLD_INPUT, INPUT = 'input: "x" input_dim: [1, 1, 16, 16]\n', inputs(x=(1, 1, 16, 16))
 
@@ -58,3 +59,25 @@ def test_a_saved_net_keeps_its_dialect(pad, dialect, tmp_path):
     net.save_weights(tmp_path / "net.caffemodel", *net.init(KEY))
 
     assert jcaffe.compile(tmp_path / "net.caffemodel").graph["y"].layer == net.graph["y"].layer
+
+
+@pytest.mark.parametrize(
+    ("pad", "settings", "options", "balances"),
+    [
+        (35, "", {}, True),
+        (100, "", {}, False),
+        (1, "", {}, False),
+        (1, "", {"dialect": "hed"}, True),
+        (35, "", {"dialect": "fcn"}, False),
+        (35, "loss_param { balance_classes: false }", {}, False),
+    ],
+)
+def test_heds_loss_balances_the_classes_of_each_image(pad, settings, options, balances):
+    parts = inputs(data=(2, 1, 2, 2), label=(2, 1, 2, 2)), conv("c", "data", 1, f"kernel_size: 3 pad: {pad}")
+    parts += layer("up", "Crop", "c data"), layer("loss", "SigmoidCrossEntropyLoss", "up label", settings)
+    logits, labels = np.float32([[1, -2, 0, 3], [2, 2, -1, 0]]), np.float32([[1, 0, 0, 0], [1, 1, 0, 0]])
+
+    loss = model_of(*parts, **options)({"up": logits.reshape(2, 1, 2, 2), "label": labels.reshape(2, 1, 2, 2)})["loss"]
+
+    weights = np.float32([[0.75, 0.25, 0.25, 0.25], [0.5] * 4]) if balances else 1
+    assert loss == pytest.approx((weights * np.logaddexp(0, logits * (1 - 2 * labels))).sum() / 2)

@@ -40,6 +40,12 @@ def test_every_field_has_one_verdict():
 WINDOW, SIDES = "num_output: 2 kernel_size: 3", "kernel_h: 3 kernel_w: 3 stride_h: 1 stride_w: 1"
 READERS = {
     "accuracy_param": [("Accuracy", 2, 1, "")],
+    "annotated_data_param": [("AnnotatedData", 0, 2, "} data_param { batch_size: 1")],
+    "detection_evaluate_param": [("DetectionEvaluate", 2, 1, "num_classes: 3")],
+    "multibox_loss_param": [
+        ("MultiBoxLoss", 4, 1, "num_classes: 5"),
+        ("MultiBoxLoss", 4, 1, "num_classes: 5 mining_type: NONE"),
+    ],
     "argmax_param": [("ArgMax", 1, 1, "")],
     "batch_norm_param": [("BatchNorm", 1, 1, ""), ("BatchNorm", 1, 1, "use_weight_bias: true")],
     "bias_param": [("Bias", 1, 1, "")],
@@ -75,7 +81,7 @@ READERS = {
     "input_param": [("Input", 0, 1, "")],
     "interp_param": [("Interp", 1, 1, "height: 9 width: 9"), ("Interp", 2, 1, "use_blob_size: true height: 9")],
     "log_param": [("Log", 1, 1, "")],
-    "loss_param": [("SoftmaxWithLoss", 2, 1, "")],
+    "loss_param": [("SoftmaxWithLoss", 2, 1, ""), ("SigmoidCrossEntropyLoss", 2, 1, "")],
     "lrn_param": [("LRN", 1, 1, "")],
     "memory_data_param": [("MemoryData", 0, 2, "batch_size: 1 channels: 1 height: 1 width: 1")],
     "mish_param": [("Mish", 1, 1, "")],
@@ -127,7 +133,7 @@ READERS = {
     "tanh_param": [("TanH", 1, 1, "")],
     "threshold_param": [("Threshold", 1, 1, "")],
     "tile_param": [("Tile", 1, 1, "tiles: 1")],
-    "transform_param": [("Data", 0, 1, "} data_param { batch_size: 1")],
+    "transform_param": [("AnnotatedData", 0, 1, "resize_param { height: 1 width: 1 } } data_param { batch_size: 1")],
     "upsample_param": [("Upsample", 2, 1, ""), ("Upsample", 2, 1, "scale_h: 1 scale_w: 1 upsample_h: 1 upsample_w: 1")],
     "yolo_detection_output_param": [("YoloDetectionOutput", 1, 1, "num_box: 1 biases: [1, 1, 1, 1]")],
     "yolov3_detection_output_param": [
@@ -145,7 +151,7 @@ BLOCKS = {
     "V0LayerParameter": {"type": "relu"},
     "NonMaximumSuppressionParameter": {"top_k": 2},
     "SaveOutputParameter": {"output_directory": "a"},
-    "ResizeParameter": {"height": 2},
+    "ResizeParameter": {"height": 2, "width": 2, "resize_mode": "FIT_LARGE_SIZE_AND_PAD"},
     "NetState": {"stage": ["a"]},
     "NetStateRule": {"stage": ["a"]},
     "MemoryOptimizationParameter": {"optimize_test": True},
@@ -216,7 +222,10 @@ NESTED = [
     "input_param.shape",
     "detection_output_param.nms_param",
     "detection_output_param.save_output_param",
-    "detection_output_param.save_output_param.resize_param",
+    "transform_param.resize_param",
+    "transform_param.emit_constraint",
+    "transform_param.distort_param",
+    "transform_param.expand_param",
 ]
 
 
@@ -225,6 +234,7 @@ def test_each_setting_of_a_layer_does_what_its_verdict_says(place, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     for value, name in enumerate(["identity", "split"]):
         write_blob(name, [value])
+    Path("uniform").write_text("cat 375 500")
     path = place.split(".")
     form, examples = form_at(schema.LayerParameter.DESCRIPTOR, path), list(examples_of(path[0]))
     if place == "input_param.shape":
@@ -282,6 +292,14 @@ def test_each_setting_of_the_older_forms_reaches_the_current_one(message):
         "NetStateRule",
         "ParamSpec",
         "Datum",
+        "AnnotatedDatum",
+        "AnnotationGroup",
+        "Annotation",
+        "NormalizedBBox",
+        "BatchSampler",
+        "Sampler",
+        "ResizeParameter",
+        "DistortionParameter",
         "BlobProto",
     ],
 )

@@ -9,10 +9,11 @@ from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.errors import Error
 from jcaffe.ocnn.voting import POOLINGS, vote
 from jcaffe.runtime import Model, Net, compile
+from jcaffe.training.average_precision import AP_VERSIONS
 from jcaffe.training.devices import Device
 from jcaffe.training.evaluation import Evaluator, Values
 from jcaffe.training.feeds import DataSource, layer_data
-from jcaffe.training.report import output_lines
+from jcaffe.training.report import log_classes, output_lines
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "iterations", "how many batches; 50 unless given", type=flags.positive)
     flag(parser, "vote", "pool the scores of so many poses of each object, over all the octrees", type=flags.positive)
     flag(parser, "pooling", "how a vote pools; max unless given", choices=list(POOLINGS), default="max")
+    flag(parser, "ap_version", "for a detector; Integral unless given", choices=list(AP_VERSIONS), default="Integral")
     devices.declare(parser, "the device's number")
     flags.declare_precision(parser)
     blob_files.declare(parser)
@@ -42,7 +44,9 @@ def _score(arguments: argparse.Namespace, device: Device) -> None:
         count, loss, means = vote(Model(net, params, state), arguments.vote, arguments.pooling, arguments.iterations)
         log.info("Pooled %d poses of each of %d objects.", arguments.vote, count)
     else:
-        loss, means = _means(Evaluator(Model(net, params, state), device), net, arguments)
+        evaluator = Evaluator(Model(net, params, state), device, arguments.ap_version)
+        loss, means = _means(evaluator, net, arguments)
+        log_classes(evaluator.average_precisions())
     log.info("Loss: %g", loss)
     for line in output_lines(net, means):
         log.info("%s", line)

@@ -79,10 +79,10 @@ def detection_output(
 
 
 def _decoded(layer: DetectionOutput, anchors: Tensor, variances: Tensor, offsets: Tensor) -> Tensor:
-    deltas = offsets * variances if layer.uses_variances else offsets
-    if layer.code_type == "CENTER_SIZE":
+    deltas = offsets * variances if layer.code.uses_variances else offsets
+    if layer.code.kind == "CENTER_SIZE":
         return apply_deltas(anchors, deltas, layer.suppression.pixel)
-    if layer.code_type == "CORNER_SIZE":
+    if layer.code.kind == "CORNER_SIZE":
         low, high = anchors.split(-1, [2, 2])
         deltas *= concat([high - low] * 2, -1)
     return anchors + deltas

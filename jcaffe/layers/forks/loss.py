@@ -48,8 +48,12 @@ class SmoothL1Loss(Loss):
 
     def forward(self, call: Call, x: Array, target: Array, *weights: Array) -> Array:
         inner, outer, *_ = [lax.stop_gradient(shaped_like(x, each)) for each in weights] + [jnp.float32(1)] * 2
-        d, knee = inner * (x - shaped_like(x, target)), 1 / self.sigma**2
-        return mean_of_rows(call, outer * jnp.where(jnp.abs(d) < knee, d * d / (2 * knee), jnp.abs(d) - knee / 2))
+        return mean_of_rows(call, outer * smooth_l1(inner * (x - shaped_like(x, target)), 1 / self.sigma**2))
+
+
+def smooth_l1(d: Array, knee: float = 1.0) -> Array:
+    """Returns the Huber loss of each difference: a parabola up to `knee`, and from there a slope of 1."""
+    return jnp.where(jnp.abs(d) < knee, d * d / (2 * knee), jnp.abs(d) - knee / 2)
 
 
 @layer("CenterLoss")

@@ -105,6 +105,52 @@ def _sizes(param: PriorBoxParameter) -> tuple[Pair, ...]:
     return tuple(sizes)
 
 
+@dataclass(frozen=True)
+class BoxCode:
+    """The way in which a box is written as four offsets from a prior. All arrays have boxes along their last axis."""
+
+    kind: str  # CORNER, CORNER_SIZE or CENTER_SIZE
+    uses_variances: bool  # the offsets are in units of the prior's variances
+    pixel: float = 0.0
+
+    def decode(self, priors: Array, variances: Array, offsets: Array) -> Array:
+        deltas = offsets * variances if self.uses_variances else offsets
+        if self.kind == "CENTER_SIZE":
+            return shifted(priors, deltas, self.pixel)
+        return priors + (deltas * jnp.tile(_sides(priors), 2) if self.kind == "CORNER_SIZE" else deltas)
+
+    def encode(self, priors: Array, variances: Array, boxes: Array) -> Array:
+        deltas, sides = boxes - priors, _sides(priors)
+        if self.kind == "CENTER_SIZE":
+            deltas = jnp.concatenate(
+                [(deltas[..., :2] + deltas[..., 2:]) / 2 / sides, jnp.log(_sides(boxes) / sides)], -1
+            )
+        elif self.kind == "CORNER_SIZE":
+            deltas /= jnp.tile(sides, 2)
+        return deltas / variances if self.uses_variances else deltas
+
+
+def _sides(boxes: Array) -> Array:
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def priors_of(blob: Array, least: int) -> Array:
+    """Returns PriorBox's top as (1 or 2, priors, 4): the boxes, and their variances. It needs `least` of the two."""
+    if blob.ndim < 3 or not least <= blob.shape[1] <= 2 or math.prod(blob.shape[2:]) % 4:
+        raise DefinitionError(f"its third bottom has the shape {blob.shape}, not PriorBox's (1, 2, 4 * priors).")
+    return blob[0].reshape(blob.shape[1], -1, 4)
+
+
+def per_prior(x: Array, what: str, batch: int, priors: int, width: int) -> Array:
+    """Returns a bottom as (batch, priors, width). Raises `DefinitionError`, calling it `what`, if it cannot."""
+    if x.size != batch * priors * width or x.shape[:1] != (batch,):
+        raise DefinitionError(
+            f"{priors} priors with {width} values each need {what} of shape {(batch, priors * width)}, but its bottom "
+            f"has {x.shape}. Check num_classes, and the num_output of the layers before it."
+        )
+    return x.reshape(batch, priors, width)
+
+
 @layer("DetectionOutput")
 @dataclass(frozen=True)
 class DetectionOutput(Detector):
@@ -118,8 +164,7 @@ class DetectionOutput(Detector):
     classes: int
     background: int
     shares_boxes: bool
-    code_type: str
-    uses_variances: bool
+    code: BoxCode
     clip: bool
     min_score: float
     min_objectness: float
@@ -140,36 +185,27 @@ class DetectionOutput(Detector):
             )
         if (param.num_classes, param.background_label_id) == (1, 0):
             raise DefinitionError("its only class is the background. Count that in num_classes, or make its id -1.")
+        pixel = float(not param.normalized_bbox)
         return cls(
             positive(param.num_classes, "num_classes"),
             param.background_label_id,
             param.share_location,
-            PriorBoxParameter.CodeType.Name(param.code_type),
-            not param.variance_encoded_in_target,
+            BoxCode(PriorBoxParameter.CodeType.Name(param.code_type), not param.variance_encoded_in_target, pixel),
             param.clip,
             param.confidence_threshold if param.HasField("confidence_threshold") else -math.inf,
             param.objectness_score,
             nms.top_k,
             param.keep_top_k,
             param.group_by_classes,
-            Suppression(nms.nms_threshold, nms.eta, float(not param.normalized_bbox)),
+            Suppression(nms.nms_threshold, nms.eta, pixel),
         )
 
     def forward(self, call: Call, offsets: Array, scores: Array, priors: Array, *others: Array) -> Padded:
-        if priors.ndim < 3 or not 1 + self.uses_variances <= priors.shape[1] <= 2 or math.prod(priors.shape[2:]) % 4:
-            raise DefinitionError(f"its third bottom has the shape {priors.shape}, not PriorBox's (1, 2, 4 * priors).")
-        priors = priors[0].reshape(priors.shape[1], -1, 4)
+        priors = priors_of(priors, 1 + self.code.uses_variances)
         widths = {"offsets": 4 if self.shares_boxes else 4 * self.classes, "scores": self.classes}
         widths |= {"objectness scores": 2, "first offsets": 4} if self.is_refined(*(x.shape for x in others)) else {}
-        batches = []
-        for (what, width), x in zip(widths.items(), (offsets, scores, *others), strict=False):
-            shape = (*offsets.shape[:1], priors.shape[1], width)
-            if x.size != math.prod(shape) or x.shape[:1] != shape[:1]:
-                raise DefinitionError(
-                    f"{shape[1]} priors and {self.classes} classes need {what} of shape "
-                    f"{(shape[0], shape[1] * width)}, but its bottom has {x.shape}."
-                )
-            batches.append(x.reshape(shape))
+        bottoms = zip(widths.items(), (offsets, scores, *others), strict=False)
+        batches = [per_prior(x, what, len(offsets), priors.shape[1], width) for (what, width), x in bottoms]
         return self.detections(call, partial(self._detect, call.target, priors, self._far_corner(*others)), *batches)
 
     @staticmethod
@@ -192,12 +228,12 @@ class DetectionOutput(Detector):
         if refining:
             scores = jnp.where(refining[0][:, 1:] < self.min_objectness, 0, scores)
         if len(refining) == 2:
-            anchors = self._decoded(anchors, variances, refining[1])
+            anchors = self.code.decode(anchors, variances, refining[1])
         offsets = offsets.reshape(len(offsets), -1, 4)
 
         def boxes(labels: Array | np.ndarray, prior_ids: Array) -> Array:
             own = offsets[prior_ids, 0 if self.shares_boxes else labels]
-            decoded = self._decoded(anchors[prior_ids], variances[prior_ids], own)
+            decoded = self.code.decode(anchors[prior_ids], variances[prior_ids], own)
             return (
                 decoded.clip(0, jnp.broadcast_to(np.array(corner * 2, np.float32), decoded.shape))
                 if self.clip
@@ -217,11 +253,3 @@ class DetectionOutput(Detector):
         return jnp.column_stack(
             [labels.astype(scores.dtype), scores[prior_ids, labels], boxes(labels, prior_ids)]
         ), count
-
-    def _decoded(self, anchors: Array, variances: Array, offsets: Array) -> Array:
-        deltas = offsets * variances if self.uses_variances else offsets
-        if self.code_type == "CENTER_SIZE":
-            return shifted(anchors, deltas, self.suppression.pixel)
-        if self.code_type == "CORNER_SIZE":
-            deltas *= jnp.tile(anchors[..., 2:] - anchors[..., :2], 2)
-        return anchors + deltas
