@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -89,7 +90,9 @@ def scatter(batch: T, replicas: Replicas) -> T:
     batch = jax.tree.map(_with_device_axis, batch, is_leaf=plugins.is_structured)
     check_divides(batch, len(replicas.share), "devices")
     if replicas.spans_hosts:
-        return jax.make_array_from_process_local_data(replicas.sharded, batch)
+        # The hosts may have different numbers of devices, so JAX cannot tell the whole shape itself.
+        shapes = jax.tree.map(lambda x: (len(x) // len(replicas.share) * replicas.count, *x.shape[1:]), batch)
+        return jax.tree.map(partial(jax.make_array_from_process_local_data, replicas.sharded), batch, shapes)
     return jax.device_put(batch, replicas.sharded)
 
 
