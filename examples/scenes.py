@@ -1,4 +1,4 @@
-"""Generates scenes of discs, squares and triangles, with their boxes, for the detector in `configs/`."""
+"""Generates scenes of discs, squares and triangles, with their boxes and label maps, for the nets in `configs/`."""
 
 import sys
 from pathlib import Path
@@ -11,11 +11,14 @@ from jcaffe.cli import main as jcaffe
 CLASSES = ("disc", "square", "triangle")
 
 
-def scene(generator: np.random.Generator, size: int = 128) -> tuple[Image.Image, list[tuple[str, list[int]]]]:
-    """Returns an image of one to four shapes on a blotchy ground, and each one's class and x1, y1, x2, y2."""
+def scene(
+    generator: np.random.Generator, size: int = 128
+) -> tuple[Image.Image, Image.Image, list[tuple[str, list[int]]]]:
+    """Returns an image of one to four shapes, its label map, and each shape's class and x1, y1, x2, y2."""
     ground = generator.integers(60, 140, (5, 5, 3), np.uint8)
     image, objects = Image.fromarray(ground).resize((size, size), Image.Resampling.BICUBIC), []
-    draw = ImageDraw.Draw(image)
+    labels = Image.new("P", image.size)
+    labels.putpalette([0, 0, 0, 255, 0, 0, 0, 255, 0, 0, 0, 255])
     for _ in range(generator.integers(1, 5)):
         side, name = int(generator.integers(size // 5, size // 2)), str(generator.choice(CLASSES))
         x, y = generator.integers(0, size - side, 2).tolist()
@@ -23,12 +26,13 @@ def scene(generator: np.random.Generator, size: int = 128) -> tuple[Image.Image,
             continue
         colour = tuple(generator.permutation([generator.integers(180, 256), *generator.integers(0, 256, 2)]).tolist())
         right, bottom = x + side - 1, y + side - 1
-        if name == "triangle":
-            draw.polygon([(x, bottom), (right, bottom), (x + side // 2, y)], colour)
-        else:
-            (draw.ellipse if name == "disc" else draw.rectangle)([x, y, right, bottom], colour)
+        for draw, fill in (ImageDraw.Draw(image), colour), (ImageDraw.Draw(labels), CLASSES.index(name) + 1):
+            if name == "triangle":
+                draw.polygon([(x, bottom), (right, bottom), (x + side // 2, y)], fill)
+            else:
+                (draw.ellipse if name == "disc" else draw.rectangle)([x, y, right, bottom], fill)
         objects.append((name, [x, y, x + side, y + side]))
-    return image, objects
+    return image, labels, objects
 
 
 def voc_xml(objects: list[tuple[str, list[int]]]) -> str:
@@ -39,15 +43,17 @@ def voc_xml(objects: list[tuple[str, list[int]]]) -> str:
 
 
 def main(folder: Path, train: int = 2000, test: int = 200) -> int:
-    """Writes so many scenes with their annotations, and converts them to `train_lmdb` and `test_lmdb`."""
+    """Writes so many scenes with their annotations, and converts the boxes to `train_lmdb` and `test_lmdb`."""
     generator, flags = np.random.default_rng(0), []
     for split, count in (("train", train), ("test", test)):
         (folder / split).mkdir(parents=True, exist_ok=True)
         names = [f"{split}/{number:04}" for number in range(count)]
         for name in names:
-            image, objects = scene(generator)
+            image, labels, objects = scene(generator)
             image.save(folder / f"{name}.png", compress_level=1)
+            labels.save(folder / f"{name}_labels.png")
             (folder / f"{name}.xml").write_text(voc_xml(objects))
+        (folder / f"{split}_labels.txt").write_text("".join(f"{name}.png {name}_labels.png\n" for name in names))
         (listed := folder / f"{split}.txt").write_text("".join(f"{name}.png {name}.xml\n" for name in names))
         if status := jcaffe(["convert_annoset", *flags, str(folder), str(listed), str(folder / f"{split}_lmdb")]):
             return status

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jcaffe.padded import Padded
     from jcaffe.runtime import Model, Net, Result, blob_grads, compile, load, per_sample_grads
     from jcaffe.training.run import Run, train
+    from jcaffe.training.scoring import evaluate
     from jcaffe.training.solver import Solver
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "WeightsError",
     "blob_grads",
     "compile",
+    "evaluate",
     "layer",
     "load",
     "octree",
@@ -59,6 +61,7 @@ _HOMES = {
     "padded": ("Padded",),
     "runtime": ("Model", "Net", "Result", "blob_grads", "compile", "load", "per_sample_grads"),
     "training.run": ("Run", "train"),
+    "training.scoring": ("evaluate",),
     "training.solver": ("Solver",),
 }
 

@@ -75,6 +75,9 @@ class ArrayFeed(Feed):
     arrays: Sequence[np.ndarray]
     order: Order
 
+    def __len__(self) -> int:
+        return len(self.order)
+
     @property
     def shapes(self) -> list[Shape]:
         return [array.shape[1:] for array in self.arrays]

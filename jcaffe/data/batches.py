@@ -37,6 +37,10 @@ class Feed(ABC):
     as_bytes: bool = field(default=False, kw_only=True)  # uint8 data may stay so, as it is or as `Pixels`
     has_fixed_shapes: bool = field(default=False, kw_only=True)  # as the batches of several devices must agree
 
+    @abstractmethod
+    def __len__(self) -> int:
+        """Returns the number of records, after which the sequence starts over."""
+
     @property
     @abstractmethod
     def shapes(self) -> Sequence[Shape]:

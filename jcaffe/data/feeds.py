@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from jcaffe.data.annotated_feed import AnnotatedFeed
 from jcaffe.data.batches import Feed
@@ -10,25 +11,31 @@ from jcaffe.data.hdf5_feed import HDF5Feed
 from jcaffe.data.image_feeds import DatabaseFeed, ListFeed
 from jcaffe.data.lists import CLASS_NAMES, folder_names, read_class_names
 from jcaffe.data.order import RandomSource
+from jcaffe.data.segmentation_feed import SegmentationFeed
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Graph
 from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData
 from jcaffe.layers.forks.annotated_data import AnnotatedData
+from jcaffe.layers.forks.segmentation_data import SegmentationSource
 from jcaffe.layers.sources import is_fed
 
 OPENERS: dict[type, Callable[..., Feed]] = {
     Data: lambda layer, tops, size, random_source, **_: DatabaseFeed(layer, tops, size, random_source),
     AnnotatedData: lambda layer, tops, size, random_source, **_: AnnotatedFeed(layer, tops, size, random_source),
     ImageData: ListFeed,
+    SegmentationSource: SegmentationFeed,
     HDF5Data: lambda layer, tops, size, random_source, folder, **_: HDF5Feed(layer, tops, size, random_source, folder),
 }
 """For each data layer, the function that opens its feed. `open_feed` shows the arguments."""
 
 
-def open_feeds(graph: Graph, seed: int, folder: StrPath | None) -> list[Feed]:
-    """Returns a feed for each layer that reads files. ListEntry files are also looked for in the definition's `folder`.
+def open_feeds(
+    graph: Graph, seed: int, folder: StrPath | None, edit: Callable[[Any], Any] = lambda layer: layer
+) -> list[Feed]:
+    """Returns a feed for each layer that reads files. Listed files are also looked for in the definition's `folder`.
 
+    `edit` may change each layer's settings first.
     Raises `DataError` if a source cannot be opened, or if the net has inputs but no layer that reads files.
     """
     feeds = []
@@ -36,7 +43,7 @@ def open_feeds(graph: Graph, seed: int, folder: StrPath | None) -> list[Feed]:
         if isinstance(node.layer, FileSource):
             with located(node):
                 is_read = any(reader.node.type != "Silence" for top in node.tops[1:] for reader in top.consumers)
-                feeds.append(open_feed(node.layer, node.spec.top, node.tops[0].shape[0], seed, folder, is_read))
+                feeds.append(open_feed(edit(node.layer), node.spec.top, node.tops[0].shape[0], seed, folder, is_read))
     inputs = [*graph.inputs, *(top for node in graph if is_fed(node.layer) for top in node.tops)]
     if inputs and not feeds:
         raise DataError(

@@ -39,6 +39,9 @@ class HDF5Feed(Feed):
         self._load = functools.lru_cache(2)(functools.partial(_load, tops))
         self._loading = threading.Lock()
 
+    def __len__(self) -> int:
+        return len(self._order)
+
     @property
     def shapes(self) -> Sequence[Shape]:
         return self._shapes

@@ -132,6 +132,9 @@ class DatabaseFeed(ImageFeed):
         self._layer, self._database = layer, open_database(layer.source, layer.backend)
         super().__init__(layer, tops, batch_size, random_source)
 
+    def __len__(self) -> int:
+        return self._database.count()
+
     @property
     def workers(self) -> int:
         ((_, first),) = self._records(0, 1)
@@ -179,6 +182,9 @@ class ListFeed(ImageFeed):
             self._root, self._listed = layer.root_folder, read_image_list(layer.source, needs_labels)
         self._order = Order([len(self._listed)], random_source, layer.shuffle or has_folders, layer.rand_skip)
         super().__init__(layer, tops, batch_size, random_source)
+
+    def __len__(self) -> int:
+        return len(self._listed)
 
     @property
     def workers(self) -> int:

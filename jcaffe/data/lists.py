@@ -19,6 +19,7 @@ SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(["val", "valid", "va
 """The names of folders that hold a split of a data set, and the split that each means."""
 
 _NAME_AND_LABEL = re.compile(r"(.*\S)\s+([-+]?\d+)(\.0*)?")
+_TWO_FILES = re.compile(r"(.+?\.\w+)\s+(.+\.\w+)")
 _NUMBER_AT_END = re.compile(r"\s[-+]?[\d.]+$")
 
 
@@ -61,6 +62,12 @@ def read_labelled_list(path: files.StrPath, what: str, example: str) -> list[Lis
             raise DataError(f'{path}:{number}: expected {what} and a whole number, as in "{example} 3", not "{line}".')
         listed.append(ListEntry(number, match[1], label))
     return listed
+
+
+def split_pair(line: str) -> tuple[str, str] | None:
+    """Returns the two files that a line names, or None. Their names may hold spaces, as each ends in an extension."""
+    match = _TWO_FILES.fullmatch(line)
+    return match and (match[1], match[2])
 
 
 def under(root: str, name: str) -> str:

@@ -54,6 +54,9 @@ class Order:
             functools.lru_cache(2)(functools.partial(_shuffled, self.starts, random_source)) if shuffle else None
         )
 
+    def __len__(self) -> int:
+        return self._length
+
     def indices(self, position: int, count: int) -> np.ndarray:
         """Returns the indices of the `count` records from `position` on."""
         (epoch, place), parts = divmod(position + self._skip, self._length), []

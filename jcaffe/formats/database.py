@@ -53,6 +53,10 @@ class Database(ABC):
     def walk(self, position: int, count: int) -> Iterator[Record]:
         """Yields `count` records, from `position` on."""
 
+    def count(self) -> int:
+        """Returns the number of records."""
+        return sum(1 for _ in self.scan())
+
     def read(self, position: int, count: int) -> list[Record]:
         """Returns `count` records, from `position` on."""
         return list(self.walk(position, count))
@@ -65,6 +69,9 @@ class LMDB(Database):
 
     def __init__(self, path: Path) -> None:
         self.reader = lmdb.Reader(path / self.marker_file)
+
+    def count(self) -> int:
+        return len(self.reader)
 
     @staticmethod
     def library() -> Any:

@@ -1,6 +1,6 @@
 """Defines the layers that read and write files. They hold settings only: `jcaffe.data` does the reading and writing."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +15,9 @@ from jcaffe.layers.shape import Silence
 from jcaffe.layers.sources import Source
 
 SSD_TRANSFORMS = ("resize_param", "emit_constraint", "distort_param", "expand_param")
+_READERS = dict.fromkeys(SSD_TRANSFORMS, "AnnotatedData") | dict.fromkeys(
+    ("scale_factors", "crop_height", "crop_width"), "ImageSegData"
+)
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,13 @@ class Transformation:
     mirror: bool = False  # at random, in both phases
 
     @classmethod
-    def parse(cls, spec: LayerParameter, own: DataParameter | schema.ImageDataParameter) -> Self:
+    def parse(
+        cls, spec: LayerParameter, own: DataParameter | schema.ImageDataParameter, also: Container[str] = ()
+    ) -> Self:
         """Reads a layer's `transform_param`.
 
         `own` is the layer's own block, where the older `layers` form had these settings. Raises `DefinitionError` if
-        one is given only there, or if there are two means.
+        one is given only there, if there are two means, or for a fork's setting that the layer does not `also` read.
         """
         param = spec.transform_param
         for name in TRANSFORM_FIELDS:
@@ -42,8 +47,9 @@ class Transformation:
                     f"its {name} is outside transform_param, where Caffe 1.0 silently ignores it. Move it into "
                     "transform_param to apply it, or remove it to get Caffe 1.0's values."
                 )
-        for name in (field.name for field, _ in param.ListFields() if field.name in SSD_TRANSFORMS):
-            raise DefinitionError(f"Not supported: {name} in this type of layer. Only AnnotatedData applies it.")
+        for name in (field.name for field, _ in param.ListFields()):
+            if name in _READERS and name not in also:
+                raise DefinitionError(f"Not supported: {name} in this type of layer. Only {_READERS[name]} applies it.")
         if param.mean_file and param.mean_value:
             raise DefinitionError("it has both mean_file and mean_value. Keep one.")
         training = spec.phase == schema.TRAIN
@@ -102,6 +108,8 @@ class ImageData(ImageSource):
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
         param = spec.image_data_param
+        if param.label_type != param.IMAGE:
+            raise DefinitionError("Not supported: label_type in this type of layer. Only ImageSegData applies it.")
         if bool(param.new_height) != bool(param.new_width):
             raise DefinitionError("it has only one of new_height and new_width. Give both, or neither.")
         size = (param.new_height, param.new_width) if param.new_height else None

@@ -1,7 +1,7 @@
 """Defines the losses and Accuracy. The first top of each is a scalar."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -113,7 +113,11 @@ class Normalization:
     ignore_label: int | None
 
     @classmethod
-    def parse(cls, param: LossParameter, default: str = "VALID") -> Self:
+    def parse(cls, param: LossParameter, default: str = "VALID", weighs_classes: bool = False) -> Self:
+        if param.weight_by_label_freqs and not weighs_classes:
+            raise DefinitionError(
+                "Not supported: weight_by_label_freqs in this type of layer. Only SoftmaxWithLoss has it."
+            )
         mode = default
         if param.HasField("normalization"):
             mode = param.NormalizationMode.Name(param.normalization)
@@ -154,13 +158,19 @@ class Classifying(Loss):
 @layer("SoftmaxWithLoss")
 @dataclass(frozen=True)
 class SoftmaxWithLoss(Classifying):
-    """-log(softmax(x)[label]), summed and normalised. A second top holds the softmax."""
+    """-log(softmax(x)[label]), summed and normalised. A second top holds the softmax.
+
+    As in SegNet, each term may be weighted by its label's class. The weights do not enter the divisor.
+    """
 
     normalization: Normalization
+    class_weights: tuple[float, ...] | None = field(default=None, kw_only=True)
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        return cls(spec.softmax_param.axis, Normalization.parse(spec.loss_param))
+        param = spec.loss_param
+        weights = tuple(param.class_weighting) if param.weight_by_label_freqs else None
+        return cls(spec.softmax_param.axis, Normalization.parse(param, weighs_classes=True), class_weights=weights)
 
     def forward(self, call: Call, x: Array, label: Array, *others: Array) -> tuple[Array, Array]:
         axis = axis_index(self.axis, x.shape)
@@ -170,7 +180,12 @@ class SoftmaxWithLoss(Classifying):
 
     def costs(self, log_p: Array, labels: Labels, axis: int, *others: Array) -> Array:
         """Returns the loss of each label from the log-probabilities, shaped like `labels.classes`."""
-        return softmax_cross_entropy(labels.pick(log_p, axis))
+        costs = softmax_cross_entropy(labels.pick(log_p, axis))
+        if (weights := self.class_weights) is None:
+            return costs
+        if len(weights) != log_p.shape[axis]:
+            raise DefinitionError(f"it has {len(weights)} class_weighting values, but {log_p.shape[axis]} classes.")
+        return costs * jnp.asarray(weights, jnp.float32)[labels.classes]
 
 
 @layer("InfogainLoss")

@@ -86,6 +86,9 @@ class OctreeDatabaseFeed(OctreeFeed):
         if self._merger and FileLocator.suits(contents, first):
             self._locate = FileLocator(contents, first, self._merger.sources)
 
+    def __len__(self) -> int:
+        return self._database.count()
+
     def read(self, position: int) -> list[Any]:
         labels, octrees = self._read_by_kernels(position) or self._read_one_by_one(position)
         return [np.array(labels, np.float32), octrees][-len(self.tops) :]
@@ -155,6 +158,9 @@ class OctreeListFeed(OctreeFeed):
                 raise DataError(f'"{top}", row {row}: the octree {mismatch}')
         super().__init__([top], batch_size, _list_capacities(octrees, batch_size, order.is_shuffled), octrees[0])
         self._located = self._merger.locate(octrees) if self._merger else None
+
+    def __len__(self) -> int:
+        return len(self._all)
 
     def read(self, position: int) -> list[Any]:
         rows = self._order.indices(position, self.batch_size)

@@ -11,7 +11,7 @@ from jcaffe.runtime.compiled import net_identity
 from jcaffe.runtime.disk_cache import jit as cached_jit
 from jcaffe.runtime.gradients import blob_grads, per_sample_grads
 from jcaffe.runtime.model import Model, load
-from jcaffe.runtime.net import Net, compile
+from jcaffe.runtime.net import Net, build, compile
 from jcaffe.runtime.trees import Flat, ParameterPath, changed, flatten, merged
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "as_blobs",
     "blob_grads",
     "block_if_aliased",
+    "build",
     "cached_jit",
     "changed",
     "compile",

@@ -196,3 +196,8 @@ def test_the_detector_learns_from_generated_scenes_and_is_scored(caplog):
     before, after = (score.outputs["map"] for score in run.scores)
     assert before < 0.1 < 0.3 < after
     assert "class3: " in caplog.text
+
+    test_net = (CONFIG / "net.prototxt").read_text().replace("batch_size: 20", "batch_size: 7")
+    in_sevens = jcaffe.load(jcaffe.parse_net(test_net), "build/scenes/detector_iter_60.caffemodel")
+    scores = jcaffe.evaluate(in_sevens, ap_version="11point")
+    assert (scores.samples, scores.mean_average_precision) == (20, pytest.approx(after, abs=1e-4))

@@ -7,6 +7,10 @@ EFFECT = {
     "Annotation": "instance_id bbox",
     "AnnotationGroup": "group_label annotation",
     "BatchSampler": "use_original_image sampler sample_constraint max_sample max_trials",
+    "DenseImageDataParameter": """
+        source batch_size rand_skip shuffle new_height new_width is_color root_folder mirror crop_width crop_height
+    """,
+    "SegAccuracyParameter": "ignore_label reset",
     "DetectionEvaluateParameter": """
         num_classes background_label_id overlap_threshold evaluate_difficult_gt name_size_file
     """,
@@ -64,7 +68,9 @@ EFFECT = {
     "HDF5DataParameter": "source batch_size shuffle",
     "HDF5OutputParameter": "file_name",
     "HingeLossParameter": "norm",
-    "ImageDataParameter": "source batch_size rand_skip shuffle new_height new_width is_color root_folder",
+    "ImageDataParameter": """
+        source batch_size rand_skip shuffle new_height new_width is_color root_folder label_type ignore_label
+    """,
     "InfogainLossParameter": "source axis",
     "InnerProductParameter": "num_output bias_term weight_filler bias_filler axis transpose",
     "InputParameter": "shape",
@@ -82,9 +88,10 @@ EFFECT = {
         normalize_bbox_param prior_box_param proposal_param psroi_pooling_param relu6_param relux_param reorg_param
         roi_pooling_param shuffle_channel_param smooth_l1_loss_param upsample_param yolo_detection_output_param
         yolov3_detection_output_param split_param annotated_data_param detection_evaluate_param multibox_loss_param
+        dense_image_data_param seg_accuracy_param
     """,
     "LogParameter": "base scale shift",
-    "LossParameter": "ignore_label normalize normalization balance_classes",
+    "LossParameter": "ignore_label normalize normalization balance_classes weight_by_label_freqs class_weighting",
     "MVNParameter": "normalize_variance across_channels eps",
     "MemoryDataParameter": "batch_size channels height width",
     "NetParameter": "name layers input input_dim force_backward state input_shape layer written_by",
@@ -138,7 +145,7 @@ EFFECT = {
     "TileParameter": "axis tiles",
     "TransformationParameter": """
         scale mirror crop_size mean_file mean_value force_color force_gray resize_param emit_constraint distort_param
-        expand_param
+        expand_param scale_factors crop_height crop_width
     """,
     "UnknownSetting": "path text",
     "UpsampleParameter": "scale scale_h scale_w pad_out_h pad_out_w upsample_h upsample_w",
@@ -245,6 +252,7 @@ INERT = {
         "OctreeParameter": "auto_pad dropout_depth dropout_ratio",
         "V0LayerParameter": "new_num new_channels",
         "ResizeParameter": "prob",
+        "SegAccuracyParameter": "metric",
     },
     "The bottom's shape says the same.": {
         "YoloDetectionOutputParameter": "side",

@@ -46,6 +46,10 @@ READERS = {
         ("MultiBoxLoss", 4, 1, "num_classes: 5"),
         ("MultiBoxLoss", 4, 1, "num_classes: 5 mining_type: NONE"),
     ],
+    "dense_image_data_param": [
+        ("DenseImageData", 0, 2, "batch_size: 1 new_height: 1 new_width: 1 crop_height: 1 crop_width: 1")
+    ],
+    "seg_accuracy_param": [("SegAccuracy", 2, 1, "")],
     "argmax_param": [("ArgMax", 1, 1, "")],
     "batch_norm_param": [("BatchNorm", 1, 1, ""), ("BatchNorm", 1, 1, "use_weight_bias: true")],
     "bias_param": [("Bias", 1, 1, "")],
@@ -75,13 +79,13 @@ READERS = {
     "hdf5_data_param": [("HDF5Data", 0, 1, "batch_size: 1")],
     "hdf5_output_param": [("HDF5Output", 2, 0, 'file_name: "a"')],
     "hinge_loss_param": [("HingeLoss", 2, 1, "")],
-    "image_data_param": [("ImageData", 0, 2, "new_height: 1 new_width: 1")],
+    "image_data_param": [(kind, 0, 2, "new_height: 1 new_width: 1") for kind in ("ImageData", "ImageSegData")],
     "infogain_loss_param": [("InfogainLoss", 3, 1, ""), ("InfogainLoss", 2, 1, 'source: "identity"')],
     "inner_product_param": [("InnerProduct", 1, 1, "num_output: 1")],
     "input_param": [("Input", 0, 1, "")],
     "interp_param": [("Interp", 1, 1, "height: 9 width: 9"), ("Interp", 2, 1, "use_blob_size: true height: 9")],
     "log_param": [("Log", 1, 1, "")],
-    "loss_param": [("SoftmaxWithLoss", 2, 1, ""), ("SigmoidCrossEntropyLoss", 2, 1, "")],
+    "loss_param": [("SoftmaxWithLoss", 2, 1, "weight_by_label_freqs: true"), ("SigmoidCrossEntropyLoss", 2, 1, "")],
     "lrn_param": [("LRN", 1, 1, "")],
     "memory_data_param": [("MemoryData", 0, 2, "batch_size: 1 channels: 1 height: 1 width: 1")],
     "mish_param": [("Mish", 1, 1, "")],
@@ -133,7 +137,10 @@ READERS = {
     "tanh_param": [("TanH", 1, 1, "")],
     "threshold_param": [("Threshold", 1, 1, "")],
     "tile_param": [("Tile", 1, 1, "tiles: 1")],
-    "transform_param": [("AnnotatedData", 0, 1, "resize_param { height: 1 width: 1 } } data_param { batch_size: 1")],
+    "transform_param": [
+        ("AnnotatedData", 0, 1, "resize_param { height: 1 width: 1 } } data_param { batch_size: 1"),
+        ("ImageSegData", 0, 2, "crop_height: 1 crop_width: 1"),
+    ],
     "upsample_param": [("Upsample", 2, 1, ""), ("Upsample", 2, 1, "scale_h: 1 scale_w: 1 upsample_h: 1 upsample_w: 1")],
     "yolo_detection_output_param": [("YoloDetectionOutput", 1, 1, "num_box: 1 biases: [1, 1, 1, 1]")],
     "yolov3_detection_output_param": [
@@ -237,6 +244,8 @@ def test_each_setting_of_a_layer_does_what_its_verdict_says(place, tmp_path, mon
     Path("uniform").write_text("cat 375 500")
     path = place.split(".")
     form, examples = form_at(schema.LayerParameter.DESCRIPTOR, path), list(examples_of(path[0]))
+    if path[0] == "transform_param" and path[1:]:
+        examples = [example for example in examples if example.type == "AnnotatedData"]
     if place == "input_param.shape":
         examples = [schema.LayerParameter(type="Input", top=["y"], input_param={"shape": [{"dim": [1]}]})]
     examples[0].inner_product_param.weight_filler.type = "gaussian"

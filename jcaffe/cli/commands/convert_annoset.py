@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import re
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from jcaffe.cli.converting import store
 from jcaffe.cli.flags import flag, switch
 from jcaffe.data.convert import ImageConverter, record_key
 from jcaffe.data.images import decode_image
-from jcaffe.data.lists import CLASS_NAMES, read_list, under
+from jcaffe.data.lists import CLASS_NAMES, read_list, split_pair, under
 from jcaffe.data.threads import thread_map
 from jcaffe.errors import DataError, Error, located
 from jcaffe.formats import files
@@ -24,7 +23,6 @@ from jcaffe.formats.schema import LabelMap
 from jcaffe.limits import Shape
 
 LABEL_MAP = "labelmap.prototxt"  # in the database's folder
-_TWO_FILES = re.compile(r"(.+?\.\w+)\s+(.+\.(xml|json|txt))", re.IGNORECASE)
 
 
 class Sample(NamedTuple):
@@ -96,10 +94,11 @@ def _samples(arguments: argparse.Namespace) -> tuple[list[Sample], dict[str, str
     samples = []
     for number, line in read_list(arguments.list):
         with located(f"{arguments.list}:{number}"):
-            if not (match := _TWO_FILES.fullmatch(line)):
+            image, name = split_pair(line) or ("", "")
+            if not image or (kind := arguments.label_type or name.rpartition(".")[2].lower()) not in READERS:
                 raise DataError(f'expected an image and its annotations, as in "cat.jpg cat.xml", not "{line}".')
-            path = under(arguments.root, match[2])
-            samples.append(Sample(match[1], READERS[arguments.label_type or match[3].lower()](path), path))
+            path = under(arguments.root, name)
+            samples.append(Sample(image, READERS[kind](path), path))
     return samples, {}
 
 

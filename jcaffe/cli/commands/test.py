@@ -3,10 +3,14 @@
 import argparse
 import logging
 
+import numpy as np
+
 from jcaffe.cli import blob_files, devices, flags
 from jcaffe.cli.flags import flag, listing
 from jcaffe.data.hdf5_output import HDF5Outputs
-from jcaffe.errors import Error
+from jcaffe.errors import DataError, Error
+from jcaffe.formats import files
+from jcaffe.formats.definition import read_definition
 from jcaffe.ocnn.voting import POOLINGS, vote
 from jcaffe.runtime import Model, Net, compile
 from jcaffe.training.average_precision import AP_VERSIONS
@@ -14,6 +18,7 @@ from jcaffe.training.devices import Device
 from jcaffe.training.evaluation import Evaluator, Values
 from jcaffe.training.feeds import DataSource, layer_data
 from jcaffe.training.report import log_classes, output_lines
+from jcaffe.training.scoring import DetectionScores, evaluate, with_source
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +27,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.declare_net(parser)
     flag(parser, "weights", "caffemodels or HDF5 files, with commas between them", type=listing(str), required=True)
     flag(parser, "iterations", "how many batches; 50 unless given", type=flags.positive)
+    flags.switch(parser, "all", "score each sample exactly once, in place of -iterations")
+    flag(parser, "source", "a database, list or folder for the data layer to read instead; implies -all")
+    flag(parser, "top_k", "for -all; 5 unless given", type=flags.positive, default=5)
+    flag(parser, "confusion", "a CSV file for the confusion matrix, with a row for each label; implies -all")
     flag(parser, "vote", "pool the scores of so many poses of each object, over all the octrees", type=flags.positive)
     flag(parser, "pooling", "how a vote pools; max unless given", choices=list(POOLINGS), default="max")
     flag(parser, "ap_version", "for a detector; Integral unless given", choices=list(AP_VERSIONS), default="Integral")
@@ -33,8 +42,32 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     if arguments.vote and arguments.blob_prefix:
         raise Error("-blob_prefix saves each batch, and -vote pools them. Give one of the two.")
+    scores_all = arguments.all or arguments.source or arguments.confusion
+    if scores_all and (arguments.iterations or arguments.vote or arguments.blob_prefix):
+        raise Error("-all, -source and -confusion score each sample once. Drop -iterations, -vote and -blob_prefix.")
     with devices.single_device(arguments) as device:
-        _score(arguments, device)
+        (_score_all if scores_all else _score)(arguments, device)
+
+
+def _score_all(arguments: argparse.Namespace, device: Device) -> None:
+    definition = read_definition(arguments.model)
+    definition = with_source(definition, arguments.source) if arguments.source else definition
+    net = compile(definition, **devices.net_options(arguments, device))
+    model = Model(net, *net.load_weights(arguments.weights))
+    scores = evaluate(model, top_k=arguments.top_k, ap_version=arguments.ap_version)
+    log.info("Scored %d samples.", scores.samples)
+    if isinstance(scores, DetectionScores):
+        log_classes({"": scores.average_precisions})
+        log.info("mean average precision = %g", scores.mean_average_precision)
+        if arguments.confusion:
+            raise Error("A detector has no confusion matrix. Drop -confusion.")
+        return
+    log.info("accuracy = %g", scores.accuracy)
+    log.info("top-%d accuracy = %g", scores.top_k, scores.top_k_accuracy)
+    log.info("mean IoU = %g", scores.mean_iou)
+    if arguments.confusion:
+        with files.replacing(arguments.confusion, DataError) as draft:
+            np.savetxt(draft, scores.confusion, "%d", ",")
 
 
 def _score(arguments: argparse.Namespace, device: Device) -> None:

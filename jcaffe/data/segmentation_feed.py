@@ -1,0 +1,134 @@
+"""Reads the images and label maps of DenseImageData, ImageSegData and ImageLabelmapData layers."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jcaffe.data.batches import Feed
+from jcaffe.data.image_feeds import mean_of
+from jcaffe.data.images import read_image
+from jcaffe.data.interpolation import interpolate
+from jcaffe.data.label_maps import read_label_map
+from jcaffe.data.lists import find_listed, read_list, split_pair, under
+from jcaffe.data.order import Order, RandomSource
+from jcaffe.data.transform import Transform
+from jcaffe.errors import DataError, located
+from jcaffe.formats.files import StrPath
+from jcaffe.graph import Shape
+from jcaffe.layers.forks.segmentation_data import SegmentationSource
+from jcaffe.limits import CORES
+
+
+class _Entry(NamedTuple):
+    line: int
+    image: str
+    labels: str | int  # a file, or the label of every pixel
+
+
+class SegmentationFeed(Feed):
+    """A feed of images, their label maps and their sizes."""
+
+    def __init__(
+        self,
+        layer: SegmentationSource,
+        tops: Sequence[str],
+        batch_size: int,
+        random_source: RandomSource,
+        folder: StrPath | None,
+        needs_labels: bool,
+    ) -> None:
+        super().__init__(tops, batch_size)
+        self._layer, self._random_source, self._folders = layer, random_source, (folder, os.path.dirname(layer.source))
+        self._listed = [self._entry(*numbered) for numbered in read_list(layer.source)]
+        self._order = Order([len(self._listed)], random_source, layer.shuffle, layer.rand_skip)
+        self._transform = Transform(mean_of(layer.transformation), np.array([layer.transformation.scale], "f4"))
+
+    def __len__(self) -> int:
+        return len(self._listed)
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        return [array.shape for array in self._sample(0)][: len(self.tops)]
+
+    @property
+    def workers(self) -> int:
+        return self._workers_by_size(CORES)
+
+    def record(self, position: int) -> str:
+        entry = self._listed[self._order.index(position)]
+        return f"{self._layer.source}:{entry.line} ({entry.image})"
+
+    def read(self, position: int) -> list[np.ndarray]:
+        samples = [self._sample(at) for at in range(position, position + self.batch_size)]
+        for at, (image, *_) in enumerate(samples, start=position):
+            if self.batch_size > 1 and image.shape != self.shapes[0]:
+                raise DataError(
+                    f"{self.record(at)}: it has the shape {image.shape}, but the first record has {self.shapes[0]}. "
+                    "Resize or crop them to one size."
+                )
+        return [np.stack(column, dtype=np.float32) for column in zip(*samples, strict=True)][: len(self.tops)]
+
+    def _entry(self, number: int, line: str) -> _Entry:
+        layer = self._layer
+        if layer.labels == "NONE":
+            return _Entry(number, (split_pair(line) or [line])[0], layer.ignore_label or 0)
+        if layer.labels == "PIXEL" and (pair := split_pair(line)):
+            return _Entry(number, *pair)
+        if layer.labels == "IMAGE" and (match := re.fullmatch(r"(.*\S)\s+(\d{1,7})", line)):
+            return _Entry(number, match[1], int(match[2]))
+        expected = "its label map" if layer.labels == "PIXEL" else "its label, or else label_type: PIXEL"
+        raise DataError(f'{layer.source}:{number}: expected an image and {expected}, not "{line}".')
+
+    def _sample(self, position: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns a record's (C, H, W) image, its (1, H, W) labels and its (1, 1, 2) size."""
+        layer, entry = self._layer, self._listed[self._order.index(position)]
+        random = self._random_source.generator("transform", position)
+        with located(f"{layer.source}:{entry.line}"):
+            image, labels = self._read(entry)
+            own_size = image.shape[:2]
+            factor = np.float32(random.choice(layer.scale_factors or [1]))
+            for size in (first := layer.size or own_size), [max(int(factor * np.float32(n)), 1) for n in first]:
+                image = interpolate(image, size[0], size[1], "LINEAR")
+                if labels.shape[:2] != image.shape[:2]:
+                    labels = interpolate(labels, size[0], size[1], "LINEAR" if layer.is_binary else "NEAREST")
+            pixels, labels = image.transpose(2, 0, 1), (labels >= 128 if layer.is_binary else labels).transpose(2, 0, 1)
+            data, labels = self._cropped(pixels, labels, random)
+        if layer.transformation.mirror and random.random() < 0.5:
+            data, labels = data[..., ::-1], labels[..., ::-1]
+        return data, labels, np.minimum(own_size, data.shape[1:]).reshape(1, 1, 2)
+
+    def _read(self, entry: _Entry) -> tuple[np.ndarray, np.ndarray]:
+        image = read_image(self._path(entry.image), self._layer.colour)
+        if isinstance(entry.labels, int):
+            return image, np.full((*image.shape[:2], 1), entry.labels, np.int32)
+        path = self._path(entry.labels)
+        labels = read_image(path, colour=False) if self._layer.is_binary else read_label_map(path)
+        if labels.shape[:2] != image.shape[:2]:
+            raise DataError(
+                f"{path}: its height and width are {labels.shape[:2]}, but those of its image are {image.shape[:2]}."
+            )
+        return image, labels
+
+    def _cropped(
+        self, pixels: np.ndarray, labels: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Crops an image and its labels, and normalizes the image. Padding is the mean, and so 0."""
+        layer, size = self._layer, np.array(pixels.shape[1:])
+        crop = np.array(layer.crop or size)
+        if (crop > size).any() and layer.ignore_label is None:
+            raise DataError(f"the image's height and width are {pixels.shape[1:]}, less than the crop's, {layer.crop}.")
+        spare = np.maximum(size - crop, 0)
+        top, left = random.integers(spare + 1) if layer.transformation.random_crop else spare // 2
+        window, margins = (
+            np.s_[:, top : top + crop[0], left : left + crop[1]],
+            [(0, 0), *((0, n) for n in crop + spare - size)],
+        )
+        data = np.pad(self._transform(pixels[window]), margins)
+        return data, np.pad(labels[window].astype(np.float32), margins, constant_values=layer.ignore_label or 0)
+
+    def _path(self, name: str) -> str:
+        return find_listed(under(self._layer.root_folder, name), self._folders)
