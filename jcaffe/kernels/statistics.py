@@ -94,7 +94,7 @@ class _Standardize(Operation):
             (variance,) = rows.means(jnp.square(rows.real(wide - rows.repeated(mean))))
         y = rows.real(wide - rows.repeated(mean)) * rows.repeated(scale * lax.rsqrt(variance + self.eps))
         dtype = x.dtype if epilogue.residual is None else jnp.result_type(x, epilogue.residual)
-        return rows.real(epilogue(y)).astype(dtype), *lax.stop_gradient((mean, variance))
+        return rows.real(epilogue(y)).astype(dtype), mean, variance
 
     def plain_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
         """Reads the blobs twice, for two sums and then for the gradient. JAX's own would take more passes."""

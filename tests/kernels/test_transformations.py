@@ -47,10 +47,10 @@ def mesh():
 
 
 @functools.cache
-def problem(name, kernels):
+def problem(name, kernels, platform="cpu"):
     """Returns a score as a function of the weights and of one array, and those arguments."""
     model = jax.device_get(
-        model_of(IMAGES if name == "images" else OCTREES, phase="train", kernels=kernels, platform="cpu")
+        model_of(IMAGES if name == "images" else OCTREES, phase="train", kernels=kernels, platform=platform)
     )
     if name == "images":
         x, feed = X, lambda x: x
@@ -123,6 +123,13 @@ def test_a_transformation_agrees_with_that_of_plain_kernels(transformation, name
 
     assert "custom_call @jcaffe_" in ours.as_text()
     assert_close(*(flat(each.compile(CHEAP_CODE)(*arguments)) for each in (ours, plain)), 2e-5)
+
+
+def test_second_derivatives_pass_through_the_accelerators_own_gradient_rules():
+    def second(score, *arguments):
+        return jax.jit(functools.partial(hessian, score)).lower(*arguments).compile(CHEAP_CODE)(*arguments)
+
+    assert_close(second(*problem("images", "tuned", "gpu")), second(*problem("images", "plain")), 2e-5)
 
 
 @pytest.mark.parametrize("name", ["images", "octrees"])
