@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 import jcaffe
-from jcaffe.training.step import Step
 
 CONFIG = Path(__file__).parents[1] / "configs/cifar10"
 BATCH, TEST_BATCH, MARGIN = 128, 100, 0.005
@@ -31,13 +30,12 @@ def accuracy(folder, iterations, seed, **options):
     (images, labels), shapes = read(folder, "train"), {"data": (BATCH, 1, 28, 28)}
     net = jcaffe.compile(CONFIG / "net.prototxt", phase="train", shapes=shapes, **options)
     solver = jcaffe.Solver(CONFIG / "solver.prototxt", net=net, max_iter=iterations)
-    step = Step(net, solver.settings, solver.replicas, donate=True)  # the solver's own is for its device's platform
     train_state, random = solver.init(jax.random.key(seed)), np.random.default_rng(seed)
     order = np.concatenate([random.permutation(len(labels)) for _ in range(iterations * BATCH // len(labels) + 1)])
     for rows in np.split(order[: iterations * BATCH], iterations):
-        train_state, _ = step(train_state, [{"data": images[rows], "label": labels[rows]}])
+        train_state, _ = solver.step(train_state, {"data": images[rows], "label": labels[rows]})
 
-    model, (images, labels) = solver.model(train_state, **options), read(folder, "t10k")
+    model, (images, labels) = solver.model(train_state), read(folder, "t10k")
     batches = zip(*(np.split(x, len(x) // TEST_BATCH) for x in (images, labels)), strict=True)
     return np.mean([model({"data": x, "label": y})["accuracy"] for x, y in batches])
 

@@ -36,13 +36,22 @@ class Place(NamedTuple):
     gpus: list[int] | None = None  # if it is to see only some of its machine's
 
 
+def has_port(address: str) -> bool:
+    """Tells whether an address has the form HOST:PORT."""
+    host, _, port = address.rpartition(":")
+    return bool(host) and port.isdecimal() and 0 < int(port) < 2**16
+
+
 def place_under_slurm(chooses_gpus: bool) -> Place:
     """Returns this task's place, as JAX detects it. Raises `Error` outside a job step of Slurm's.
 
     JAX gives each task the GPU of its own number on the node. That is right only for tasks that share a node, see the
     same GPUs, and do not choose among them.
     """
-    coordinator, hosts, host, gpus = detect_slurm()
+    try:
+        coordinator, hosts, host, gpus = detect_slurm()
+    except ValueError as error:
+        raise Error(f"-cluster auto cannot read Slurm's variables: {error}") from None
     if coordinator is None:
         raise Error(
             "-cluster auto finds no job step of Slurm's. Start the command with srun, or give -cluster "
@@ -60,6 +69,9 @@ def joined(place: Place) -> Iterator[None]:
     Host 0 listens at the coordinator's address and at no other. An exception in the context ends every host's process.
     """
     coordinator, hosts, index, gpus = place
+    listens_at = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)
+    if not has_port(listens_at):
+        raise Error(f'JAX_COORDINATOR_BIND_ADDRESS is "{listens_at}", but must be an address and a port: HOST:PORT.')
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM
     try:
         jax.distributed.initialize(
@@ -67,10 +79,10 @@ def joined(place: Place) -> Iterator[None]:
             hosts,
             index,
             gpus,
-            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
+            coordinator_bind_address=listens_at,
             cluster_detection_method="deactivate",
         )
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
         raise Error(f"Cannot join the cluster at {coordinator}: {error}") from None
     member = _Member(cluster_client(), index)
     signal.signal(signal.SIGTERM, member.terminate)

@@ -66,6 +66,11 @@ def declare_dialect(parser: argparse.ArgumentParser) -> None:
     flag(parser, "dialect", "whose Crop and EuclideanLoss the net has", type=str.lower, choices=DIALECTS)
 
 
+def declare_remat(parser: argparse.ArgumentParser) -> None:
+    """Adds the flag `-remat`."""
+    switch(parser, "remat", "save memory by computing most blobs again in the backward pass")
+
+
 def declare_precision(parser: argparse.ArgumentParser) -> None:
     from jcaffe.kernels.target import PRECISIONS  # here, so that the converters start without JAX
 

@@ -131,7 +131,8 @@ def _convolve(x: Array, weight: Array, window: Window, groups: int, target: Targ
         taps = taps.reshape(*taps.shape[:-2], groups, math.prod(weight.shape[1:]))
         product = functools.partial(jnp.einsum, "...gi,goi->...go")
         return lax.collapse(target.multiply(product, taps, weight.reshape(groups, -1, taps.shape[-1])), rank + 1)
-    if target.optimizes_for_accelerator and (dense := replace(window, stride=(1,) * rank)).is_identity:
+    dense = replace(window, stride=(1,) * rank)
+    if target.optimizes_for_accelerator and dense != window and dense.is_identity:
         (x,), window = window.taps(x), dense  # or the backward pass would copy all the pixels that the stride skips
     is_depthwise = weight.shape[:2] == (groups, 1) and 1 < window.tap_count <= _FEW_TAPS
     if is_depthwise and target.optimizes_for_accelerator and target.inference:

@@ -5,7 +5,7 @@ shape, `program_cache` for the `compiled` program and `packed_weights` for its w
 `disk_cache` keeps programs between runs of the command.
 """
 
-from jcaffe.runtime.calls import Blobs, Fetches, Inputs, Result, as_blobs, block_if_aliased
+from jcaffe.runtime.calls import Blobs, Fetches, Inputs, Result, as_blobs
 from jcaffe.runtime.capacity import CapacityPlanner
 from jcaffe.runtime.compiled import net_identity
 from jcaffe.runtime.disk_cache import jit as cached_jit
@@ -26,7 +26,6 @@ __all__ = [
     "Result",
     "as_blobs",
     "blob_grads",
-    "block_if_aliased",
     "build",
     "cached_jit",
     "changed",

@@ -4,7 +4,8 @@ import itertools
 import json
 import logging
 import operator
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -57,7 +58,7 @@ def _numbers(devices: Devices, backend: str) -> list[int]:
     """Returns the numbers of this host's devices that are chosen."""
     count = jax.local_device_count(backend)
     try:
-        chosen = count if devices == "all" else devices
+        chosen = count if isinstance(devices, str) and devices == "all" else devices
         numbers = list(range(chosen) if isinstance(chosen, int | np.integer) else map(operator.index, listed(chosen)))
     except TypeError:
         numbers = []
@@ -178,6 +179,12 @@ class Replicas:
             return value
         own = np.array([value], np.int32)
         return self._max(jax.make_array_from_callback((self.count, *own.shape[1:]), self.sharded, lambda _: own))
+
+    def disagreements(self, values: Mapping[str, Any]) -> list[str]:
+        """Names the values, which JSON must be able to hold, that differ between hosts. All hosts must call it."""
+        hashes = np.array([zlib.crc32(json.dumps(value).encode()) >> 1 for value in values.values()])
+        highest, negated_lowest = np.asarray(self.max_over_hosts([hashes, -hashes]))
+        return list(itertools.compress(values, highest != -negated_lowest))
 
 
 def _buckets(arrays: list[Array]) -> list[list[Array]]:

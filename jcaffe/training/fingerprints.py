@@ -44,6 +44,15 @@ def fingerprint(solver: Solver, data: Any, weights: Iterable[StrPath], fresh: It
     return found
 
 
+def shared_settings(solver: Solver, weights: Iterable[StrPath], fresh: Iterable[str]) -> Fingerprint:
+    """Returns the part of a fingerprint that all hosts of a cluster must agree on. Their data may lie anywhere."""
+    found = fingerprint(solver, None, weights, fresh)
+    found["weights"] = found.pop("weights", None)
+    found["net"] = _digest(_without_batch_size(node.spec) for node in solver.net.graph if node.bottoms)
+    del found["snapshot_prefix"]
+    return found
+
+
 def from_snapshot(run_state: RunState) -> Fingerprint:
     """Returns a snapshot's fingerprint. It is empty if Caffe, the pycaffe drop-in or an older jcaffe wrote it."""
     return json.loads(run_state.fingerprint or "{}")

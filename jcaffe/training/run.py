@@ -25,7 +25,7 @@ from jcaffe.runtime import Model, Net
 from jcaffe.training import feeds, rates
 from jcaffe.training.evaluation import detection_outputs
 from jcaffe.training.feeds import Data, DataSource, UserData
-from jcaffe.training.fingerprints import fingerprint
+from jcaffe.training.fingerprints import fingerprint, shared_settings
 from jcaffe.training.loop import Loop, Score, Test
 from jcaffe.training.net_config import NetConfig
 from jcaffe.training.prefixes import Snapshots
@@ -125,11 +125,12 @@ def train(
     resumed = snapshots.newest() if snapshot == "auto" else snapshot
 
     with signals, solver.on_devices():
+        _check_hosts_agree(solver, weights, fresh)
         train_state, run_state = _start(solver, resumed, weights, fresh)
         snapshots.note_resumed(run_state)
         snapshots.claim(resumed, snapshot == "auto", solver.weights_files(weights))
         replicas, start = solver.replicas, int(train_state.iteration)
-        if int(replicas.max_over_hosts(start)) != -int(replicas.max_over_hosts(-start)):
+        if replicas.disagreements({"iteration": start, "seed": run_state.seed}):
             raise WeightsError("The hosts do not find the same snapshot. Keep snapshots in a folder that they share.")
         data_source = DataSource(
             given.open if given else feeds.layer_data(solver.net), run_state.seed, replicas.count, replicas.share
@@ -224,6 +225,14 @@ def _with_test_data(
         if single_pass and given[0].length is None:
             raise DataError("an iterator has no length. Say with test_iter how many batches a test takes.")
     return read_solver(definition, {"test_iter": given[0].length}) if single_pass else definition, given
+
+
+def _check_hosts_agree(solver: Solver, weights: WeightsFiles, fresh: Iterable[str]) -> None:
+    """Raises `DefinitionError` if the hosts of a cluster would average the gradients of different runs."""
+    if solver.replicas.spans_hosts and (
+        names := solver.replicas.disagreements(shared_settings(solver, solver.weights_files(weights), fresh))
+    ):
+        raise DefinitionError(f"The hosts differ in {', '.join(names)}. Give each the same files and options.")
 
 
 def _start(

@@ -95,6 +95,7 @@ class Solver:
         if isinstance(net, Net):
             self._options = {name: getattr(net.options, name) for name in options} | self._options
             self._options["layers"] = dict(self._options["layers"])
+            self._options["platform"] = net.options.platform or self._options["platform"]
             self._shapes = dict(net.options.shapes) | self._shapes
         with self.on_devices():
             self.net = self.config.build(shapes=self._shapes, **self._options)
@@ -197,7 +198,14 @@ class Solver:
         with self.on_devices():
             if self.replicas.count > 1:
                 batches = [scatter(each, self.replicas) for each in batches]
+            else:
+                batches = jax.tree.map(self._on_own_device, batches)
             return self._step(train_state, batches)
+
+    def _on_own_device(self, x: Any) -> Any:
+        """Moves an array that is committed to another device. The compiled step copies any other itself."""
+        is_elsewhere = isinstance(x, Array) and not is_traced(x) and x.devices() != {self.replicas.device}
+        return jax.device_put(x, self.replicas.device) if is_elsewhere else x
 
     def model(self, train_state: TrainState, definition: Source | None = None, **compile_options: Any) -> Model:
         """Returns the weights as a `Model`: in the net's test phase, or in `definition`, such as a deploy file.

@@ -95,10 +95,9 @@ class Step:
             return method.__name__, options, net_identity(net.definition, net.options, net.graph), settings
 
         # Hosts that share out the autotuning would wait for ever for one that has found its program on disk.
-        alone = replicas.spans_hosts and replicas.device.platform == "gpu"
-        return cached_jit(
-            method, identity, {"xla_gpu_shard_autotuning": False} if alone else {}, **options, **replicas.jit_options
-        )
+        in_gpu_cluster = replicas.spans_hosts and replicas.device.platform == "gpu"
+        flags = {"xla_gpu_shard_autotuning": False} if in_gpu_cluster else {}
+        return cached_jit(method, identity, flags, **options, **replicas.jit_options)
 
     def __call__(
         self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard = _UNGUARDED

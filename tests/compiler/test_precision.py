@@ -99,6 +99,15 @@ def test_labels_and_indices_are_never_rounded():
     assert blobs["joined"][0, 2:].tolist() == [1001, 4099]
 
 
+def test_a_regions_corners_are_scaled_in_float32():
+    same = 'inner_product_param { num_output: 5 bias_term: false weight_filler { type: "constant" } }'
+    pool = layer("y", "ROIPooling", "x regions", "roi_pooling_param { pooled_h: 1 pooled_w: 1 spatial_scale: 0.7 }")
+    net = compiled(inputs(x=(1, 1, 1, 200), r=(1, 5)) + layer("regions", "InnerProduct", "r", same) + pool, **MIXED)
+    fed = {"x": np.arange(200.0).reshape(1, 1, 1, 200), "r": np.array([[0, 0, 0, 162, 0]])}
+
+    assert net.apply({"regions": {"weight": np.eye(5, dtype="f4")}}, {}, fed)[0]["y"].item() == 113
+
+
 def test_a_layer_of_the_users_gets_float32_even_if_it_derives_from_one_of_ours(types):
     seen = []
 

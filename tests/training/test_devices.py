@@ -198,6 +198,34 @@ def test_a_host_that_fails_ends_the_other_with_its_cause():
     assert all("jcaffe train: Host 1 failed: absent.prototxt: cannot be read" in log for log in logs)
 
 
+def test_hosts_with_different_settings_are_refused():
+    with two_hosts(write_run("max_iter: 4"), write_run("max_iter: 4 clip_gradients: 1", name="other")) as hosts:
+        logs = [host.communicate(timeout=60)[1] for host in hosts]
+
+    assert [host.returncode for host in hosts] == [1, 1], logs
+    assert all("The hosts differ in clip_gradients. " in log for log in logs), logs
+
+
+def test_a_solver_keeps_the_platform_that_its_net_was_compiled_for():
+    net = jcaffe.compile(small(), phase="train", platform="gpu")
+
+    assert jcaffe.Solver(net=net, **SGD).net.options.platform == "gpu"
+
+
+def test_a_step_takes_a_batch_from_another_device():
+    solver, batch = jcaffe.Solver(net=small(), devices=np.array([1]), **SGD), samples(4)
+    start = solver.init(KEY)
+
+    assert_close(solver.step(start, jax.device_put(batch, FOUR[0]))[1], solver.step(start, batch)[1])
+
+
+def test_a_bind_address_without_a_port_is_refused(monkeypatch, capsys):
+    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", "127.0.0.1")
+
+    assert main(["train", "-solver", str(write_run("max_iter: 1")), "-cluster", "127.0.0.1:7700,1,0"]) == 1
+    assert "an address and a port" in capsys.readouterr().err
+
+
 def test_two_hosts_follow_one_device_and_stop_together_when_one_is_terminated():
     solver = write_run("max_iter: 1000000 display: 10 weight_decay: 0.1", batch=2)
 

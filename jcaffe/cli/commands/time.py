@@ -24,6 +24,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "iterations", "how many passes; 50 unless given", type=flags.positive, default=50)
     devices.declare(parser, "the device's number")
     flags.declare_precision(parser)
+    flags.declare_remat(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -33,7 +34,9 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _time(arguments: argparse.Namespace, device: Device) -> None:
     count, key = arguments.iterations, jax.random.key(0)
-    net = compile(arguments.model, phase=arguments.phase, **devices.net_options(arguments, device))
+    net = compile(
+        arguments.model, phase=arguments.phase, remat=arguments.remat, **devices.net_options(arguments, device)
+    )
     blobs = net.load_weights(arguments.weights, key=key) if arguments.weights else net.init(key)
     inputs, reading = _inputs(net, device, count)
     timer = Timer(net, *jax.device_put((*blobs, inputs, key), device))

@@ -41,7 +41,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         type=_cluster_spec,
     )
     flags.declare_precision(parser)
-    flags.switch(parser, "remat", "save memory by computing most blobs again in the backward pass")
+    flags.declare_remat(parser)
     flags.switch(parser, "sync_batch_norm", "take BatchNorm's statistics over the batches of all devices")
     flags.declare_dialect(parser)
     for name, default in (("sigint", "stop"), ("sighup", "snapshot")):
@@ -85,7 +85,7 @@ def _cluster_spec(text: str) -> cluster.Place | str:
     match text.split(","):
         case ["auto"]:
             return text
-        case address, hosts, index if address.rpartition(":")[2].isdecimal() and ":" in address[1:]:
+        case address, hosts, index if cluster.has_port(address):
             if hosts.isdecimal() and index.isdecimal() and int(index) < int(hosts):
                 return cluster.Place(address, int(hosts), int(index))
     raise argparse.ArgumentTypeError(f"{text!r} is not auto, nor HOST:PORT,HOSTS,INDEX, with INDEX from 0 to HOSTS - 1")

@@ -152,7 +152,7 @@ class RegionPooling(Layer):
 
     def cut(self, call: Call, x: Array, regions: Array) -> tuple[Array, Bins, Bins]:
         """Returns each region's image index, and its bins along the height and along the width."""
-        regions, found = lax.stop_gradient(lax.collapse(regions, 1)), []
+        regions, found = lax.stop_gradient(lax.collapse(regions, 1)).astype(jnp.float32), []
         refuse_nan(call, "its regions", regions)
         for column, count, size in zip((2, 1), self.bins, x.shape[1:3], strict=True):
             start, length = self.span(regions[:, column, None], regions[:, column + 2, None])
