@@ -14,6 +14,7 @@ from jcaffe.formats.blobs import StoredBlob, as_float32, decode_blob, encode_blo
 from jcaffe.formats.schema import SolverState
 
 _HISTORY = SolverState.HISTORY_FIELD_NUMBER
+_PLATEAU = {"minimum_loss": np.float32, "iter_last_event": np.int32}
 _NOT_A_STATE = "this is not a solver state, or it is truncated. To start from a caffemodel, give it as the weights."
 
 
@@ -63,7 +64,8 @@ def _read_hdf5(path: files.StrPath) -> tuple[SolverState, list[StoredBlob]]:
     with hdf5.reading(path, WeightsError) as datasets:
         if not datasets.keys() >= {"iter", "current_step", "learned_net"}:
             raise DecodeError
-        numbers = {name: hdf5.values(datasets[name]).item() for name in ("iter", "current_step")}
+        names = [name for name in ("iter", "current_step", *_PLATEAU) if name in datasets]
+        numbers = {name: hdf5.values(datasets[name]).item() for name in names}
         state = SolverState(learned_net=os.fsdecode(hdf5.values(datasets["learned_net"]).item()), **numbers)
         if "run_state" in datasets:
             state.run_state.MergeFromString(hdf5.values(datasets["run_state"]).tobytes())
@@ -76,6 +78,7 @@ def _write_hdf5(path: files.StrPath, state: SolverState, history: Sequence[Array
     name = os.fsencode(state.learned_net)
     with hdf5.writing(path, WeightsError) as file:
         file["iter"], file["current_step"] = np.array([[state.iter], [state.current_step]], np.int32)
+        file.update({field: np.array([getattr(state, field)], kind) for field, kind in _PLATEAU.items()})
         file["learned_net"] = np.array(name, f"S{len(name) + 1}")  # Caffe reads on to a zero byte
         file["run_state"] = np.frombuffer(state.run_state.SerializeToString(), np.uint8)
         group = file.create_group("history")

@@ -11,7 +11,7 @@ import numpy as np
 
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.files import StrPath
-from jcaffe.formats.schema import RunState, SolverParameter
+from jcaffe.formats.schema import RunState, SolverParameter, SolverState
 from jcaffe.formats.solver import read_solver
 from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.pycaffe import runtime
@@ -19,7 +19,7 @@ from jcaffe.pycaffe.net import Net
 from jcaffe.pycaffe.python_layer import Finder
 from jcaffe.pycaffe.storage import constant
 from jcaffe.runtime import Flat, Model, flatten
-from jcaffe.training import rates, snapshots
+from jcaffe.training import plateau, rates, snapshots
 from jcaffe.training import solver as pure
 from jcaffe.training.report import Report
 from jcaffe.training.rules import rule_of
@@ -45,8 +45,8 @@ class _Update(Step):
         self.compiled_for = _static_settings(solver.settings)
         self.apply = jax.jit(self._apply)
 
-    def _apply(self, before: TrainState, sums: Flat) -> tuple[TrainState, Flat, Metrics]:
-        after, metrics = self.update(before, sums, [PassResult(jnp.zeros(()), {}, {})] * self._settings.iter_size)
+    def _apply(self, before: TrainState, sums: Flat, loss: Any) -> tuple[TrainState, Flat, Metrics]:
+        after, metrics = self.update(before, sums, [PassResult(loss, {}, {})] * self._settings.iter_size)
         old, new = flatten(before.params), flatten(after.params)
         return after, {path: old[path] - new[path] for path in self.learning}, metrics
 
@@ -129,7 +129,7 @@ class Solver:
             for _start, on_gradients_ready in self._callbacks:
                 on_gradients_ready()
             outputs = {name: engine.blobs[name].values.read() for name in _reported(self.net)}
-            metrics = self._apply_update()
+            metrics = self._apply_update(np.mean(losses))
             self._report.on_step(self.iter - 1, metrics | {"loss": np.mean(losses), "outputs": outputs})
             if self._is_due(settings.snapshot):
                 self.snapshot()
@@ -152,7 +152,8 @@ class Solver:
 
     def apply_update(self) -> None:
         """Updates the weights from the diffs that they have now, and counts one iteration."""
-        self._apply_update()
+        engine = self.net._engine
+        self._apply_update(engine.loss(engine.whole) if rates.policy(self.param) == "plateau" else 0)
 
     def snapshot(self) -> None:
         """Writes the weights and the solver state. Raises `DefinitionError` if there is no `snapshot_prefix`."""
@@ -174,16 +175,19 @@ class Solver:
         """Makes `net` share the weights of the training net."""
         net.share_with(self.net)
 
-    def _apply_update(self) -> Metrics:
+    def _apply_update(self, loss: Any) -> Metrics:
         if self._update.compiled_for != _static_settings(self.param):
             self._check_edited_settings()
-            self._update = _Update(self._solver)
+            self._update, stored = _Update(self._solver), SolverState()
+            if self._progress.plateau is not None:
+                plateau.save(self._progress.plateau, stored)
+            self._progress = self._progress._replace(plateau=plateau.restored(self.param, stored))
         blobs = self.net._engine.parameters.blobs
         with self.net._engine.on_device():
             before = self._progress._replace(params=self.net.to_model().params, state={})
             found = {path: blobs[path].gradient() for path in self._update.differentiated}
             sums = {path: constant(blobs[path].shape) if x is None else x for path, x in found.items()}
-            self._progress, updates, metrics = self._update.apply(before, sums)
+            self._progress, updates, metrics = self._update.apply(before, sums, np.float32(loss))
         for (owner, name), update in updates.items():
             blobs[owner, name].values.write(self._progress.params[owner][name])
             blobs[owner, name].gradients.write(update)

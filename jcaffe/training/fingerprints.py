@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from jcaffe.formats.files import StrPath
-from jcaffe.formats.schema import LayerParameter, RunState
+from jcaffe.formats.schema import LayerParameter, RunState, SolverParameter
 from jcaffe.training.solver import Solver
 
 Fingerprint = dict[str, Any]
@@ -19,6 +19,10 @@ Fingerprint = dict[str, Any]
 
 # The solver's fields that affect the weights. The others may change between a run and its continuation.
 _RATE = "base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue"
+_FORKS_RATE = (
+    *("plateau_winsize", "rampup_interval", "rampup_lr", "min_lr"),
+    *("warmup_iter", "warmup_start_lr", "stagelr", "stageiter"),
+)
 _RULE = "momentum", "momentum2", "rms_decay", "delta", "weight_decay", "regularization_type", "clip_gradients"
 _MAY_CHANGE = {"max_iter", "snapshot_prefix"}
 _SAMPLES = 64  # rows or batches of the user's data that are hashed
@@ -28,7 +32,7 @@ def fingerprint(solver: Solver, data: Any, weights: Iterable[StrPath], fresh: It
     """Returns a run's fingerprint. It lacks "data" or "weights" if they are not given, or cannot be read twice."""
     settings = solver.settings
     found: Fingerprint = {name: str(getattr(settings, name)) for name in (*_RATE, *_RULE, "random_seed", "max_iter")}
-    found |= {
+    found |= _forks_rate(settings) | {
         "type": solver.rule.name,
         "snapshot_prefix": os.path.basename(settings.snapshot_prefix),
         "precision": solver.net.options.precision,
@@ -55,7 +59,8 @@ def shared_settings(solver: Solver, weights: Iterable[StrPath], fresh: Iterable[
 
 def from_snapshot(run_state: RunState) -> Fingerprint:
     """Returns a snapshot's fingerprint. It is empty if Caffe, the pycaffe drop-in or an older jcaffe wrote it."""
-    return json.loads(run_state.fingerprint or "{}")
+    found = json.loads(run_state.fingerprint or "{}")
+    return found and _forks_rate(SolverParameter()) | found  # a run that does not list these had none of them
 
 
 def differences(run_state: RunState, own: Fingerprint) -> list[str]:
@@ -70,6 +75,12 @@ def differences(run_state: RunState, own: Fingerprint) -> list[str]:
     if any(a == b for a, b in zip(own["batch size"], theirs["batch size"], strict=True)):
         return [name for name in names if name != "batch size"]
     return names
+
+
+def _forks_rate(settings: SolverParameter) -> Fingerprint:
+    """Returns the settings of the forks' rate policies. Only under "plateau" does `average_loss` affect the weights."""
+    found = {name: str(getattr(settings, name)) for name in _FORKS_RATE}
+    return found | {"average_loss": str(settings.average_loss if settings.lr_policy == "plateau" else 1)}
 
 
 def _without_batch_size(spec: LayerParameter) -> bytes:

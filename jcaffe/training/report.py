@@ -82,10 +82,10 @@ class Report(ExitStack):
             pace = f"{(iteration - then) / lapse:g} iter/s, {lapse:.3f}s/{settings.display} iters"
             log.info("Iteration %d (%s), loss = %g", iteration, pace, smoothed)
             self._log_outputs("Train", self._solver.net, metrics["outputs"])
-        if settings.lr_policy == "multistep":
+        if label := {"multistep": "MultiStep", "plateau": "Plateau"}.get(settings.lr_policy):
             before, self._current_step = self._current_step, int(metrics["current_step"])
             if 0 <= before < self._current_step:
-                log.info("MultiStep Status: Iteration %d, step = %d", iteration, self._current_step)
+                log.info("%s Status: Iteration %d, step = %d", label, iteration, self._current_step)
         if displays:
             log.info("Iteration %d, lr = %g", iteration, float(metrics["lr"]))
         if "gradient_norm" in metrics and (norm := float(metrics["gradient_norm"])) > (

@@ -18,6 +18,7 @@ from jcaffe.formats.schema import RunState, SolverParameter, SolverState
 from jcaffe.formats.solver_state import read_solver_state, write_solver_state
 from jcaffe.graph import Graph, Role, Slot
 from jcaffe.runtime import flatten, merged
+from jcaffe.training import plateau
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import TrainState, carries_of
 
@@ -36,7 +37,7 @@ def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState
     is_hdf5 = solver.settings.snapshot_format == SolverParameter.HDF5
     kind, ending = ("HDF5", ".h5") if is_hdf5 else ("binary proto", "")
     weights_path, state_path = f"{stem}.caffemodel{ending}", f"{stem}.solverstate{ending}"
-    params, state, history, iteration, current_step, key = solver.replicas.local(train_state)
+    params, state, history, iteration, current_step, key, on_plateau = solver.replicas.local(train_state)
     log.info("Snapshotting to %s file %s", kind, weights_path)
     remove(Path(state_path))  # an older one would pair with the new weights
     solver.net.save_weights(weights_path, params, state)
@@ -45,6 +46,8 @@ def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState
     stored = SolverState(iter=int(iteration), learned_net=weights_path, current_step=int(current_step))
     stored.run_state.CopyFrom(run_state)
     stored.run_state.key[:], stored.run_state.solver_type = key.tolist(), solver.rule.name
+    if on_plateau is not None:
+        plateau.save(on_plateau, stored)
     save_carries(stored.run_state, "train", solver.net.graph, state)
     arrays = [
         tree[slot.owner][slot.name] if slot.role is Role.LEARNED else np.zeros(slot.shape, np.float32)
@@ -86,7 +89,7 @@ def restore(solver: Solver, path: files.StrPath, key: jax.Array) -> tuple[TrainS
         params, state = solver.net.load_weights(weights_of(path, stored))
     run_state = stored.run_state if len(stored.run_state.key) == 2 else None
     words = key if run_state is None else np.array(run_state.key, np.uint32)
-    train_state = solver.train_state(params, state, history, words, stored.iter, stored.current_step)
+    train_state = solver.train_state(params, state, history, words, stored)
     state = restore_carries(stored.run_state, "train", solver.net.graph, solver.replicas.local(train_state.state))
     return train_state._replace(state=solver.replicas.replicate(state)), run_state
 

@@ -18,12 +18,13 @@ from jcaffe.errors import DataError, DefinitionError, WeightsError, advice, loca
 from jcaffe.forking import check_not_forked
 from jcaffe.formats import files
 from jcaffe.formats.definition import Source
+from jcaffe.formats.schema import SolverState
 from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.graph import Edge, Graph, Role
 from jcaffe.jax_internals import is_traced
 from jcaffe.layers import Layer
 from jcaffe.runtime import Inputs, Model, Net, compile, flatten, merged
-from jcaffe.training import rates
+from jcaffe.training import plateau, rates
 from jcaffe.training.average_precision import AP_VERSIONS
 from jcaffe.training.devices import Devices, Replicas, choose
 from jcaffe.training.net_config import NetConfig, Shapes
@@ -165,14 +166,19 @@ class Solver:
         return [files.find(name, self.definition.folder) for name in names]
 
     def train_state(
-        self, params: Tree, state: Tree, history: Sequence[Tree], key: Any, iteration: int = 0, current_step: int = 0
+        self, params: Tree, state: Tree, history: Sequence[Tree], key: Any, stored: SolverState | None = None
     ) -> TrainState:
-        """Returns a `TrainState` of these values on the solver's devices, with a recurrent state for each device."""
+        """Returns a `TrainState` of these values on the solver's devices, with a recurrent state for each device.
+
+        Its iteration and the state of its rate's policy are those of the snapshot `stored`, or else new.
+        """
+        stored = stored or SolverState()
         with self.on_devices():
             carries = carries_of(self.net.graph, state)
             state = merged(state, {path: jnp.concatenate([x] * self.replicas.count) for path, x in carries.items()})
-            counters: Any = np.int32(iteration), np.int32(current_step)
-            return self.replicas.replicate(TrainState(params, state, tuple(history), counters[0], counters[1], key))
+            counters: Any = np.int32(stored.iter), np.int32(stored.current_step)
+            train_state = TrainState(params, state, tuple(history), counters[0], counters[1], key)
+            return self.replicas.replicate(train_state._replace(plateau=plateau.restored(self.settings, stored)))
 
     def step(self, train_state: TrainState, batch: Inputs | Sequence[Mapping[str, Any]]) -> tuple[TrainState, Metrics]:
         """Runs one iteration, and returns the new train state and the metrics. It is pure and compiled.

@@ -18,6 +18,7 @@ from jcaffe.layers.call import Capacity, Check
 from jcaffe.runtime import Blobs, CapacityPlanner, Flat, Inputs, Net, cached_jit, changed, flatten, merged, net_identity
 from jcaffe.training import rates
 from jcaffe.training.devices import AXIS, Replicas
+from jcaffe.training.plateau import Plateau, observe
 from jcaffe.training.rules import Store, rule_of
 
 Metrics = dict[str, Any]
@@ -36,6 +37,7 @@ class TrainState(NamedTuple):
     iteration: Array
     current_step: Array  # how often the rate has stepped down
     key: Array  # two uint32 words, from which each pass derives its random key
+    plateau: Plateau | None = None  # only under lr_policy "plateau"
 
 
 class PassResult(NamedTuple):
@@ -197,8 +199,11 @@ class Step:
         `sums` holds the gradients, summed over the `passes` of this iteration. `store` is described at `rules.Store`.
         """
         settings, iteration = self._settings, train_state.iteration
-        rate, current_step = rates.rate(settings, iteration, train_state.current_step)
         losses, checks = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.checks) for p in passes))
+        plateau, current_step = train_state.plateau, train_state.current_step
+        if plateau is not None:
+            plateau, current_step = observe(settings, plateau, iteration, current_step, losses.mean())
+        rate, current_step = rates.rate(settings, iteration, current_step)
         metrics = {"loss": losses.mean(), "lr": rate, "current_step": current_step}
         metrics |= {"outputs": passes[-1].outputs, "faults": checks}
 
@@ -222,6 +227,7 @@ class Step:
             history=tuple(merged({}, history) for history in histories),
             iteration=store(iteration, iteration + 1),
             current_step=store(train_state.current_step, current_step),
+            plateau=jax.tree.map(store, train_state.plateau, plateau),
         ), metrics
 
     def _zero_gradients(self, params: Tree) -> Flat:

@@ -137,9 +137,10 @@ EFFECT = {
         stepsize snapshot snapshot_prefix solver_mode device_id test_compute_loss random_seed train_net_param
         test_net_param net net_param train_state test_state snapshot_after_train regularization_type solver_type delta
         test_initialization average_loss stepvalue clip_gradients iter_size snapshot_format rms_decay momentum2 type
-        weights eval_type ap_version show_per_class_result
+        weights eval_type ap_version show_per_class_result plateau_winsize rampup_interval rampup_lr min_lr warmup_iter
+        warmup_start_lr stagelr stageiter
     """,
-    "SolverState": "iter learned_net history current_step run_state",
+    "SolverState": "iter learned_net history current_step minimum_loss iter_last_event run_state",
     "SwishParameter": "beta",
     "ThresholdParameter": "threshold",
     "TileParameter": "axis tiles",

@@ -95,6 +95,7 @@ def test_stepping_a_solver_gives_caffes_losses_and_blobs(case, tmp_path, monkeyp
         solver.step(1)
         losses.append(solver._report.recent[-1])
 
-    case.check(np.float32(losses), expected, "loss")
+    shown = [np.mean(losses[:end][-solver.param.average_loss :]) for end in range(1, len(losses) + 1)]
+    case.check(np.float32(shown), expected, "loss")
     for (layer, index), final in case.blobs("final").items():
         case.check(solver.net.params[layer][index].data, final, f"blob {index} of {layer}")
