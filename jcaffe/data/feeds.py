@@ -12,10 +12,11 @@ from jcaffe.data.image_feeds import DatabaseFeed, ListFeed
 from jcaffe.data.lists import CLASS_NAMES, folder_names, read_class_names
 from jcaffe.data.order import RandomSource
 from jcaffe.data.segmentation_feed import SegmentationFeed
+from jcaffe.data.window_feed import WindowFeed
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Graph
-from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData
+from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData, WindowData
 from jcaffe.layers.forks.annotated_data import AnnotatedData
 from jcaffe.layers.forks.segmentation_data import SegmentationSource
 from jcaffe.layers.sources import is_fed
@@ -24,6 +25,7 @@ OPENERS: dict[type, Callable[..., Feed]] = {
     Data: lambda layer, tops, size, random_source, **_: DatabaseFeed(layer, tops, size, random_source),
     AnnotatedData: lambda layer, tops, size, random_source, **_: AnnotatedFeed(layer, tops, size, random_source),
     ImageData: ListFeed,
+    WindowData: lambda *given, needs_labels, **options: WindowFeed(*given, **options),
     SegmentationSource: SegmentationFeed,
     HDF5Data: lambda layer, tops, size, random_source, folder, **_: HDF5Feed(layer, tops, size, random_source, folder),
 }

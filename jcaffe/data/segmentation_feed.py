@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -89,16 +89,17 @@ class SegmentationFeed(Feed):
         random = self._random_source.generator("transform", position)
         with located(f"{layer.source}:{entry.line}"):
             image, labels = self._read(entry)
-            own_size = image.shape[:2]
+            own_size = layer.size or image.shape[:2]
             factor = np.float32(random.choice(layer.scale_factors or [1]))
-            for size in (first := layer.size or own_size), [max(int(factor * np.float32(n)), 1) for n in first]:
+            for size in own_size, [max(int(factor * np.float32(n)), 1) for n in own_size]:
                 image = interpolate(image, size[0], size[1], "LINEAR")
                 if labels.shape[:2] != image.shape[:2]:
                     labels = interpolate(labels, size[0], size[1], "LINEAR" if layer.is_binary else "NEAREST")
             pixels, labels = image.transpose(2, 0, 1), (labels >= 128 if layer.is_binary else labels).transpose(2, 0, 1)
-            data, labels = self._cropped(pixels, labels, random)
-        if layer.transformation.mirror and random.random() < 0.5:
-            data, labels = data[..., ::-1], labels[..., ::-1]
+            moved = self._mover(image.shape[:2], random)
+            # Padding is the mean, and so 0.
+            data = self._transform(moved(pixels, 0)) if layer.subtracts_last else moved(self._transform(pixels), 0)
+        labels = moved(labels.astype(np.float32), layer.ignore_label or 0)
         return data, labels, np.minimum(own_size, data.shape[1:]).reshape(1, 1, 2)
 
     def _read(self, entry: _Entry) -> tuple[np.ndarray, np.ndarray]:
@@ -113,22 +114,21 @@ class SegmentationFeed(Feed):
             )
         return image, labels
 
-    def _cropped(
-        self, pixels: np.ndarray, labels: np.ndarray, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Crops an image and its labels, and normalizes the image. Padding is the mean, and so 0."""
-        layer, size = self._layer, np.array(pixels.shape[1:])
-        crop = np.array(layer.crop or size)
+    def _mover(self, size: Shape, random: np.random.Generator) -> Callable[[np.ndarray, int], np.ndarray]:
+        """Draws a crop and a mirror. Returns a function that applies them to (C, H, W) planes, padded with a value."""
+        layer, crop = self._layer, np.array(self._layer.crop or size)
         if (crop > size).any() and layer.ignore_label is None:
-            raise DataError(f"the image's height and width are {pixels.shape[1:]}, less than the crop's, {layer.crop}.")
+            raise DataError(f"the image's height and width are {size}, less than the crop's, {layer.crop}.")
         spare = np.maximum(size - crop, 0)
         top, left = random.integers(spare + 1) if layer.transformation.random_crop else spare // 2
-        window, margins = (
-            np.s_[:, top : top + crop[0], left : left + crop[1]],
-            [(0, 0), *((0, n) for n in crop + spare - size)],
-        )
-        data = np.pad(self._transform(pixels[window]), margins)
-        return data, np.pad(labels[window].astype(np.float32), margins, constant_values=layer.ignore_label or 0)
+        step = -1 if layer.transformation.mirror and random.random() < 0.5 else 1
+        margins = [(0, 0), *((0, n) for n in crop + spare - size)]
+
+        def moved(planes: np.ndarray, padding: int) -> np.ndarray:
+            window = planes[:, top : top + crop[0], left : left + crop[1]]
+            return np.pad(window, margins, constant_values=padding)[..., ::step]
+
+        return moved
 
     def _path(self, name: str) -> str:
         return find_listed(under(self._layer.root_folder, name), self._folders)

@@ -38,6 +38,7 @@ def resolve_dialects(layers: Sequence[LayerDefinition], dialect: str | None) -> 
     """Returns the layers with the meanings that their inline blobs, the net or the caller's `dialect` give them."""
     is_ocnn = dialect == "ocnn" if dialect else any(_implies_ocnn(layer.spec) for layer in layers)
     dialect, resolved = dialect or crops.implied_dialect(layers), []
+    void_labels = _segnets_void_labels([layer.spec for layer in layers])
     for layer in layers:
         spec = layer.spec
         if spec.blobs and _is_ambiguous(spec):
@@ -54,8 +55,23 @@ def resolve_dialects(layers: Sequence[LayerDefinition], dialect: str | None) -> 
         ):
             spec = copy.deepcopy(spec)
             spec.loss_param.balance_classes = True
+        elif (
+            spec.type == "Accuracy"
+            and (void_label := void_labels.get(tuple(spec.bottom[1:]))) is not None
+            and given(spec.accuracy_param).isdisjoint({"ignore_label", "void_label"})
+        ):
+            spec = copy.deepcopy(spec)
+            spec.accuracy_param.void_label = void_label
         resolved.append(replace(layer, spec=spec))
     return crops.with_offsets(resolved, "caffe" if dialect == "ocnn" else dialect)
+
+
+def _segnets_void_labels(specs: Sequence[LayerParameter]) -> dict[tuple[str, ...], int]:
+    """Returns the label that the loss ignores in each label blob, if this is a SegNet, whose Accuracy is not told."""
+    if not any(spec.type == "DenseImageData" or spec.loss_param.weight_by_label_freqs for spec in specs):
+        return {}
+    losses = (spec for spec in specs if spec.loss_param.HasField("ignore_label"))
+    return {tuple(spec.bottom[1:]): spec.loss_param.ignore_label for spec in losses}
 
 
 def _implies_ocnn(spec: LayerParameter) -> bool:

@@ -1,8 +1,11 @@
 """Defines the layers that read and write files. They hold settings only: `jcaffe.data` does the reading and writing."""
 
+import copy
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
+
+from google.protobuf.message import Message
 
 from jcaffe.errors import DefinitionError
 from jcaffe.formats import schema
@@ -32,9 +35,7 @@ class Transformation:
     mirror: bool = False  # at random, in both phases
 
     @classmethod
-    def parse(
-        cls, spec: LayerParameter, own: DataParameter | schema.ImageDataParameter, also: Container[str] = ()
-    ) -> Self:
+    def parse(cls, spec: LayerParameter, own: Message, also: Container[str] = ()) -> Self:
         """Reads a layer's `transform_param`.
 
         `own` is the layer's own block, where the older `layers` form had these settings. Raises `DefinitionError` if
@@ -116,6 +117,43 @@ class ImageData(ImageSource):
         settings = param.is_color, param.root_folder, size, param.shuffle, param.rand_skip
         shapes, source, batch_size = _file_source_fields(spec, param)
         return cls(shapes, source, batch_size, Transformation.parse(spec, param), *settings)
+
+
+@layer("WindowData")
+@dataclass(frozen=True)
+class WindowData(ImageSource):
+    """Draws windows of objects and of background from a window file, as R-CNN does, and warps each to `crop_size`."""
+
+    root_folder: str
+    fg_threshold: float  # the least overlap of an object
+    bg_threshold: float  # background has less
+    fg_fraction: float  # the objects' share of a batch
+    context_pad: int  # a margin around the window, in pixels of the crop
+    is_square: bool  # a window first grows to a square, so that it is not distorted
+    draws: bool = True  # if not, it reads each object and background window in turn
+
+    top_count = range(2, 3)
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        param, without_scale = spec.window_data_param, copy.deepcopy(spec.window_data_param)
+        without_scale.ClearField("scale")
+        own = Transformation.parse(spec, without_scale)
+        if own.scale not in (1, param.scale) and not param.HasField("scale"):
+            raise DefinitionError(
+                "its scale is in transform_param, where Caffe 1.0's WindowData silently ignores it. Move it into "
+                "window_data_param to apply it, or remove it to get Caffe 1.0's values."
+            )
+        if 2 * param.context_pad >= (size := positive(own.crop_size, "crop_size")):
+            raise DefinitionError(f"its context_pad is {param.context_pad}, but must be below half of {size}.")
+        if param.crop_mode not in ("warp", "square"):
+            raise DefinitionError(f'its crop_mode is "{param.crop_mode}", but must be "warp" or "square".')
+        if not 0 <= param.fg_fraction <= 1:
+            raise DefinitionError(f"its fg_fraction is {param.fg_fraction:g}, but must be from 0 to 1.")
+        batch = positive(param.batch_size, "batch_size")
+        shapes, transformation = ((batch, 3, size, size), (batch,)), replace(own, scale=param.scale)
+        settings = param.root_folder, param.fg_threshold, param.bg_threshold, param.fg_fraction, param.context_pad
+        return cls(shapes, param.source, batch, transformation, True, *settings, param.crop_mode == "square")
 
 
 @layer("HDF5Data")

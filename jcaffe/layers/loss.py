@@ -221,13 +221,21 @@ class Accuracy(Classifying):
 
     top_k: int
     ignore_label: int | None
+    void_label: int | None = None  # it may lie beyond the classes, and is then a miss
 
     is_loss = False
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
         param = spec.accuracy_param
-        return cls(param.axis, positive(param.top_k, "top_k"), _ignore_label(param))
+        if param.HasField("void_label") and param.HasField("ignore_label"):
+            raise DefinitionError("it has both ignore_label and void_label. Keep one.")
+        void_label = param.void_label if param.HasField("void_label") else None
+        return cls(param.axis, positive(param.top_k, "top_k"), _ignore_label(param), void_label)
+
+    def classless_label(self, classes: int) -> int | None:
+        """Returns the label that stands for none of so many classes, if there is one."""
+        return self.ignore_label if self.void_label is None or 0 <= self.void_label < classes else self.void_label
 
     def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
         return super().flow(axes, *shapes) and Flow(None, Mixing.SUM)
@@ -236,7 +244,7 @@ class Accuracy(Classifying):
         axis = axis_index(self.axis, x.shape)
         if self.top_k > x.shape[axis]:
             raise DefinitionError(f"its top_k is {self.top_k}, but the shape {x.shape} has {x.shape[axis]} classes.")
-        labels = Labels.of(call, x, label, axis, self.ignore_label)
+        labels = Labels.of(call, x, label, axis, self.classless_label(x.shape[axis]))
         own, classes = labels.pick(x, axis), lax.broadcasted_iota(jnp.int32, x.shape, axis)
         # As in Caffe 1.0, a tie goes to the higher class.
         behind = (x < own) | ((x == own) & (classes <= labels.classes))
@@ -244,7 +252,8 @@ class Accuracy(Classifying):
         seen, others = labels.marks(x, axis) & labels.counted, [i for i in range(x.ndim) if i != axis]
         hits = jnp.where(seen, propagate_nan(right.astype(x.dtype), x.max(axis, keepdims=True)), 0).sum(others)
         totals = seen.sum(others, jnp.float32)
-        return hits.sum() / jnp.maximum(totals.sum(), 1), hits / jnp.maximum(totals, 1)
+        total = totals.sum() if self.void_label is None else call.count(labels.classes, range(x.ndim))
+        return hits.sum() / jnp.maximum(total, 1), hits / jnp.maximum(totals, 1)
 
 
 @layer("MultinomialLogisticLoss")

@@ -15,6 +15,7 @@ from jcaffe.formats.database import BACKENDS
 from jcaffe.formats.definition import Definition
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Node
+from jcaffe.layers.data import WindowData
 from jcaffe.layers.forks.detection_evaluate import DetectionEvaluate
 from jcaffe.layers.forks.seg_accuracy import SegAccuracy
 from jcaffe.layers.loss import Accuracy, SoftmaxWithLoss
@@ -169,7 +170,9 @@ def _read_once(net: Net) -> Generator[_Batch, None, None]:
 
 
 def _unskipped(layer: Any) -> Any:
-    """Drops `rand_skip`, with which a pass would straddle two shuffled epochs."""
+    """Drops WindowData's random draws, and `rand_skip`, with which a pass would straddle two shuffled epochs."""
+    if isinstance(layer, WindowData):
+        return replace(layer, draws=False)
     return replace(layer, rand_skip=0) if hasattr(layer, "rand_skip") else layer
 
 
@@ -185,7 +188,8 @@ def _axis_and_ignored(judge: Node) -> tuple[int, list[int]]:
     if isinstance(layer, SegAccuracy):
         return 1, list(layer.ignore_labels)
     assert isinstance(layer, Accuracy | SoftmaxWithLoss)
-    ignored = (layer if isinstance(layer, Accuracy) else layer.normalization).ignore_label
+    classes = judge.bottoms[0].shape[layer.axis]
+    ignored = layer.classless_label(classes) if isinstance(layer, Accuracy) else layer.normalization.ignore_label
     return layer.axis, [] if ignored is None else [ignored]
 
 

@@ -1,4 +1,4 @@
-"""Images and label maps are read alike, and a segmenter's loss and scores follow its forks' formulas."""
+"""Images and label maps are read alike, and a segmenter's losses and scores are those recorded from its fork."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from PIL import Image
 
 import jcaffe
 from tests.nets import layer
+from tests.recorded import cases
 from tests.stores import compiled, data_layer, in_tmp_path, noise  # noqa: F401
 
 LABELS = noise(6, 8) % 5
@@ -100,31 +101,27 @@ def test_a_bad_label_map_is_named(image, form, message):
         batch("DenseImageData")
 
 
-def judged(kind, settings, scores, labels):
-    inputs = {"x": np.float32(scores), "label": np.float32(labels)}
-    text = "".join(
-        data_layer("Input", f"input_param {{ shape {{ dim: {list(x.shape)} }} }}", [n]) for n, x in inputs.items()
-    )
-    net = compiled(text + layer("y", kind, "x label", settings))
-    return jcaffe.Model(net, *net.init(jax.random.key(0)))(inputs)["y"]
+@pytest.mark.parametrize("case", cases("segmentation/*"))
+def test_losses_and_scores_are_the_forks(case):
+    model = case.load(dialect=case.info.get("dialect"))
+    if before := case.arrays("in_before"):
+        blobs, model = model.step(before)
+        case.check(blobs["y"], case.arrays("out_before")["y"], "the first batch")
+
+    result = jax.jit(case.forward_and_backward(model.net))(model.params, model.state, case.arrays("in"))
+
+    case.check_all(model.net, result)
 
 
-def test_class_weights_scale_each_term_and_not_the_divisor():
-    scores, weights = np.random.default_rng(0).normal(size=(1, 5, 6, 8)), np.array([1, 2, 0.5, 3, 9])
-    settings = f"loss_param {{ ignore_label: 4 weight_by_label_freqs: true class_weighting: {weights.tolist()} }}"
+def test_segnets_accuracy_misses_the_label_that_its_loss_ignores_and_evaluate_leaves_it_out():
+    """The net always predicts the last of its four classes, and label 4 is void."""
+    text = data_layer("DenseImageData", SOURCES["DenseImageData"].format(""))
+    text += layer("x", "Convolution", "data", "convolution_param { num_output: 4 kernel_size: 1 }")
+    text += layer("loss", "SoftmaxWithLoss", "x label", "loss_param { ignore_label: 4 }")
+    net = compiled(text + layer("accuracy", "Accuracy", "x label"))
+    model = jcaffe.Model(net, *net.init(jax.random.key(0)))
 
-    loss = judged("SoftmaxWithLoss", settings, scores, LABELS[None, None])
-
-    costs = np.log(np.exp(scores[0]).sum(0)) - np.take_along_axis(scores[0], LABELS[None], 0)[0]
-    np.testing.assert_allclose(loss, (weights[LABELS] * costs)[LABELS != 4].mean(), rtol=1e-5)
-
-
-def test_seg_accuracy_gives_accuracy_recall_and_iou():
-    labels, predicted = [0, 0, 0, 1, 255, 254], [0, 0, 1, 1, 2, 2]
-    scores = np.eye(3)[predicted].T.reshape(1, 3, 2, 3)
-
-    top = judged(
-        "SegAccuracy", "seg_accuracy_param { ignore_label: [255, 254] }", scores, np.reshape(labels, (1, 1, 2, 3))
-    )
-
-    np.testing.assert_allclose(top, [[[[3 / 4, (2 / 3 + 1) / 2, (2 / 3 + 1 / 2 + 1) / 3]]]], rtol=1e-6)
+    np.testing.assert_allclose(model(batch("DenseImageData"))["accuracy"], (LABELS == 3).mean(), rtol=1e-6)
+    assert jcaffe.evaluate(model).accuracy == pytest.approx((LABELS == 3).sum() / (LABELS != 4).sum())
+    with pytest.raises(jcaffe.DataError, match="outside the range"):
+        model(batch("DenseImageData") | {"label": np.full((4, 1, 6, 8), 5.0)})

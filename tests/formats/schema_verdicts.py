@@ -1,7 +1,7 @@
 """What becomes of each field of the schema, by message. `test_schema_audit.py` holds jcaffe to it."""
 
 EFFECT = {
-    "AccuracyParameter": "top_k axis ignore_label",
+    "AccuracyParameter": "top_k axis ignore_label void_label",
     "AnnotatedDataParameter": "batch_sampler",
     "AnnotatedDatum": "datum type annotation_group",
     "Annotation": "instance_id bbox",
@@ -88,7 +88,7 @@ EFFECT = {
         normalize_bbox_param prior_box_param proposal_param psroi_pooling_param relu6_param relux_param reorg_param
         roi_pooling_param shuffle_channel_param smooth_l1_loss_param upsample_param yolo_detection_output_param
         yolov3_detection_output_param split_param annotated_data_param detection_evaluate_param multibox_loss_param
-        dense_image_data_param seg_accuracy_param
+        dense_image_data_param seg_accuracy_param window_data_param
     """,
     "LogParameter": "base scale shift",
     "LossParameter": "ignore_label normalize normalization balance_classes weight_by_label_freqs class_weighting",
@@ -164,6 +164,9 @@ EFFECT = {
         transform_param tanh_param sigmoid_param softmax_param contrastive_loss_param exp_param loss_param param
         blob_share_mode
     """,
+    "WindowDataParameter": """
+        source scale batch_size fg_threshold bg_threshold fg_fraction context_pad crop_mode root_folder
+    """,
     "YoloDetectionOutputParameter": "num_classes num_box confidence_threshold nms_threshold biases",
     "Yolov3DetectionOutputParameter": """
         num_classes num_box confidence_threshold nms_threshold biases anchors_scale mask
@@ -174,11 +177,8 @@ EFFECT = {
 REFUSED = {
     "DataParameter": "scale mean_file crop_size mirror",
     "ImageDataParameter": "scale mean_file crop_size mirror",
-    "WindowDataParameter": """
-        source scale mean_file batch_size crop_size mirror fg_threshold bg_threshold fg_fraction context_pad crop_mode
-        cache_images root_folder
-    """,
-    "LayerParameter": "window_data_param unknown",
+    "WindowDataParameter": "mean_file mirror",
+    "LayerParameter": "unknown",
     "DetectionEvaluateParameter": "resize_param",
     "MultiBoxLossParameter": "do_neg_mining",
     "ResizeParameter": "height_scale width_scale",
@@ -219,6 +219,7 @@ INERT = {
         "TransformationParameter": "use_gpu_transform",
         "DataParameter": "prefetch threads parser_threads cache precache",
         "ImageDataParameter": "threads cache precache",
+        "WindowDataParameter": "cache_images",
         "ConvolutionParameter": "force_nd_im2col cudnn_convolution_algo_seeker conv_algos_override conv_algorithm",
         "ReLUParameter": "fuse",
         "EltwiseParameter": "stable_prod_grad",
@@ -254,6 +255,7 @@ INERT = {
         "V0LayerParameter": "new_num new_channels",
         "ResizeParameter": "prob",
         "SegAccuracyParameter": "metric",
+        "WindowDataParameter": "crop_size",
     },
     "The bottom's shape says the same.": {
         "YoloDetectionOutputParameter": "side",

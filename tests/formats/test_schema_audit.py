@@ -142,6 +142,7 @@ READERS = {
         ("ImageSegData", 0, 2, "crop_height: 1 crop_width: 1"),
     ],
     "upsample_param": [("Upsample", 2, 1, ""), ("Upsample", 2, 1, "scale_h: 1 scale_w: 1 upsample_h: 1 upsample_w: 1")],
+    "window_data_param": [("WindowData", 0, 2, "batch_size: 1 fg_fraction: 1 } transform_param { crop_size: 9")],
     "yolo_detection_output_param": [("YoloDetectionOutput", 1, 1, "num_box: 1 biases: [1, 1, 1, 1]")],
     "yolov3_detection_output_param": [
         (
@@ -175,7 +176,7 @@ def other_values(field):
     elif field.enum_type:
         values = list(field.enum_type.values_by_number)
     elif field.type == field.TYPE_STRING:
-        values = ["split", "uniform", "ReLU", "feat_stride: 2"]
+        values = ["split", "uniform", "ReLU", "feat_stride: 2", "square"]
     elif field.type == field.TYPE_BOOL:
         values = [False, True]
     else:
@@ -253,12 +254,10 @@ def test_each_setting_of_a_layer_does_what_its_verdict_says(place, tmp_path, mon
     assert {field.name: found_verdict(examples, path, field, parsed) for field in form.fields} == verdicts(form.name)
 
 
-def test_every_block_of_a_layer_is_tried_or_refused():
+def test_every_block_of_a_layer_is_tried():
     blocks = {name for name in FORMS["LayerParameter"].fields_by_name if name.endswith("_param")}
 
-    assert blocks - READERS.keys() == {"window_data_param"}
-    with pytest.raises(jcaffe.DefinitionError, match=r"Not supported.*WindowData"):
-        jcaffe.compile(schema.NetParameter(layer=[{"type": "WindowData", "top": ["x"]}]))
+    assert blocks == READERS.keys()
 
 
 def test_settings_of_nets_and_layers_that_are_called_inert_leave_the_graph_as_it_is():

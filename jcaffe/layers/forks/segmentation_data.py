@@ -30,14 +30,13 @@ class SegmentationSource(ImageSource):
 
     top_count = range(2, 3)
     is_binary: ClassVar[bool] = False  # a label map is a grey image, in which 255 is 1
+    subtracts_last: ClassVar[bool] = False  # a mean image applies after the crop and the mirror, not before them
 
     @classmethod
     def of(
         cls, spec: LayerParameter, param: Any, transformation: Transformation, crop: Shape | None, **more: Any
     ) -> Self:
         """Reads the settings that the forks share, from the layer's own block `param`."""
-        if transformation.mean_file and (crop or more.get("scale_factors")):
-            raise DefinitionError("Not supported: a mean_file with a crop or scale_factors. Give mean_value.")
         shapes, batch, size = (None,) * len(spec.top), positive(param.batch_size, "batch_size"), _size(param, "new")
         settings = param.is_color, param.root_folder, param.shuffle, param.rand_skip, size, crop
         return cls(shapes, param.source, batch, replace(transformation, crop_size=0), *settings, **more)
@@ -63,6 +62,8 @@ def _square(transformation: Transformation) -> Shape | None:
 class DenseImageData(SegmentationSource):
     """Reads the images and label maps that a text file lists, as SegNet does. Its crop is random in either phase."""
 
+    subtracts_last = True
+
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
         param, own = spec.dense_image_data_param, Transformation.parse(spec, ImageDataParameter())
@@ -75,21 +76,24 @@ class DenseImageData(SegmentationSource):
 
 @layer("ImageLabelmapData")
 class ImageLabelmapData(SegmentationSource):
-    """Reads the images and maps of edges that a text file lists, as HED does. A grey level from 128 on is 1."""
+    """Reads the images and maps of edges that a text file lists, as HED does.
+
+    A grey level from 128 on is 1. The crop is random in either phase.
+    """
 
     is_binary = True
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
         own = Transformation.parse(spec, spec.image_data_param)
-        return cls.of(spec, spec.image_data_param, own, _square(own))
+        return cls.of(spec, spec.image_data_param, replace(own, random_crop=True), _square(own))
 
 
 @layer("ImageSegData")
 class ImageSegData(SegmentationSource):
     """Reads the images and label maps that a text file lists, as DeepLab does, and pads them to the crop.
 
-    A third top, (N, 1, 1, 2), has each image's own height and width, or the crop's if that is less.
+    A third top, (N, 1, 1, 2), has each image's height and width before scaling, or the crop's if that is less.
     """
 
     top_count = range(1, 4)
@@ -98,6 +102,8 @@ class ImageSegData(SegmentationSource):
     def parse(cls, spec: LayerParameter) -> Self:
         param, transform = spec.image_data_param, spec.transform_param
         own = Transformation.parse(spec, param, also=("scale_factors", "crop_height", "crop_width"))
+        if own.mean_file and transform.scale_factors:
+            raise DefinitionError("Not supported: a mean_file with scale_factors. Give mean_value.")
         if not all(0 < factor <= 16 for factor in transform.scale_factors):
             raise DefinitionError(
                 f"its scale_factors are {transform.scale_factors}, but must be above 0 and at most 16."
