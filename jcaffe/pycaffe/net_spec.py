@@ -1,7 +1,7 @@
 """Defines pycaffe's `NetSpec`, `layers` and `params`. Unlike jcaffe's own, they keep Caffe's default zero fillers."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from google.protobuf.message import Message
@@ -44,7 +44,7 @@ class Function(LayerSpec):
 
     @property
     def settings(self) -> LayerParameter:  # type: ignore[override]
-        return getattr(_unfilled, self.type_name)(ntop=0, **self.params).settings
+        return getattr(_unfilled, self.type_name)(ntop=0, **_pruned(self.params)).settings
 
     @property
     def tops(self) -> tuple[Top, ...]:
@@ -52,6 +52,16 @@ class Function(LayerSpec):
 
     bottoms = property(lambda self: tuple(self.inputs))
     top_count = property(lambda self: self.ntop)
+
+
+def _pruned(value: Any) -> Any:
+    """Returns settings without their empty dicts. As in Caffe, those write no block, unless they are in a list."""
+    if isinstance(value, list | tuple):
+        return list(map(_pruned, value))
+    if not isinstance(value, Mapping):
+        return value
+    pruned = {name: _pruned(each) for name, each in value.items()}
+    return {name: each for name, each in pruned.items() if not isinstance(each, dict) or each}
 
 
 class Layers:
@@ -132,6 +142,14 @@ class NetSpec:
 
     def keys(self) -> list[str]:
         return list(self.tops)
+
+    def vals(self) -> list[ours.Top | LayerSpec]:
+        return list(self.tops.values())
+
+    def update(self, name: str, params: Mapping[str, Any]) -> None:
+        """Replaces some settings of the layer that has this name, as in the SSD fork."""
+        named: Any = self[name]
+        getattr(named, "fn", named).params.update(params)
 
     def to_proto(self) -> NetParameter:
         """Returns the net as a `NetParameter`. Raises `NotATop` if a name was given to anything but a layer or top."""
