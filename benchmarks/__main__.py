@@ -1,6 +1,7 @@
 """Installs other engines, times jcaffe beside them and prints tables. A ratio above 1 is in jcaffe's favour."""
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
@@ -12,7 +13,20 @@ from typing import NamedTuple
 import jax
 
 import jcaffe
-from benchmarks import calls, command, converters, feeding, loading, models, octrees, peers, pyramid, startup, turns
+from benchmarks import (
+    calls,
+    command,
+    converters,
+    detector,
+    feeding,
+    loading,
+    models,
+    octrees,
+    peers,
+    pyramid,
+    startup,
+    turns,
+)
 from benchmarks.engines import THREADS
 from benchmarks.nets import NETS
 from benchmarks.processes import ROOT, Failure
@@ -38,6 +52,7 @@ SUITES = {
     "converters": Suite(converters.run, ("caffe",)),
     "feeding": Suite(feeding.run, ("caffe",)),
     "command": Suite(command.run, ("caffe",)),
+    "detector": Suite(detector.run),
 }
 
 
@@ -67,10 +82,12 @@ def parse_arguments() -> argparse.Namespace:
     flag("--nets", nargs="+", metavar="NET", help=f"any of {', '.join(NETS)}, or the path of a deploy prototxt")
     flag("--models", nargs="+", type=Path, default=[], metavar="PATH", help="the models suite's prototxts and folders")
     flag("--batches", nargs="+", type=positive, metavar="N", help="batch sizes, in place of the suite's")
-    flag("--engines", nargs="+", choices=peers.TITLES, help="the peers, in place of the suite's")
+    flag("--engines", nargs="+", choices=peers.ENGINES, help="the peers, in place of the suite's")
     flag("--rounds", type=positive, metavar="N", help="each engine's turns on a row: 3, or 1 for the command suite")
     flag("--iterations", type=positive, default=10_000, metavar="N", help="of the command suite: %(default)s")
     flag("--octree-parts", nargs="+", choices=octrees.PARTS, default=octrees.PARTS, help="all unless given")
+    flag("--ssd", type=Path, metavar="PATH", help="the detector suite's solver or training net; else a MobileNet-SSD")
+    flag("--ssd-caffe", type=Path, metavar="PATH", help="the SSD fork's caffe program, to time in that suite")
     flag("--device", choices=DEVICES, default="cpu", help="only cpu installs peers. rehearsal is gpu's path on the CPU")
     flag("--seconds", type=float, help="after which an engine that is not ready is left out of a GPU suite's row")
     flag("--precision", choices=turns.TOLERANCES, default="float32", help="of jcaffe's and PyTorch's products")
@@ -82,6 +99,8 @@ def parse_arguments() -> argparse.Namespace:
     options.suites = options.suites or possible
     for suite in set(options.suites) - set(possible):
         parser.error(f"the {suite} suite runs only on the CPU")
+    if options.ssd_caffe and not shutil.which(options.ssd_caffe.absolute()):
+        parser.error(f"--ssd-caffe must name a program, unlike {options.ssd_caffe}")
     return options
 
 

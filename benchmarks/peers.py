@@ -7,6 +7,8 @@ from pathlib import Path
 
 TITLES = {"jcaffe": "jcaffe", "caffe": "Caffe", "opencv": "OpenCV", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
 TITLES |= {"openvino": "OpenVINO", "ocnn": "ocnn-pytorch", "torch_compiled": "torch.compile"}
+ENGINES = tuple(TITLES)  # those that can be installed
+TITLES |= {"ssd": "The SSD fork"}
 
 _CAFFE = "caffe=1.0=py36h3167481_210"
 _WHEELS = {

@@ -79,6 +79,7 @@ class Worker:
 
 
 def _reason(log: str) -> str:
-    """The last line that says anything. Caffe's stack trace is indented or starred."""
+    """Caffe's failed check, or else the last line that says anything. Caffe's stack trace is indented or starred."""
     lines = [line for line in log.splitlines() if line.strip() and not line.startswith((" ", "*"))]
+    lines = [line for line in lines if "] Check failed" in line] or lines
     return lines[-1][:200] if lines else "it stopped with no message"

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import jcaffe
-from benchmarks import cases, nets, table, turns
+from benchmarks import cases, detector, nets, table, turns
 from benchmarks.description import describe
+from benchmarks.mobilenet_ssd import mobilenet_ssd
 from benchmarks.processes import Failure
 from jcaffe.netspec import L
 from jcaffe.view.table import rows
@@ -52,3 +53,18 @@ def test_a_geometric_mean_says_when_it_lacks_rows():
     last_row = table.side_by_side("Net", times, ["jcaffe", "caffe", "torch"]).splitlines()[-1]
 
     assert [cell.strip() for cell in last_row.split("|")[3:5]] == ["**4.00x**", "**3.00x** (1 of 2 rows)"]
+
+
+def test_the_detector_is_of_the_published_size():
+    net = jcaffe.compile(mobilenet_ssd(), phase="train", shapes={"data": (1, 3, 300, 300)})
+
+    assert net.graph.edge("mbox_priorbox").shape == (1, 2, 4 * 1917)
+
+
+def test_a_detectors_step_leaves_out_the_warm_up_and_the_closing_pass():
+    times = ["23:59:00", "23:59:58", *(f"00:00:{second:02}" for second in range(0, 10, 2)), "00:00:09"]
+    lines = [f"I0102 {time}.500000  7 solver.cpp:243] Iteration {n}, loss = {20 - n}" for n, time in enumerate(times)]
+
+    assert detector.step_time("\n".join(lines)) == (2, 14)
+    with pytest.raises(Failure, match="lacks 7 iterations"):
+        detector.step_time("\n".join(lines[:6]))
