@@ -8,6 +8,7 @@ from jcaffe.view.drawing import Drawing, graph
 from jcaffe.view.grids import activations, filters, pictures
 from jcaffe.view.overlays import boxes, label_map
 from jcaffe.view.plots import curves
+from jcaffe.view.precision import precision_recall
 from jcaffe.view.table import summary
 from jcaffe.view.voxels import octree
 
@@ -22,5 +23,6 @@ __all__ = [
     "label_map",
     "octree",
     "pictures",
+    "precision_recall",
     "summary",
 ]

@@ -6,7 +6,9 @@ import pytest
 import jcaffe
 from jcaffe import view
 from jcaffe.cli import main
+from jcaffe.training.average_precision import Curve
 from jcaffe.training.logs import caffe_log
+from jcaffe.training.scoring import DetectionScores
 from jcaffe.view.plots import smoothed
 from tests.nets import inner_product, inputs, layer, normal
 from tests.view.rendering import AWKWARD, words_in
@@ -155,3 +157,17 @@ def test_the_command_labels_logs_by_their_paths(log, tmp_path):
 def test_bad_requests_say_what_to_do(log, draw, message):
     with pytest.raises(jcaffe.Error, match=message):
         draw(log)
+
+
+def test_the_area_under_a_drawn_curve_is_the_average_precision_in_its_legend():
+    nothing = Curve(*np.zeros((3, 0)))
+    found = {1: Curve(np.array([1, 1 / 2, 2 / 3]), np.array([0.25, 0.25, 0.5]), np.ones(3)), 2: nothing}
+    scores = DetectionScores(3, found, {label: curve.average_precision() for label, curve in found.items()})
+
+    (axes,) = view.precision_recall(scores, ["background", "cat"]).figure.axes
+
+    recall, precision = axes.lines[0].get_path().vertices.T
+    assert np.sum(np.diff(recall) * precision[1:]) == pytest.approx(1 / 4 + 1 / 6)
+    assert [text.get_text() for text in axes.get_legend().texts] == ["cat  0.42", "2  0.00"]
+    with pytest.raises(jcaffe.DataError, match="for a detector"):
+        view.precision_recall([0.5])
