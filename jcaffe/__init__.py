@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from jcaffe.errors import DataError, DefinitionError, Error, WeightsError
     from jcaffe.formats.definition import parse_net
     from jcaffe.graph import Edge, Graph, Node
-    from jcaffe.layers import Blob, Call, Elementwise, Filler, Layer, Settings, layer
+    from jcaffe.layers import Blob, Call, DataLayer, Elementwise, Filler, Layer, Settings, layer
     from jcaffe.netspec import L, NetSpec, P
     from jcaffe.padded import Padded
     from jcaffe.runtime import Model, Net, Result, blob_grads, compile, load, per_sample_grads
@@ -22,6 +22,7 @@ __all__ = [
     "Blob",
     "Call",
     "DataError",
+    "DataLayer",
     "DefinitionError",
     "Edge",
     "Elementwise",
@@ -56,7 +57,7 @@ _HOMES = {
     "errors": ("DataError", "DefinitionError", "Error", "WeightsError"),
     "formats.definition": ("parse_net",),
     "graph": ("Edge", "Graph", "Node"),
-    "layers": ("Blob", "Call", "Elementwise", "Filler", "Layer", "Settings", "layer"),
+    "layers": ("Blob", "Call", "DataLayer", "Elementwise", "Filler", "Layer", "Settings", "layer"),
     "netspec": ("L", "NetSpec", "P"),
     "padded": ("Padded",),
     "runtime": ("Model", "Net", "Result", "blob_grads", "compile", "load", "per_sample_grads"),

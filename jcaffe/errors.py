@@ -1,6 +1,7 @@
 """Defines the errors that jcaffe raises for bad input, and helpers that word their messages."""
 
 import difflib
+import os
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -29,6 +30,13 @@ def located(where: object, kind: type[Error] | None = None) -> Iterator[None]:
         yield
     except Error as error:
         raise (kind or type(error))(f"{where}: {error}") from error.__cause__
+
+
+def described(error: Exception) -> str:
+    """Describes an exception from a user's code, with the line that raised it, for a message that has no traceback."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in frame.filename]
+    own = [frame for frame in frames if not frame.filename.startswith(os.path.dirname(__file__) + os.sep)]
+    return f"{type(error).__name__}: {error}" + "".join(f" ({frame.filename}:{frame.lineno})" for frame in own[:1])
 
 
 @contextmanager

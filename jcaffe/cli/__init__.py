@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from types import ModuleType
 
-from jcaffe.cli import commands, gflags, glog, process
+from jcaffe.cli import commands, gflags, glog, process, user_layers
 from jcaffe.errors import Error
 
 _RETIRED = {"finetune_net": "train", "net_speed_benchmark": "time", "test_net": "test", "train_net": "train"}
@@ -38,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = gflags.parse(_parser(modules), words)
         with glog.configure_logging(arguments):
             gflags.report_unused(arguments)
+            user_layers.import_all(getattr(arguments, "layers", ()))
             modules[arguments.command].main(arguments)
         sys.stdout.flush()
     except Error as error:

@@ -52,17 +52,20 @@ def positive(text: str) -> int:
 
 
 def declare_net(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags that choose a net: `-model`, `-level`, `-stage`, `-shape` and `-dialect`."""
+    """Adds the flags that choose a net: `-model`, `-level`, `-stage`, `-shape`, `-dialect` and `-layers`."""
     flag(parser, "model", "the net: a prototxt, or a caffemodel that describes its net", required=True)
     flag(parser, "level", "the level, for include and exclude rules", type=int, default=0)
     flag(parser, "stage", "the stages, with commas between them", type=listing(str), default=[])
     flag(
         parser, "shape", "an input's shape, as in data:1,3,224,224; may be repeated", type=_named_shape, action="append"
     )
-    declare_dialect(parser)
+    declare_layer_types(parser)
 
 
-def declare_dialect(parser: argparse.ArgumentParser) -> None:
+def declare_layer_types(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that say what a definition's types mean: `-layers`, which `main` reads, and `-dialect`."""
+    help = "modules or .py files that register layers of your own, with commas between them"
+    flag(parser, "layers", help, type=listing(str), action="extend", default=[], metavar="MODULES")
     flag(parser, "dialect", "whose Crop and EuclideanLoss the net has", type=str.lower, choices=DIALECTS)
 
 

@@ -26,7 +26,7 @@ from jcaffe.runtime import Model, load
 Blobs = dict[str, np.ndarray]
 
 _UNSUPPORTED_3D_TYPES = ("3ds", "3mf", "blend", "dae", "fbx", "glb", "gltf", "pcd", "step", "usdz", "wrl", "xyz")
-_IMAGE_FLAGS = dict.fromkeys(["size", "resize", "mean", "mean_file", "scale", "draw"]) | {
+_IMAGE_FLAGS = dict.fromkeys(["size", "resize", "shorter_side", "mean", "mean_file", "scale", "draw"]) | {
     "channels": "bgr",
     "threshold": 0.5,
 }

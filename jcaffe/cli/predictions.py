@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jcaffe.data.preprocessing import Frame
 from jcaffe.errors import DataError
 from jcaffe.graph import Edge, Graph
 from jcaffe.kernels.suppression import Suppression
@@ -21,21 +22,6 @@ from jcaffe.view.results import Box
 _BACKGROUND = re.compile(r"(?i)[\W\d_]*(back[ _-]?ground|bg|none(.of.the.above)?|unlabell?ed|void)[\W\d_]*")
 _REGION_OVERLAP = 0.3  # py-faster-rcnn's TEST.NMS
 _GRID_STRIDE = 8  # YOLO's finest. DeepLab's and PSPNet's raw scores are a little finer than this.
-
-
-class Frame(NamedTuple):
-    """The part of an image that the net was fed. Each field is (x, y) in pixels.
-
-    `fed` is the size of the net's input. `origin` and `extent` are the corner and size of that part in the image.
-    """
-
-    fed: np.ndarray
-    origin: np.ndarray
-    extent: np.ndarray
-
-    def to_image(self, fractions: np.ndarray) -> tuple[float, ...]:
-        """Converts a box (x1, y1, x2, y2) from fractions of the net's input to pixels of the image."""
-        return tuple((self.origin + fractions.reshape(2, 2) * self.extent).ravel().tolist())
 
 
 def regions_of(graph: Graph) -> Edge | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jcaffe.data.annotated_feed import AnnotatedFeed
 from jcaffe.data.batches import Feed
+from jcaffe.data.custom_feed import CustomFeed
 from jcaffe.data.hdf5_feed import HDF5Feed
 from jcaffe.data.image_feeds import DatabaseFeed, ListFeed
 from jcaffe.data.lists import CLASS_NAMES, folder_names, read_class_names
@@ -16,6 +17,7 @@ from jcaffe.data.window_feed import WindowFeed
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.graph import Graph
+from jcaffe.layers.custom_data import DataLayer
 from jcaffe.layers.data import Data, FileSource, HDF5Data, ImageData, WindowData
 from jcaffe.layers.forks.annotated_data import AnnotatedData
 from jcaffe.layers.forks.segmentation_data import SegmentationSource
@@ -24,6 +26,7 @@ from jcaffe.layers.sources import is_fed
 OPENERS: dict[type, Callable[..., Feed]] = {
     Data: lambda layer, tops, size, random_source, **_: DatabaseFeed(layer, tops, size, random_source),
     AnnotatedData: lambda layer, tops, size, random_source, **_: AnnotatedFeed(layer, tops, size, random_source),
+    DataLayer: CustomFeed,
     ImageData: ListFeed,
     WindowData: lambda *given, needs_labels, **options: WindowFeed(*given, **options),
     SegmentationSource: SegmentationFeed,
@@ -67,7 +70,7 @@ def open_feed(
 
     Unless `needs_labels` is set, an ImageData layer's list may leave out its labels.
     """
-    if not layer.source:
+    if not layer.source and not isinstance(layer, DataLayer):  # a user's layer may generate its samples
         raise DataError("it has no source.")
     opener = next((OPENERS[cls] for cls in type(layer).__mro__ if cls in OPENERS), None)
     if opener is None:

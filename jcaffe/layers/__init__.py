@@ -6,6 +6,7 @@ import pkgutil
 from jcaffe.formats.unknown import Settings
 from jcaffe.layers.base import MANY, Affine, Blob, Elementwise, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
+from jcaffe.layers.custom_data import DataLayer
 from jcaffe.layers.fillers import Filler
 from jcaffe.layers.registry import layer
 
@@ -14,6 +15,7 @@ __all__ = [
     "Affine",
     "Blob",
     "Call",
+    "DataLayer",
     "Elementwise",
     "Filler",
     "Flow",

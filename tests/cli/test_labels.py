@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import jcaffe
-from jcaffe.cli.predictions import Frame, Predictions
+from jcaffe.cli.predictions import Predictions
 from jcaffe.data.lists import read_class_names
+from jcaffe.data.preprocessing import Frame
 from tests.nets import compiled, inputs, layer
 
 SSD = inputs(loc=(1, 4), conf=(1, 4), prior=(1, 2, 4)) + layer(

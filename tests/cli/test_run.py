@@ -116,3 +116,19 @@ def test_output_never_takes_an_images_name(model, capsys):
         run("-output", "a.png")
 
     assert "does not end in .npz" in capsys.readouterr().err
+
+
+def test_a_folder_stands_for_its_images_and_the_shorter_side_keeps_their_aspect(model, tmp_path, capsys):
+    (tmp_path / "more/deep").mkdir(parents=True)
+    (tmp_path / "more/notes.txt").write_text("no image")
+    wide = np.pad(RGB, [(0, 0), (3, 3), (0, 0)]).repeat(2, 0).repeat(2, 1)
+    Image.fromarray(wide).save("more/wide.PNG")
+    Image.fromarray(wide.swapaxes(0, 1)).save("more/deep/tall.png")
+
+    assert run("more", "-shorter_side=8", "-blobs=data", "-output=out.npz") == 0
+
+    with np.load("out.npz") as blobs:
+        np.testing.assert_array_equal(blobs["data"], [BGR, BGR.swapaxes(1, 2), BGR])
+    (tmp_path / "empty").mkdir()
+    assert run("empty") == 1
+    assert "empty: the folder holds no images" in capsys.readouterr().err

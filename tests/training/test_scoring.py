@@ -9,7 +9,7 @@ import pytest
 import jcaffe
 from jcaffe.cli import main
 from tests.nets import layer
-from tests.stores import compiled, data_layer, database_layer, in_tmp_path, noise, write_database  # noqa: F401
+from tests.stores import compiled, data_layer, database_layer, in_tmp_path, noise, png, write_database  # noqa: F401
 
 PIXELS = noise(7, 7, 1, 1)  # each record's pixels are its scores, and its number is its label
 JUDGE = layer("accuracy", "Accuracy", "data label", "")
@@ -60,6 +60,77 @@ def test_mean_iou_leaves_out_ignored_pixels_and_absent_classes():
     assert (scores.samples, scores.mean_iou) == (3, pytest.approx(2 / 3))
 
 
-def test_a_deploy_net_is_refused():
+def test_a_deploy_net_is_refused_for_arrays():
     with pytest.raises(jcaffe.DefinitionError, match="no layer says which blob"):
         jcaffe.evaluate(model_of(data_layer("Input", "input_param { shape { dim: 2 } }")), {"data": np.zeros(2)})
+
+
+# A net that calls an image blue, green or red by its mean, and images whose centre and border differ.
+COLOURS = layer("mean", "Pooling", "data", "pooling_param { pool: AVE global_pooling: true }")
+COLOURS += layer("unused", "Bias", "mean", "")
+DEPLOY = data_layer("Input", "input_param { shape { dim: [2, 3, 4, 4] } }", ["data"]) + COLOURS
+TRAINING = database_layer(2, "crop_size: 4") + COLOURS + layer("accuracy", "Accuracy", "unused label", "")
+
+
+def write_colours(*names):
+    """Writes a folder for each class, with an image whose centre alone has its colour, and a list of them."""
+    lines = []
+    for name in names:
+        label = ["blue", "green", "red"].index(name)
+        image = np.tile(255 * np.eye(3, dtype=np.uint8)[(label + 1) % 3], (16, 16, 1))
+        image[4:12, 4:12] = 255 * np.eye(3)[label]
+        Path("images", name).mkdir(parents=True)
+        Path("images", name, "a.png").write_bytes(png(image[..., ::-1]))
+        lines.append(f"{name}/a.png {label}\n")
+    Path("images/list.txt").write_text("".join(lines))
+
+
+@pytest.mark.parametrize("source", ["images", "images/list.txt"])
+def test_a_deploy_net_is_scored_on_images_as_the_options_say(source):
+    write_colours("blue", "green", "red")
+    model = model_of(DEPLOY)
+
+    assert jcaffe.evaluate(model, source).accuracy == 0
+    np.testing.assert_array_equal(jcaffe.evaluate(model, source, shorter_side=8).confusion, np.eye(3))
+    np.testing.assert_array_equal(jcaffe.evaluate(model, source, resize=8, channels="rgb").confusion, np.eye(3)[::-1])
+    assert jcaffe.evaluate(model, source, resize=8, mean=[0, 0, -999]).confusion[:, 2].sum() == 3
+
+
+def test_a_data_layer_gives_a_folder_its_databases_size_and_class_numbers():
+    write_colours("red")
+    write_database("db", noise(2, 3, 8, 8))
+    Path("db/labels.txt").write_text("blue\ngreen\nred as in roses\n")
+
+    np.testing.assert_array_equal(jcaffe.evaluate(model_of(TRAINING), "images").confusion, np.diag([0, 0, 1]))
+
+
+def test_the_command_scores_a_folder_without_the_nets_database():
+    write_colours("blue", "green", "red")
+    Path("net.prototxt").write_text(TRAINING)
+    (model := model_of(DEPLOY)).net.save_weights("w.caffemodel", model.params, model.state)
+
+    flags = ["-model=net.prototxt", "-weights=w.caffemodel", "-source=images", "-resize=8", "-confusion=c.csv"]
+    assert main(["test", *flags]) == 0
+
+    np.testing.assert_array_equal(np.loadtxt("c.csv", delimiter=","), np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("images", {}, "2 class folders, but the net has 3 classes"),
+        ("images", {"labels": ["blue", "green", "pink"]}, 'must name one class, unlike "red"'),
+        ("high.txt", {}, r"high.txt:1 \(images/red/a.png\): its label is 3"),
+        ("missing.txt", {}, "missing.txt:2: .*b.png"),
+        ("images/list.txt", {"resize": 2}, "list.txt:1.*smaller than the 4 by 4"),
+        ("images/list.txt", {"shorter": 2}, 'no option "shorter"'),
+        (None, {"mean": 2}, '"mean" can only describe a folder or a list'),
+    ],
+)
+def test_images_that_cannot_be_scored_are_named(source, options, message):
+    write_colours("blue", "red")
+    Path("high.txt").write_text("images/red/a.png 3")
+    Path("missing.txt").write_text("images/red/a.png 2\nb.png 1")
+
+    with pytest.raises(jcaffe.Error, match=message):
+        jcaffe.evaluate(model_of(DEPLOY), source, **options)

@@ -28,7 +28,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("mode", nargs="?", type=str.upper, choices=["CPU", "GPU"], help="by default, JAX's choice")
     parser.add_argument("device", nargs="?", metavar="DEVICE_ID", type=int, default=0)
     flags.declare_precision(parser)
-    flags.declare_dialect(parser)
+    flags.declare_layer_types(parser)
 
 
 def main(arguments: argparse.Namespace) -> None:

@@ -1,26 +1,25 @@
 """Run a model on images or 3-D objects: print the classes, boxes or parts that it finds, and write any blobs."""
 
 import argparse
+import glob
+import os
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jcaffe.cli import flags, octree_runs
+from jcaffe.cli import flags, image_flags, octree_runs
 from jcaffe.cli.flags import flag, listing
-from jcaffe.cli.predictions import Frame, Predictions, regions_of
+from jcaffe.cli.predictions import Predictions, regions_of
 from jcaffe.compiler import trace_back
-from jcaffe.data.image_feeds import mean_of
-from jcaffe.data.images import encode_image, read_image, resize
+from jcaffe.data.images import encode_image, extensions, read_image
 from jcaffe.data.lists import read_class_names
-from jcaffe.data.transform import Transform, centre_crop
+from jcaffe.data.preprocessing import Preprocessing
 from jcaffe.errors import DataError, located, quoted
 from jcaffe.formats import files
 from jcaffe.graph import Edge
-from jcaffe.layers.data import ImageData, ImageSource, Transformation
 from jcaffe.layers.forks.regions import Proposal
 from jcaffe.runtime import Model, load
 from jcaffe.view.results import label_image, with_boxes
@@ -29,17 +28,13 @@ _KEY: Any = np.zeros(2, np.uint32)  # as `jax.random.key(0)`, which would compil
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="FILE", help="images, or .points, .octree or mesh files")
+    parser.add_argument(
+        "paths", nargs="+", metavar="FILE", help="images, or .points, .octree or mesh files, or folders of them"
+    )
     flags.declare_net(parser)
     flag(parser, "weights", "a caffemodel or HDF5 file")
     flag(parser, "size", "what the net is fed: N, H,W or 'native'; by default its input's size", type=_size_or_native)
-    flag(parser, "resize", "resize to N or H,W first, and then crop the centre to -size", type=_size)
-    mean = parser.add_mutually_exclusive_group()
-    flag(mean, "mean", "values to subtract, in the net's channel order", type=listing(float))
-    flag(mean, "mean_file", "a mean image to subtract, as .binaryproto or .npy")
-    flag(parser, "scale", "a factor, or one for each channel, applied after the mean", type=listing(float))
-    flag(parser, "channels", "the net's order; bgr unless given", type=str.lower, choices=["bgr", "rgb"], default="bgr")
-    flag(parser, "labels", "a text file with one class name on each line, from class 0 on")
+    image_flags.declare(parser)
     flag(parser, "top", "how many classes to print; 5 unless given", type=flags.positive, default=5)
     flag(parser, "threshold", "the lowest score of a box that is shown; 0.5 unless given", type=float, default=0.5)
     flag(parser, "draw", "an image to write, with the boxes or the pixels' labels; a folder for several images")
@@ -50,6 +45,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    arguments.paths = [file for path in arguments.paths for file in _files(path)]
     is_3d = octree_runs.are_3d_files(arguments.paths)
     results = octree_runs.run(arguments, arguments.paths) if is_3d else _run_images(arguments)
     if arguments.output:
@@ -62,7 +58,7 @@ def _run_images(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     model = load(arguments.model, arguments.weights, **options)
     graph, drawings = model.net.graph, _drawing_paths(arguments.draw, arguments.paths)
     source, infos, outputs = _image_input(model)
-    transform, first_size = _preprocessing(arguments, source)
+    preprocessing = Preprocessing.of(source, size=arguments.size, **image_flags.preprocessing(arguments))
     names = read_class_names(arguments.labels) if arguments.labels else []
     regions = None if arguments.blobs else regions_of(graph)
 
@@ -70,8 +66,8 @@ def _run_images(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     for path, drawing in zip(arguments.paths, drawings, strict=True):
         image = read_image(path, colour=source.shape[1] == 3)
         with located(path):
-            pixels, frame = _fit(image, arguments.size or source.shape[2:], first_size)
-            inputs = {source.name: transform(pixels[::-1] if arguments.channels == "rgb" else pixels)[None]}
+            pixels, frame = preprocessing(image)
+            inputs = {source.name: pixels[None]}
             info = np.array([[*frame.fed[::-1], min(frame.fed / frame.extent)]], np.float32)
             inputs |= {edge.name: info for edge in infos}
             found = model.blobs(inputs, [*outputs, regions] if regions else outputs, _KEY)
@@ -87,19 +83,16 @@ def _run_images(arguments: argparse.Namespace) -> list[dict[str, np.ndarray]]:
     return results
 
 
-def _preprocessing(arguments: argparse.Namespace, source: Edge) -> tuple[Transform, Sequence[int] | None]:
-    """Returns the transform of the pixels, and the size to resize to before the centre crop, if any.
-
-    If the image replaces a data layer's top, whatever the flags leave out is taken from that layer.
-    """
-    layer = source.producer and source.producer.node.layer
-    own = layer.transformation if isinstance(layer, ImageSource) else Transformation()
-    if arguments.mean or arguments.mean_file:
-        own = replace(own, mean_values=tuple(arguments.mean or ()), mean_file=arguments.mean_file)
-    transform = Transform(mean_of(own), np.array(arguments.scale or [own.scale], np.float32))
-    if arguments.resize or arguments.size or not own.crop_size:
-        return transform, arguments.resize
-    return transform, (isinstance(layer, ImageData) and layer.size) or transform.mean.shape[1:] or None
+def _files(path: str) -> list[str]:
+    """Returns a file's own path, or those of a folder's images at any depth, or else those of its 3-D files."""
+    if not os.path.isdir(path):
+        return [path]
+    found = [os.path.join(path, name) for name in sorted(glob.glob("**/*", root_dir=path, recursive=True))]
+    found = list(filter(os.path.isfile, found))
+    images = [each for each in found if Path(each).suffix.lower() in extensions()]
+    if not (found := images or [each for each in found if octree_runs.are_3d_files([each])]):
+        raise DataError(f"{path}: the folder holds no images and no 3-D files.")
+    return found
 
 
 def _image_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
@@ -116,15 +109,6 @@ def _image_input(model: Model) -> tuple[Edge, list[Edge], list[str]]:
         others = quoted(edge.name for edge in inputs if edge is not source)
         raise DataError(f"The outputs need {others} as well as an image. Name earlier blobs with -blobs.")
     return source, infos, outputs
-
-
-def _fit(image: np.ndarray, size: Sequence[int] | str, first_size: Sequence[int] | None) -> tuple[np.ndarray, Frame]:
-    """Resizes and crops an image. Returns the pixels (channels, height, width), and the part that they show."""
-    if isinstance(size, str):
-        size = first_size or image.shape[:2]
-    pixels = centre_crop(resize(image, *(first_size or size)).transpose(2, 0, 1), size[0], size[1], "-resize")
-    whole, resized, fed = (np.array(each[1::-1]) for each in (image.shape, first_size or size, size))
-    return pixels, Frame(fed, (resized - fed) // 2 * whole / resized, fed * whole / resized)
 
 
 def _drawing_paths(target: str | None, images: Sequence[str]) -> Sequence[Path | None]:
@@ -179,12 +163,5 @@ def _npz(text: str) -> str:
     return text
 
 
-def _size(text: str) -> list[int]:
-    sizes = listing(flags.positive)(text.replace("x", ","))
-    if len(sizes) not in (1, 2):
-        raise argparse.ArgumentTypeError(f"{text!r} is not N or H,W")
-    return [sizes[0], sizes[-1]]
-
-
 def _size_or_native(text: str) -> list[int] | str:
-    return text if text == "native" else _size(text)
+    return text if text == "native" else image_flags.size(text)

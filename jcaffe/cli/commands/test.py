@@ -5,7 +5,7 @@ import logging
 
 import numpy as np
 
-from jcaffe.cli import blob_files, devices, flags
+from jcaffe.cli import blob_files, devices, flags, image_flags
 from jcaffe.cli.flags import flag, listing
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.errors import DataError, Error
@@ -18,7 +18,7 @@ from jcaffe.training.devices import Device
 from jcaffe.training.evaluation import Evaluator, Values
 from jcaffe.training.feeds import DataSource, layer_data
 from jcaffe.training.report import log_classes, output_lines
-from jcaffe.training.scoring import DetectionScores, evaluate, with_source
+from jcaffe.training.scoring import DetectionScores, compile_for, evaluate
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "weights", "caffemodels or HDF5 files, with commas between them", type=listing(str), required=True)
     flag(parser, "iterations", "how many batches; 50 unless given", type=flags.positive)
     flags.switch(parser, "all", "score each sample exactly once, in place of -iterations")
-    flag(parser, "source", "a database, list or folder for the data layer to read instead; implies -all")
+    flag(parser, "source", "a database, a list or a folder of class folders to score; implies -all")
+    image_flags.declare(parser)
     flag(parser, "top_k", "for -all; 5 unless given", type=flags.positive, default=5)
     flag(parser, "confusion", "a CSV file for the confusion matrix, with a row for each label; implies -all")
     flag(parser, "vote", "pool the scores of so many poses of each object, over all the octrees", type=flags.positive)
@@ -45,16 +46,24 @@ def main(arguments: argparse.Namespace) -> None:
     scores_all = arguments.all or arguments.source or arguments.confusion
     if scores_all and (arguments.iterations or arguments.vote or arguments.blob_prefix):
         raise Error("-all, -source and -confusion score each sample once. Drop -iterations, -vote and -blob_prefix.")
+    if not arguments.source and (arguments.labels or image_flags.preprocessing(arguments)):
+        raise Error("-labels and the flags that prepare images describe a -source, which is not given.")
     with devices.single_device(arguments) as device:
         (_score_all if scores_all else _score)(arguments, device)
 
 
 def _score_all(arguments: argparse.Namespace, device: Device) -> None:
-    definition = read_definition(arguments.model)
-    definition = with_source(definition, arguments.source) if arguments.source else definition
-    net = compile(definition, **devices.net_options(arguments, device))
-    model = Model(net, *net.load_weights(arguments.weights))
-    scores = evaluate(model, top_k=arguments.top_k, ap_version=arguments.ap_version)
+    definition, options = read_definition(arguments.model), devices.net_options(arguments, device)
+    net = compile_for(definition, arguments.source, **options) if arguments.source else compile(definition, **options)
+    model, images = Model(net, *net.load_weights(arguments.weights)), image_flags.preprocessing(arguments)
+    scores = evaluate(
+        model,
+        arguments.source,
+        top_k=arguments.top_k,
+        ap_version=arguments.ap_version,
+        labels=arguments.labels,
+        **images,
+    )
     log.info("Scored %d samples.", scores.samples)
     if isinstance(scores, DetectionScores):
         log_classes({"": scores.average_precisions})

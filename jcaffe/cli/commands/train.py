@@ -43,7 +43,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.declare_precision(parser)
     flags.declare_remat(parser)
     flags.switch(parser, "sync_batch_norm", "take BatchNorm's statistics over the batches of all devices")
-    flags.declare_dialect(parser)
+    flags.declare_layer_types(parser)
     for name, default in (("sigint", "stop"), ("sighup", "snapshot")):
         flag(parser, f"{name}_effect", f"{default} unless given", choices=list(EFFECTS), default=default)
     flag(parser, "tensorboard", "a folder for TensorBoard's events", metavar="FOLDER")
