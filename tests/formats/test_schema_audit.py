@@ -254,10 +254,12 @@ def test_each_setting_of_a_layer_does_what_its_verdict_says(place, tmp_path, mon
     assert {field.name: found_verdict(examples, path, field, parsed) for field in form.fields} == verdicts(form.name)
 
 
-def test_every_block_of_a_layer_is_tried():
+def test_every_block_of_a_layer_is_tried_or_refused():
     blocks = {name for name in FORMS["LayerParameter"].fields_by_name if name.endswith("_param")}
 
-    assert blocks == READERS.keys()
+    assert blocks == {*READERS, "video_data_param"}
+    with pytest.raises(jcaffe.DefinitionError, match=r"Not supported.*VideoData"):
+        jcaffe.compile(schema.NetParameter(layer=[{"type": "VideoData", "top": ["x"]}]))
 
 
 def test_settings_of_nets_and_layers_that_are_called_inert_leave_the_graph_as_it_is():
