@@ -211,7 +211,7 @@ def _check_types(layers: Sequence[LayerDefinition], classes: Mapping[str, type[L
             f'layers={{"{first}": YourClass}}.',
             pycaffe=f'{add}write it as a layer of type: "Python".',
             dnn=f'{add}call dnn.registerLayer("{first}", YourClass).',
-            otherwise=f"{add}use jcaffe from Python, and write a jcaffe.Layer class.",
+            otherwise=f"{add}write a jcaffe.Layer class, and give its module to a command that takes -layers.",
         )
     raise DefinitionError("\n".join(lines) + remedies)
 

@@ -1,33 +1,29 @@
 """Defines `evaluate`, which scores a model on each sample of a data set exactly once."""
 
-import math
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from jcaffe.data.batches import Batches
-from jcaffe.data.feeds import check_classes_agree, open_feeds
+from jcaffe.data.feeds import check_classes_agree
 from jcaffe.data.lists import folder_names
 from jcaffe.errors import DataError, DefinitionError, located, quoted, suggest
 from jcaffe.formats.database import BACKENDS
 from jcaffe.formats.definition import Definition
 from jcaffe.formats.files import StrPath
-from jcaffe.graph import Edge, Node
-from jcaffe.layers.data import Data, FileSource, ImageData, WindowData
+from jcaffe.graph import Node
+from jcaffe.layers.data import Data, FileSource, ImageData
 from jcaffe.layers.forks.detection_evaluate import DetectionEvaluate
-from jcaffe.layers.forks.seg_accuracy import SegAccuracy
-from jcaffe.layers.loss import Accuracy, SoftmaxWithLoss
-from jcaffe.runtime import Model, Net, as_blobs, build, compile
+from jcaffe.runtime import Model, Net, build, compile
 from jcaffe.training.average_precision import AP_VERSIONS, Curve, curves
-from jcaffe.training.labelled_images import LabelledImages, shapes_without_database
+from jcaffe.training.comparison import Comparison, comparison_of, judge_of, nothing_to_compare
+from jcaffe.training.labelled_images import shapes_without_database
+from jcaffe.training.single_pass import Batch, array_slices, image_batches, layer_batches
 
-_JUDGES = DetectionEvaluate, SegAccuracy, Accuracy, SoftmaxWithLoss
 _PREPROCESSING = "resize", "shorter_side", "mean", "scale", "channels"
-_BATCH_SIZE = 32  # for arrays, unless the net says
 
 
 @dataclass(frozen=True)
@@ -104,8 +100,8 @@ def evaluate(
     source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
     options = [*preprocessing, *["labels"] * (labels is not None)]
     if source is not None and not _backend(source) and _takes_image_files(model.net, source, bool(options)):
-        comparison = _comparison(model.net)
-        with closing(_image_batches(model.net, comparison, source, labels, preprocessing)) as batches:
+        comparison = comparison_of(model.net)
+        with closing(image_batches(model.net, comparison, source, labels, preprocessing)) as batches:
             return _class_scores(model, comparison, batches, top_k)
     if options:
         raise DefinitionError(f"{quoted(options)} can only describe a folder or a list of images, for a classifier.")
@@ -113,12 +109,12 @@ def evaluate(
         net = build(with_source(model.net.definition, source), replace(model.net.options, shapes=()))
         check_classes_agree(model.net.graph, [net.graph])
         model = Model(net, model.params, model.state)
-    if (judge := _judge(model.net)) is None:
-        raise _nothing_to_compare(model.net)
-    with closing(_slices(model.net, data) if isinstance(data, Mapping) else _read_once(model.net)) as batches:
+    if (judge := judge_of(model.net)) is None:
+        raise nothing_to_compare(model.net)
+    with closing(array_slices(model.net, data) if isinstance(data, Mapping) else layer_batches(model.net)) as batches:
         if isinstance(judge.layer, DetectionEvaluate):
             return _detection_scores(model, judge, batches, ap_version)
-        return _class_scores(model, _comparison(model.net), batches, top_k)
+        return _class_scores(model, comparison_of(model.net), batches, top_k)
 
 
 def compile_for(definition: Definition, source: str, **options: Any) -> Net:
@@ -165,56 +161,6 @@ def _backend(path: str) -> str | None:
     return next((name for name, kind in BACKENDS.items() if os.path.exists(os.path.join(path, kind.marker_file))), None)
 
 
-def _judge(net: Net) -> Node | None:
-    return next((node for cls in _JUDGES for node in reversed([*net.graph]) if type(node.layer) is cls), None)
-
-
-def _nothing_to_compare(net: Net) -> DefinitionError:
-    return DefinitionError(
-        f"{net.definition.origin}: no layer says which blob to compare with which labels. Add an Accuracy, SegAccuracy "
-        "or DetectionEvaluate layer, or load the test phase of the training net. A classifier's deploy net can be "
-        "scored on a folder of class folders, or on a list of images."
-    )
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    """The scores that a net gives to classes, and how they are compared with labels."""
-
-    scores: Edge
-    axis: int = 1
-    ignored: tuple[int, ...] = ()  # labels that do not count
-    judge: Node | None = None  # without one, the labels come with the batch
-
-
-def _comparison(net: Net) -> _Comparison:
-    judge = _judge(net)
-    if judge is None or isinstance(layer := judge.layer, DetectionEvaluate):
-        outputs = [edge for edge in map(net.graph.edge, net.outputs) if _has_row_of_scores(edge)]
-        if judge or not outputs:
-            raise _nothing_to_compare(net)
-        return _Comparison(outputs[-1])
-    if isinstance(layer, SegAccuracy):
-        return _Comparison(judge.bottoms[0], 1, tuple(layer.ignore_labels), judge)
-    assert isinstance(layer, Accuracy | SoftmaxWithLoss)
-    classes = judge.bottoms[0].shape[layer.axis]
-    ignored = layer.classless_label(classes) if isinstance(layer, Accuracy) else layer.normalization.ignore_label
-    return _Comparison(judge.bottoms[0], layer.axis, () if ignored is None else (ignored,), judge)
-
-
-def _has_row_of_scores(edge: Edge) -> bool:
-    return len(edge.shape) > 1 and 1 < edge.shape[1] == math.prod(edge.shape[1:])
-
-
-@dataclass(frozen=True)
-class _Batch:
-    inputs: dict[str, Any]
-    size: int
-    real: int  # samples. The others fill up the last batch, and have been seen before
-    where: str
-    labels: np.ndarray | None = None  # for a net that does not take them
-
-
 def _takes_image_files(net: Net, source: str, has_options: bool) -> bool:
     """Tells whether to read images for the net, and not to point its own data layer at them."""
     layers = [node.layer for node in net.graph if isinstance(node.layer, FileSource)]
@@ -225,72 +171,13 @@ def _takes_image_files(net: Net, source: str, has_options: bool) -> bool:
     return [type(layer) for layer in layers] in ([], [Data])
 
 
-def _image_batches(
-    net: Net, comparison: _Comparison, source: str, names: Sequence[str] | StrPath | None, options: Mapping[str, Any]
-) -> Generator[_Batch, None, None]:
-    """Yields the batches of a folder of class folders, or of a list of images."""
-    inputs = [net.graph.edge(name, first=True) for name in net.inputs]
-    edge = next((each for each in inputs if len(each.shape) == 4 and each.shape[1] in (1, 3)), None)
-    others = [each for each in inputs if each is not edge]
-    fits = edge and len(others) <= 1 and all(math.prod(each.shape) == edge.shape[0] for each in others)
-    if not (edge and fits and _has_row_of_scores(comparison.scores)):
-        found = ", ".join(f'"{each.name}" {each.shape}' for each in (*inputs, comparison.scores))
-        raise DataError(
-            f"{source}: these images need a net that takes (N, 1 or 3, H, W) and gives each a row of scores, but its "
-            f"inputs and scores are {found}."
-        )
-    size, classes = edge.shape[0], comparison.scores.shape[1]
-    images = LabelledImages(source, edge, classes, names, options)
-    for entry in images.entries:
-        if not 0 <= entry.label < classes and entry.label not in comparison.ignored:
-            raise DataError(f"{images.where(entry)}: its label is {entry.label}, but the net has {classes} classes.")
-    pixels = iter(images)
-    for start in range(0, len(images.entries), size):
-        entries = images.entries[start : start + size]
-        rows = np.arange(size) % len(entries)
-        labels = np.array([entry.label for entry in entries], np.float32)[rows]
-        arrays = {edge.name: np.stack([next(pixels) for _ in entries])[rows]}
-        arrays |= {each.name: labels.reshape(each.shape) for each in others}
-        yield _Batch(arrays, size, len(entries), f"the batch that starts at {images.where(entries[0])}", labels)
-
-
-def _slices(net: Net, data: Mapping[str, Any]) -> Generator[_Batch, None, None]:
-    arrays = as_blobs(data)
-    if len(lengths := {x.shape[:1] for x in arrays.values()}) != 1 or not (total := sum(lengths.pop())):
-        raise DataError("the arrays need as many rows each, with one for each sample, and at least one.")
-    size = next((net.graph.edge(name, first=True).shape[0] for name in net.inputs if name in arrays), _BATCH_SIZE)
-    for start in range(0, total, size):
-        rows = np.arange(start, start + size) % total
-        real = min(size, total - start)
-        yield _Batch({name: x[rows] for name, x in arrays.items()}, size, real, f"the arrays, from row {start} on")
-
-
-def _read_once(net: Net) -> Generator[_Batch, None, None]:
-    """Yields the batches of the net's data layers, up to the end of their records."""
-    feeds = open_feeds(net.graph, 0, net.definition.folder, _unskipped)
-    if len(sizes := {(len(feed), feed.batch_size) for feed in feeds}) != 1:
-        raise DataError(f"the data layers need one number of records and one batch size, but have {sorted(sizes)}.")
-    total, size = sizes.pop()
-    with Batches(lambda: feeds, 0, 1, None) as batches:
-        for number, start in enumerate(range(0, total, size)):
-            where = f"the batch that starts at {batches.record(number, 0)}"
-            yield _Batch(next(batches), size, min(size, total - start), where)
-
-
-def _unskipped(layer: Any) -> Any:
-    """Drops WindowData's random draws, and `rand_skip`, with which a pass would straddle two shuffled epochs."""
-    if isinstance(layer, WindowData):
-        return replace(layer, draws=False)
-    return replace(layer, rand_skip=0) if hasattr(layer, "rand_skip") else layer
-
-
-def _outputs(model: Model, batch: _Batch, edges: list[Any]) -> tuple[list[np.ndarray], Model]:
+def _outputs(model: Model, batch: Batch, edges: list[Any]) -> tuple[list[np.ndarray], Model]:
     with located(batch.where):
         blobs, model = model.step(batch.inputs, edges)
         return [np.asarray(blobs[edge]) for edge in edges], model
 
 
-def _class_scores(model: Model, comparison: _Comparison, batches: Iterator[_Batch], top_k: int) -> ClassScores:
+def _class_scores(model: Model, comparison: Comparison, batches: Iterator[Batch], top_k: int) -> ClassScores:
     axis, ignored, judge = comparison.axis, comparison.ignored, comparison.judge
     classes, samples, among_best = comparison.scores.shape[axis], 0, 0
     confusion = np.zeros((classes, classes), np.int64)
@@ -313,7 +200,7 @@ def _class_scores(model: Model, comparison: _Comparison, batches: Iterator[_Batc
     return ClassScores(samples, confusion, top_k, among_best / int(confusion.sum()))
 
 
-def _detection_scores(model: Model, judge: Node, batches: Iterator[_Batch], ap_version: str) -> DetectionScores:
+def _detection_scores(model: Model, judge: Node, batches: Iterator[Batch], ap_version: str) -> DetectionScores:
     tops, samples = [], 0
     for batch in batches:
         if batch.real < batch.size:
