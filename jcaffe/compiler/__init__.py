@@ -7,6 +7,7 @@ them by the `tables`, and a `program` runs them in the `interpreter`. `jcaffe.ru
 from jcaffe.compiler import tables, weights
 from jcaffe.compiler.binding import build_graph
 from jcaffe.compiler.dependencies import is_input, trace_back
+from jcaffe.compiler.extents import Extents, takes_padding
 from jcaffe.compiler.inference import infer_layer
 from jcaffe.compiler.microbatches import per_sample_steps
 from jcaffe.compiler.options import Options, listed
@@ -22,6 +23,7 @@ from jcaffe.compiler.values import BlobSpec, BlobValue, Value, as_blob
 __all__ = [
     "BlobSpec",
     "BlobValue",
+    "Extents",
     "Options",
     "Outputs",
     "Plan",
@@ -46,6 +48,7 @@ __all__ = [
     "per_sample_steps",
     "resolve",
     "tables",
+    "takes_padding",
     "trace_back",
     "view",
     "weights",

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax import Array, lax
 
-from jcaffe.compiler import tables
+from jcaffe.compiler import extents, tables
 from jcaffe.compiler.evaluate import evaluate
 from jcaffe.compiler.microbatches import Stage, in_microbatches
 from jcaffe.compiler.slots import Tree
@@ -20,7 +20,7 @@ from jcaffe.graph import Edge
 from jcaffe.kernels.epilogue import Epilogue
 from jcaffe.kernels.target import Target
 from jcaffe.layers import Call
-from jcaffe.layers.call import Check, Sizes, layer_key
+from jcaffe.layers.call import Check, Lengths, Sizes, layer_key
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Interpreter:
     values: dict[Edge, Value] = field(default_factory=dict)
     planes: Mapping[Edge, Array] = field(default_factory=dict)  # the real sizes of blobs that have been extended
     extended: Edge | None = None  # the input that has been
+    lengths: Mapping[Edge, Lengths] = field(default_factory=dict)  # of the blobs that are padded to a bucket
     count: Array | None = None  # if given, microbatches go no further than so many samples
     updates: Tree = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=OrderedDict)  # JAX would sort a plain dict, and hide the first
@@ -44,6 +45,7 @@ class Interpreter:
         if edge in self.perturbations:
             zeros = Value(self.perturbations[edge]).astype(value.array.dtype)
             value = replace(value, array=value.array + zeros.arranged(value.channels_last))
+        value = extents.filled(value, self.lengths.get(edge, {}))
         self.values.setdefault(edge, value)  # a blob that is fed stands in for the computed one
 
     def run(self, steps: Sequence[Step], prepared: Sequence[Prepared], stages: Sequence[Stage] = ()) -> None:
@@ -98,13 +100,27 @@ class Interpreter:
             call = Call({**blobs, **newer}, self.target, make_key=key, keeps_state=self.keeps_state, sizes=self.sizes)
             call.epilogue = _epilogue(step.fusion, values[-1:], blobs)
             with located(node), jax.named_scope(node.name or node.type):
-                tops = evaluate(step.layer, call, bottoms, len(step.tops), step.masks)
+                if bottoms and node.bottoms[0] in self.lengths:
+                    tops = self._evaluate_padded(step, call, bottoms)
+                else:
+                    tops = evaluate(step.layer, call, bottoms, len(step.tops), step.masks)
             for edge, value in zip(step.tops, tops, strict=True):
                 self.put(edge, value)
             for name, array in call.updates.items():
                 slot = node.slots[name]
                 self.updates.setdefault(slot.owner, {})[slot.name] = lax.stop_gradient(array)
             self.checks |= {f"{node}: {message}": check for message, check in call.checks.items()}
+
+    def _evaluate_padded(self, step: Step, call: Call, bottoms: list[Value]) -> list[Value]:
+        """Runs a step whose first bottom is padded to a bucket."""
+        call.lengths, shapes = self.lengths[step.node.bottoms[0]], [bottom.spec.shape for bottom in bottoms]
+        if beyond := tables.beyond(step.layer, *shapes):
+            pairs = zip(step.node.bottoms, bottoms, strict=True)
+            bottoms = [extents.filled(x, self.lengths.get(edge, {}), beyond) for edge, x in pairs]
+        tops = evaluate(step.layer, call, bottoms, len(step.tops))
+        if type(step.layer) in tables.RESHAPES:
+            return [extents.reshaped(tops[0], shapes[0], call.lengths, self.lengths.get(step.tops[0], {}))]
+        return tops
 
     def _within_planes(self, step: Step, bottoms: list[Value]) -> list[Value]:
         """Fills the padding around each image with what the layer reads beyond an edge. The input's holds zeros."""

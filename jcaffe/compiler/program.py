@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +40,7 @@ class Program:
     """
 
     def __init__(self, graph: Graph, options: Options, request: Request, infer: Infer = infer_layer) -> None:
-        self.request, self._losses = request, graph.losses
+        self.request, self._losses, self._edges = request, graph.losses, graph.edges
         self._has_remat = options.remat and not request.inference
         self.target = options.target(request.inference)
         if any(jax.export.is_symbolic_dim(size) for spec in request.specs for size in spec.shape):
@@ -50,7 +50,7 @@ class Program:
         capacity = request.capacity._replace(factor=options.room * request.capacity.factor)
         self._sizes = Sizes(options.workspace, capacity, _batch_sizes(specs))
         self.unoptimized = make_plan(graph, specs, [*self.fetches.values(), *hidden], self.target, self._sizes, infer)
-        may_resize = request.inference and options.phase == "test" and not request.is_extended
+        may_resize = request.inference and options.phase == "test" and not (request.is_extended or request.padded_axes)
         self.plan = passes.optimize(self.unoptimized, self.target, may_resize)
 
     @lazy_property
@@ -59,7 +59,9 @@ class Program:
         if self.request.microbatch:
             return [microbatches.stage(self.plan, self.plan.steps, self.request.microbatch)]
         processor, is_structured = self.target.processor, any(spec.structure for spec in self.plan.specs.values())
-        may_split = self.target.inference and not is_structured
+        may_split = (
+            self.target.inference and not is_structured and not any(0 in axes for axes in self.request.padded_axes)
+        )
         return microbatches.stages(self.plan, processor.threads) if processor and may_split else []
 
     @lazy_property
@@ -87,7 +89,7 @@ class Program:
     def run(
         self,
         prepared: Sequence[Prepared],
-        inputs: Sequence[BlobValue],
+        inputs: Sequence[Any],
         key: Array | None,
         extent: Array | None = None,
         perturbations: Mapping[Edge, Array] | None = None,
@@ -108,6 +110,9 @@ class Program:
         elif extent is not None:
             interpreter.planes = dict(zip(self.unoptimized.readers, extent.T, strict=True))
             (interpreter.extended,) = self.feeds
+        if self.request.padded_axes:
+            *inputs, extents = inputs
+            interpreter.lengths = extents.by_edge(self._edges)
         for edge, blob in zip(self.feeds, inputs, strict=True):
             interpreter.put(edge, Value.of(blob))
         is_sharded = any(mesh.size > 1 for mesh in meshes)

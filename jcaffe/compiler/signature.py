@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jcaffe.compiler.dependencies import is_input, reachable_outputs, trace_back
+from jcaffe.compiler.extents import PaddedAxes
 from jcaffe.compiler.options import Options
 from jcaffe.compiler.values import BlobSpec
 from jcaffe.data.hdf5_output import written_blobs
@@ -24,6 +25,7 @@ class Request(NamedTuple):
     capacity: Capacity = Capacity()  # the option `room` multiplies it
     is_extended: bool = False  # the input is a tile, or an image that has been padded
     microbatch: int = 0  # if given, the program takes a count of the real samples, and runs them so many at a time
+    padded_axes: PaddedAxes = ()  # if given, the inputs are padded to a bucket, and their `Extents` follow them
 
 
 class Signature(NamedTuple):

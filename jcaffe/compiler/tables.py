@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from jcaffe.graph import Node, Shape
 from jcaffe.kernels.target import Target
-from jcaffe.layers import Layer, activation, shape
+from jcaffe.layers import Layer, activation, loss, shape
 from jcaffe.layers.activation import PReLU, ReLU
 from jcaffe.layers.arithmetic import Bias, Eltwise, Scale
 from jcaffe.layers.base import Reach
@@ -21,13 +21,15 @@ from jcaffe.layers.forks.activation import CappedReLU, Mish
 from jcaffe.layers.forks.arithmetic import Axpy
 from jcaffe.layers.forks.batch_norm import ScaledNorm
 from jcaffe.layers.forks.convolution import ConvolutionDepthwise
+from jcaffe.layers.forks.loss import L1Loss, SmoothL1Loss
 from jcaffe.layers.forks.normalization import Normalize
-from jcaffe.layers.forks.regions import ROIPooling
+from jcaffe.layers.forks.regions import PSROIPooling, ROIPooling
 from jcaffe.layers.forks.resampling import Interp, Reorg, Upsample
+from jcaffe.layers.forks.seg_accuracy import SegAccuracy
 from jcaffe.layers.forks.shape import Permute, ShuffleChannel
 from jcaffe.layers.linear import InnerProduct
 from jcaffe.layers.normalization import LRN, MVN, BatchNorm
-from jcaffe.layers.pooling import Pooling
+from jcaffe.layers.pooling import LOWEST, Pooling
 from jcaffe.layers.shape import Concat
 
 Condition = Callable[..., bool]
@@ -107,6 +109,35 @@ REACH: dict[type, Callable[..., Reach | None]] = {
 }
 """Layers that slide a window, and give the same results if an image is extended downward and rightward."""
 
+RESHAPES = frozenset({shape.Reshape, shape.Flatten})
+"""Layers that only give their bottom's values another shape."""
+
+
+def _are_alike(*shapes: Shape) -> bool:
+    """Tells whether blobs differ only in axes of length 1, so that their values pair up however they are padded."""
+    return len({tuple(size for size in each if size != 1) for each in shapes}) == 1
+
+
+def _labels_are_alike(layer: Any, scores: Shape, labels: Shape, *_: Shape) -> bool:
+    axis = axis_index(getattr(layer, "axis", 1), scores)
+    return _are_alike(scores[:axis] + scores[axis + 1 :], labels)
+
+
+HEEDS_LENGTHS: dict[type, Condition] = {
+    **dict.fromkeys(
+        (activation.Dropout, BatchNorm, ScaledNorm, LRN, shape.Crop, ROIPooling, PSROIPooling), lambda *_: True
+    ),
+    Pooling: lambda layer, *_: layer.pool != "STOCHASTIC" and not layer.with_mask,
+    **dict.fromkeys((loss.SoftmaxWithLoss, loss.InfogainLoss, loss.Accuracy, SegAccuracy), _labels_are_alike),
+    **dict.fromkeys(
+        (loss.SigmoidCrossEntropyLoss, loss.EuclideanLoss, L1Loss, SmoothL1Loss), lambda _, *shapes: _are_alike(*shapes)
+    ),
+}
+"""Layers that look beyond one position, and yet are right on images that are padded to a bucket.
+
+Those that need to read `call.lengths`, by way of `call.real`, `call.count` or `call.uniform`.
+"""
+
 STRIDED: dict[type, Callable[..., Any]] = dict.fromkeys(_FORWARD_CONVOLUTIONS, Convolution.strided)
 """Layers that can compute only some rows and columns of their tops."""
 
@@ -142,6 +173,13 @@ def reach(layer: Layer, *shapes: Shape) -> Reach | None:
     """
     method = REACH.get(type(layer), vars(type(layer)).get("reach"))
     return method and method(layer, *shapes)
+
+
+def beyond(layer: Layer, *shapes: Shape) -> float:
+    """Returns the value that a layer reads beyond the edges of an image."""
+    if type(layer) is Pooling and layer.pool == "MAX":  # global pooling too, which has no reach
+        return LOWEST
+    return found.beyond if (found := reach(layer, *shapes)) else 0.0
 
 
 def strided(layer: Layer, every: Shape, *shapes: Shape) -> tuple[Layer, Shape] | None:

@@ -16,22 +16,25 @@ from jcaffe.padded import Padded
 
 
 def standardize(
-    x: Array, axis: int, padding: Padded | None, eps: float, scale: Array, epilogue: Epilogue, target: Target
+    x: Array, axis: int, padding: Padded | Array | None, eps: float, scale: Array, epilogue: Epilogue, target: Target
 ) -> tuple[Array, Array, Array]:
     """Returns `epilogue((x - mean) / sqrt(variance + eps) * scale)`, the mean and the variance of each channel.
 
-    The channels lie along `axis`, and the epilogue has a bias. `padding` is `x` with its count, if only some of it is
-    real. The variance is the biased one, and no gradient passes through it or the mean as results.
+    The channels lie along `axis`, and the epilogue has a bias. If only some of `x` is real, `padding` is `x` with its
+    count, or a mask of its shape. The variance is the biased one. As results, it and the mean pass no gradient.
     """
     others = [each for each in range(x.ndim) if each != axis]
     order, count = [*others, axis], None
-    if padding is not None:  # with the padded axis first, the real rows are the first ones
+    operation: Any = _Standardize(target, eps)
+    if isinstance(padding, Array):
+        operation, count = operation.plain, _permuted(padding, order)[..., :1]
+    elif padding is not None:  # with the padded axis first, the real rows are the first ones
         others.remove(padding.axis)
         order, count = (
             [padding.axis, *others, axis],
             jnp.int32(padding.count) * math.prod(x.shape[each] for each in others),
         )
-    y, *moments = _Standardize(target, eps)(_permuted(x, order), count, scale, epilogue)
+    y, *moments = operation(_permuted(x, order), count, scale, epilogue)
     mean, variance = lax.stop_gradient(moments)
     return _permuted(y, [order.index(each) for each in range(x.ndim)]), mean, variance
 
@@ -56,11 +59,15 @@ def _permuted(x: Array, order: list[int]) -> Array:
 
 
 class _Rows:
-    """Takes means over the real rows of arrays of one shape, `(..., channels)`."""
+    """Takes means over the real rows of arrays of one shape, `(..., channels)`. `count` may be a mask of them."""
 
     def __init__(self, shape: tuple[int, ...], count: Array | None, target: Target) -> None:
         self._axes, self._target, rows = range(len(shape) - 1), target, math.prod(shape[:-1])
-        self._mask = None if count is None else jnp.arange(rows).reshape(*shape[:-1], 1) < count
+        if count is not None and count.dtype == bool:
+            self._mask: Array | None = count
+            count = count.sum()
+        else:
+            self._mask = None if count is None else jnp.arange(rows).reshape(*shape[:-1], 1) < count
         self.total = jnp.maximum(pooled(rows if count is None else count, target), 1).astype(jnp.float32)
 
     def real(self, x: Array) -> Array:

@@ -1,13 +1,13 @@
 """Defines `Call`, the context that a layer is given with its bottoms each time it runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jcaffe.errors import DataError, advice
 from jcaffe.graph import Shape
@@ -20,6 +20,28 @@ from jcaffe.padded import Padded
 def axis_order(rank: int, channels_last: bool) -> tuple[int, ...]:
     """Returns Caffe's number for each axis of an array in this layout. Below rank 3 both layouts are the same."""
     return (0, *range(2, rank), 1) if channels_last and rank > 2 else tuple(range(rank))
+
+
+Lengths = Mapping[int, Array]
+"""The real lengths of a blob that is padded to a bucket, by Caffe's number for each padded axis."""
+
+
+def real_mask(shape: Shape, order: Sequence[int], lengths: Lengths) -> Array:
+    """Returns a mask that is false at the padding, and broadcasts against an array whose axes are in this `order`."""
+    mask = jnp.ones((1,) * len(shape), bool)
+    for place, axis in enumerate(order):
+        if axis in lengths:
+            others = [each for each in range(len(shape)) if each != place]
+            mask &= lax.expand_dims(jnp.arange(shape[place]) < lengths[axis], others)
+    return mask
+
+
+def real_indices(shape: Shape, lengths: Lengths) -> Array:
+    """Returns the flat index that each position of a padded blob has without its padding. Both are in Caffe's order."""
+    indices = jnp.zeros(shape, jnp.int32)
+    for axis, size in enumerate(shape):
+        indices = indices * lengths.get(axis, size) + lax.broadcasted_iota(jnp.int32, shape, axis)
+    return indices
 
 
 def layer_key(key: Array | None, place: int) -> Array:
@@ -73,6 +95,7 @@ class Call:
     target: Target
     channels_last: bool = False
     padding: Padded | None = None  # the first bottom, if its length depends on the data. Padding holds zeros
+    lengths: Lengths = field(default_factory=dict)  # of the first bottom, if it is padded to a bucket, with zeros
     make_key: Callable[[], Array] = lambda: layer_key(None, 0)
     keeps_state: bool = True  # false if the caller will throw `updates` away
     sizes: Sizes = field(default_factory=Sizes)
@@ -91,6 +114,8 @@ class Call:
         first = 0 if self.padding is None else order[self.padding.axis]
         # Number i of a flat draw does not depend on how many follow, so padding must come last. Flat is also faster.
         numbers = jax.random.uniform(self.key, (x.size,), jnp.float32)
+        if self.lengths:
+            return self.arrange(numbers[real_indices(shape, self.lengths)])
         if not first:
             return self.arrange(numbers.reshape(shape))
         numbers = numbers.reshape(shape[first], *shape[:first], *shape[first + 1 :])
@@ -141,11 +166,19 @@ class Call:
 
     def real(self, x: Array) -> Array:
         """Returns a mask shaped like `x` that is false at padding. `x` must be padded on the first bottom's axis."""
+        if self.lengths:
+            return jnp.broadcast_to(real_mask(x.shape, self.order(x.ndim), self.lengths), x.shape)
         return jnp.broadcast_to(True if self.padding is None else replace(self.padding, data=x).mask, x.shape)
 
     def count(self, x: Array, axes: Iterable[int]) -> Array | int:
         """Counts the values of `x` over `axes`, without padding. `x` must be padded on the first bottom's axis."""
         total: Array | int = 1
         for axis in axes:
-            total *= self.padding.count if self.padding is not None and self.padding.axis == axis else x.shape[axis]
+            total *= self.length(x, axis)
         return total
+
+    def length(self, x: Array, axis: int) -> Array | int:
+        """Returns the length of `x.shape[axis]` without its padding."""
+        if self.padding is not None and self.padding.axis == axis:
+            return self.padding.count
+        return self.lengths.get(self.order(x.ndim)[axis], x.shape[axis])

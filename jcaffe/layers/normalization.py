@@ -95,7 +95,8 @@ class BatchNorm(Layer):
             jnp.zeros(x.shape[axis], jnp.float32),
         )
         epilogue = replace(call.epilogue, bias=shift)
-        y, mean, variance = standardize(x, axis, call.padding, self.eps, scale, epilogue, call.target)
+        real = call.real(x) if call.lengths else call.padding
+        y, mean, variance = standardize(x, axis, real, self.eps, scale, epilogue, call.target)
         for name, value in self._updated(call.blobs, mean, variance, count).items():
             call.updates[name] = jnp.where(count > 0, value, call.blobs[name])
         return y

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -122,20 +122,21 @@ class Pooling(Planar):
     def _averaged(self, call: Call, x: Array, window: Window) -> Array:
         """Pools by AVE or STOCHASTIC."""
         if self.pool == "AVE":
-            return window_sum(x, window, call.target) / self._areas(window, x.shape[1:-1])
+            return window_sum(x, window, call.target) / self._areas(call, x, window)
         if self.training:
             return _sample(call.key, jnp.stack(window.taps(x)))
         total = window_sum(x, window, call.target)
         return window_sum(x * x, window, call.target) / jnp.where(total == 0, 1, total)
 
-    def _areas(self, window: Window, spatial: Shape) -> np.ndarray:
+    def _areas(self, call: Call, x: Array, window: Window) -> Any:
         """Returns the divisors of AVE pooling. Declared padding counts, but a window's overhang beyond it does not."""
-        axes = zip(spatial, window.positions(spatial), window.size, window.stride, window.padding, strict=True)
-        lengths = []
+        spatial, lengths = [call.length(x, axis) for axis in range(1, x.ndim - 1)], []
+        axes = zip(spatial, window.positions(x.shape[1:-1]), window.size, window.stride, window.padding, strict=True)
+        xp: Any = jnp if call.lengths else np
         for size, count, extent, stride, (pad, _) in axes:
             starts, margin = stride * np.arange(count) - pad, pad * self.counts_pad
-            lengths.append(np.maximum(np.minimum(starts + extent, size + margin) - np.maximum(starts, -margin), 1))
-        return functools.reduce(np.multiply.outer, lengths).astype(np.float32)[None, ..., None]
+            lengths.append(xp.maximum(xp.minimum(starts + extent, size + margin) - np.maximum(starts, -margin), 1))
+        return functools.reduce(xp.multiply.outer, lengths).astype(np.float32)[None, ..., None]
 
 
 def _rounds_up(param: PoolingParameter) -> bool:

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+from contextlib import suppress
 
 from jcaffe import pycaffe
 from jcaffe.interop.scripts import run_script
@@ -18,6 +19,8 @@ def main() -> None:
     for _, name, _ in pkgutil.walk_packages(pycaffe.__path__, f"{pycaffe.__name__}."):
         if not name.endswith(".__main__"):
             sys.modules[name.replace(pycaffe.__name__, "caffe")] = importlib.import_module(name)
+    with suppress(ImportError):  # `import caffe` does, and so py-faster-rcnn gets away with `import PIL`
+        importlib.import_module("PIL.Image")
     Finder.imports = True
     run_script(pycaffe.__name__, sys.argv[1:])
 

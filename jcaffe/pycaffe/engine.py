@@ -81,9 +81,9 @@ class Engine:
             if _is_host_layer(entry := segment.entries[0]):
                 entry.nodes[0].layer.instance.reshape(*self._bottoms_and_tops(entry))
             elif segment.nodes and not any(isinstance(n.layer, OctreeLayer) for n in segment.nodes):  # sized by data
-                plan = self._start_forward(segment).plan
+                forward = self._start_forward(segment)
                 for name, edge in segment.last.items():
-                    if (shape := plan.shape(edge)) is not None:
+                    if (shape := forward.planned_shape(edge)) is not None:
                         self.blobs[name].reshape(*shape)
 
     def forward(self, span: range, fetches: Collection[str], finishes: bool = True) -> None:

@@ -1,7 +1,7 @@
 """Runs one forward or backward pass over a segment, and keeps what is needed to compute any of its blobs later."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jcaffe.compiler import Tree
+from jcaffe.compiler import Extents, Tree
 from jcaffe.graph import Edge, Shape
 from jcaffe.layers.call import Capacity
 from jcaffe.padded import Padded
 from jcaffe.pycaffe.runtime import on_device
 from jcaffe.pycaffe.segment import Segment
 from jcaffe.pycaffe.storage import Deferred, constant, shape_of
-from jcaffe.runtime import Flat, Model, Net, ParameterPath, Result, changed, flatten
+from jcaffe.runtime import Bucketed, Flat, Model, Net, ParameterPath, Result, bucket_for, changed, flatten
 
 Values = dict[Edge, Any]
 Seeds = Sequence[tuple[Edge, Any]]
@@ -82,13 +82,18 @@ class Forward(Results):
         return super().value(edge)
 
     def shape(self, edge: Edge) -> Shape:
-        shape = None if edge in self._known else self.plan.shape(edge)
+        shape = None if edge in self._known else self.planned_shape(edge)
         return shape_of(self.value(edge)) if shape is None else shape
 
     @cached_property
-    def plan(self) -> Any:
-        """Gives the plan for all that the pass makes. Raises `DataError` if the layers cannot take the inputs."""
-        return self.model.net.plan(self.feeds, outputs=self.segment.made)
+    def planned_shape(self) -> Callable[[Edge], Shape | None]:
+        """Gives a function for a blob's shape, which is None if that depends on the data.
+
+        Raises `DataError` if the layers cannot take the inputs.
+        """
+        if bucket := bucket_for(self.model.net, self.feeds, self.segment.made):
+            return bucket.real.get
+        return self.model.net.plan(self.feeds, outputs=self.segment.made).shape
 
     def _compute(self, edges: Sequence[Edge]) -> Values:
         return self._run(edges)[0]
@@ -136,14 +141,23 @@ class Backward(Results):
         signature = _Signature(
             tuple(self._feeds), tuple(edges), paths, tuple(edge for edge, _ in self._seeds), tuple(kept)
         )
+        feeds, extents = list(self._feeds.values()), None
+        if bucket := bucket_for(net, self._feeds, signature.outputs):
+            feeds, extents = bucket.padded_feeds(feeds), bucket.extents
+            seeds = [bucket.pad(edge, seed) if seed.ndim else seed for edge, seed in self._seeds]
 
         def run(capacity: Capacity) -> tuple[Flat, Values, Result]:
-            plan = net.plan(self._feeds, outputs=signature.outputs, capacity=capacity)
+            plan = net.plan(signature.inputs(feeds, extents), outputs=signature.outputs, capacity=capacity)
             function = plan.derived(signature, lambda: jax.jit(functools.partial(_gradients, net, capacity, signature)))
-            return function(model.params, model.state, list(self._feeds.values()), self._forward.key, seeds)
+            return function(model.params, model.state, feeds, extents, self._forward.key, seeds)
 
         learned, diffs, result = model.capacity.retry(run, lambda ran: ran[2].checks)
         result.raise_failed_checks()
+        if bucket:
+            diffs, blobs = (
+                {e: bucket.crop(e, x) for e, x in each.items()} for each in (diffs, dict[Any, Any](result.blobs))
+            )
+            result = result._replace(blobs=blobs)
         return learned, diffs, result
 
 
@@ -160,12 +174,25 @@ class _Signature(NamedTuple):
     def outputs(self) -> list[Edge]:
         return list(dict.fromkeys([*self.kept, *self.seeded, *self.edges]))
 
+    def inputs(self, feeds: Sequence[Any], extents: Extents | None) -> Any:
+        """Returns a call's inputs from the values of `feeds`. With `extents`, they have been padded to a bucket."""
+        inputs = dict(zip(self.feeds, feeds, strict=True))
+        return Bucketed(inputs, extents) if extents else inputs
+
 
 def _gradients(
-    net: Net, capacity: Capacity, signature: _Signature, params: Tree, state: Tree, feeds: Any, key: Array, seeds: Any
+    net: Net,
+    capacity: Capacity,
+    signature: _Signature,
+    params: Tree,
+    state: Tree,
+    feeds: Any,
+    extents: Extents | None,
+    key: Array,
+    seeds: Any,
 ) -> Any:
     """Runs the net forward and backward. The result's state holds only the arrays that have changed."""
-    inputs = dict(zip(signature.feeds, feeds, strict=True))
+    inputs = signature.inputs(feeds, extents)
     specs = net.plan(inputs, outputs=signature.outputs, capacity=capacity).program.plan.specs
     entering = [(edge, seed) for edge, seed in zip(signature.seeded, seeds, strict=True) if not specs[edge].structure]
     result, backward = net.vjp(

@@ -5,7 +5,8 @@ shape, `program_cache` for the `compiled` program and `packed_weights` for its w
 `disk_cache` keeps programs between runs of the command.
 """
 
-from jcaffe.runtime.calls import Blobs, Fetches, Inputs, Result, as_blobs
+from jcaffe.runtime.buckets import Bucket, bucket_for, padded_batch
+from jcaffe.runtime.calls import Blobs, Bucketed, Fetches, Inputs, Result, as_blobs
 from jcaffe.runtime.capacity import CapacityPlanner
 from jcaffe.runtime.compiled import net_identity
 from jcaffe.runtime.disk_cache import jit as cached_jit
@@ -16,6 +17,8 @@ from jcaffe.runtime.trees import Flat, ParameterPath, changed, flatten, merged
 
 __all__ = [
     "Blobs",
+    "Bucket",
+    "Bucketed",
     "CapacityPlanner",
     "Fetches",
     "Flat",
@@ -26,6 +29,7 @@ __all__ = [
     "Result",
     "as_blobs",
     "blob_grads",
+    "bucket_for",
     "build",
     "cached_jit",
     "changed",
@@ -34,5 +38,6 @@ __all__ = [
     "load",
     "merged",
     "net_identity",
+    "padded_batch",
     "per_sample_grads",
 ]

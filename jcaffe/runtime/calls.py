@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jcaffe.compiler import BlobSpec, BlobValue, Outputs, Request, Tree, as_blob, listed
+from jcaffe.compiler import BlobSpec, Extents, Outputs, Request, Tree, as_blob, listed
 from jcaffe.errors import DataError
 from jcaffe.forking import check_not_forked
 from jcaffe.graph import BlobRef, Edge
@@ -27,6 +27,13 @@ Fetches = BlobRef | Iterable[BlobRef] | None
 
 Blobs = dict[BlobRef, Any]
 """Arrays, or `Padded` ones, under the names or edges that they were asked for by."""
+
+
+class Bucketed(NamedTuple):
+    """Inputs that are padded to a bucket. `Net.run` and `Net.vjp` take them, and then give padded blobs."""
+
+    inputs: Inputs
+    extents: Extents
 
 
 class Result(NamedTuple):
@@ -64,12 +71,15 @@ def as_blobs(inputs: Inputs) -> Inputs:
     return as_blob(inputs, "The input")
 
 
-def make_request(inputs: Inputs, outputs: Fetches, **fields: Any) -> tuple[Request, list[BlobValue]]:
+def make_request(inputs: Inputs, outputs: Fetches, **fields: Any) -> tuple[Request, list[Any]]:
     """Checks a call's arguments. Returns its request, which has these other `fields`, and the blobs that it feeds."""
+    if isinstance(inputs, Bucketed):
+        request, blobs = make_request(inputs.inputs, outputs, padded_axes=inputs.extents.axes, **fields)
+        return request, [*blobs, inputs.extents]
     check_not_forked()
     inputs = as_blobs(inputs)
-    names, blobs = (tuple(inputs), inputs.values()) if isinstance(inputs, dict) else (None, [inputs])
-    fed: list[Any] = [blob.single() if isinstance(blob, StructuredBlob) else blob for blob in blobs]
+    names, given = (tuple(inputs), inputs.values()) if isinstance(inputs, dict) else (None, [inputs])
+    fed: list[Any] = [blob.single() if isinstance(blob, StructuredBlob) else blob for blob in given]
     fetches = None if outputs is None else listed(outputs)
     if fetches and not all(isinstance(blob, str | Edge) for blob in fetches):
         raise DataError(

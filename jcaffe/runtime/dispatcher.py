@@ -15,6 +15,7 @@ from jcaffe.compiler import BlobSpec, Request
 from jcaffe.errors import DataError
 from jcaffe.graph import Shape
 from jcaffe.jax_internals import is_inside_transformation, is_traced
+from jcaffe.runtime.buckets import Bucket, choose_bucket
 from jcaffe.runtime.calls import Result, block_if_aliased, copy_numpy
 from jcaffe.runtime.compiled import CompiledProgram
 from jcaffe.runtime.net import Net
@@ -32,14 +33,33 @@ def dispatch(net: Net, weights: Weights, request: Request, inputs: list[Any], ke
         outputs = compiled.apply(weights.params, weights.state, copy_numpy(inputs), compiled.key_for(key))
         return Result.of(compiled.program.fetches, outputs, weights.state)
     split = choose_split(net, request)
-    if split and not any(map(_is_sharded, inputs)) and not is_inside_transformation():
-        return _run_split(net, weights, request, inputs, split)
+    bucket = None if split and split.is_extended else choose_bucket(net, request)
+    if (split or bucket) and not any(map(_is_sharded, inputs)) and not is_inside_transformation():
+        if bucket:
+            return _run_padded(net, weights, request, inputs, key, bucket)
+        if split:
+            return _run_split(net, weights, request, inputs, split)
+    return _run_whole(net, weights, request, inputs, key)
+
+
+def _run_whole(net: Net, weights: Weights, request: Request, inputs: list[Any], key: Array | None) -> Result:
     compiled = net.compiled(request)
     key = compiled.key_for(key)
     _check_memory(net, compiled)
     outputs = compiled.run_packed(weights.packed_for(compiled), inputs, key)
     block_if_aliased(outputs.blobs or outputs, inputs, weights.aliased)
     return Result.of(compiled.program.fetches, outputs, weights.state)
+
+
+def _run_padded(
+    net: Net, weights: Weights, request: Request, inputs: list[Any], key: Array | None, bucket: Bucket
+) -> Result:
+    padded = bucket.padded_feeds(inputs)
+    request = request._replace(specs=tuple(map(BlobSpec.of, padded)), padded_axes=bucket.extents.axes)
+    result = _run_whole(net, weights, request, [*padded, bucket.extents], key)
+    for name, edge in net.compiled(request).program.fetches.items():
+        result.blobs[name] = bucket.crop(edge, result.blobs[name])
+    return result
 
 
 def _is_sharded(x: Any) -> bool:

@@ -114,7 +114,7 @@ class ShapePolicy:
 
     def _pad_batch(self, batch: int) -> SplitPlan | None:
         size, microbatch = next(((size, most) for size, most in self._light_buckets if batch <= size), (0, 0))
-        size, real = size or _round_up(batch, self._work * batch), (slice(batch),)
+        size, real = size or round_up(batch, self._work * batch), (slice(batch),)
         if size == batch and not microbatch and self._on_cpu:
             return None
         tile = Tile(real, np.int32(batch) if microbatch else None, [(real, real)] * len(self._fetches))
@@ -146,10 +146,10 @@ class ShapePolicy:
         if self._light_tile and (batch == 1 or max(plane) > self._light_tile):
             return 1, [self._light_tile] * 2
         work = batch * self._work_at(plane)
-        sides = [max(_round_up(length, work), _SMALLEST_SIDE // batch) for length in plane]
+        sides = [max(round_up(length, work), _SMALLEST_SIDE // batch) for length in plane]
         if self._is_too_large(plane) and self._large_tile:
             return 1, [min(side, self._large_tile) for side in sides]
-        return _round_up(batch, work), sides
+        return round_up(batch, work), sides
 
     def _fits(self, plane: Sequence[int]) -> bool:
         return all(axis.lengths(length) for axis, length in zip(self._axes, plane, strict=True))
@@ -257,7 +257,7 @@ def _power_of_two(size: float) -> int:
     return 2 ** (math.ceil(size) - 1).bit_length()
 
 
-def _round_up(size: int, work: float) -> int:
+def round_up(size: int, work: float) -> int:
     """Rounds a size up to a power of two if the call's work is light, or else to one of four sizes in each doubling."""
     unit = _power_of_two(size) if work < _LIGHT else max(_power_of_two(size) // 8, 1)
     return -(-size // unit) * unit

@@ -18,7 +18,7 @@ from jcaffe.compiler import Tree, weights
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.errors import DataError, Error
 from jcaffe.formats.schema import RunState
-from jcaffe.runtime import CapacityPlanner, Inputs, Model, Net
+from jcaffe.runtime import CapacityPlanner, Inputs, Model, Net, padded_batch
 from jcaffe.training.evaluation import Evaluator, Values
 from jcaffe.training.feeds import DataSource
 from jcaffe.training.prefixes import Snapshots
@@ -112,7 +112,7 @@ class Loop:
         settings, data_source = self._settings, replace(self.data_source, waiting=self._waiting)
         shows_last_loss = _is_due(max(settings.max_iter, self._iteration), settings.display)
         count = max(settings.max_iter - self._iteration, 0) * settings.iter_size + shows_last_loss
-        transfer = Transfer(self._replicas)
+        transfer = Transfer(self._replicas, partial(padded_batch, self.solver.net))
         with self._written, closing(data_source.items(self.batches_read, count, transfer)) as batches:
             stop = max([self._iterate(batches), *map(Request, map(int, self._requests))])
             if stop is Request.SNAPSHOT:

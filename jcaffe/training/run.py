@@ -47,6 +47,7 @@ _SOLVER_OPTIONS = (
     "room",
     "dialect",
     "remat",
+    "exact_shapes",
     "sync_batch_norm",
 )
 

@@ -23,7 +23,7 @@ from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.graph import Edge, Graph, Role
 from jcaffe.jax_internals import is_traced
 from jcaffe.layers import Layer
-from jcaffe.runtime import Inputs, Model, Net, compile, flatten, merged
+from jcaffe.runtime import Inputs, Model, Net, compile, flatten, merged, padded_batch
 from jcaffe.training import plateau, rates
 from jcaffe.training.average_precision import AP_VERSIONS
 from jcaffe.training.devices import Devices, Replicas, choose
@@ -45,7 +45,7 @@ class Solver:
         source: a solver's prototxt or a `SolverParameter`.
         net: what `compile` takes, or a `Net`, in place of the net that `source` names. It is built for training.
         devices: "all", how many, their numbers, or JAX's devices. Each takes a batch of its own.
-        precision, shapes, layers, kernels, workspace, room, dialect, remat: as for `compile`.
+        precision, shapes, layers, kernels, workspace, room, dialect, remat, exact_shapes: as for `compile`.
         sync_batch_norm: has BatchNorm take its statistics over the batches of all the devices together.
         fields: those of a solver file, such as `base_lr=0.01`. They override the file's, or stand in for it.
 
@@ -69,6 +69,7 @@ class Solver:
         room: int | None = None,
         dialect: str | None = None,
         remat: bool | None = None,
+        exact_shapes: bool | None = None,
         sync_batch_norm: bool = False,
         **fields: Any,
     ) -> None:
@@ -89,7 +90,7 @@ class Solver:
 
         options: dict[str, Any]
         options = {"precision": precision, "layers": layers, "kernels": kernels, "workspace": workspace, "room": room}
-        options |= {"dialect": dialect, "remat": remat}
+        options |= {"dialect": dialect, "remat": remat, "exact_shapes": exact_shapes}
         self._options: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self._options["platform"] = self.replicas.device.platform
         self._shapes = dict(shapes or {})
@@ -206,6 +207,7 @@ class Solver:
                 batches = [scatter(each, self.replicas) for each in batches]
             else:
                 batches = jax.tree.map(self._on_own_device, batches)
+                batches = batches if is_traced(batches) else [padded_batch(self.net, each) for each in batches]
             return self._step(train_state, batches)
 
     def _on_own_device(self, x: Any) -> Any:

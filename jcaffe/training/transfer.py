@@ -1,7 +1,7 @@
 """Sends batches to the devices that train. Nothing here waits for a device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -27,10 +27,13 @@ def takes_bytes(device: Device) -> bool:
 
 
 class Transfer:
-    """Sends each of this host's devices its own batch, where bytes become floats and are normalized."""
+    """Sends each of this host's devices its own batch, where bytes become floats and are normalized.
 
-    def __init__(self, replicas: Replicas) -> None:
-        self._replicas, self._devices = replicas, [replicas.devices[index] for index in replicas.share]
+    `pad` is then applied to each batch.
+    """
+
+    def __init__(self, replicas: Replicas, pad: Callable[[Inputs], Inputs] = lambda batch: batch) -> None:
+        self._pad, self._replicas, self._devices = pad, replicas, [replicas.devices[index] for index in replicas.share]
         self.takes_bytes = takes_bytes(replicas.device)
         self._constants: dict[tuple[Transform, Device], tuple[Array, Array]] = {}
 
@@ -38,7 +41,7 @@ class Transfer:
         """Starts to copy one batch to each device. Returns arrays that join all hosts' batches along axis 0."""
         replicas = self._replicas
         shards = [
-            {name: self._as_floats(blob, device) for name, blob in shard.items()}
+            self._pad({name: self._as_floats(blob, device) for name, blob in shard.items()})
             for shard, device in zip(shards, self._devices, strict=True)
         ]
         if replicas.count == 1:

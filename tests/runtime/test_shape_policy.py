@@ -45,7 +45,7 @@ def test_batches_of_many_sizes_share_a_few_programs(programs_for):
 
 
 def test_batches_share_programs_at_an_image_size_that_cannot_be_padded(programs_for):
-    model = model_of(inputs(x=(1, 2, 4, 4)), layer("y", "Pooling", "x", "pooling_param { global_pooling: true }"))
+    model = model_of(inputs(x=(1, 2, 4, 4)), layer("y", "MVN", "x"))
 
     assert programs_for(model, [(batch, 2, 5, 7) for batch in range(2, 12)]) <= 2
 
@@ -103,13 +103,12 @@ def test_on_an_accelerator_a_call_is_one_program_and_stays_on_the_device(program
 @pytest.mark.parametrize(
     ("kind", "settings", "sizes"),
     [
-        ("Pooling", "pooling_param { pool: AVE kernel_size: 3 stride: 2 }", lambda n: (1, 2, n, n)),
-        ("Pooling", "pooling_param { global_pooling: true }", lambda n: (1, 2, n, n)),
+        ("Interp", "interp_param { height: 9 width: 9 }", lambda n: (1, 2, n, n)),
         ("MVN", "", lambda n: (1, 2, n, n)),
         ("Softmax", "softmax_param { axis: 3 }", lambda n: (1, 2, n, n)),
         ("BatchNorm", "batch_norm_param { use_global_stats: false }", lambda n: (n, 2, 3, 3)),
     ],
-    ids=["average", "global", "mvn", "softmax along a row", "batch statistics"],
+    ids=["interp", "mvn", "softmax along a row", "batch statistics"],
 )
 def test_sizes_that_a_layer_depends_on_are_not_rounded(programs_for, kind, settings, sizes):
     model = model_of(inputs(x=sizes(4)), layer("y", kind, "x", settings))

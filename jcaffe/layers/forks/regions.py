@@ -154,7 +154,7 @@ class RegionPooling(Layer):
         """Returns each region's image index, and its bins along the height and along the width."""
         regions, found = lax.stop_gradient(lax.collapse(regions, 1)).astype(jnp.float32), []
         refuse_nan(call, "its regions", regions)
-        for column, count, size in zip((2, 1), self.bins, x.shape[1:3], strict=True):
+        for column, count, size in zip((2, 1), self.bins, (call.length(x, 1), call.length(x, 2)), strict=True):
             start, length = self.span(regions[:, column, None], regions[:, column + 2, None])
             edges = self.edges(start, divide(length, count) * jnp.arange(count + 1, dtype=jnp.float32)[None])
             found.append(Bins(*(edge.clip(0, size).astype(jnp.int32) for edge in edges)))
