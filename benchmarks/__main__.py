@@ -24,6 +24,7 @@ from benchmarks import (
     octrees,
     peers,
     pyramid,
+    sizes,
     startup,
     turns,
 )
@@ -48,6 +49,7 @@ SUITES = {
     "startup": Suite(startup.run),
     "loading": Suite(loading.run),
     "pyramid": Suite(pyramid.run, ("opencv",)),
+    "sizes": Suite(sizes.run, ("caffe",)),
     "calls": Suite(calls.run),
     "converters": Suite(converters.run, ("caffe",)),
     "feeding": Suite(feeding.run, ("caffe",)),

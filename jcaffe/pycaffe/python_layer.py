@@ -1,5 +1,6 @@
 """Runs layers that are written in NumPy against pycaffe's `Layer`, and finds the class of a `type: "Python"` layer."""
 
+import enum
 import importlib
 import importlib.machinery
 import importlib.util
@@ -27,6 +28,16 @@ from jcaffe.pycaffe.storage import constant
 Classes = Mapping[str, type[layers.Layer]]
 
 
+class _NamedPhase(enum.IntEnum):
+    """A phase whose `str` is its name, and not its number as in Caffe 1.0."""
+
+    TRAIN = 0
+    TEST = 1
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Layer(layers.Layer):
     """The base class of Python layers. Override `setup`, `reshape`, `forward` and `backward`, as for pycaffe.
 
@@ -40,8 +51,18 @@ class Layer(layers.Layer):
     def __init__(self, param: LayerParameter | None = None) -> None:
         param = param or LayerParameter()
         self.param_str, self.phase = param.python_param.param_str, param.phase
-        self.param_str_ = self.param_str  # its name in py-faster-rcnn's Caffe
+        self._param_str = self.param_str
         self.blobs = BlobVec()  # type: ignore[method-assign, assignment]
+
+    @property
+    def param_str_(self) -> str:
+        """`param_str`, under its name in py-faster-rcnn's Caffe. A layer that reads it gets that fork's `phase` too."""
+        self.phase = _NamedPhase(self.phase)  # type: ignore[assignment]
+        return self._param_str
+
+    @param_str_.setter
+    def param_str_(self, value: str) -> None:
+        self._param_str = value
 
     def __init_subclass__(cls) -> None:
         Finder.defined[cls.__module__, cls.__name__] = cls

@@ -141,14 +141,20 @@ def _changed_axes(shape: Shape, declared: Shape) -> Shape:
 
 
 def _rounded(shapes: Sequence[Shape], axes: Sequence[Shape], work: float) -> tuple[Shape, ...]:
-    """Rounds those axes up. A height or width that is a multiple of another input's stays that multiple of it."""
+    """Rounds those axes up. A height or width that is a multiple of another input's stays that multiple of it.
+
+    A count of anything but images, such as of regions, varies by itself, and so goes to a power of two.
+    """
     places = [{axis: axis and axis - len(shape) for axis in own} for shape, own in zip(shapes, axes, strict=True)]
+    image_counts = {shape[0] for shape in shapes if len(shape) > 2}
     shortest: dict[int, int] = {}
     for shape, own in zip(shapes, places, strict=True):
         shortest |= {place: min(shape[axis], shortest.get(place, shape[axis])) for axis, place in own.items()}
 
     def rounded(length: int, place: int) -> int:
-        unit = shortest[place] if place and not length % shortest[place] else length
+        if not place:
+            return round_up(length, work if length in image_counts else 0)
+        unit = length if length % shortest[place] else shortest[place]
         return length // unit * round_up(unit, work)
 
     return tuple(

@@ -161,3 +161,10 @@ def test_it_gets_only_the_real_rows_of_a_padded_blob(options):
     assert net.backward(y=np.ones(2))["x"].tolist() == [2, 0, 6]
     with pytest.raises(jcaffe.DataError, match=r"only in a caffe\.Net"):
         net.to_model()(given)
+
+
+def test_a_layer_for_py_faster_rcnns_caffe_gets_a_phase_that_prints_as_its_name():
+    layer = caffe.Layer(caffe.proto.caffe_pb2.LayerParameter(phase=caffe.TEST, python_param={"param_str": "a"}))
+
+    assert (layer.param_str, str(layer.phase)) == ("a", "1")
+    assert (layer.param_str_, str(layer.phase), layer.phase) == ("a", "TEST", caffe.TEST)
