@@ -105,14 +105,14 @@ def evaluate(
             return _class_scores(model, comparison, batches, top_k)
     if options:
         raise DefinitionError(f"{quoted(options)} can only describe a folder or a list of images, for a classifier.")
+    if judge_of(model.net) is None:
+        raise nothing_to_compare(model.net)
     if source is not None:
         net = build(with_source(model.net.definition, source), replace(model.net.options, shapes=()))
         check_classes_agree(model.net.graph, [net.graph])
         model = Model(net, model.params, model.state)
-    if (judge := judge_of(model.net)) is None:
-        raise nothing_to_compare(model.net)
     with closing(array_slices(model.net, data) if isinstance(data, Mapping) else layer_batches(model.net)) as batches:
-        if isinstance(judge.layer, DetectionEvaluate):
+        if (judge := judge_of(model.net)) and isinstance(judge.layer, DetectionEvaluate):
             return _detection_scores(model, judge, batches, ap_version)
         return _class_scores(model, comparison_of(model.net), batches, top_k)
 
@@ -123,9 +123,12 @@ def compile_for(definition: Definition, source: str, **options: Any) -> Net:
         return compile(definition, **options)
     except DataError:
         shapes = {} if _backend(source) else shapes_without_database(definition, source)
-    if shapes:
-        return compile(definition, **options | {"shapes": shapes | options.get("shapes", {})})
-    return compile(with_source(definition, source), **options)
+    if not shapes:
+        net = compile(with_source(definition, source), **options)
+        if not any(type(node.layer) is ImageData for node in net.graph):
+            return net
+        shapes = {name: net.graph.edge(name, first=True).shape for name in net.inputs}
+    return compile(definition, **options | {"shapes": shapes | options.get("shapes", {})})
 
 
 def with_source(definition: Definition, source: StrPath) -> Definition:
@@ -164,11 +167,13 @@ def _backend(path: str) -> str | None:
 def _takes_image_files(net: Net, source: str, has_options: bool) -> bool:
     """Tells whether to read images for the net, and not to point its own data layer at them."""
     layers = [node.layer for node in net.graph if isinstance(node.layer, FileSource)]
-    if [type(layer) for layer in layers] == [ImageData]:  # which would number the folders by their own order
-        return has_options or (
-            os.path.isdir(source) and folder_names(layers[0].source) not in ([], folder_names(source))
-        )
-    return [type(layer) for layer in layers] in ([], [Data])
+    if (types := list(map(type, layers))) != [ImageData]:
+        return types in ([], [Data])
+    if has_options or not os.path.isdir(source):
+        return has_options
+    # The layer would number the folders in their order, which is right only if they are all of the classes.
+    own, folders = folder_names(layers[0].source), folder_names(source)
+    return own != folders if own else len(folders) != comparison_of(net).scores.shape[1]
 
 
 def _outputs(model: Model, batch: Batch, edges: list[Any]) -> tuple[list[np.ndarray], Model]:

@@ -104,6 +104,23 @@ def test_a_data_layer_gives_a_folder_its_databases_size_and_class_numbers():
     np.testing.assert_array_equal(jcaffe.evaluate(model_of(TRAINING), "images").confusion, np.diag([0, 0, 1]))
 
 
+@pytest.mark.parametrize("own", ["images/list.txt", "absent.txt"])
+def test_an_image_data_layer_does_not_misnumber_some_of_the_classes(own, capsys):
+    write_colours("green", "red")
+    settings = f'image_data_param {{ source: "{own}" batch_size: 2 }} transform_param {{ crop_size: 4 }}'
+    Path("net.prototxt").write_text(
+        TRAINING.replace(database_layer(2, "crop_size: 4"), data_layer("ImageData", settings))
+    )
+    Path("names.txt").write_text("blue\ngreen\nred")
+    (model := model_of(DEPLOY)).net.save_weights("w.caffemodel", model.params, model.state)
+    words = ["test", "-model=net.prototxt", "-weights=w.caffemodel", "-source=images", "-confusion=c.csv"]
+
+    assert main(words) == 1
+    assert "2 class folders, but the net has 3 classes" in capsys.readouterr().err
+    assert main([*words, "-labels=names.txt", "-resize=8"]) == 0
+    np.testing.assert_array_equal(np.loadtxt("c.csv", delimiter=","), np.diag([0, 1, 1]))
+
+
 def test_the_command_scores_a_folder_without_the_nets_database():
     write_colours("blue", "green", "red")
     Path("net.prototxt").write_text(TRAINING)
