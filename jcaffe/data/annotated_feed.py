@@ -15,9 +15,12 @@ from jcaffe.data.records import ImageGroup, pixels_of, record_name
 from jcaffe.errors import DataError, located
 from jcaffe.formats.annotations import box_rows
 from jcaffe.formats.database import Record
-from jcaffe.formats.schema import AnnotatedDatum
-from jcaffe.layers.forks.annotated_data import BOXES_PER_IMAGE, AnnotatedData
+from jcaffe.formats.schema import AnnotatedDatum, ResizeParameter
+from jcaffe.graph import Shape
+from jcaffe.layers.forks.annotated_data import BOXES_PER_IMAGE, YOLO_ROWS, AnnotatedData
 from jcaffe.limits import CORES
+
+_BATCHES_PER_SIZE = 10  # on each device, before one of several resize_param blocks is drawn again
 
 
 class AnnotatedFeed(DatabaseFeed):
@@ -28,10 +31,11 @@ class AnnotatedFeed(DatabaseFeed):
     def __init__(self, layer: AnnotatedData, tops: Sequence[str], batch_size: int, random_source: RandomSource) -> None:
         super().__init__(layer, tops, batch_size, random_source)
         self._augmentation = Augmentation.of(layer)
+        self._is_yolo, self._keeps_difficult = layer.is_yolo, layer.keeps_difficult
 
     @property
     def workers(self) -> int:
-        if self.has_fixed_shapes:
+        if self.replicas > 1:
             _ = self._most_boxes  # before the threads start, which would each count them
         return self._workers_by_size(CORES)
 
@@ -39,25 +43,45 @@ class AnnotatedFeed(DatabaseFeed):
         return [self.read(position + number * self.batch_size) for number in range(count)]
 
     def read(self, position: int) -> list[Any]:
-        images, objects = zip(*self._samples(position, self.batch_size), strict=True)
+        period = position // (self.batch_size * self.replicas * _BATCHES_PER_SIZE)
+        resize = self._augmentation.draw_resize(self._random_source.generator("size", period))
+        images, objects = zip(*self._samples(position, self.batch_size, resize), strict=True)
         data, _ = self._transformed((ImageGroup.of(image[None], [0]) for image in images), position, 1, self.as_bytes)
-        rows = [
-            np.insert(self._cropped(own, image.shape, draws), 0, number, axis=1)
-            for number, (image, own, draws) in enumerate(
-                zip(images, objects, self._draws(position, self.batch_size), strict=True)
-            )
-        ]
-        count, capacity = sum(map(len, rows)), BOXES_PER_IMAGE * self.batch_size
-        while capacity < (self._most_boxes if self.has_fixed_shapes else count):
-            capacity *= 4  # each capacity compiles the step again
-        labels = np.full((1, 1, capacity, 8), -1, np.float32)
-        labels[0, 0, :count] = np.concatenate(rows)
-        return [data, labels][: len(self.tops)]
+        draws = self._draws(position, self.batch_size)
+        moved = list(map(self._cropped, objects, (image.shape for image in images), draws))
+        return [data, self._yolo_labels(moved) if self._is_yolo else self._ssd_labels(moved)][: len(self.tops)]
+
+    def _ssd_labels(self, objects: Sequence[np.ndarray]) -> np.ndarray:
+        rows = np.concatenate([np.insert(own, 0, number, axis=1) for number, own in enumerate(objects)])
+        labels = np.full((1, 1, self._capacity(BOXES_PER_IMAGE * self.batch_size, len(rows)), 8), -1, np.float32)
+        labels[0, 0, : len(rows)] = rows
+        return labels
+
+    def _yolo_labels(self, objects: Sequence[np.ndarray]) -> np.ndarray:
+        labels = np.zeros((len(objects), 1, self._capacity(YOLO_ROWS, max(map(len, objects))), 5), np.float32)
+        for (rows,), own in zip(labels, objects, strict=True):
+            kept = own if self._keeps_difficult else own[own[:, 6] == 0]
+            starts, ends = np.hsplit(kept[BOX], 2)
+            rows[: len(kept)] = np.hstack([kept[:, :1] - 1, (starts + ends) / 2, ends - starts])
+        return labels
+
+    def _capacity(self, usual: int, needed: int) -> int:
+        """Returns the rows that the labels get. Each capacity compiles the step again, so there are few."""
+        while usual < (self._most_boxes if self.replicas > 1 else needed):
+            usual *= 4
+        return usual
 
     def _images(self, position: int, count: int, by_kernel: bool) -> Iterator[ImageGroup]:
-        return (ImageGroup.of(image[None], [0]) for image, _ in self._samples(position, count))
+        first = next(iter(self._augmentation.param.resize_param), None)  # which gives the declared shape
+        return (ImageGroup.of(image[None], [0]) for image, _ in self._samples(position, count, first))
 
-    def _samples(self, position: int, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _shape_of(self, stored: Shape, position: int, count: int) -> Shape:
+        # Images that are resized agree within a batch, but need not have the first batch's size.
+        return super()._shape_of(stored, position, 1 if self._augmentation.param.resize_param else count)
+
+    def _samples(
+        self, position: int, count: int, resize: ResizeParameter | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields each record's augmented (channels, height, width) image, and its objects."""
         for at, record in enumerate(self._records(position, count), start=position):
             parsed = self._parsed(record)
@@ -69,7 +93,7 @@ class AnnotatedFeed(DatabaseFeed):
                 if not ((boxes[:, :2] <= boxes[:, 2:]) & (boxes[:, :2] <= 1) & (boxes[:, 2:] >= 0)).all():
                     raise DataError("one of its boxes lies outside the image, or ends before it starts.")
                 random = self._random_source.generator("augmentation", at)
-                image, objects = self._augmentation(pixels.transpose(1, 2, 0), objects, random)
+                image, objects = self._augmentation(pixels.transpose(1, 2, 0), objects, resize, random)
             yield image.transpose(2, 0, 1), objects
 
     def _parsed(self, record: Record) -> AnnotatedDatum:
@@ -100,7 +124,9 @@ class AnnotatedFeed(DatabaseFeed):
 
     @cached_property
     def _most_boxes(self) -> int:
-        """Gives a bound on the boxes of any batch. It reads the whole database."""
+        """Gives a bound on the boxes of any batch or, for YOLO, of any image. It reads the whole database."""
         counts = np.array([len(box_rows(self._parsed(record))) for record in self._database.scan()])
+        if self._is_yolo:
+            return int(counts.max())
         totals = np.cumsum(np.resize(counts, len(counts) + self.batch_size))
         return int((totals[self.batch_size :] - totals[: -self.batch_size]).max())

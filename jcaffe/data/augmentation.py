@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from jcaffe.data.box_sampling import BOX, projected, sample_crop
+from jcaffe.data.box_sampling import BOX, jittered_crop, projected, sample_crop
 from jcaffe.data.distortion import distort
 from jcaffe.data.interpolation import interpolate
 from jcaffe.errors import DataError
@@ -39,8 +39,14 @@ class Augmentation:
         """Gives the rule for which objects a crop keeps, if there is one."""
         return self.param.emit_constraint if self.param.HasField("emit_constraint") else None
 
+    def draw_resize(self, random: np.random.Generator) -> ResizeParameter | None:
+        """Picks one of the `resize_param` blocks by their `prob`, or returns None if there is none."""
+        blocks = self.param.resize_param
+        chances = np.array([block.prob for block in blocks])
+        return blocks[random.choice(len(blocks), p=chances / chances.sum())] if blocks else None
+
     def __call__(
-        self, image: np.ndarray, objects: np.ndarray, random: np.random.Generator
+        self, image: np.ndarray, objects: np.ndarray, resize: ResizeParameter | None, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the augmented image and its objects. The crop is chosen first, so that no other pixel is made."""
         size, expansion = np.array(image.shape[1::-1]), self.param.expand_param
@@ -49,7 +55,11 @@ class Augmentation:
             extent = (size * random.uniform(1, expansion.max_expand_ratio)).astype(int)
             start = -(random.random(2) * (extent - size)).astype(int)
             objects = projected(objects, np.concatenate([start / size, (start + extent) / size]), self.emit)
-        if (crop := sample_crop(self.sampling.batch_sampler, objects, random)) is not None:
+        crop = sample_crop(self.sampling.batch_sampler, objects, random)
+        if jitter := self.sampling.yolo_data_jitter:
+            pads = resize is not None and resize.resize_mode == resize.FIT_LARGE_SIZE_AND_PAD
+            crop = jittered_crop(jitter, pads, random)
+        if crop is not None:
             offset, kept = (crop[:2] * extent).astype(int), np.maximum(((crop[2:] - crop[:2]) * extent).astype(int), 1)
             objects = projected(objects, np.concatenate([offset / extent, (offset + kept) / extent]), self.emit)
             start, extent = start + offset, kept
@@ -58,12 +68,11 @@ class Augmentation:
         if (image := image[y1:y2, x1:x2]).size and self.param.HasField("distort_param"):
             image = distort(image, self.param.distort_param, random)
         image = _pasted(image, (x1 - start[0], y1 - start[1]), tuple(extent), self.fill, "mean_value")
-        return self._resized(image, objects, random) if self.param.HasField("resize_param") else (image, objects)
+        return (image, objects) if resize is None else self._resized(image, objects, resize, random)
 
     def _resized(
-        self, image: np.ndarray, objects: np.ndarray, random: np.random.Generator
+        self, image: np.ndarray, objects: np.ndarray, param: ResizeParameter, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        param = self.param.resize_param
         method = param.Interp_mode.Name(random.choice(param.interp_mode[:] or [param.LINEAR]))
         width, height, aspect = param.width, param.height, np.float32(image.shape[1]) / np.float32(image.shape[0])
         if param.resize_mode != param.WARP:

@@ -35,7 +35,7 @@ class Feed(ABC):
     tops: Sequence[str]
     batch_size: int
     as_bytes: bool = field(default=False, kw_only=True)  # uint8 data may stay so, as it is or as `Pixels`
-    has_fixed_shapes: bool = field(default=False, kw_only=True)  # as the batches of several devices must agree
+    replicas: int = field(default=1, kw_only=True)  # so many consecutive batches go to devices, and must agree in shape
 
     @abstractmethod
     def __len__(self) -> int:
@@ -152,7 +152,7 @@ class Batches(Iterator[Batch]):
         self._open_feeds, self._next, self._replicas = open_feeds, start, replicas
         self._feeds, self._process = open_feeds(), os.getpid()
         for feed in self._feeds:
-            feed.as_bytes, feed.has_fixed_shapes = as_bytes, replicas > 1
+            feed.as_bytes, feed.replicas = as_bytes, replicas
         workers = [feed.workers for feed in self._feeds]
         self._pool = ThreadPoolExecutor(max([1, *workers]), "jcaffe-data")
         self._stop = weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)

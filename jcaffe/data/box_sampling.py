@@ -20,6 +20,14 @@ def sample_crop(
     return crops[random.integers(len(crops))] if crops else None
 
 
+def jittered_crop(jitter: float, keeps_aspect: bool, random: np.random.Generator) -> np.ndarray:
+    """Returns MobileNet-YOLO's random crop, whose sides each lose up to `jitter`, up to half of that, or nothing."""
+    most = jitter * random.choice([0, 0.5, 1], p=[0.2, 0.2, 0.6])
+    sides = np.resize(random.uniform(1 - most, 1, 1 if keeps_aspect else 2), 2)
+    starts = random.random(2) * (1 - sides)
+    return np.concatenate([starts, starts + sides])
+
+
 def _crops(sampler: BatchSampler, boxes: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Tries `max_trials` crops, and returns the first `max_sample` that meet the sampler's constraint."""
     ranges, trials = sampler.sampler, sampler.max_trials

@@ -37,6 +37,11 @@ def floored(x: Array, lowest: float) -> Array:
 floored.defjvp(lambda lowest, primals, tangents: (floored(primals[0], lowest), tangents[0]))
 
 
+def with_gradient_of(surrogate: Array, value: Array) -> Array:
+    """Returns `value` with the gradient of `surrogate`, for a fork whose backward pass is not the true derivative."""
+    return lax.stop_gradient(value) + (surrogate - lax.stop_gradient(surrogate))
+
+
 def propagate_nan(y: Array, x: Array) -> Array:
     """Returns `y` with NaN wherever `x` has one. Use it on the result of comparisons, which would hide a NaN."""
     return jnp.where(jnp.isnan(x), jnp.nan, y)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from jax import Array, lax
 
+from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
 from jcaffe.kernels.product import linear
@@ -15,7 +16,7 @@ from jcaffe.layers.call import Call
 from jcaffe.layers.checks import axis_index, positive
 from jcaffe.layers.functions import indices
 from jcaffe.layers.registry import layer
-from jcaffe.layers.weighted import Filters, epilogue_of
+from jcaffe.layers.weighted import Filters, UnitRows, epilogue_of
 from jcaffe.limits import dimensions
 
 
@@ -31,7 +32,12 @@ class InnerProduct(Layer):
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
         param = spec.inner_product_param
-        return cls(Filters.parse(param), param.axis, param.transpose)
+        if param.normalize and param.transpose:
+            raise DefinitionError("Not supported: normalize together with transpose. Remove transpose.")
+        if param.normalize and cls not in (InnerProduct, NormalizedInnerProduct):
+            raise DefinitionError(f"Not supported: normalize in {cls.__name__}, a class derived from InnerProduct.")
+        chosen: Any = NormalizedInnerProduct if param.normalize else cls
+        return chosen(Filters.parse(param), param.axis, param.transpose)
 
     def blobs(self, *shapes: Shape) -> dict[str, Blob]:
         shape = (self.filters.count, math.prod(shapes[0][axis_index(self.axis, shapes[0]) :]))
@@ -46,6 +52,12 @@ class InnerProduct(Layer):
 
     def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return math.prod(bottoms[0]) * self.filters.count
+
+
+class NormalizedInnerProduct(InnerProduct, UnitRows):
+    """An InnerProduct with AM-Softmax's `normalize`, which scales each output's weights to a length of 1."""
+
+    eps = 1e-6
 
 
 @layer("Embed")

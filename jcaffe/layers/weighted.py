@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+
+import jax.numpy as jnp
+from jax import Array
 
 from jcaffe.formats import schema
 from jcaffe.formats.blobs import StoredBlob
@@ -12,6 +15,7 @@ from jcaffe.layers.base import Blob, Layer
 from jcaffe.layers.call import Call
 from jcaffe.layers.checks import positive
 from jcaffe.layers.fillers import Filler
+from jcaffe.layers.functions import with_gradient_of
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,24 @@ class ForkLayer(Layer):
     def convert_blobs(self, stored: Mapping[int, StoredBlob], shapes: Sequence[Shape]) -> dict[int, StoredBlob]:
         """Converts a file's blobs, by index, to this layer's own order and `shapes`, as far as they fit."""
         return {index: blob.reshaped(shapes[index]) if index < len(shapes) else blob for index, blob in stored.items()}
+
+
+class UnitRows(Layer):
+    """A layer that scales each row of its weight to a length of 1, as those of face nets do.
+
+    The forks overwrite the weight in the forward pass. So the gradient is that of the scaled weight, and a solver
+    starts its update from the scaled weight.
+    """
+
+    eps: ClassVar[float] = 1e-30  # added to each squared length
+
+    @classmethod
+    def normalized(cls, weight: Array) -> Array:
+        """Returns the weight as a forward pass of the fork leaves it."""
+        return weight / jnp.sqrt(jnp.square(weight).sum(1, keepdims=True) + cls.eps)
+
+    def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
+        return {**blobs, "weight": with_gradient_of(blobs["weight"], self.normalized(blobs["weight"]))}
 
 
 def scale_filler(param: Any, name: str) -> Filler:

@@ -103,13 +103,15 @@ def save_carries(run_state: RunState, label: str, graph: Graph, state: Tree) -> 
 def restore_carries(run_state: RunState, label: str, graph: Graph, state: Tree) -> Tree:
     """Returns `state` with the recurrent layers' hidden states that `run_state` holds under `label`.
 
-    A saved state is ignored if its first axis has another size, as it does on another number of devices.
+    A saved state is ignored if its first axis has another size, as it does on another number of devices. A vector
+    is restored even then, because it holds a counter for each device.
     """
     kept = {}
     for path, carry in carries_of(graph, state).items():
         blob = run_state.carries.get("/".join((label, *path)))
-        if blob is not None and blob.shape.dim[:1] == [len(carry)]:
-            kept[path] = decode_blob(memoryview(blob.SerializeToString())).array()
+        if blob is not None and (carry.ndim == 1 or blob.shape.dim[:1] == [len(carry)]):
+            saved = decode_blob(memoryview(blob.SerializeToString())).array()
+            kept[path] = np.resize(saved, carry.shape) if carry.ndim == 1 else saved
     return merged(state, kept)
 
 

@@ -15,6 +15,7 @@ from jcaffe.formats.schema import SolverParameter
 from jcaffe.graph import Graph, Role
 from jcaffe.layers.base import Growing
 from jcaffe.layers.call import Capacity, Check
+from jcaffe.layers.weighted import UnitRows
 from jcaffe.runtime import Blobs, CapacityPlanner, Flat, Inputs, Net, cached_jit, changed, flatten, merged, net_identity
 from jcaffe.training import rates
 from jcaffe.training.devices import AXIS, Replicas
@@ -79,6 +80,11 @@ class Step:
         # force_backward gives frozen blobs a gradient too, which shows only in the norm.
         in_norm = net.graph.force_backward and settings.clip_gradients >= 0
         self.differentiated = list(self._multipliers) if in_norm else self.learning
+        self._normalizers = {
+            (node.slots["weight"].owner, node.slots["weight"].name): node.layer.normalized
+            for node in net.graph
+            if isinstance(node.layer, UnitRows)
+        }
         self.capacity = CapacityPlanner()
         # A step that overflows a growing layer's capacity runs again, so its train state cannot be donated.
         donated = (0,) if donate and not any(isinstance(node.layer, Growing) for node in net.graph) else ()
@@ -215,11 +221,13 @@ class Step:
         params, histories = flatten(train_state.params), [flatten(tree) for tree in train_state.history]
         for path in self.learning:
             blob, grad, (lr_mult, decay_mult) = params[path], sums[path] * scale, self._multipliers[path]
+            if path in self._normalizers:
+                blob = self._normalizers[path](blob)
             if decay := settings.weight_decay * decay_mult:
                 grad += decay * (jnp.sign(blob) if settings.regularization_type == "L1" else blob)
             old = (history[path] for history in histories)
             update, *new = self._rule.update(settings, store, grad, rate * lr_mult, iteration + 1, *old)
-            params[path] = store(blob, blob - update)
+            params[path] = store(params[path], blob - update)
             for history, array in zip(histories, new, strict=True):
                 history[path] = array
         return train_state._replace(

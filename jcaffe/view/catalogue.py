@@ -24,6 +24,7 @@ _FAMILIES = {  # by a word in the name of a layer's module. The first that match
     "Normalization": ("norm",),
     "Arithmetic": ("arithmetic",),
     "Shapes and selection": ("shape", "selection"),
+    "Optical flow": ("flow",),
     "Detection": ("ssd", "yolo", "regions", "multibox", "detection"),
 }
 _MARKUP = str.maketrans({mark: f"\\{mark}" for mark in "*<[$"})

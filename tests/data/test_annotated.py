@@ -130,6 +130,47 @@ def test_each_box_stays_on_its_object(transform, more):
             assert [x1, y1, x2, y2] == pytest.approx([columns[0], lines[0], columns[-1] + 1, lines[-1] + 1], abs=1.5)
 
 
+def test_yolos_labels_stay_on_their_object_under_its_jitter():
+    convert()
+    more = "annotated_data_param { yolo_data_type: 1 yolo_data_jitter: 0.4 }"
+
+    batch = first_batch(source("mirror: true resize_param { height: 64 width: 64 }", more, batch=20))
+
+    assert batch["label"].shape == (20, 1, 300, 5)
+    assert not batch["label"][:, 0, 1:].any()
+    assert len(np.unique(batch["label"][:, 0, 0, 3])) > 10
+    for image, (label, *box) in zip(batch["data"], batch["label"][:, 0, 0], strict=True):
+        places = np.argwhere(image[0].T > 127)
+        starts, ends = places.min(0), places.max(0) + 1
+        assert label == 0
+        np.testing.assert_allclose(64 * np.array(box), [*(starts + ends) / 2, *(ends - starts)], atol=1.5)
+
+
+@pytest.mark.parametrize(("settings", "kept"), [("", 302), ("train_diffcult: false", 301)])
+def test_yolos_labels_grow_for_a_crowded_image(settings, kept):
+    xml = scenes.voc_xml([("cat", BOX)] * 302)
+    Path("a cat.xml").write_text(xml.replace("</object>", "<difficult>1</difficult></object>", 1))
+    convert()
+
+    batch = first_batch(source("", f"annotated_data_param {{ yolo_data_type: 1 yolo_data_jitter: 0 {settings} }}", 1))
+
+    np.testing.assert_allclose(batch["label"][batch["label"].any(-1)], [[0, 0.45, 0.5, 0.3, 0.6]] * kept, rtol=1e-6)
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_one_of_several_sizes_is_drawn_for_each_ten_batches(replicas):
+    convert()
+    sizes = [f"resize_param {{ prob: {prob} height: {n} width: {n} }}" for prob, n in [(0, 9), (0.5, 4), (0.5, 6)]]
+    net = source(" ".join(sizes), batch=1)
+
+    with net.batches(replicas=replicas) as batches:
+        widths = np.reshape([next(batches)["data"].shape[3] for _ in range(60)], (6, 10))
+
+    assert set(widths.ravel()) == {4, 6}
+    assert (widths == widths[:, :1]).all()
+    assert [first_batch(net, start=10 * k, replicas=replicas)["data"].shape[3] for k in range(6)] == list(widths[:, 0])
+
+
 def test_a_batch_depends_on_the_seed_and_its_number_alone():
     convert()
     distortion = "distort_param { brightness_prob: 1 brightness_delta: 30 hue_prob: 1 hue_delta: 18 }"

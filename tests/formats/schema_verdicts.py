@@ -2,7 +2,21 @@
 
 EFFECT = {
     "AccuracyParameter": "top_k axis ignore_label void_label",
-    "AnnotatedDataParameter": "batch_sampler",
+    "AnnotatedDataParameter": "batch_sampler yolo_data_type yolo_data_jitter train_diffcult",
+    "ChannelScaleParameter": "do_forward do_backward_feature do_backward_scale",
+    "CombinedMarginParameter": "m1 m2 m3",
+    "CorrelationParameter": "pad kernel_size max_displacement stride_1 stride_2 correlation_type",
+    "CosinAddmParameter": "m",
+    "FaceNormalizeParameter": "normalize_type bp_norm",
+    "FlipParameter": "flip_width flip_height",
+    "FlowWarpParameter": "fill_value",
+    "LabelSpecificAddParameter": "bias bias_base bias_gamma bias_power bias_min bias_max iteration",
+    "MarginInnerProductParameter": "num_output type weight_filler axis base gamma power iteration lambda_min",
+    "ResampleParameter": "width height type antialias",
+    "Yolov3Parameter": """
+        num_class num object_scale class_scale coord_scale thresh anchors_scale biases mask use_logic_gradient
+        use_focal_loss iou_loss iou_normalizer iou_thresh max_delta accumulate label_smooth_eps
+    """,
     "AnnotatedDatum": "datum type annotation_group",
     "Annotation": "instance_id bbox",
     "AnnotationGroup": "group_label annotation",
@@ -27,7 +41,7 @@ EFFECT = {
         sample_size use_prior_for_nms
     """,
     "NormalizedBBox": "xmin ymin xmax ymax difficult",
-    "ResizeParameter": "resize_mode height width pad_mode pad_value interp_mode",
+    "ResizeParameter": "prob resize_mode height width pad_mode pad_value interp_mode",
     "SampleConstraint": """
         min_jaccard_overlap max_jaccard_overlap min_sample_coverage max_sample_coverage min_object_coverage
         max_object_coverage
@@ -72,7 +86,7 @@ EFFECT = {
         source batch_size rand_skip shuffle new_height new_width is_color root_folder label_type ignore_label
     """,
     "InfogainLossParameter": "source axis",
-    "InnerProductParameter": "num_output bias_term weight_filler bias_filler axis transpose",
+    "InnerProductParameter": "num_output bias_term weight_filler bias_filler axis transpose normalize",
     "InputParameter": "shape",
     "InterpParameter": "height width zoom_factor shrink_factor pad_beg pad_end use_blob_size",
     "LRNParameter": "local_size alpha beta norm_region k",
@@ -87,6 +101,8 @@ EFFECT = {
         permute_param octree_param bn_param center_loss_param detection_output_param interp_param mish_param norm_param
         normalize_bbox_param prior_box_param proposal_param psroi_pooling_param relu6_param relux_param reorg_param
         roi_pooling_param shuffle_channel_param smooth_l1_loss_param upsample_param yolo_detection_output_param
+        margin_inner_product_param label_specific_add_param normalize_param channel_scale_param flip_param
+        cosin_add_m_param combined_margin_param yolov3_param correlation_param flow_warp_param resample_param
         yolov3_detection_output_param split_param annotated_data_param detection_evaluate_param multibox_loss_param
         dense_image_data_param seg_accuracy_param window_data_param
     """,
@@ -182,6 +198,9 @@ REFUSED = {
     "VideoDataParameter": "video_type device_id video_file skip_frames",
     "DetectionEvaluateParameter": "resize_param",
     "MultiBoxLossParameter": "do_neg_mining",
+    "AnnotatedDataParameter": "difficult_label_warmup",
+    "ChannelScaleParameter": "global_scale",
+    "FaceNormalizeParameter": "fix_gradient",
     "ResizeParameter": "height_scale width_scale",
     "YoloDetectionOutputParameter": "coords",
     "Yolov3DetectionOutputParameter": "mask_group_num",
@@ -254,12 +273,20 @@ INERT = {
         "DataParameter": "rand_skip force_encoded_color",
         "OctreeParameter": "auto_pad dropout_depth dropout_ratio",
         "V0LayerParameter": "new_num new_channels",
-        "ResizeParameter": "prob",
+        "CorrelationParameter": "do_abs",
+        "ResampleParameter": "factor",
+        "Yolov3Parameter": "noobject_scale",
         "SegAccuracyParameter": "metric",
         "WindowDataParameter": "crop_size",
     },
     "The bottom's shape says the same.": {
         "YoloDetectionOutputParameter": "side",
+        "Yolov3Parameter": "side",
+    },
+    "The fork keeps it only in TRAIN, and asks for it only in TEST, if at all.": {
+        "CombinedMarginParameter": "transform_test",
+        "CosinAddmParameter": "transform_test",
+        "LabelSpecificAddParameter": "transform_test",
     },
     "It belongs to a detection, or follows from the corners and the group.": {
         "NormalizedBBox": "label score size",

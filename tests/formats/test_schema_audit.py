@@ -40,7 +40,18 @@ def test_every_field_has_one_verdict():
 WINDOW, SIDES = "num_output: 2 kernel_size: 3", "kernel_h: 3 kernel_w: 3 stride_h: 1 stride_w: 1"
 READERS = {
     "accuracy_param": [("Accuracy", 2, 1, "")],
-    "annotated_data_param": [("AnnotatedData", 0, 2, "} data_param { batch_size: 1")],
+    "annotated_data_param": [("AnnotatedData", 0, 2, "yolo_data_type: 1 } data_param { batch_size: 1")],
+    "channel_scale_param": [("ChannelScale", 2, 1, "")],
+    "combined_margin_param": [("CombinedMargin", 2, 1, "")],
+    "correlation_param": [("Correlation", 2, 1, "kernel_size: 1 max_displacement: 1")],
+    "cosin_add_m_param": [("CosinAddm", 2, 1, "")],
+    "flip_param": [("Flip", 1, 1, "")],
+    "flow_warp_param": [("FlowWarp", 2, 1, "")],
+    "label_specific_add_param": [("LabelSpecificAdd", 2, 1, each) for each in ("", "bias_base: 0 bias_max: 9")],
+    "margin_inner_product_param": [("MarginInnerProduct", 2, 2, "num_output: 1")],
+    "normalize_param": [("Normalize", 1, 1, "")],
+    "resample_param": [("Resample", 1, 1, "height: 1 width: 1")],
+    "yolov3_param": [("Yolov3", 2, 1, "num: 1 mask: [0, 1] biases: [1, 1, 5, 5, 7, 7] use_logic_gradient: true")],
     "detection_evaluate_param": [("DetectionEvaluate", 2, 1, "num_classes: 3")],
     "multibox_loss_param": [
         ("MultiBoxLoss", 4, 1, "num_classes: 5"),
@@ -139,6 +150,13 @@ READERS = {
     "tile_param": [("Tile", 1, 1, "tiles: 1")],
     "transform_param": [
         ("AnnotatedData", 0, 1, "resize_param { height: 1 width: 1 } } data_param { batch_size: 1"),
+        (
+            "AnnotatedData",
+            0,
+            1,
+            "resize_param: [{ height: 1 width: 1 prob: 0.75 }, { height: 1 width: 1 prob: 0.245 }] } "
+            "data_param { batch_size: 1",
+        ),
         ("ImageSegData", 0, 2, "crop_height: 1 crop_width: 1"),
     ],
     "upsample_param": [("Upsample", 2, 1, ""), ("Upsample", 2, 1, "scale_h: 1 scale_w: 1 upsample_h: 1 upsample_w: 1")],
@@ -176,11 +194,11 @@ def other_values(field):
     elif field.enum_type:
         values = list(field.enum_type.values_by_number)
     elif field.type == field.TYPE_STRING:
-        values = ["split", "uniform", "ReLU", "feat_stride: 2", "square"]
+        values = ["split", "uniform", "ReLU", "feat_stride: 2", "square", "L1"]
     elif field.type == field.TYPE_BOOL:
         values = [False, True]
     else:
-        values = [2, 3, *[0.25] * (field.type == field.TYPE_FLOAT), *[-1] * (field.type == field.TYPE_INT32)]
+        values = [2, 3, *[0.25] * (field.type == field.TYPE_FLOAT), *[-1, 0] * (field.type == field.TYPE_INT32)]
     is_repeated = hasattr(getattr(getattr(schema, field.containing_type.name)(), field.name), "extend")
     return [[value] * count for value in values for count in (1, 2, 6)] if is_repeated else values
 

@@ -5,13 +5,15 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from jcaffe.errors import DefinitionError
 from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.tensor import Tensor, filled, integers, op
 from jcaffe.layers.arithmetic import Bias, Eltwise, Reduction, Scale
 from jcaffe.layers.checks import axis_index
-from jcaffe.layers.forks.arithmetic import Axpy
-from jcaffe.layers.linear import Embed, InnerProduct, Parameter
+from jcaffe.layers.forks.arithmetic import Axpy, ChannelScale
+from jcaffe.layers.linear import Embed, InnerProduct, NormalizedInnerProduct, Parameter
 from jcaffe.layers.sources import DummyData
 
 
@@ -52,12 +54,22 @@ def axpy(layer: Axpy, blobs: Blobs, a: Tensor, x: Tensor, b: Tensor) -> Tensor:
     return x * aligned(a, x, axis=0) + b
 
 
+@rule(ChannelScale)
+def channel_scale(layer: ChannelScale, blobs: Blobs, x: Tensor, scale: Tensor) -> Tensor:
+    return x * scale.reshape(0, 1, *x.shape[2:]) if layer.scales_forward else op("Identity", x)
+
+
 @rule(InnerProduct)
 def inner_product(layer: InnerProduct, blobs: Blobs, x: Tensor) -> Tensor:
     axis = axis_index(layer.axis, x.declared)
     rows = x if (axis, x.ndim) == (1, 2) else x.reshape(-1, math.prod(x.declared[axis:]))
     y = op("Gemm", rows, *blobs.values(), transB=not layer.transpose)
     return y if axis == 1 else y.reshape(*x.shape[:axis], layer.filters.count)
+
+
+@rule(NormalizedInnerProduct)
+def normalized_inner_product(layer: NormalizedInnerProduct, blobs: Any, x: Tensor) -> Tensor:
+    return inner_product(layer, {**blobs, "weight": np.asarray(layer.normalized(blobs["weight"]))}, x)
 
 
 @rule(Embed)

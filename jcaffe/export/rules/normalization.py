@@ -8,7 +8,7 @@ from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.rules.arithmetic import aligned
 from jcaffe.export.tensor import Tensor, op
 from jcaffe.layers.forks.batch_norm import ScaledNorm
-from jcaffe.layers.forks.normalization import Normalize
+from jcaffe.layers.forks.normalization import FaceNormalize, Normalize
 from jcaffe.layers.normalization import LRN, MVN, BatchNorm, Softmax
 
 
@@ -48,6 +48,14 @@ def mvn(layer: MVN, blobs: Blobs, x: Tensor) -> Tensor:
 def normalize(layer: Normalize, blobs: Blobs, x: Tensor) -> Tensor:
     y = x / op("Sqrt", (x * x).sum(range(1, x.ndim) if layer.across_spatial else [1]) + layer.eps)
     return y * aligned(blobs["weight"], x) if blobs else y
+
+
+@rule(FaceNormalize)
+def face_normalize(layer: FaceNormalize, blobs: Blobs, x: Tensor) -> list[Tensor]:
+    x = x.reshape(*x.shape, *(1,) * (4 - x.ndim)) if x.ndim < 4 else x
+    total = (op("Abs", x) if layer.is_l1 else x * x).sum([1]) + layer.eps
+    norm = total if layer.is_l1 else op("Sqrt", total)
+    return [x / norm, norm]
 
 
 @rule(Softmax)

@@ -7,7 +7,7 @@ from jcaffe.export.registry import Blobs, rule
 from jcaffe.export.tensor import Size, Tensor, concat, floats, integers, op, ops, sizes
 from jcaffe.layers import shape as layers
 from jcaffe.layers.checks import axis_index, one_or_each
-from jcaffe.layers.forks.shape import Permute, ShuffleChannel
+from jcaffe.layers.forks.shape import Flip, Permute, ShuffleChannel
 from jcaffe.layers.selection import ArgMax, BatchReindex, Filter
 
 
@@ -94,3 +94,9 @@ def batch_reindex(layer: BatchReindex, blobs: Blobs, x: Tensor, index: Tensor) -
 def filter_rows(layer: Filter, blobs: Blobs, *bottoms: Tensor) -> list[Tensor]:
     kept = op("NonZero", bottoms[-1].reshape(-1)).reshape(-1)
     return [op("Gather", x, kept) for x in bottoms[:-1]]
+
+
+@rule(Flip)
+def flip(layer: Flip, blobs: Blobs, x: Tensor) -> Tensor:
+    count = len(layer.axes)
+    return op("Slice", x, [-1] * count, [-(2**62)] * count, layer.axes, [-1] * count) if count else op("Identity", x)

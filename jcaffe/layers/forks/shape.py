@@ -10,7 +10,7 @@ from jcaffe.formats.schema import LayerParameter
 from jcaffe.graph import Shape
 from jcaffe.layers.base import Axes, Flow, Layer, Layout
 from jcaffe.layers.call import Call
-from jcaffe.layers.checks import axis_index, positive
+from jcaffe.layers.checks import axis_index, needs_axes, positive
 from jcaffe.layers.registry import layer
 from jcaffe.layers.shape import AlongAxis
 
@@ -63,3 +63,25 @@ class ShuffleChannel(AlongAxis):
             raise DefinitionError(f"its group, {self.group}, must divide the channels of the shape {call.shape(x)}.")
         runs = x.reshape(*x.shape[:axis], self.group, x.shape[axis] // self.group, *x.shape[axis + 1 :])
         return runs.swapaxes(axis, axis + 1).reshape(x.shape)
+
+
+@layer("Flip")
+@dataclass(frozen=True)
+class Flip(Layer):
+    """Mirrors each image from left to right, from top to bottom, or both."""
+
+    axes: tuple[int, ...]
+
+    @classmethod
+    def parse(cls, spec: LayerParameter) -> Self:
+        return cls((2,) * spec.flip_param.flip_height + (3,) * spec.flip_param.flip_width)
+
+    def layout(self, *shapes: Shape) -> Layout:
+        needs_axes(shapes[0], "batch", "channels", "height", "width")
+        return Layout.EITHER
+
+    def keeps(self, axis: int, shape: Shape) -> bool:
+        return axis not in self.axes
+
+    def forward(self, call: Call, x: Array) -> Array:
+        return lax.rev(x, [call.axis(axis, x) for axis in self.axes])

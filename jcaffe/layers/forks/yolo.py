@@ -55,7 +55,9 @@ class Yolo(Detector):
 
     def forward(self, call: Call, *grids: Array) -> Padded:
         rows = jnp.concatenate([grid.reshape(len(grid), -1, 5 + self.classes) for grid in grids], axis=1)
-        priors = np.concatenate([_priors(x.shape[1:3], each) for x, each in zip(grids, self.anchors, strict=True)], 1)
+        priors = np.concatenate(
+            [grid_priors(x.shape[1:3], each) for x, each in zip(grids, self.anchors, strict=True)], 1
+        )
         top = self.detections(call, lambda each: self._detect(call.target, jnp.asarray(priors), each), rows)
         return Padded(call.arrange(top.data), top.count, call.axis(top.axis, top.data))
 
@@ -74,13 +76,14 @@ class Yolo(Detector):
         return jax.nn.sigmoid(rows[:, 4]) * self.best_class(rows[:, 5:]), boxes
 
 
-def _priors(grid: Shape, anchors: Anchors) -> np.ndarray:
+def grid_priors(grid: Shape, anchors: Anchors) -> np.ndarray:
     """Returns, for each box of a grid, its cell, the size of a cell and its anchor, as (3, boxes, 2)."""
     parts = cells(grid, len(anchors)), 1 / np.array(grid[::-1]), anchors
     return np.array(np.broadcast_arrays(*parts), np.float32).reshape(3, -1, 2)
 
 
-def _biases(values: list[float], needed: int) -> Anchors:
+def anchors_of(values: list[float], needed: int) -> Anchors:
+    """Pairs a layer's `biases`. Raises `DefinitionError` if there are fewer than `needed` pairs."""
     if len(values) < 2 * needed:
         raise DefinitionError(f"its {needed} anchors need {2 * needed} biases, but it has {len(values)}.")
     return tuple(zip(values[::2], values[1::2], strict=False))
@@ -95,7 +98,7 @@ class YoloDetectionOutput(Yolo):
         param = spec.yolo_detection_output_param
         if param.coords != 4:
             raise DefinitionError(f"its coords is {param.coords}, but a box has 4.")
-        anchors = _biases(param.biases[:], positive(param.num_box, "num_box"))[: param.num_box]
+        anchors = anchors_of(param.biases[:], positive(param.num_box, "num_box"))[: param.num_box]
         least = float(np.nextafter(np.float32(param.confidence_threshold), np.float32(-1)))  # an equal score passes
         return cls(
             positive(param.num_classes, "num_classes"), (anchors,) * len(spec.bottom), least, param.nms_threshold
@@ -117,7 +120,7 @@ class Yolov3DetectionOutput(Yolo):
             raise DefinitionError(
                 f"its {count} bottoms need mask_group_num: {count}, as many anchors_scale and {count * boxes} mask."
             )
-        biases = np.array(_biases(param.biases[:], max(param.mask) + 1))
+        biases = np.array(anchors_of(param.biases[:], max(param.mask) + 1))
         anchors = tuple(
             tuple(map(tuple, (biases[param.mask[i * share :][:boxes]] / positive(scale, "anchors_scale")).tolist()))
             for i, scale in enumerate(param.anchors_scale[:count])
