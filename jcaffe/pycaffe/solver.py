@@ -1,8 +1,9 @@
 """Defines pycaffe's solvers, which call `net.forward` and `net.backward`, and then update, test, log and snapshot."""
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -17,7 +18,7 @@ from jcaffe.graph.ir import AUTOMATIC
 from jcaffe.pycaffe import runtime
 from jcaffe.pycaffe.net import Net
 from jcaffe.pycaffe.python_layer import Finder
-from jcaffe.pycaffe.storage import constant
+from jcaffe.pycaffe.storage import Deferred, constant
 from jcaffe.runtime import Flat, Model, flatten
 from jcaffe.training import plateau, rates, snapshots
 from jcaffe.training import solver as pure
@@ -43,12 +44,12 @@ class _Update(Step):
     def __init__(self, solver: pure.Solver) -> None:
         super().__init__(solver.net, solver.settings, solver.replicas, donate=False)
         self.compiled_for = _static_settings(solver.settings)
-        self.apply = jax.jit(self._apply)
+        self.apply = jax.jit(self._apply, donate_argnames=("history", "sums"))
 
-    def _apply(self, before: TrainState, sums: Flat, loss: Any) -> tuple[TrainState, Flat, Metrics]:
-        after, metrics = self.update(before, sums, [PassResult(loss, {}, {})] * self._settings.iter_size)
-        old, new = flatten(before.params), flatten(after.params)
-        return after, {path: old[path] - new[path] for path in self.learning}, metrics
+    def _apply(self, before: TrainState, history: Any, sums: Flat, loss: Any) -> tuple[TrainState, Metrics]:
+        """Reuses the memory of `history`, and that of `sums` for the new weights. Lazy blobs need the old ones."""
+        passes = [PassResult(loss, {}, {})] * self._settings.iter_size
+        return self.update(before._replace(history=history), sums, passes)
 
 
 def _static_settings(settings: SolverParameter) -> list[Any]:
@@ -187,10 +188,19 @@ class Solver:
             before = self._progress._replace(params=self.net.to_model().params, state={})
             found = {path: blobs[path].gradient() for path in self._update.differentiated}
             sums = {path: constant(blobs[path].shape) if x is None else x for path, x in found.items()}
-            self._progress, updates, metrics = self._update.apply(before, sums, np.float32(loss))
-        for (owner, name), update in updates.items():
-            blobs[owner, name].values.write(self._progress.params[owner][name])
-            blobs[owner, name].gradients.write(update)
+            # A diff that stays, or that two blobs share, must keep its memory.
+            uses = Counter(map(id, sums.values())) + Counter(id(sums[p]) for p in sums.keys() - self._update.learning)
+            sums = {path: x if uses[id(x)] == 1 else jnp.array(x) for path, x in sums.items()}
+            self._progress, metrics = self._update.apply(
+                before._replace(history=()), before.history, sums, np.float32(loss)
+            )
+        old, new = flatten(before.params), flatten(self._progress.params)
+        for path in self._update.learning:
+            blobs[path].values.write(new[path])
+            diff = blobs[path].gradients
+            diff.defer(Deferred(partial(np.subtract, old[path], new[path]), partial(np.shape, new[path])))
+            if diff.storage.is_held:
+                diff.storage.materialize()
         self._iter += 1
         return metrics
 

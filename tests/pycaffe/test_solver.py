@@ -23,13 +23,27 @@ def test_a_net_with_no_loss_learns_from_the_diffs_that_the_script_writes():
     assert_close(solver.net.params["made"][0].data, before - 0.5 * diff.T @ z)
 
 
+@pytest.mark.parametrize("is_held", [False, True])
+def test_after_a_step_a_weights_diff_is_its_update(is_held):
+    solver = solver_of(momentum=0.9)
+    solver.net.blobs["z"].data[...] = normal(2, 3)
+    weight = solver.net.params["made"][0]
+    held = weight.diff if is_held else None
+
+    for _ in range(3):
+        before = weight.data.copy()
+        solver.step(1)
+        assert abs(before - weight.data).min() > 0
+        assert_close(held if is_held else weight.diff, before - weight.data)
+
+
 def test_it_compiles_once_and_stays_on_the_device_that_was_chosen(monkeypatch, caplog, tmp_path):
     monkeypatch.setattr(runtime, "_devices", {})
     caffe.set_device(1)
     solver = solver_of(outputs=7, iter_size=2, momentum=0.9, snapshot_prefix=str(tmp_path / "run"))
     caffe.set_device(0)
     seen, blob = [], solver.net.params["made"][0]
-    solver.add_callback(lambda: None, lambda: seen.append(blob.gradient()))
+    solver.add_callback(lambda: None, lambda: seen.append(blob.gradient().copy()))
 
     with jax.log_compiles():
         solver.step(1)
