@@ -43,7 +43,7 @@ def test_it_compiles_once_and_stays_on_the_device_that_was_chosen(monkeypatch, c
     solver = solver_of(outputs=7, iter_size=2, momentum=0.9, snapshot_prefix=str(tmp_path / "run"))
     caffe.set_device(0)
     seen, blob = [], solver.net.params["made"][0]
-    solver.add_callback(lambda: None, lambda: seen.append(blob.gradient().copy()))
+    solver.add_callback(lambda: None, lambda: seen.append(blob.gradient().device))
 
     with jax.log_compiles():
         solver.step(1)
@@ -54,8 +54,8 @@ def test_it_compiles_once_and_stays_on_the_device_that_was_chosen(monkeypatch, c
         solver.step(2)
 
     assert "Compiling" not in caplog.text
-    arrays = jax.tree.leaves((seen, solver.net.to_model().params, solver._progress))
-    assert {array.device for array in arrays} == {jax.devices()[1]}
+    arrays = jax.tree.leaves((solver.net.to_model().params, solver._progress))
+    assert {array.device for array in arrays} == set(seen) == {jax.devices()[1]}
     assert jax.numpy.zeros(()).device == jax.devices()[0]
 
 
