@@ -26,10 +26,12 @@ _DISPLAYED = re.compile(r" (\d\d):(\d\d):(\d\d\.\d+) .*\] Iteration \d+\b.*, los
 def run(options: Namespace, folder: Path) -> str:
     solver, net = _given(options.ssd) if options.ssd else (_own_solver(), mobilenet_ssd())
     sources = [layer for layer in net.layer if layer.type == "AnnotatedData"]
-    losses = [layer.multibox_loss_param for layer in net.layer if layer.type == "MultiBoxLoss"]
+    losses = [layer for layer in net.layer if layer.type == "MultiBoxLoss"]
     if not (sources and losses):
         raise Failure(f"{options.ssd}: its net needs an AnnotatedData layer and a MultiBoxLoss layer.")
-    _write_database(folder, losses[0].num_classes)
+    for layer in losses:  # the fork must be told that priors and labels have no gradient
+        layer.propagate_down[:] = layer.propagate_down[:] or [True, True, False, False]
+    _write_database(folder, losses[0].multibox_loss_param.num_classes)
     solver.MergeFrom(SolverParameter(train_net="net.prototxt", lr_policy="fixed", solver_mode="CPU", random_seed=0))
     solver.MergeFrom(SolverParameter(max_iter=WARM_UP + STEPS, display=1, snapshot_after_train=False))
     (folder / "solver.prototxt").write_text(str(solver))
