@@ -34,8 +34,7 @@ def standardize(
             [padding.axis, *others, axis],
             jnp.int32(padding.count) * math.prod(x.shape[each] for each in others),
         )
-    y, *moments = operation(_permuted(x, order), count, scale, epilogue)
-    mean, variance = lax.stop_gradient(moments)
+    y, mean, variance = operation(_permuted(x, order), count, scale, epilogue)
     return _permuted(y, [order.index(each) for each in range(x.ndim)]), mean, variance
 
 
@@ -81,6 +80,16 @@ class _Rows:
     def means(self, *arrays: Array) -> list[Array]:
         return [sums / self.total for sums in pooled([self.real(x).sum(self._axes) for x in arrays], self._target)]
 
+    def moments(self, x: Array) -> tuple[Array, Array]:
+        """Returns each channel's mean and biased variance, in float32."""
+        wide = x.astype(jnp.float32)
+        if x.dtype == jnp.bfloat16:  # one pass, whose cancellation loses less than bfloat16 has lost already
+            mean, square = self.means(wide, wide * wide)
+            return mean, jnp.maximum(square - mean * mean, 0)
+        (mean,) = self.means(wide)
+        (variance,) = self.means(jnp.square(self.real(wide - self.repeated(mean))))
+        return mean, variance
+
 
 @dataclass(frozen=True)
 class _Standardize(Operation):
@@ -93,20 +102,18 @@ class _Standardize(Operation):
 
     def plain(self, x: Array, count: Array | None, scale: Array, epilogue: Epilogue) -> Any:
         rows, wide = _Rows(x.shape, count, self.target), x.astype(jnp.float32)
-        if x.dtype == jnp.bfloat16:  # one pass, whose cancellation loses less than bfloat16 has lost already
-            mean, square = rows.means(wide, wide * wide)
-            variance = jnp.maximum(square - mean * mean, 0)
-        else:
-            (mean,) = rows.means(wide)
-            (variance,) = rows.means(jnp.square(rows.real(wide - rows.repeated(mean))))
+        mean, variance = rows.moments(x)
         y = rows.real(wide - rows.repeated(mean)) * rows.repeated(scale * lax.rsqrt(variance + self.eps))
         dtype = x.dtype if epilogue.residual is None else jnp.result_type(x, epilogue.residual)
-        return rows.real(epilogue(y)).astype(dtype), mean, variance
+        return rows.real(epilogue(y)).astype(dtype), lax.stop_gradient(mean), lax.stop_gradient(variance)
 
     def plain_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
         """Reads the blobs twice, for two sums and then for the gradient. JAX's own would take more passes."""
-        (x, count, scale, epilogue), (y, mean, variance) = operands, results
-        rows, inverse, (low, high) = _Rows(x.shape, count, self.target), lax.rsqrt(variance + self.eps), epilogue.bounds
+        (x, count, scale, epilogue), y = operands, results[0]
+        rows = _Rows(x.shape, count, self.target)
+        # Second derivatives need these as functions of x, which the results are not. XLA reuses the forward pass's.
+        mean, variance = rows.moments(x)
+        inverse, (low, high) = lax.rsqrt(variance + self.eps), epilogue.bounds
         centred, dy = rows.real(x - rows.repeated(mean)), rows.real(cotangents[0])
         if epilogue.residual is None:  # computing the result again costs less than reading it
             y = epilogue(centred * rows.repeated(scale * inverse))

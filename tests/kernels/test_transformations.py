@@ -125,9 +125,11 @@ def test_a_transformation_agrees_with_that_of_plain_kernels(transformation, name
     assert_close(*(flat(each.compile(CHEAP_CODE)(*arguments)) for each in (ours, plain)), 2e-5)
 
 
-def test_second_derivatives_pass_through_the_accelerators_own_gradient_rules():
+@pytest.mark.parametrize("name", ["hessian", "grad of grad"])
+def test_second_derivatives_pass_through_the_accelerators_own_gradient_rules(name):
     def second(score, *arguments):
-        return jax.jit(functools.partial(hessian, score)).lower(*arguments).compile(CHEAP_CODE)(*arguments)
+        lowered = jax.jit(functools.partial(TRANSFORMATIONS[name], score)).lower(*arguments)
+        return flat(lowered.compile(CHEAP_CODE)(*arguments))
 
     assert_close(second(*problem("images", "tuned", "gpu")), second(*problem("images", "plain")), 2e-5)
 
