@@ -135,7 +135,7 @@ HEEDS_LENGTHS: dict[type, Condition] = {
 }
 """Layers that look beyond one position, and yet are right on images that are padded to a bucket.
 
-Those that need to read `call.lengths`, by way of `call.real`, `call.count` or `call.uniform`.
+They leave the padding out with `call.real`, `call.count`, `call.length` or `call.uniform`, or else read it as zeros.
 """
 
 STRIDED: dict[type, Callable[..., Any]] = dict.fromkeys(_FORWARD_CONVOLUTIONS, Convolution.strided)

@@ -9,8 +9,10 @@ from jcaffe.errors import DataError, located
 from jcaffe.extras import require
 from jcaffe.formats import files
 
+_LOSSLESS = "PNG", "BMP", "GIF", "PPM", "TIFF"
 
-def read_label_map(path: files.StrPath) -> np.ndarray:
+
+def read_label_image(path: files.StrPath) -> np.ndarray:
     """Returns the (height, width, 1) labels of a grey or paletted image. Raises `DataError` for one in colour.
 
     In a paletted image, such as PASCAL VOC's, the labels are the indices. OpenCV would give the colours' grey levels.
@@ -23,8 +25,8 @@ def read_label_map(path: files.StrPath) -> np.ndarray:
             own = np.asarray(image) if image.mode in ("P", "1") or image.mode.startswith("I") else None
         except (OSError, SyntaxError, ValueError) as error:
             raise DataError(f"cannot be read as a label map: {error}.") from None
-        if image.format == "JPEG":
-            raise DataError("it is a JPEG, whose compression changes labels. Save label maps as PNG.")
+        if image.format not in _LOSSLESS or "jpeg" in str(image.info.get("compression")):
+            raise DataError(f"it is a {image.format}, whose compression can change labels. Save label maps as PNG.")
         if own is not None:
             return own.astype(np.uint8 if own.itemsize == 1 else np.int32)[..., None]
         if (pixels[..., :3] != pixels[..., :1]).any():

@@ -12,7 +12,7 @@ from jcaffe.data.batches import Feed
 from jcaffe.data.image_feeds import mean_of
 from jcaffe.data.images import read_image
 from jcaffe.data.interpolation import interpolate
-from jcaffe.data.label_maps import read_label_map
+from jcaffe.data.label_maps import read_label_image
 from jcaffe.data.lists import find_listed, read_list, split_pair, under
 from jcaffe.data.order import Order, RandomSource
 from jcaffe.data.transform import Transform
@@ -107,7 +107,7 @@ class SegmentationFeed(Feed):
         if isinstance(entry.labels, int):
             return image, np.full((*image.shape[:2], 1), entry.labels, np.int32)
         path = self._path(entry.labels)
-        labels = read_image(path, colour=False) if self._layer.is_binary else read_label_map(path)
+        labels = read_image(path, colour=False) if self._layer.is_binary else read_label_image(path)
         if labels.shape[:2] != image.shape[:2]:
             raise DataError(
                 f"{path}: its height and width are {labels.shape[:2]}, but those of its image are {image.shape[:2]}."
@@ -120,6 +120,11 @@ class SegmentationFeed(Feed):
         if (crop > size).any() and layer.ignore_label is None:
             raise DataError(f"the image's height and width are {size}, less than the crop's, {layer.crop}.")
         spare = np.maximum(size - crop, 0)
+        if spare.any() and layer.keeps_all_pixels:
+            raise DataError(
+                f"the crop, {layer.crop}, would leave part of this image of {size} unscored. Remove the "
+                "crop, with batch_size: 1 if the images differ in size."
+            )
         top, left = random.integers(spare + 1) if layer.transformation.random_crop else spare // 2
         step = -1 if layer.transformation.mirror and random.random() < 0.5 else 1
         margins = [(0, 0), *((0, n) for n in crop + spare - size)]

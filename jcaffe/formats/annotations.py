@@ -157,17 +157,26 @@ def annotated_record(
     for name, (x1, y1, x2, y2), difficult in annotations.boxes:
         if isinstance(name, str) and name not in labels:
             raise DataError(f'the class "{name}" is not in the label map.{suggest(name, labels)}')
-        if not (-_SLACK <= x1 <= x2 <= width + _SLACK and -_SLACK <= y1 <= y2 <= height + _SLACK):
+        if isinstance(name, int) and len(labels) > 1 and name not in labels.values():
+            raise DataError(f"the label {name} is not in the label map.")
+        if not (_is_within(x1, x2, width) and _is_within(y1, y2, height)):
             raise DataError(
                 f'the box of "{name}" runs from ({x1:g}, {y1:g}) to ({x2:g}, {y2:g}), but must run right and down '
                 f"within the image, which is {width} wide and {height} high."
             )
         if (label := labels[name] if isinstance(name, str) else name) >= 2**24:
             raise DataError(f"the label {label} is too large.")
+        if label in (labels.get("background"), labels.get("none_of_the_above")):
+            raise DataError(f"a box has the background's label, {label}. Give its class another.")
         group = groups[label] = groups.get(label) or record.annotation_group.add(group_label=label)
         corners = {"xmin": x1 / width, "ymin": y1 / height, "xmax": x2 / width, "ymax": y2 / height}
         group.annotation.add(instance_id=len(group.annotation), bbox={**corners, "difficult": difficult})
     return record.SerializeToString()
+
+
+def _is_within(start: float, end: float, size: int) -> bool:
+    """Tells whether a box's side touches the image, and sticks out of it by no more than the slack."""
+    return -_SLACK <= start <= end <= size + _SLACK and start <= size and end >= 0
 
 
 def box_rows(record: AnnotatedDatum) -> np.ndarray:

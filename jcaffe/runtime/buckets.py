@@ -145,21 +145,23 @@ def _rounded(shapes: Sequence[Shape], axes: Sequence[Shape], work: float) -> tup
 
     A count of anything but images, such as of regions, varies by itself, and so goes to a power of two.
     """
-    places = [{axis: axis and axis - len(shape) for axis in own} for shape, own in zip(shapes, axes, strict=True)]
     image_counts = {shape[0] for shape in shapes if len(shape) > 2}
-    shortest: dict[int, int] = {}
-    for shape, own in zip(shapes, places, strict=True):
-        shortest |= {place: min(shape[axis], shortest.get(place, shape[axis])) for axis, place in own.items()}
 
-    def rounded(length: int, place: int) -> int:
-        if not place:
+    def rounded(shape: Shape, axis: int) -> int:
+        length, from_end = shape[axis], axis - len(shape)
+        if not axis:
             return round_up(length, work if length in image_counts else 0)
-        unit = length if length % shortest[place] else shortest[place]
+        shortest = min(
+            other[from_end]
+            for other, own in zip(shapes, axes, strict=True)
+            if len(other) > 2 and len(other) + from_end in own
+        )
+        unit = length if length % shortest else shortest
         return length // unit * round_up(unit, work)
 
     return tuple(
-        tuple(rounded(length, own[axis]) if axis in own else length for axis, length in enumerate(shape))
-        for shape, own in zip(shapes, places, strict=True)
+        tuple(rounded(shape, axis) if axis in own else length for axis, length in enumerate(shape))
+        for shape, own in zip(shapes, axes, strict=True)
     )
 
 

@@ -91,8 +91,12 @@ def evaluate(
         DefinitionError: the net has nothing to compare, or an option is wrong.
         DataError: the data cannot be read, or does not fit the net.
     """
-    if ap_version not in AP_VERSIONS or not isinstance(top_k, int) or top_k < 1:
-        raise DefinitionError(f"top_k must be at least 1, and ap_version one of {quoted(AP_VERSIONS)}.")
+    if not isinstance(model, Model):
+        raise DefinitionError(f"evaluate takes a Model, such as jcaffe.load gives, not a {type(model).__name__}.")
+    if not isinstance(top_k, int | np.integer) or top_k < 1:
+        raise DefinitionError(f"top_k must be a whole number of at least 1, not {top_k!r}.")
+    if ap_version not in AP_VERSIONS:
+        raise DefinitionError(f"ap_version must be one of {quoted(AP_VERSIONS)}, not {ap_version!r}.")
     for name in sorted(preprocessing.keys() - set(_PREPROCESSING)):
         raise DefinitionError(f'evaluate has no option "{name}".{suggest(name, _PREPROCESSING)}')
     if not isinstance(data, Mapping | str | os.PathLike | None):
@@ -133,7 +137,7 @@ def compile_for(definition: Definition, source: str, **options: Any) -> Net:
 
 def with_source(definition: Definition, source: StrPath) -> Definition:
     """Returns the definition with another source for its data layers, which must all have the same first top."""
-    net, path = definition.net, os.path.abspath(source)
+    net, path = definition.net, os.path.abspath(source) if os.path.exists(source) else os.fspath(source)
     blocks = [
         (spec, block)
         for spec in net.layer

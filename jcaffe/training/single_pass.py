@@ -12,6 +12,7 @@ from jcaffe.data.feeds import open_feeds
 from jcaffe.errors import DataError
 from jcaffe.formats.files import StrPath
 from jcaffe.layers.data import WindowData
+from jcaffe.layers.forks.segmentation_data import SegmentationSource
 from jcaffe.runtime import Net, as_blobs
 from jcaffe.training.comparison import Comparison, has_row_of_scores
 from jcaffe.training.labelled_images import LabelledImages
@@ -73,7 +74,7 @@ def array_slices(net: Net, data: Mapping[str, Any]) -> Generator[Batch, None, No
 
 def layer_batches(net: Net) -> Generator[Batch, None, None]:
     """Yields the batches of the net's data layers, up to the end of their records."""
-    feeds = open_feeds(net.graph, 0, net.definition.folder, _unskipped)
+    feeds = open_feeds(net.graph, 0, net.definition.folder, _for_one_pass)
     if len(sizes := {(len(feed), feed.batch_size) for feed in feeds}) != 1:
         raise DataError(f"the data layers need one number of records and one batch size, but have {sorted(sizes)}.")
     total, size = sizes.pop()
@@ -83,8 +84,10 @@ def layer_batches(net: Net) -> Generator[Batch, None, None]:
             yield Batch(next(batches), size, min(size, total - start), where)
 
 
-def _unskipped(layer: Any) -> Any:
-    """Drops WindowData's random draws, and `rand_skip`, with which a pass would straddle two shuffled epochs."""
+def _for_one_pass(layer: Any) -> Any:
+    """Returns a data layer whose first epoch holds each sample once, and each pixel of a label map."""
+    if isinstance(layer, SegmentationSource):
+        layer = replace(layer, keeps_all_pixels=True)
     if isinstance(layer, WindowData):
         return replace(layer, draws=False)
     return replace(layer, rand_skip=0) if hasattr(layer, "rand_skip") else layer

@@ -1,6 +1,7 @@
 """Databases of boxes are made from the usual formats, and are augmented so that each box stays on its object."""
 
 import json
+import re
 from pathlib import Path
 
 import jax
@@ -56,6 +57,32 @@ def source(transform="", more="", batch=4):
 def first_batch(net, **position):
     with net.batches(**position) as batches:
         return next(batches)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("99 1 1 5 5", "label 99 is not in"),
+        ("0 1 1 5 5", "background's label"),
+        ("1 100.5 1 101 5", "within the image"),
+    ],
+)
+def test_a_box_that_could_not_train_is_refused_when_it_is_converted(line, message, capsys):
+    assert convert(target="first") == 0
+    Path("one.txt").write_text(line)
+    Path("list.txt").write_text("a cat.png one.txt")
+
+    assert convert("-label_map_file", "first/labelmap.prototxt") == 1
+    assert re.search(rf"one\.txt.*{message}", capsys.readouterr().err)
+
+
+def test_cocos_ids_are_numbered_in_their_order():
+    boxes = [{"category_id": number, "bbox": [1, 1, 5, 5]} for number in (2, 10, 1)]
+    Path("one.json").write_text(json.dumps({"image": {"height": 50, "width": 100}, "annotation": boxes}))
+    Path("list.txt").write_text("a cat.png one.json")
+
+    assert convert() == 0
+    assert Path("db/labels.txt").read_text().split()[1:] == ["1", "2", "10"]
 
 
 def test_voc_coco_and_text_give_one_record():

@@ -92,6 +92,7 @@ def test_heds_edges_are_0_or_1():
         (paletted(LABELS[:5]), "PNG", r"\(5, 8\), but those of its image are \(6, 8\)"),
         (Image.fromarray(noise(6, 8, 3)), "PNG", "it is in colour"),
         (Image.fromarray(LABELS), "JPEG", "it is a JPEG"),
+        (Image.fromarray(LABELS), "WEBP", "it is a WEBP"),
     ],
 )
 def test_a_bad_label_map_is_named(image, form, message):
@@ -125,3 +126,12 @@ def test_segnets_accuracy_misses_the_label_that_its_loss_ignores_and_evaluate_le
     assert jcaffe.evaluate(model).accuracy == pytest.approx((LABELS == 3).sum() / (LABELS != 4).sum())
     with pytest.raises(jcaffe.DataError, match="outside the range"):
         model(batch("DenseImageData") | {"label": np.full((4, 1, 6, 8), 5.0)})
+
+
+def test_scoring_refuses_a_crop_that_leaves_pixels_out():
+    text = data_layer("ImageSegData", SOURCES["ImageSegData"].format("") + " transform_param { crop_size: 4 }")
+    text += layer("x", "Convolution", "data", "convolution_param { num_output: 5 kernel_size: 1 }")
+    net = compiled(text + layer("accuracy", "Accuracy", "x label"))
+
+    with pytest.raises(jcaffe.DataError, match=r"list.txt:1.*\(6, 8\) unscored"):
+        jcaffe.evaluate(jcaffe.Model(net, *net.init(jax.random.key(0))))

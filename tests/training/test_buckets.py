@@ -110,6 +110,14 @@ def test_a_layer_that_padding_would_change_keeps_the_size_as_it_is(text):
     assert bucket_for(compiled(DECLARED + text), batch(9, 13)) is None
 
 
+def test_a_region_cannot_lie_in_an_image_that_is_padding():
+    pooling = layer("y", "ROIPooling", "data rois", "roi_pooling_param { pooled_h: 2 pooled_w: 2 }")
+    model = jcaffe.Model(compiled(inputs(data=(2, 3, 8, 8), rois=(1, 5)) + pooling), {}, {})
+
+    with pytest.raises(jcaffe.DataError, match="the image of a region"):
+        model({"data": normal(3, 3, 10, 13), "rois": np.float32([[3, 0, 0, 4, 4]])})
+
+
 def test_pycaffe_gives_the_blobs_and_diffs_of_the_real_size(tmp_path, compilations):
     regions = "roi_pooling_param { pooled_h: 2 pooled_w: 2 }"
     text = "force_backward: true " + inputs(data=(1, 3, 8, 8), rois=(1, 5), label=(1,)) + CONV

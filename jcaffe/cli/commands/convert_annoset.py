@@ -105,7 +105,8 @@ def _samples(arguments: argparse.Namespace) -> tuple[list[Sample], dict[str, str
 def _classes(arguments: argparse.Namespace, samples: list[Sample], names: dict[str, str]) -> LabelMap:
     if not arguments.label_map_file:
         found = {box.name for sample in samples for box in sample.annotations.boxes if isinstance(box.name, str)}
-        return label_map(names or sorted(found - {""}), names)
+        in_order = sorted(found - {""}, key=lambda name: name.zfill(20) if name.isdecimal() else name)  # COCO's ids
+        return label_map(names or in_order, names)
     classes = read_label_map(arguments.label_map_file)
     if arguments.check_label and len({item.label for item in classes.item}) < len(classes.item):
         raise DataError(f"{arguments.label_map_file}: two of its items have one label.")

@@ -15,7 +15,7 @@ from jcaffe.ocnn.voting import POOLINGS, vote
 from jcaffe.runtime import Model, Net, compile
 from jcaffe.training.average_precision import AP_VERSIONS
 from jcaffe.training.devices import Device
-from jcaffe.training.evaluation import Evaluator, Values
+from jcaffe.training.evaluation import Evaluator, Values, detection_outputs
 from jcaffe.training.feeds import DataSource, layer_data
 from jcaffe.training.report import log_classes, output_lines
 from jcaffe.training.scoring import DetectionScores, compile_for, evaluate
@@ -30,7 +30,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flags.switch(parser, "all", "score each sample exactly once, in place of -iterations")
     flag(parser, "source", "a database, a list or a folder of class folders to score; implies -all")
     image_flags.declare(parser)
-    flag(parser, "top_k", "for -all; 5 unless given", type=flags.positive, default=5)
+    flag(parser, "top_k", "5 unless given; implies -all", type=flags.positive)
     flag(parser, "confusion", "a CSV file for the confusion matrix, with a row for each label; implies -all")
     flag(parser, "vote", "pool the scores of so many poses of each object, over all the octrees", type=flags.positive)
     flag(parser, "pooling", "how a vote pools; max unless given", choices=list(POOLINGS), default="max")
@@ -43,9 +43,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     if arguments.vote and arguments.blob_prefix:
         raise Error("-blob_prefix saves each batch, and -vote pools them. Give one of the two.")
-    scores_all = arguments.all or arguments.source or arguments.confusion
+    scores_all = arguments.all or arguments.source or arguments.confusion or arguments.top_k
     if scores_all and (arguments.iterations or arguments.vote or arguments.blob_prefix):
-        raise Error("-all, -source and -confusion score each sample once. Drop -iterations, -vote and -blob_prefix.")
+        raise Error(
+            "-all, and the flags that imply it, score each sample once. Drop -iterations, -vote and -blob_prefix."
+        )
     if not arguments.source and (arguments.labels or image_flags.preprocessing(arguments)):
         raise Error("-labels and the flags that prepare images describe a -source, which is not given.")
     with devices.single_device(arguments) as device:
@@ -55,11 +57,13 @@ def main(arguments: argparse.Namespace) -> None:
 def _score_all(arguments: argparse.Namespace, device: Device) -> None:
     definition, options = read_definition(arguments.model), devices.net_options(arguments, device)
     net = compile_for(definition, arguments.source, **options) if arguments.source else compile(definition, **options)
+    if arguments.confusion and detection_outputs(net):
+        raise Error("A detector has no confusion matrix. Drop -confusion.")
     model, images = Model(net, *net.load_weights(arguments.weights)), image_flags.preprocessing(arguments)
     scores = evaluate(
         model,
         arguments.source,
-        top_k=arguments.top_k,
+        top_k=arguments.top_k or 5,
         ap_version=arguments.ap_version,
         labels=arguments.labels,
         **images,
@@ -68,8 +72,6 @@ def _score_all(arguments: argparse.Namespace, device: Device) -> None:
     if isinstance(scores, DetectionScores):
         log_classes({"": scores.average_precisions})
         log.info("mean average precision = %g", scores.mean_average_precision)
-        if arguments.confusion:
-            raise Error("A detector has no confusion matrix. Drop -confusion.")
         return
     log.info("accuracy = %g", scores.accuracy)
     log.info("top-%d accuracy = %g", scores.top_k, scores.top_k_accuracy)

@@ -45,7 +45,7 @@ class GroundTruth(NamedTuple):
                 jnp.isfinite(boxes).all(1) & (boxes[:, :2] <= boxes[:, 2:]).all(1)
             ),
             "a box lies outside its image. Corners are fractions of the image's size, and not pixels.": (
-                (boxes[:, :2] > 1) | (boxes[:, 2:] < 0)
+                (boxes[:, :2] > 1) | (boxes[:, 2:] < 0) | (boxes[:, :2] < -1) | (boxes[:, 2:] > 2)
             ).any(1),
             "a box's image is not in the batch.": ~((images >= 0) & (images < (batch or 2**24))),
         }

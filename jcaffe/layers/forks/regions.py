@@ -158,6 +158,8 @@ class RegionPooling(Layer):
             start, length = self.span(regions[:, column, None], regions[:, column + 2, None])
             edges = self.edges(start, divide(length, count) * jnp.arange(count + 1, dtype=jnp.float32)[None])
             found.append(Bins(*(edge.clip(0, size).astype(jnp.int32) for edge in edges)))
+        if 0 in call.lengths:
+            call.fault(regions[:, 0] >= call.length(x, 0), "the image of a region is not in the batch.")
         return indices(call, regions[:, 0], len(x), "the image of a region"), found[0], found[1]
 
 

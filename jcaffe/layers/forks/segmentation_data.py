@@ -27,6 +27,7 @@ class SegmentationSource(ImageSource):
     labels: str = "PIXEL"  # as the list gives them: a label map, one label for the IMAGE, or NONE
     scale_factors: tuple[float, ...] = ()  # of which each image gets one, at random
     ignore_label: int | None = None  # if given, it pads a label map that is smaller than the crop
+    keeps_all_pixels: bool = False  # a crop that would cut the image is an error
 
     top_count = range(2, 3)
     is_binary: ClassVar[bool] = False  # a label map is a grey image, in which 255 is 1
