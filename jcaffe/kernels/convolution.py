@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jcaffe.kernels.cpu import tile
+from jcaffe.kernels.cpu import tile, tuning
 from jcaffe.kernels.cpu.convolution import Method, Packed
 from jcaffe.kernels.cpu.rowwise import epilogue_gradients
 from jcaffe.kernels.epilogue import Epilogue
 from jcaffe.kernels.operation import Operation
+from jcaffe.kernels.product import linear
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 from jcaffe.limits import Shape
@@ -81,6 +82,21 @@ class Convolution(Operation):
         if not self.method:
             return _whole(weight)
         return _Pack(self.target, self.method)(weight) if self.target.inference else weight
+
+    def __call__(self, x: Array, weight: Any, epilogue: Epilogue) -> Any:
+        if isinstance(weight, Packed) or not self._has_few_windows(x.shape):
+            return super().__call__(x, weight, epilogue)
+        weight = _whole(weight)
+        return epilogue(linear(self.window.patches(x), weight.reshape(len(weight), -1), self.target))
+
+    def _has_few_windows(self, shape: Shape) -> bool:
+        """Tells whether copying the windows costs less than packing the weights, as in FCN's fc6."""
+        method = self.method
+        if not method or method.transform or self.transposed or self.groups > 1:
+            return False
+        windows = shape[0] * math.prod(self.window.positions(shape[1:-1]))
+        is_large = method.outputs * method.inputs * self.window.tap_count >= tuning.LARGE_WEIGHTS
+        return is_large and 0 < windows * tuning.OUTPUTS_FOR_A_WINDOW <= method.outputs
 
     def plain(self, x: Array, weight: Any, epilogue: Epilogue) -> Array:
         if isinstance(weight, Packed):

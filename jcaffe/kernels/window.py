@@ -76,6 +76,15 @@ class Window:
         starts = [(0, *offset, 0) for offset in self.offsets]
         return [lax.slice(padded, start, list(map(operator.add, start, span)), strides) for start in starts]
 
+    def patches(self, x: Array) -> Array:
+        """Returns each window's values, as `(batch, *positions, channels * taps)`. This is im2col."""
+        padded, positions = pad(x, self.padding), self.positions(x.shape[1:-1])
+        cells = np.arange(math.prod(padded.shape[1:-1])).reshape(padded.shape[1:-1])
+        starts = cells[tuple(slice(0, n * stride, stride) for n, stride in zip(positions, self.stride, strict=True))]
+        index = np.add.outer(starts, [cells[offset] for offset in self.offsets])
+        taps = padded.reshape(len(x), -1, x.shape[-1]).at[:, index].get(mode="promise_in_bounds")
+        return taps.swapaxes(-1, -2).reshape(len(x), *positions, -1)
+
     def reduce(self, x: Any, start: Any, operation: Callable[..., Any]) -> Any:
         """Calls XLA's own windowed reduction, whose gradient cannot take a negative padding."""
         cropped = jax.tree.map(lambda array: pad(array, np.minimum(self.padding, 0).tolist()), x)

@@ -1,6 +1,7 @@
 """Inside a compiled program, and as they are tuned, the CPU's kernels agree with XLA's own convolution."""
 
 from dataclasses import replace
+from unittest import mock
 
 import jax
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 from jax import lax
 
 from jcaffe.kernels.convolution import Convolution
-from jcaffe.kernels.epilogue import NOTHING
+from jcaffe.kernels.cpu import tuning
+from jcaffe.kernels.epilogue import NOTHING, Epilogue
 from jcaffe.kernels.target import Target
 from jcaffe.kernels.window import Window
 from tests.nets import assert_close, compiled, inputs, normal
@@ -140,3 +142,27 @@ def test_accelerators_get_xlas_own_convolution(platform):
         program = jax.make_jaxpr(prepared(op))(normal(*shape), normal(outputs, shape[-1] // groups, *window.size))
 
         assert [each.primitive.name for each in program.eqns] == ["transpose", "conv_general_dilated"]
+
+
+@pytest.mark.parametrize(
+    ("sliding", "spatial"),
+    [
+        (window((7, 7)), (9, 8)),
+        (window((1, 1)), (3, 2)),
+        (window((3, 2), 2, 1, 2), (6, 5)),
+        (window((2, 3, 2), 3, 1), (3, 4, 2)),
+        (window((4,), 2, -1), (11,)),
+    ],
+)
+def test_large_weights_are_multiplied_as_they_lie(sliding, spatial, monkeypatch):
+    monkeypatch.setattr(tuning, "LARGE_WEIGHTS", 1)
+    monkeypatch.setattr(Window, "patches", mock.create_autospec(Window.patches, side_effect=Window.patches))
+    x, weight, bias = normal(2, *spatial, 5), normal(200, 5, *sliding.size, seed=1), normal(200, seed=3)
+    convolution, epilogue = Convolution.of(TRAINING, sliding, 1, x.shape, 200), Epilogue(bias, bounds=(0, np.inf))
+
+    ours = with_gradients(lambda *a: convolution(*a, epilogue), x, weight)
+
+    assert Window.patches.called
+    expected = with_gradients(lambda *a: epilogue(reference(*a, sliding, 1)), x, weight)
+    for actual, wanted in zip(ours, expected, strict=True):
+        assert_close(actual, wanted)

@@ -22,6 +22,8 @@ BLOCK_INPUTS = 65_536  # of the rows that one panel of weights serves before the
 BLOCK_ROWS = (48, 384)  # the fewest and the most of those rows
 SPAN_ROWS = 3_072  # a task has about so many at most
 FEW_CHANNELS = 8  # below this an image is padded in memory, so that each row of a window is one run
+LARGE_WEIGHTS = 2**23  # so many, unless they are packed already, are multiplied as they lie
+OUTPUTS_FOR_A_WINDOW = 8  # if there are at least so many outputs for each window, which is then copied
 
 # Weight gradients
 OUTER_BLOCK = 128  # rows that are summed in registers
