@@ -19,10 +19,10 @@ def test_the_demo_saves_a_model_that_reads_new_images_and_files_that_hold_what_i
 
 
 def test_writing_again_restores_what_is_missing(tmp_path):
-    demo.write_images(tmp_path, "AC", 6)
+    demo.write_pictures(tmp_path, "AC", 6)
     (tmp_path / "A/0.pgm").unlink()
 
-    demo.write_images(tmp_path, "AC", 6)
+    demo.write_pictures(tmp_path, "AC", 6)
 
     assert len(list(tmp_path.glob("[AC]/*.pgm"))) == 6
 
@@ -40,7 +40,7 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
 
     with pytest.raises(jcaffe.Error, match=r"file.*cannot be written"):
-        demo.write_images(tmp_path / "file", "A", 1)
+        demo.write_pictures(tmp_path / "file", "A", 1)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Provides a small Caffe project that needs no download: LeNet, and generated images for it to classify."""
 
-from jcaffe.demo.project import write_images, write_project
+from jcaffe.demo.project import write_pictures, write_project
 from jcaffe.demo.segments import DIGITS, LETTERS, digits, draw
 
-__all__ = ["DIGITS", "LETTERS", "digits", "draw", "write_images", "write_project"]
+__all__ = ["DIGITS", "LETTERS", "digits", "draw", "write_pictures", "write_project"]

@@ -44,7 +44,7 @@ def write_project(folder: StrPath) -> None:
     _write(folder, {name: text.encode() for name, text in texts.items()} | images)
 
 
-def write_images(folder: StrPath, symbols: str, count: int, seed: int = 0) -> None:
+def write_pictures(folder: StrPath, symbols: str, count: int, seed: int = 0) -> None:
     """Writes the images that `draw` returns, with a folder for each symbol: 7/0.pgm, 7/1.pgm and so on.
 
     Raises `Error` if the folder cannot be written, or if one of these files exists with other contents.
