@@ -56,10 +56,20 @@ def _fed_instead(
 ) -> LayerDefinition:
     """Turns a data layer that we cannot read into an Input, if all its tops have been given shapes, as for arrays."""
     spec, cls = layer.spec, classes.get(registry.type_name(layer.spec))
-    is_unknown = cls is None or (issubclass(cls, FileSource) and registry.is_built_in(cls) and bool(spec.unknown))
-    if not is_unknown or spec.bottom or not spec.top or not given.keys() >= set(spec.top):
+    if spec.bottom or not spec.top or not given.keys() >= set(spec.top) or (cls and not _is_unreadable(cls, spec)):
         return layer
     return replace(layer, spec=schema.LayerParameter(name=spec.name, type="Input", top=spec.top))
+
+
+def _is_unreadable(cls: type[Layer], spec: schema.LayerParameter) -> bool:
+    """Tells whether a built-in layer that reads files has settings that are unknown, unsupported or missing."""
+    if not (issubclass(cls, FileSource) and registry.is_built_in(cls)):
+        return False
+    try:
+        cls.parse(spec)
+    except DefinitionError:
+        return True
+    return bool(spec.unknown)
 
 
 @dataclass(frozen=True)

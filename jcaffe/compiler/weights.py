@@ -2,13 +2,16 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from jcaffe import limits
+from jcaffe.compiler.options import listed
 from jcaffe.compiler.slots import Tree, find, view
 from jcaffe.errors import DefinitionError, WeightsError, advice, located, quoted, suggest
 from jcaffe.formats import schema
@@ -108,6 +111,16 @@ def _check_memory(graph: Graph) -> None:
     if largest := max(sizes, key=sizes.__getitem__, default=None):
         what = f"{largest}: with its {sizes[largest]} values, making the net's weights"
         limits.check_memory(4 * (sum(sizes.values()) + 2 * sizes[largest]), what, DefinitionError)
+
+
+def as_paths(given: Any) -> tuple[StrPath, ...]:
+    """Returns the path of a weights file, or several, as a tuple. Raises `WeightsError` for anything else."""
+    paths = (given,) if isinstance(given, Mapping) else listed(given)
+    if not all(isinstance(each, str | os.PathLike) for each in paths):
+        raise WeightsError(
+            f"Weights come from the path of a file, not from a {type(given).__name__}. First call save_weights."
+        )
+    return paths
 
 
 def load(

@@ -1,6 +1,5 @@
 """Defines `Net`, which offers a definition as pure functions of its weights."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -134,9 +133,8 @@ class Net:
         logged warning. `fresh` names layers that take their fillers although the file has them.
         """
         check_not_forked()
-        paths = listed(path)
-        if not paths or not all(isinstance(each, str | os.PathLike) for each in paths):
-            raise WeightsError(f"Weights come from the path of a file, not from a {type(path).__name__}.")
+        if not (paths := weights.as_paths(path)):
+            raise WeightsError("load_weights needs the path of at least one file.")
         return weights.load(self.graph, paths, checked_key(key), listed(fresh))
 
     def save_weights(self, path: StrPath, params: Tree, state: Tree) -> None:

@@ -162,7 +162,7 @@ class Solver:
     def weights_files(self, weights: WeightsFiles) -> list[files.StrPath]:
         """Returns the files to fine-tune from: `weights`, or else those that the solver's own field names."""
         if weights is not None:
-            return list(listed(weights))
+            return list(blobs.as_paths(weights))
         names = (name.strip() for names in self.settings.weights for name in names.split(","))
         return [files.find(name, self.definition.folder) for name in names]
 

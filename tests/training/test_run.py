@@ -266,6 +266,7 @@ def test_the_bar_and_tensorboard_follow_the_run(capsys):
         ({"max_iter": None}, "no max_iter"),
         ({"snapshot": 5}, "no snapshot_prefix"),
         ({"snapshot": "a.solverstate", "weights": "a.caffemodel"}, "not both"),
+        ({"weights": {"ip": {"weight": np.ones((3, 5))}}}, "path of a file, not from a dict"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -274,7 +275,9 @@ def test_a_run_that_cannot_work_says_why(options, message):
         jcaffe.train(**({"net": small(), "data": samples(), "max_iter": 1, **SGD} | options))
 
 
-@pytest.mark.parametrize("kind", ['"VideoData" video_data_param { batch_size: 2 }', '"Data" data_param { shuffle: 1 }'])
+@pytest.mark.parametrize(
+    "kind", ['"VideoData" video_data_param { batch_size: 2 }', '"Data" data_param { shuffle: 1 }', '"DenseImageData"']
+)
 def test_arrays_stand_in_for_a_data_layer_that_cannot_be_read(kind):
     source = f'layer {{ name: "in" top: "data" top: "label" type: {kind} }}'
     options = {"data": samples(8), "batch_size": 4, "shuffle": False, "max_iter": 3, **SGD}
