@@ -1,22 +1,21 @@
 """The sizes suite: FCN-32s trains on images of differing sizes through pycaffe, with every compilation included.
 
 The net is VGG-16's, padded by 100, with 21 classes. It has no dropout, so that the engines can be compared.
-This module also runs in each engine's own Python, so it imports jcaffe only where it needs it.
 """
 
-import importlib
-import sys
-import time
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+import jcaffe
+from benchmarks.cases import random_weights
+from benchmarks.engines.sizes import IMAGES
 from benchmarks.processes import Failure, output_of
 from benchmarks.table import side_by_side
+from jcaffe import L
 
-IMAGES, SIDES, CLASSES = 200, (96, 256), 21
+CLASSES = 21
 STAGES = (64, 2), (128, 2), (256, 3), (512, 3), (512, 3)  # channels, and how many convolutions
 SOLVER = 'train_net: "fcn.prototxt" lr_policy: "fixed" base_lr: 1e-5 momentum: 0.9 weight_decay: 0.0005'
 
@@ -25,9 +24,8 @@ def run(pythons: dict[str, Path], options: Namespace, folder: Path) -> str:
     _write(folder)
     seconds, losses = {}, {}
     for engine, python in pythons.items():
-        seconds[engine], losses[engine] = map(
-            float, output_of(python, "-m", __name__, engine, folder=folder).split()[-2:]
-        )
+        output = output_of(python, "-m", "benchmarks.engines.sizes", engine, folder=folder)
+        seconds[engine], losses[engine] = map(float, output.split()[-2:])
     if not np.allclose(list(losses.values()), losses["jcaffe"], rtol=1e-3):
         raise Failure(f"The engines' last losses differ: {losses}")
     table = side_by_side("Work", {f"FCN-32s, {IMAGES} images": seconds}, list(pythons))
@@ -35,10 +33,6 @@ def run(pythons: dict[str, Path], options: Namespace, folder: Path) -> str:
 
 
 def _write(folder: Path) -> None:
-    import jcaffe
-    from benchmarks.cases import random_weights
-    from jcaffe import L
-
     spec, pad = jcaffe.NetSpec(), 100
     x = spec.data = L.Input(shape=(1, 3, 128, 128))
     spec.label = L.Input(shape=(1, 1, 128, 128))
@@ -56,21 +50,3 @@ def _write(folder: Path) -> None:
     (folder / "solver.prototxt").write_text(SOLVER)
     net = jcaffe.compile(spec)
     net.save_weights(folder / "fcn.caffemodel", *random_weights(net.graph, np.random.default_rng(0)))
-
-
-def _measure(caffe: Any) -> tuple[float, float]:
-    random, start = np.random.default_rng(0), time.perf_counter()
-    solver = caffe.SGDSolver("solver.prototxt")
-    solver.net.copy_from("fcn.caffemodel")
-    for _ in range(IMAGES):
-        image = random.standard_normal((1, 3, *random.integers(*SIDES, size=2)), np.float32)
-        for name, values in ("data", image), ("label", image.argmax(1)[:, None]):
-            solver.net.blobs[name].reshape(*values.shape)
-            solver.net.blobs[name].data[...] = values
-        solver.step(1)
-    loss = float(solver.net.blobs["loss"].data)
-    return time.perf_counter() - start, loss
-
-
-if __name__ == "__main__":
-    print(*_measure(importlib.import_module({"jcaffe": "jcaffe.pycaffe", "caffe": "caffe"}[sys.argv[1]])))

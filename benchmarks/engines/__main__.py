@@ -9,11 +9,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+FEWEST_CALLS = 2  # the first finds caches and memory as another engine left them
+
 
 def best_time(run: Callable, seconds: float) -> float:
-    """The quickest of the calls that fit in `seconds`, of which there is at least one."""
+    """The quickest of the calls that fit in `seconds`, of which there are at least `FEWEST_CALLS`."""
     times = []
-    while sum(times) < seconds:
+    while sum(times) < seconds or len(times) < FEWEST_CALLS:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
