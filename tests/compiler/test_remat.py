@@ -10,7 +10,12 @@ from tests.recorded import cases
 
 
 def test_losses_gradients_statistics_and_dropout_masks_stay_the_same():
-    assert_close(training_pass(*RESIDUAL, remat=True), training_pass(*RESIDUAL), 1e-4)
+    passes = training_pass(*RESIDUAL, remat=True), training_pass(*RESIDUAL)
+
+    for _, gradients in passes:
+        for before_batch_norm in gradients["a"], gradients["b"]:  # whose bias has a gradient of 0, but for rounding
+            assert abs(before_batch_norm.pop("bias")).max() < 1e-5 * abs(before_batch_norm["weight"]).max()
+    assert_close(*passes, 1e-4)
 
 
 @pytest.mark.parametrize("case", cases("nets/*", shared=False))
