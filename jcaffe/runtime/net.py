@@ -117,6 +117,26 @@ class Net:
         """Gives the names of the blobs that no layer reads or HDF5Output takes, sorted; or the option `outputs`."""
         return output_names(self.graph, self.options)
 
+    @property
+    def lr_mult(self) -> dict[str, dict[str, float]]:
+        """Gives the factor on each weight's learning rate, as a tree of floats with the structure of `params`.
+
+        It is 1 unless the definition says otherwise, and 0 for a frozen weight. Each access makes a new tree.
+        """
+        return self._multipliers("lr_mult")
+
+    @property
+    def decay_mult(self) -> dict[str, dict[str, float]]:
+        """Gives the factor on each weight's decay, as a tree of floats with the structure of `params`.
+
+        It is 1 unless the definition says otherwise. Each access makes a new tree.
+        """
+        return self._multipliers("decay_mult")
+
+    def _multipliers(self, field: str) -> dict[str, dict[str, float]]:
+        by_layer = self.graph.multipliers.items()
+        return {owner: {name: getattr(each, field) for name, each in blobs.items()} for owner, blobs in by_layer}
+
     def init(self, key: Array) -> tuple[Tree, Tree]:
         """Returns `(params, state)`, drawn from the definition's fillers with a JAX random key."""
         check_not_forked()

@@ -41,6 +41,20 @@ def test_params_hold_what_is_learned_and_state_the_rest():
     assert [blob.shape for blob in net.layer_blobs(params, state, "norm")] == [(4,), (4,), (1,)]
 
 
+def test_multipliers_are_new_trees_with_the_structure_of_params():
+    net = compiled(
+        CLASSIFIER,
+        inner_product("first", "fc", 5, 'param { name: "tied" lr_mult: 0 } param { lr_mult: 2 decay_mult: 0 }'),
+        inner_product("second", "first", 5, 'param { name: "tied" decay_mult: 0.5 }'),
+    )
+    net.lr_mult["first"].clear()
+
+    assert jax.tree.structure(net.lr_mult) == jax.tree.structure(net.decay_mult) == jax.tree.structure(net.init(KEY)[0])
+    assert (net.lr_mult["first"], net.lr_mult["second"]) == ({"weight": 0, "bias": 2}, {"bias": 1})
+    assert net.decay_mult["first"] == {"weight": 0.5, "bias": 0}
+    assert {type(each) for each in jax.tree.leaves((net.lr_mult, net.decay_mult))} == {float}
+
+
 def test_a_name_means_the_last_value_and_an_edge_that_very_value():
     model, x = model_of(CLASSIFIER), normal(2, 3, 8, 8)
     before_relu = model.net.graph["scale"].tops[0]
