@@ -127,3 +127,40 @@ def test_a_bad_flag_is_refused(flag, capsys):
         main(["train", "-solver", "solver.prototxt", flag])
 
     assert "is not" in capsys.readouterr().err
+
+
+def test_flags_override_the_solvers_fields(log_of):
+    solver = write_run("max_iter: 100 clip_gradients: 1e-9 display: 50")
+    rate = ["-base_lr", "0.5", "-lr_policy=multistep", "-stepvalue", "1,2", "--gamma=0.5", "-clip_gradients="]
+    saving = ["-snapshot", "2", "-snapshot", "auto", "-snapshot_format", "hdf5", "-nosnapshot_after_train"]
+
+    lines = log_of("train", "-solver", solver, "-max_iter", "3", "-display=1", *rate, *saving)
+
+    assert [line.rpartition(" ")[2] for line in lines if ", lr = " in line] == ["0.5", "0.25", "0.125"]
+    assert not any("clipping" in line for line in lines)
+    assert sorted(map(str, Path().glob("*_iter_*"))) == ["solver_iter_2.caffemodel.h5", "solver_iter_2.solverstate.h5"]
+
+
+def test_flags_choose_another_net_and_its_state(log_of):
+    solver = write_run("max_iter: 0")
+    staged = 'layer { name: "x" type: "Absent" bottom: "score" top: "x" exclude { stage: "a" stage: "b" } }'
+    Path("other.prototxt").write_text(Path("net.prototxt").read_text().replace("small", "other") + staged)
+
+    lines = log_of("train", "-solver", solver, "-net", "other.prototxt", "-train_state", 'stage: "a"', "-stage", "b")
+
+    assert "Solving other" in lines
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("-base_lr=fast", "-base_lr/--base_lr: Couldn't parse float: fast"),
+        ("-solver_mode=tpu", "Its values are CPU, GPU"),
+        ("-max_iter=1 display: 1", "more than one value"),
+    ],
+)
+def test_a_value_that_a_solvers_field_cannot_have_is_refused(given, message, capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "-solver", "solver.prototxt", given])
+
+    assert message in capsys.readouterr().err

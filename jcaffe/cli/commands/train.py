@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import jax
 
-from jcaffe.cli import cluster, devices, flags
+from jcaffe.cli import cluster, devices, flags, solver_flags
 from jcaffe.cli.flags import flag, listing
 from jcaffe.errors import Error
 from jcaffe.formats.schema import NetState
@@ -24,7 +24,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     flag(parser, "solver", "the solver's prototxt", required=True)
     flag(parser, "weights", "caffemodels to fine-tune from, with commas between them", type=listing(str))
     flag(parser, "fresh", "layers that start from their fillers despite -weights", type=listing(str), default=[])
-    flag(parser, "snapshot", "a solver state to resume, or 'auto' for this run's newest, if it has one")
+    solver_flags.declare(parser)
     flag(parser, "keep", "keep only this many snapshots", type=flags.positive)
     flag(
         parser, "overwrite", "delete an earlier run's snapshots once the first new one is written", action="store_true"
@@ -62,7 +62,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    definition = read_solver(arguments.solver, {})
+    definition = read_solver(arguments.solver, solver_flags.fields(arguments))
     state = NetState()
     for each in (definition.settings.train_state, NetState(level=arguments.level, stage=arguments.stage)):
         state.MergeFrom(each)
@@ -73,7 +73,7 @@ def _train(arguments: argparse.Namespace) -> None:
     names = ["fresh", "keep", "overwrite", "sigint_effect", "sighup_effect", "tensorboard"]
     names += ["precision", "dialect", "remat", "sync_batch_norm"]
     options = {name: getattr(arguments, name) for name in names}
-    options |= {"weights": arguments.weights or None, "snapshot": arguments.snapshot or None}
+    options |= {"weights": arguments.weights or None, "snapshot": solver_flags.resumed(arguments)}
     try:
         train(definition, devices=chosen, train_state=state, hdf5_outputs=True, **options)
     except jax.errors.JaxRuntimeError as error:  # such as a host that has gone
