@@ -9,7 +9,7 @@ from notebooks import execute
 
 @pytest.mark.parametrize("path", sorted(execute.FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_is_listed_and_stored_with_clean_outputs(path):
-    assert f"]({path.name})" in (execute.FOLDER / "README.md").read_text(encoding="utf-8")
+    assert f"`{path.name}`" in (execute.FOLDER.parent / "docs/notebooks.md").read_text(encoding="utf-8")
     assert list(execute.flaws(nbformat.read(path, as_version=4))) == []
 
 
