@@ -1,12 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# More requirements for pip, such as PINS=jax==0.10.0. They apply when an environment is installed, so give a new VENV.
+PINS ?=
 FASHION ?= /usr/share/datasets/fashion-mnist
 
-.PHONY: quick test lint demo notebooks fashion benchmark gpu h100 layers schema
+.PHONY: quick test lint docs site wheel demo notebooks fashion benchmark gpu h100 layers schema
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --ignore tests/docs
 
 QUICK = tests/formats tests/graph tests/data tests/test_netspec.py tests/layers/test_own_layers.py \
 	tests/compiler/test_passes.py tests/compiler/test_fusion.py \
@@ -21,6 +23,15 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: site
+	$(BIN)/python -m pytest -n auto tests/docs $(ARGS)
+
+site: $(VENV)/docs
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m mkdocs build --strict
+
+wheel: $(VENV)/installed
+	$(BIN)/python -m checks.wheel
 
 demo: $(VENV)/usable
 	$(BIN)/jcaffe demo
@@ -56,7 +67,7 @@ schema: $(VENV)/installed
 		--descriptor_set_out=schema.binpb --pyi_out=. schema.proto && mv schema_pb2.pyi schema.pyi
 
 # By default an editable install would lose to the clone's own folder, for a script that lies beside it.
-INSTALL = $(BIN)/python -m pip install --config-settings editable_mode=compat --editable
+INSTALL = $(BIN)/python -m pip install $(PINS) --config-settings editable_mode=compat --editable
 
 $(VENV)/usable: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -67,7 +78,11 @@ $(VENV)/installed: $(VENV)/usable
 	$(INSTALL) '.[dev]' --quiet
 	touch $@
 
-# XLA's CUDA compiler takes 4 GB and needs the newest JAX, so it has an environment of its own.
+$(VENV)/docs: $(VENV)/installed
+	$(INSTALL) '.[docs]' --quiet
+	touch $@
+
+# XLA's CUDA compiler takes 4 GB, and its plugin would load in every test's process, so it has an environment of its own.
 build/h100/installed: BIN = build/h100/bin
 build/h100/installed: pyproject.toml
 	$(PYTHON) -m venv build/h100

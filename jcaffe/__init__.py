@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from jcaffe.training.scoring import evaluate
     from jcaffe.training.solver import Solver
 
+    __version__: str
+
 __all__ = [
     "Blob",
     "Call",
@@ -66,9 +68,14 @@ _HOMES = {
     "training.solver": ("Solver",),
 }
 
+_MODULES = ("callbacks", "demo", "dnn", "equinox", "export", "flax", "octree", "optax", "pycaffe", "surgery", "view")
+"""The public modules. `__getattr__` imports each at its first use."""
+
 
 def __getattr__(name: str) -> Any:
     """Imports a name at its first use, so that a command which only converts files never waits for JAX."""
+    if name == "__version__":  # pyproject.toml states it
+        return importlib.import_module("importlib.metadata").version(__name__)
     if home := next((home for home, names in _HOMES.items() if name in names), None):
         globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
         return globals()[name]
@@ -78,4 +85,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, "dnn", "export", "pycaffe", "view"})
+    return sorted({*globals(), *__all__, *_MODULES, "__version__"})
