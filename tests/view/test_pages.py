@@ -17,6 +17,6 @@ def test_the_page_of_layers_is_current():
 
 
 def test_the_page_of_commands_lists_every_command():
-    table = (DOCS / "commands.md").read_text("utf-8").partition("\n## ")[0]
+    table = (DOCS / "commands.md").read_text("utf-8").partition("\n## All commands\n")[2]
 
     assert [each.name for each in pkgutil.iter_modules(commands.__path__) if f"`{each.name}`" not in table] == []
