@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 from jax._src import clusters, distributed, xla_bridge
+from jax.ad_checkpoint import checkpoint_name
 from jax.experimental import serialize_executable
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive, find_top_trace
@@ -37,6 +38,11 @@ def is_concrete(leaf: object) -> bool:
 def is_inside_transformation() -> bool:
     """Tells whether JAX is tracing the caller. Inside `jit`, even a function of constants gives a tracer."""
     return find_top_trace(()) is not _EAGER
+
+
+def is_staged() -> bool:
+    """Tells whether the caller is being traced into a jaxpr, as under `jit` or `checkpoint`, but not `grad` alone."""
+    return is_inside_transformation() and is_traced(checkpoint_name(False, "probe"))
 
 
 def has_started() -> bool:

@@ -34,6 +34,19 @@ def test_tracing_is_recognised():
     assert seen == [(False, False), (True, True), (False, True)]
 
 
+def test_staging_is_told_from_differentiation_alone():
+    seen = []
+
+    def note(x):
+        seen.append(jax_internals.is_staged())
+        return x
+
+    for function in note, jax.grad(note), jax.jit(jax.grad(note)), jax.grad(jax.checkpoint(note)):
+        function(1.0)
+
+    assert seen == [False, False, True, True]
+
+
 def test_the_back_end_and_the_cluster_can_be_asked():
     jnp.ones(2).block_until_ready()
 

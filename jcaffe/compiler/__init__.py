@@ -10,7 +10,7 @@ from jcaffe.compiler.dependencies import is_input, trace_back
 from jcaffe.compiler.extents import Extents, takes_padding
 from jcaffe.compiler.inference import infer_layer
 from jcaffe.compiler.microbatches import per_sample_steps
-from jcaffe.compiler.options import Options, listed
+from jcaffe.compiler.options import Options, is_x64_enabled, listed
 from jcaffe.compiler.passes import fold_affine
 from jcaffe.compiler.plan import Plan, make_plan
 from jcaffe.compiler.program import Outputs, Program
@@ -42,6 +42,7 @@ __all__ = [
     "infer_layer",
     "input_names",
     "is_input",
+    "is_x64_enabled",
     "listed",
     "make_plan",
     "output_names",

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 
 from jcaffe.compiler import extents, tables
 from jcaffe.compiler.evaluate import evaluate
@@ -37,15 +38,18 @@ class Interpreter:
     extended: Edge | None = None  # the input that has been
     lengths: Mapping[Edge, Lengths] = field(default_factory=dict)  # of the blobs that are padded to a bucket
     count: Array | None = None  # if given, microbatches go no further than so many samples
+    named: frozenset[Edge] = frozenset()  # the blobs that get a `checkpoint_name`
     updates: Tree = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=OrderedDict)  # JAX would sort a plain dict, and hide the first
 
     def put(self, edge: Edge, value: Value) -> None:
-        """Records a blob's value, with its perturbation added if it has one."""
+        """Records a blob's value, with its perturbation and its checkpoint name if it has them."""
         if edge in self.perturbations:
             zeros = Value(self.perturbations[edge]).astype(value.array.dtype)
             value = replace(value, array=value.array + zeros.arranged(value.channels_last))
         value = extents.filled(value, self.lengths.get(edge, {}))
+        if edge in self.named and not value.is_structured:
+            value = replace(value, array=checkpoint_name(value.array, edge.name))
         self.values.setdefault(edge, value)  # a blob that is fed stands in for the computed one
 
     def run(self, steps: Sequence[Step], prepared: Sequence[Prepared], stages: Sequence[Stage] = ()) -> None:
@@ -99,7 +103,7 @@ class Interpreter:
             key = partial(layer_key, self.key, node.place)
             call = Call({**blobs, **newer}, self.target, make_key=key, keeps_state=self.keeps_state, sizes=self.sizes)
             call.epilogue = _epilogue(step.fusion, values[-1:], blobs)
-            with located(node), jax.named_scope(node.name or node.type):
+            with located(node), step.named_scope():
                 if bottoms and node.bottoms[0] in self.lengths:
                     tops = self._evaluate_padded(step, call, bottoms)
                 else:

@@ -71,13 +71,13 @@ class Options:
             tuple(sorted(sizes.items())),
             None if outputs is None else _names("outputs", outputs),
             tuple(sorted((layers or {}).items())),
-            _one_of("precision", precision, tuple(PRECISIONS)),
+            _one_of("precision", precision, (*PRECISIONS, "float64")),
             _one_of("kernels", kernels, ("tuned", "direct", "plain")),
             None if platform is None else _one_of("platform", platform, PLATFORMS),
             _whole("workspace", workspace),
             _whole("room", room),
             None if dialect is None else _one_of("dialect", str(dialect).lower(), DIALECTS),
-            bool(exact_shapes),
+            bool(exact_shapes) or precision == "float64",  # tiles and padded batches are staged in float32
             bool(remat),
             batch_axis,
         )
@@ -88,8 +88,27 @@ class Options:
 
     def target(self, inference: bool) -> Target:
         platform = self.platform or jax.default_backend()
-        plain, winograd = self.kernels == "plain", self.kernels == "tuned"
+        plain, winograd = self.kernels == "plain" or self.precision == "float64", self.kernels == "tuned"
         return Target(platform, self.precision, plain, inference, winograd, batch_axis=self.batch_axis)
+
+    @property
+    def dtype(self) -> Any:
+        """Gives the type of the net's weights and outputs. Raises `DefinitionError` if JAX would round it."""
+        self.check_x64()
+        return Target(precision=self.precision).dtype
+
+    def check_x64(self) -> None:
+        """Raises `DefinitionError` if the net is in float64, but JAX would silently compute it in float32."""
+        if self.precision == "float64" and not is_x64_enabled():
+            raise DefinitionError(
+                'precision="float64" needs JAX\'s 64-bit mode, which is off. Compile and call the net inside '
+                '"with jax.enable_x64():", or first call jax.config.update("jax_enable_x64", True).'
+            )
+
+
+def is_x64_enabled() -> bool:
+    """Tells whether JAX has 64-bit types at this moment, in this thread."""
+    return jax.dtypes.canonicalize_dtype(float) == "float64"
 
 
 def listed(values: Any) -> tuple[Any, ...]:

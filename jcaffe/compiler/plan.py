@@ -86,7 +86,7 @@ def make_plan(
         for edge, spec in zip(node.tops, inferred.tops, strict=True):
             specs.setdefault(edge, spec)
         layer = tables.select_kernel(node.layer, target, *(spec.shape for spec in bottoms))
-        steps.append(Step(node, layer, inferred.draws, inferred.checks, inferred.updates))
+        steps.append(Step(node, layer, inferred.draws, inferred.checks, inferred.updates, target.dtype))
     return Plan(tuple(steps), specs, frozenset(feeds), fetches, infer)
 
 

@@ -18,7 +18,7 @@ from jcaffe.layers import Layer
 def cast_bottoms(layer: Layer, target: Target, bottoms: Sequence[Value]) -> tuple[Sequence[Value], Any]:
     """Returns the bottoms as the layer takes them, and the type for its tops, which is None if they keep their own."""
     if not target.is_mixed:
-        return bottoms, jnp.float32
+        return bottoms, target.dtype
     rounding = BFLOAT16.get(type(layer))
     if rounding is Rounding.NONE:
         return bottoms, None

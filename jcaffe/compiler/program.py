@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,9 @@ from jcaffe.compiler.signature import Request, resolve
 from jcaffe.compiler.slots import Tree
 from jcaffe.compiler.steps import Prepared, Step
 from jcaffe.compiler.values import BlobSpec, BlobValue, Value
+from jcaffe.errors import DefinitionError
 from jcaffe.graph import Edge, Graph
+from jcaffe.kernels.target import Target
 from jcaffe.layers.call import Check, Sizes
 from jcaffe.layers.data import FileSource
 from jcaffe.lazy import lazy_property
@@ -50,6 +53,7 @@ class Program:
         capacity = request.capacity._replace(factor=options.room * request.capacity.factor)
         self._sizes = Sizes(options.workspace, capacity, _batch_sizes(specs))
         self.unoptimized = make_plan(graph, specs, [*self.fetches.values(), *hidden], self.target, self._sizes, infer)
+        _check_precision(self.target, self.unoptimized.specs)
         may_resize = request.inference and options.phase == "test" and not (request.is_extended or request.padded_axes)
         self.plan = passes.optimize(self.unoptimized, self.target, may_resize)
 
@@ -80,11 +84,15 @@ class Program:
         inputs: Sequence[BlobValue],
         key: Array | None,
         perturbations: Mapping[Edge, Array] | None = None,
+        names_blobs: bool = False,
     ) -> Outputs:
-        """Prepares the weights and runs the plan. `perturbations` are zeros that are added to those blobs."""
+        """Prepares the weights and runs the plan. `perturbations` are zeros that are added to those blobs.
+
+        If it `names_blobs`, the last value of each blob gets the blob's name as its `checkpoint_name`.
+        """
         state = jax.lax.stop_gradient(state)  # or an optimiser would train BatchNorm's statistics
         prepared = [step.prepare(step.gather(params, state)) for step in self.plan.steps]
-        return self.run(prepared, inputs, key, None, perturbations)
+        return self.run(prepared, inputs, key, None, perturbations, names_blobs)
 
     def run(
         self,
@@ -93,6 +101,7 @@ class Program:
         key: Array | None,
         extent: Array | None = None,
         perturbations: Mapping[Edge, Array] | None = None,
+        names_blobs: bool = False,
     ) -> Outputs:
         """Runs the plan on weights that each step has prepared.
 
@@ -102,9 +111,12 @@ class Program:
         meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(inputs)]
         if any(mesh.explicit_axes for mesh in meshes):
             # Layers reshape freely, which explicit sharding forbids. Let XLA choose, and give whole results.
-            run = jax.sharding.auto_axes(self.run, out_sharding=jax.NamedSharding(meshes[0], jax.P()))
+            run = partial(self.run, names_blobs=names_blobs)
+            run = jax.sharding.auto_axes(run, out_sharding=jax.NamedSharding(meshes[0], jax.P()))
             return run(prepared, inputs, key, extent, perturbations)
         interpreter = Interpreter(self.target, key, self.request.keeps_state, perturbations or {}, self._sizes)
+        if names_blobs:
+            interpreter.named = frozenset({edge.name: edge for edge in self._edges}.values())
         if self.request.microbatch:
             interpreter.count = extent
         elif extent is not None:
@@ -114,19 +126,19 @@ class Program:
             *inputs, extents = inputs
             interpreter.lengths = extents.by_edge(self._edges)
         for edge, blob in zip(self.feeds, inputs, strict=True):
-            interpreter.put(edge, Value.of(blob))
+            interpreter.put(edge, Value.of(blob, dtype=self.target.dtype))
         is_sharded = any(mesh.size > 1 for mesh in meshes)
         if self._has_remat:
             interpreter.run_with_remat(remat.segments(self.plan), prepared)
         else:
             interpreter.run(self.plan.steps, prepared, () if is_sharded else self.stages)
 
-        values = {edge: interpreter.values[edge].astype(jnp.float32) for edge in self.plan.fetches}
+        values = {edge: interpreter.values[edge].astype(self.target.dtype) for edge in self.plan.fetches}
         checks = interpreter.checks
         terms = (edge.loss_weight * values[edge].array.sum() for edge in self._losses)
         return Outputs(
             [_reporting(values[edge].blob(edge.name), checks) for edge in self.fetches.values()],
-            sum(terms, jnp.float32(0)) if self.request.with_loss else None,
+            sum(terms, self.target.dtype(0)) if self.request.with_loss else None,
             interpreter.updates if self.request.keeps_state else {},
             checks or {},  # a plain dict costs less to return
         )
@@ -137,6 +149,16 @@ class Program:
         interpreter.values |= zip(step.node.bottoms, bottoms, strict=True)
         interpreter.run([step], [step.prepare([blobs])])
         return [interpreter.values[edge] for edge in step.tops]
+
+
+def _check_precision(target: Target, specs: Mapping[Edge, BlobSpec]) -> None:
+    """Refuses octrees in float64. Their layers pass integers through float32 blobs, bit for bit."""
+    for edge, spec in specs.items():
+        if spec.structure and target.precision == "float64":
+            raise DefinitionError(
+                f'Not supported: precision="float64" with {spec.structure.cls.plural}, which the blob "{edge.name}" '
+                'holds. Use precision="float32".'
+            )
 
 
 def _batch_sizes(feeds: Mapping[Edge, BlobSpec]) -> tuple[tuple[int, int], ...]:

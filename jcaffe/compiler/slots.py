@@ -1,6 +1,7 @@
 """Looks up a layer's blobs in `params` and `state`."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -24,9 +25,9 @@ def find(slot: Slot, params: Tree, state: Tree) -> Array:
         ) from None
 
 
-def view(slot: Slot, array: Array) -> Array:
-    """Returns an array in the shape that the slot's layer declares. A recurrent state may have any size."""
-    array = jnp.asarray(array, jnp.float32)
+def view(slot: Slot, array: Array, dtype: Any = jnp.float32) -> Array:
+    """Returns an array as `dtype`, in the shape that the slot's layer declares. A recurrent state may have any size."""
+    array = jnp.asarray(array, dtype)
     if slot.role is Role.CARRY or array.shape == slot.shape:
         return array
     if slot.owned or array.size != math.prod(slot.shape):

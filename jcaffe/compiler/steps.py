@@ -1,6 +1,7 @@
 """Defines a step of a plan: one layer, with whatever has been folded or fused into it."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,7 @@ class Step:
     draws: bool = False  # it draws random numbers
     checks: bool = False  # it checks its data
     updates: bool = False  # it changes its state
+    dtype: Any = jnp.float32  # to which `prepare` first converts its blobs
     folded: tuple[Node, ...] = ()
     fusion: Fusion = Fusion()
     every: tuple[Shape, ...] = ()  # for each bottom, the strides down and across, if it reads only some pixels
@@ -74,7 +76,15 @@ class Step:
 
     def prepare(self, gathered: list[dict[str, Array]]) -> Prepared:
         """Folds and packs the blobs that `gather` returned."""
-        own, *others = (_as_declared(node, blobs) for node, blobs in zip(self.nodes, gathered, strict=True))
+        with self.named_scope():
+            return self._prepare(gathered)
+
+    def named_scope(self) -> AbstractContextManager[Any]:
+        """Returns a context in which operations get the name of its layer, for profiles."""
+        return jax.named_scope(self.node.name or self.node.type)
+
+    def _prepare(self, gathered: list[dict[str, Array]]) -> Prepared:
+        own, *others = (self._as_declared(node, blobs) for node, blobs in zip(self.nodes, gathered, strict=True))
         for node, blobs in zip(self.folded, others, strict=False):
             affine = tables.AFFINE[type(node.layer)].apply(node.layer, blobs)
             own = tables.FOLDS[type(self.layer)].apply(self.layer, own, affine)
@@ -86,7 +96,6 @@ class Step:
         slopes = next(filter(None, others[len(self.folded) :]))["weight"] if isinstance(slope, Slot) else slope
         return {**own, "slope": jnp.full(self.node.tops[0].shape[1], slopes, jnp.float32)}
 
-
-def _as_declared(node: Node, blobs: Mapping[str, Array]) -> Mapping[str, Array]:
-    with located(node):
-        return {name: view(slot, blobs[name]) for name, slot in node.slots.items()}
+    def _as_declared(self, node: Node, blobs: Mapping[str, Array]) -> Mapping[str, Array]:
+        with located(node):
+            return {name: view(slot, blobs[name], self.dtype) for name, slot in node.slots.items()}

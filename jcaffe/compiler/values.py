@@ -138,10 +138,11 @@ class Value:
         return replace(self, array=resized(self.array, length, place), count=count, padded_axis=axis)
 
 
-def as_blob(value: Any, what: object) -> Any:
+def as_blob(value: Any, what: object, keeps_float64: bool = False) -> Any:
     """Converts a user's input. Lists and NumPy arrays of numbers become float32, and a plugin batches its samples.
 
-    JAX's own values pass as they are. Raises `DataError`, which calls the value `what`, for anything else.
+    JAX's own values pass as they are, and so does float64 if it `keeps_float64`. Raises `DataError`, which calls the
+    value `what`, for anything else.
     """
     if type(value) is np.ndarray and value.dtype == np.float32:
         return value
@@ -157,4 +158,4 @@ def as_blob(value: Any, what: object) -> Any:
         ) from None
     if not np.can_cast(array.dtype, np.float32, "same_kind"):
         raise DataError(f"{what} must be an array of numbers, not this {type(value).__name__} of {array.dtype}.")
-    return array.astype(np.float32, copy=False)
+    return array if keeps_float64 and array.dtype == np.float64 else array.astype(np.float32, copy=False)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -28,7 +29,7 @@ Found = dict[tuple[str, str], np.ndarray]
 """Arrays by owner and name."""
 
 
-def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
+def fill(graph: Graph, key: Array | None, found: Found, dtype: Any = jnp.float32) -> tuple[Tree, Tree]:
     """Returns `(params, state)`. Each blob comes from `found`, or else the definition, or else its filler."""
     _check_memory(graph)
     found = inline_weights(graph) | found
@@ -48,6 +49,7 @@ def fill(graph: Graph, key: Array | None, found: Found) -> tuple[Tree, Tree]:
                 )
             else:
                 array = declared[name].filler(slot.shape)
+            array = array if array.dtype == dtype else array.astype(dtype)
             (params if slot.role is Role.LEARNED else state).setdefault(slot.owner, {})[slot.name] = array
     return params, state
 
@@ -124,7 +126,12 @@ def as_paths(given: Any) -> tuple[StrPath, ...]:
 
 
 def load(
-    graph: Graph, paths: Sequence[StrPath], key: Array | None, fresh: Iterable[str], read: Reader = read_weights
+    graph: Graph,
+    paths: Sequence[StrPath],
+    key: Array | None,
+    fresh: Iterable[str],
+    read: Reader = read_weights,
+    dtype: Any = jnp.float32,
 ) -> tuple[Tree, Tree]:
     """Reads `(params, state)` from files, of which later ones win. `Net.load_weights` describes the rest."""
     layers = {node.weights_name: node for node in graph if node.stored}
@@ -167,7 +174,7 @@ def load(
     if skipped:
         log.info("Skipped, as the net has no such layer: %s", quoted(skipped, len(skipped)))
     log.info("Loaded from %s: %s", files, quoted(loaded, len(layers)))
-    return fill(graph, key, found)
+    return fill(graph, key, found, dtype)
 
 
 def matched(graph: Graph, stored: Weights, path: StrPath) -> Found:
@@ -243,10 +250,10 @@ def _match(node: Node, blobs: Mapping[int, StoredBlob], path: StrPath) -> Found:
     return {(node.slots[name].owner, node.slots[name].name): array for name, array in arrays.items()}
 
 
-def layer_blobs(node: Node, params: Tree, state: Tree) -> list[Array]:
+def layer_blobs(node: Node, params: Tree, state: Tree, dtype: Any = jnp.float32) -> list[Array]:
     """Returns a node's arrays in Caffe's order."""
     with located(node):
-        return [view(slot, find(slot, params, state)) for slot in node.stored]
+        return [view(slot, find(slot, params, state), dtype) for slot in node.stored]
 
 
 def shared(giver: Graph, given: tuple[Tree, Tree], taker: Graph, own: tuple[Tree, Tree]) -> tuple[Tree, Tree]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from jcaffe.errors import Error
+from jcaffe.errors import DefinitionError, Error
 from jcaffe.export import check as checking
 from jcaffe.export.translate import translate
 from jcaffe.formats import files
@@ -32,11 +32,16 @@ def to_onnx(model: Model, path: files.StrPath | None = None, *, free: str = "all
         check: runs the result in ONNX Runtime, and raises before anything is written unless it agrees with `model`.
 
     Raises:
-        DefinitionError: a layer cannot be exported, or `free` is not valid.
+        DefinitionError: a layer cannot be exported, the net is in float64, or `free` is not valid.
         Error: the weights are above 2 GB, or the check fails.
     """
     if not isinstance(model, Model):
         raise Error(f"to_onnx needs a Model, as jcaffe.load gives, not a {type(model).__name__}.")
+    if model.net.options.precision == "float64":
+        raise DefinitionError(
+            'Not supported: exporting a net with precision="float64". Compile it with precision="float32", which takes '
+            "the same params and state."
+        )
     size = 4 * sum(array.size for blobs in (*model.params.values(), *model.state.values()) for array in blobs.values())
     if size > _LARGEST_FILE:
         raise Error(f"The weights take {size} bytes, and an ONNX file holds at most 2 GB.")

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array, lax
 
 from jcaffe.kernels.cpu import lrn
 from jcaffe.kernels.operation import Operation
+from jcaffe.kernels.target import at_least_float32
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,12 @@ class AcrossChannels(Operation):
         return self.target.optimizes_for_accelerator or (super().has_rules() and self.beta in lrn.POWERS)
 
     def plain(self, x: Array) -> Array:
-        wide = x.astype(jnp.float32)
+        wide = at_least_float32(x)
         return (wide * inverse_power(self._base(wide), self.beta)).astype(x.dtype)
 
     def plain_gradients(self, operands: Any, results: Any, cotangents: Any, wanted: Any) -> Any:
         # The barrier has XLA compute the base again, where it would keep it from the forward pass in float32.
-        x, dy = (each.astype(jnp.float32) for each in lax.optimization_barrier((operands[0], cotangents)))
+        x, dy = map(at_least_float32, lax.optimization_barrier((operands[0], cotangents)))
         base = self._base(x)
         direct = dy * inverse_power(base, self.beta)
         dx = direct - 2 * self.alpha * self.beta * x * self._mean(direct * x / base)

@@ -19,7 +19,7 @@ from jcaffe.kernels.cpu.sources import Windows
 from jcaffe.kernels.cpu.tile import LOWEST, Step
 from jcaffe.kernels.epilogue import NOTHING
 from jcaffe.kernels.operation import Operation
-from jcaffe.kernels.target import Target
+from jcaffe.kernels.target import Target, at_least_float32
 from jcaffe.kernels.window import Window
 
 _MOST_TAPS = 32  # of a window whose gradient is written out tap by tap
@@ -46,12 +46,12 @@ def window_argmax(x: Array, window: Window) -> Array:
 
     spatial = x.shape[1:-1]
     positions = jnp.broadcast_to(jnp.arange(math.prod(spatial), dtype=jnp.int32).reshape(1, *spatial, 1), x.shape)
-    values = lax.stop_gradient(x).astype(jnp.float32)
-    return window.reduce((values, positions), (np.float32(LOWEST), np.int32(-1)), better)[1]
+    values = at_least_float32(lax.stop_gradient(x))
+    return window.reduce((values, positions), (values.dtype.type(LOWEST), np.int32(-1)), better)[1]
 
 
 def _maximum(x: Array, window: Window) -> Array:
-    y, lowest = window.reduce(x, -np.inf, lax.max), jnp.finfo(x.dtype).min
+    y, lowest = window.reduce(x, -np.inf, lax.max), max(float(jnp.finfo(x.dtype).min), LOWEST)
     return jnp.where(y < lowest, lowest, y)
 
 

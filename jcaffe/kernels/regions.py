@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jcaffe.kernels.target import Target, varying_as
+from jcaffe.kernels.target import Target, at_least_float32, varying_as
 
 _BASE = 4  # each level of a sparse table has windows so many times as long as the last, and so many cover any bin
 
@@ -40,7 +40,7 @@ def _bin_max_jvp(target: Target, primals: Any, tangents: Any) -> tuple[Array, Ar
     is_cell = (_areas(rows, columns) > 0) & (best > jnp.finfo(x.dtype).min)
 
     def read(x: Array) -> Array:
-        cells = lax.collapse(x, 0, 3).astype(jnp.float32)  # in which the gradients of many regions are summed
+        cells = at_least_float32(lax.collapse(x, 0, 3))  # as the gradients of many regions are summed
         return cells.at[places, jnp.arange(x.shape[3])[None, None, None]].get(mode="clip").astype(x.dtype)
 
     return jnp.where(is_cell, read(x), best), jnp.where(is_cell, read(tangents[0]), 0)

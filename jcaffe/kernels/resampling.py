@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from jcaffe.kernels.operation import Operation
-from jcaffe.kernels.target import Target
+from jcaffe.kernels.target import Target, at_least_float32
 
 
 def bilinear(x: Array, size: tuple[int, ...], target: Target) -> Array:
-    """Interpolates bilinearly, with the corners aligned and no smoothing where it shrinks. It sums in float32."""
+    """Interpolates bilinearly, with the corners aligned and no smoothing where it shrinks. bfloat16 sums in float32."""
     return _Bilinear(target, tuple(size))(x)
 
 
@@ -26,7 +26,7 @@ class _Bilinear(Operation):
         return self.target.optimizes_for_accelerator
 
     def plain(self, x: Array) -> Array:
-        y = x.astype(jnp.float32)
+        y = at_least_float32(x)
         for axis in (2, 1):  # rows last: they are whole runs of memory, and there are then the most values
             if (old := x.shape[axis]) != (new := self.size[axis - 1]):
                 low, high = (

@@ -11,7 +11,7 @@ from jcaffe.errors import DefinitionError
 from jcaffe.kernels.cpu import batch_norm
 from jcaffe.kernels.epilogue import UNBOUNDED, Epilogue
 from jcaffe.kernels.operation import Operation
-from jcaffe.kernels.target import Target
+from jcaffe.kernels.target import Target, at_least_float32
 from jcaffe.padded import Padded
 
 
@@ -67,7 +67,7 @@ class _Rows:
             count = count.sum()
         else:
             self._mask = None if count is None else jnp.arange(rows).reshape(*shape[:-1], 1) < count
-        self.total = jnp.maximum(pooled(rows if count is None else count, target), 1).astype(jnp.float32)
+        self.total = jnp.maximum(pooled(rows if count is None else count, target), 1).astype(target.dtype)
 
     def real(self, x: Array) -> Array:
         """Returns `x` with zeros in the rows that are padding."""
@@ -81,8 +81,8 @@ class _Rows:
         return [sums / self.total for sums in pooled([self.real(x).sum(self._axes) for x in arrays], self._target)]
 
     def moments(self, x: Array) -> tuple[Array, Array]:
-        """Returns each channel's mean and biased variance, in float32."""
-        wide = x.astype(jnp.float32)
+        """Returns each channel's mean and biased variance, in float32 or wider."""
+        wide = at_least_float32(x)
         if x.dtype == jnp.bfloat16:  # one pass, whose cancellation loses less than bfloat16 has lost already
             mean, square = self.means(wide, wide * wide)
             return mean, jnp.maximum(square - mean * mean, 0)
@@ -101,7 +101,7 @@ class _Standardize(Operation):
         return self.target.batch_axis is None and (self.target.optimizes_for_accelerator or super().has_rules())
 
     def plain(self, x: Array, count: Array | None, scale: Array, epilogue: Epilogue) -> Any:
-        rows, wide = _Rows(x.shape, count, self.target), x.astype(jnp.float32)
+        rows, wide = _Rows(x.shape, count, self.target), at_least_float32(x)
         mean, variance = rows.moments(x)
         y = rows.real(wide - rows.repeated(mean)) * rows.repeated(scale * lax.rsqrt(variance + self.eps))
         dtype = x.dtype if epilogue.residual is None else jnp.result_type(x, epilogue.residual)
@@ -119,7 +119,7 @@ class _Standardize(Operation):
             y = epilogue(centred * rows.repeated(scale * inverse))
         if epilogue.bounds != UNBOUNDED:
             dy = jnp.where((y <= low) | (y >= high), 0, dy)
-        wide, normalised = dy.astype(jnp.float32), centred * rows.repeated(inverse)
+        wide, normalised = at_least_float32(dy), centred * rows.repeated(inverse)
         shift, slope = rows.means(wide, wide * normalised)
         dx = rows.real(wide - rows.repeated(shift) - normalised * rows.repeated(slope)) * rows.repeated(scale * inverse)
         residual = None if epilogue.residual is None else dy.astype(epilogue.residual.dtype)

@@ -37,7 +37,7 @@ class Suppression:
         `boxes` is (groups, 4, members), by x1, y1, x2, y2, and `scores` is (groups, members). Of boxes with equal
         scores, the first is the better.
         """
-        boxes, scores = lax.stop_gradient((boxes, scores))
+        boxes, scores = (lax.stop_gradient(x).astype(jnp.float32) for x in (boxes, scores))  # as `division` needs
         if target.platform == "cpu":
             return self._one_by_one(boxes, scores, most)
         survives, _ = self.fixed_point(boxes, scores)

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 PRECISIONS = {"float32": lax.Precision.HIGHEST, "tf32": lax.Precision.HIGH, "bfloat16": lax.Precision.DEFAULT}
+"""The precisions for real work, with XLA's setting for each. "float64" is apart, as it is for gradient checks alone."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Target:
         return (self.cpu or host()) if self.optimizes_for_cpu else None
 
     @property
+    def dtype(self) -> Any:
+        """Gives the type of weights, inputs and outputs."""
+        return jnp.float64 if self.precision == "float64" else jnp.float32
+
+    @property
     def is_mixed(self) -> bool:
         """Tells whether activations are kept in bfloat16. The CPU's kernels only round the operands of products."""
         return self.precision == "bfloat16" and not self.optimizes_for_cpu
@@ -55,9 +61,14 @@ class Target:
 
     def multiply(self, product: Callable[..., Array], left: Array, right: Array) -> Array:
         """Calls a convolution or matrix product at this precision. The result has the type of `left`."""
-        operand = jnp.bfloat16 if self.precision == "bfloat16" else jnp.float32
-        result = product(left.astype(operand), right.astype(operand), precision=PRECISIONS[self.precision])
-        return result.astype(left.dtype)
+        operand = jnp.bfloat16 if self.precision == "bfloat16" else self.dtype
+        precision = PRECISIONS.get(self.precision, lax.Precision.HIGHEST)
+        return product(left.astype(operand), right.astype(operand), precision=precision).astype(left.dtype)
+
+
+def at_least_float32(x: Array) -> Array:
+    """Converts bfloat16 to float32, for arithmetic that needs the precision. float64 stays as it is."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def varying_as(tree: T, *others: Any) -> T:

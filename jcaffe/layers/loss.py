@@ -251,7 +251,7 @@ class Accuracy(Classifying):
         right = (~behind).sum(axis, keepdims=True) < self.top_k
         seen, others = labels.marks(x, axis) & labels.counted, [i for i in range(x.ndim) if i != axis]
         hits = jnp.where(seen, propagate_nan(right.astype(x.dtype), x.max(axis, keepdims=True)), 0).sum(others)
-        totals = seen.sum(others, jnp.float32)
+        totals = seen.sum(others, x.dtype)
         total = totals.sum() if self.void_label is None else call.count(labels.classes, range(x.ndim))
         return hits.sum() / jnp.maximum(total, 1), hits / jnp.maximum(totals, 1)
 

@@ -17,6 +17,7 @@ from jcaffe.graph import Role, Shape
 from jcaffe.kernels.lrn import AcrossChannels, inverse_power
 from jcaffe.kernels.pooling import window_sum
 from jcaffe.kernels.statistics import pooled, standardize
+from jcaffe.kernels.target import at_least_float32
 from jcaffe.kernels.window import Window
 from jcaffe.layers.base import Affine, Axes, Blob, Flow, Layer, Layout, Mixing
 from jcaffe.layers.call import Call
@@ -91,8 +92,8 @@ class BatchNorm(Layer):
         axis = call.axis(1, x)
         count = pooled(call.count(x, (other for other in range(x.ndim) if other != axis)), call.target)
         scale, shift = call.blobs.get("folded") or (
-            jnp.ones(x.shape[axis], jnp.float32),
-            jnp.zeros(x.shape[axis], jnp.float32),
+            jnp.ones(x.shape[axis], call.target.dtype),
+            jnp.zeros(x.shape[axis], call.target.dtype),
         )
         epilogue = replace(call.epilogue, bias=shift)
         real = call.real(x) if call.lengths else call.padding
@@ -136,7 +137,7 @@ class LRN(Planar):
         size, half = self.size, self.size // 2
         if self.across_channels:
             return AcrossChannels(call.target, size, self.alpha, self.beta, self.k)(x)
-        wide, window = x.astype(jnp.float32), Window((size, size), (1, 1), ((half, half),) * 2, (1, 1))
+        wide, window = at_least_float32(x), Window((size, size), (1, 1), ((half, half),) * 2, (1, 1))
         mean = window_sum(wide * wide, window, call.target) / size**2
         return (wide * inverse_power(self.k + self.alpha * mean, self.beta)).astype(x.dtype)
 

@@ -14,6 +14,7 @@ from jcaffe.formats import schema
 from jcaffe.formats.schema import LayerParameter, PoolingParameter
 from jcaffe.graph import Shape
 from jcaffe.kernels.pooling import LOWEST, window_argmax, window_max, window_sum
+from jcaffe.kernels.target import at_least_float32
 from jcaffe.kernels.window import Window
 from jcaffe.layers.base import Layer, Layout, Reach
 from jcaffe.layers.call import Call
@@ -115,9 +116,9 @@ class Pooling(Planar):
     def forward(self, call: Call, x: Array) -> list[Array]:
         window = self.window(call.shape(x))
         if self.pool == "MAX":
-            mask = [window_argmax(x, window).astype(jnp.float32)] if self.with_mask else []
+            mask = [window_argmax(x, window).astype(call.target.dtype)] if self.with_mask else []
             return [window_max(x, window, call.target), *mask]
-        return [self._averaged(call, x.astype(jnp.float32), window).astype(x.dtype)]
+        return [self._averaged(call, at_least_float32(x), window).astype(x.dtype)]
 
     def _averaged(self, call: Call, x: Array, window: Window) -> Array:
         """Pools by AVE or STOCHASTIC."""
@@ -154,7 +155,7 @@ def _rounds_up(param: PoolingParameter) -> bool:
 def _sample(key: Array, taps: Array) -> Array:
     """Draws one value from each window of `taps` (window, ...), with probability in proportion to the value."""
     totals = jnp.cumsum(taps, axis=0)
-    chosen = jnp.argmax(totals >= totals[-1:] * (1 - jax.random.uniform(key, totals[-1:].shape, taps.dtype)), axis=0)
+    chosen = jnp.argmax(totals >= totals[-1:] * (1 - jax.random.uniform(key, totals[-1:].shape, jnp.float32)), axis=0)
     return propagate_nan(jnp.take_along_axis(taps, chosen[None], axis=0)[0], totals[-1])
 
 

@@ -86,7 +86,7 @@ class Recurrent(Layer):
         if self.has_static:
             projections += linear(lax.collapse(rest[0], 1), blobs["static_weight"], target)[None]
         first = rest[self.has_static :] if self.expose_hidden else self._carried(call, cont)
-        state = [value[0].astype(jnp.float32) for value in first]
+        state = [value[0].astype(target.dtype) for value in first]
         operands = varying_as((blobs["hidden_weight"], projections, state, cont[..., None]))
         last, hiddens = (_scan if target.plain else _scan_with_rule)(self.cell, target, *operands)
         if not self.expose_hidden:
@@ -102,7 +102,7 @@ class Recurrent(Layer):
             return state
         message = f"it cannot continue {streams} streams as {cont.shape[1]}. Start anew, with cont 0 at the first step."
         call.fault(continued & jnp.any(jnp.stack(state) != 0), message)
-        return [jnp.zeros((1, cont.shape[1], self.size), jnp.float32)] * len(state)
+        return [jnp.zeros((1, cont.shape[1], self.size), call.target.dtype)] * len(state)
 
     def cell(self, gates: Array, cont: Array, *others: Array) -> list[Array]:
         """Returns the state after one step, hidden value first, from the gates' pre-activations (N, gates * size)."""

@@ -49,8 +49,11 @@ def vjp(
 
     flat = flatten(params)
     chosen = flat if parameters is None else _chosen(flat, parameters)
+    dtype = compiled.program.target.dtype
+    if dtype == jnp.float64:  # or JAX would round the gradients of float32 weights
+        chosen = {path: jnp.asarray(array, dtype) for path, array in chosen.items()}
     # The zeros vary as the inputs do. Under shard_map, the gradient of constant ones would be summed over devices.
-    zeros = varying_as({edge: jnp.zeros(specs[edge].shape, jnp.float32) for edge in blobs.values()}, inputs)
+    zeros = varying_as({edge: jnp.zeros(specs[edge].shape, dtype) for edge in blobs.values()}, inputs)
     (loss, _), pull_back, outputs = jax.vjp(forward, chosen, zeros, has_aux=True)
 
     def backward(*top_diffs: Any, loss_diff: Any = 1.0) -> Gradients:
@@ -87,7 +90,7 @@ def _with_data(blob: Any, data: Array) -> Any:
 
 def _like(top: Any, diff: Any, edge: Edge) -> Array:
     """Returns a top's gradient as a cotangent. That of a padded top need cover only the real entries."""
-    diff = jnp.asarray(_data(as_blob(diff, f'The gradient of "{edge.name}"')), jnp.float32)
+    diff = jnp.asarray(_data(as_blob(diff, f'The gradient of "{edge.name}"', keeps_float64=True)), _data(top).dtype)
     if isinstance(top, Padded) and diff.ndim == top.data.ndim:
         diff = resized(diff, top.data.shape[top.axis], top.axis)
     if diff.shape != _data(top).shape:

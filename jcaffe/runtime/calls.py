@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jcaffe.compiler import BlobSpec, Extents, Outputs, Request, Tree, as_blob, listed
+from jcaffe.compiler import BlobSpec, Extents, Outputs, Request, Tree, as_blob, is_x64_enabled, listed
 from jcaffe.errors import DataError
 from jcaffe.forking import check_not_forked
 from jcaffe.graph import BlobRef, Edge
@@ -65,10 +65,14 @@ class Result(NamedTuple):
 
 
 def as_blobs(inputs: Inputs) -> Inputs:
-    """Converts each of the inputs to float32, or to a batch of octrees. Raises `DataError` if one is neither."""
+    """Converts each of the inputs to floats, or to a batch of octrees. Raises `DataError` if one is neither.
+
+    As in JAX, float64 stays float64 in 64-bit mode. A program converts its inputs to its own type.
+    """
+    keeps_float64 = is_x64_enabled()
     if isinstance(inputs, Mapping):
-        return {name: as_blob(blob, f'The input "{name}"') for name, blob in inputs.items()}
-    return as_blob(inputs, "The input")
+        return {name: as_blob(blob, f'The input "{name}"', keeps_float64) for name, blob in inputs.items()}
+    return as_blob(inputs, "The input", keeps_float64)
 
 
 def make_request(inputs: Inputs, outputs: Fetches, **fields: Any) -> tuple[Request, list[Any]]:

@@ -14,6 +14,7 @@ from jcaffe.compiler import BlobValue, Options, Outputs, Prepared, Program, Requ
 from jcaffe.errors import DataError, located
 from jcaffe.formats.definition import Definition
 from jcaffe.graph import BlobRef, Graph, Shape
+from jcaffe.jax_internals import is_staged
 from jcaffe.layers.call import layer_key
 from jcaffe.limits import CORES
 from jcaffe.runtime import disk_cache
@@ -56,10 +57,19 @@ class CompiledProgram:
         self._definition, self._options, self._graph = definition, options, graph
         self.program = program = Program(graph, options, request, infer)
         self.apply = jax.jit(program.apply)
+        self._apply_with_names = jax.jit(functools.partial(program.apply, names_blobs=True))
         self.run_packed = disk_cache.jit(self._run_packed, self.identity, self.compiler_options)
         self.packing = threading.Lock()  # held while weights are packed for it
         self._drawing = next((step.node for step in program.plan.steps if step.draws), None)
         self._derived: dict[Hashable, Any] = {}
+
+    def apply_with_names(self, *arguments: Any) -> Outputs:
+        """Does what `apply` does, and gives the blobs their checkpoint names wherever a policy could see them.
+
+        A backward pass may need a blob both before and after it is named. One jitted function holds it once, but a bare
+        `jax.grad` would keep two copies. No `jax.checkpoint` is around such a call, so it gets no names.
+        """
+        return (self._apply_with_names if is_staged() else self.apply)(*arguments)
 
     @property
     def needs_key(self) -> bool:

@@ -30,7 +30,7 @@ def dispatch(net: Net, weights: Weights, request: Request, inputs: list[Any], ke
     """Runs a request on a model's weights. Under a transformation the weights are packed inside the traced function."""
     if weights.is_traced or is_traced(inputs):
         compiled = net.compiled(request._replace(inference=False))
-        outputs = compiled.apply(weights.params, weights.state, copy_numpy(inputs), compiled.key_for(key))
+        outputs = compiled.apply_with_names(weights.params, weights.state, copy_numpy(inputs), compiled.key_for(key))
         return Result.of(compiled.program.fetches, outputs, weights.state)
     split = choose_split(net, request)
     bucket = None if split and split.is_extended else choose_bucket(net, request)

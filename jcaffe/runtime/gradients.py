@@ -91,7 +91,7 @@ def _shares_function(net: Net, compiled: CompiledProgram) -> Callable[..., Tree]
             result.blobs,
             {top: x.data if isinstance(x, Padded) else x for top, x in backward().blobs.items()},
         )
-        shares = jax.tree.map(lambda array: jnp.zeros((batch, *jnp.shape(array)), jnp.float32), params)
+        shares = jax.tree.map(lambda array: jnp.zeros((batch, *jnp.shape(array)), net.options.dtype), params)
         for step in learning:
             for owner, grads in _step_shares(net, step, params, state, values, diffs, axes).items():
                 shares[owner] |= {name: shares[owner][name] + grad for name, grad in grads.items()}
@@ -136,7 +136,7 @@ def _step_shares(
     """Returns the gradient of one step's own blobs, for each sample."""
     own: Tree = {}
     for slot in _learned(step):
-        own.setdefault(slot.owner, {})[slot.name] = jnp.asarray(find(slot, params, state), jnp.float32)
+        own.setdefault(slot.owner, {})[slot.name] = jnp.asarray(find(slot, params, state), net.options.dtype)
 
     def of_one(sample: dict[Edge, Array], sample_diffs: dict[Edge, Array]) -> Tree:
         batch = {

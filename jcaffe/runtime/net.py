@@ -83,6 +83,7 @@ def compile(
         remat,
         batch_axis,
     )
+    options.check_x64()
     return build(read_definition(source), options)
 
 
@@ -142,7 +143,7 @@ class Net:
         check_not_forked()
         if checked_key(key) is None:
             raise DataError("init needs a key, such as jax.random.key(0).")
-        return weights.fill(self.graph, key, {})
+        return weights.fill(self.graph, key, {}, self.options.dtype)
 
     def load_weights(
         self, path: StrPath | Sequence[StrPath], *, key: Array | None = None, fresh: Iterable[str] = ()
@@ -155,7 +156,7 @@ class Net:
         check_not_forked()
         if not (paths := weights.as_paths(path)):
             raise WeightsError("load_weights needs the path of at least one file.")
-        return weights.load(self.graph, paths, checked_key(key), listed(fresh))
+        return weights.load(self.graph, paths, checked_key(key), listed(fresh), dtype=self.options.dtype)
 
     def save_weights(self, path: StrPath, params: Tree, state: Tree) -> None:
         """Writes a `.caffemodel`, or HDF5 if `path` ends in `.h5`. The file is replaced only once it is whole."""
@@ -164,7 +165,7 @@ class Net:
 
     def layer_blobs(self, params: Tree, state: Tree, name: str) -> list[Array]:
         """Returns a layer's arrays in Caffe's order, shared ones included."""
-        return weights.layer_blobs(self.graph[name], params, state)
+        return weights.layer_blobs(self.graph[name], params, state, self.options.dtype)
 
     def apply(
         self, params: Tree, state: Tree, inputs: Inputs, *, key: Array | None = None, outputs: Fetches = None
@@ -210,7 +211,7 @@ class Net:
         request, fed = make_request(inputs, outputs, with_loss=with_loss, capacity=capacity)
         compiled = self.compiled(request)
         fed = copy_numpy(fed) if is_traced((params, state, fed)) else fed
-        computed = compiled.apply(params, state, fed, compiled.key_for(checked_key(key)))
+        computed = compiled.apply_with_names(params, state, fed, compiled.key_for(checked_key(key)))
         return Result.of(compiled.program.fetches, block_if_aliased(computed, params, state, fed), state)
 
     def vjp(
@@ -258,6 +259,7 @@ class Net:
 
     def compiled(self, request: Request) -> CompiledProgram:
         """Returns a request's program from the program cache, and plans it first if it is not there."""
+        self.options.check_x64()
         return programs.get(
             (self, request), lambda: CompiledProgram(self.definition, self.options, self.graph, request)
         )

@@ -76,7 +76,10 @@ class DetectionEvaluate(Layer):
         marks = jnp.column_stack([found[:, :3], is_true & ~is_left_out, ~is_true & ~is_left_out])
 
         classes = np.array([label for label in range(self.classes) if label != self.background], np.int32)
-        totals, nothing = ((truth.labels[None] == classes[:, None]) & counted[None]).sum(1), -np.ones(len(classes))
+        totals, nothing = (
+            ((truth.labels[None] == classes[:, None]) & counted[None]).sum(1),
+            -np.ones(len(classes), np.float32),
+        )
         rows = jnp.concatenate([jnp.column_stack([nothing, classes, totals, nothing, nothing]), marks])
         return Padded(rows[None, None], len(classes) + is_found.sum(dtype=jnp.int32), 2)
 
@@ -91,6 +94,6 @@ class DetectionEvaluate(Layer):
             (is_first[None] & (images[None] < images[:, None])).sum(1),
             call.blobs["position"].astype(jnp.int32),
         )
-        call.updates["position"] = ((start + is_first.sum()) % len(sizes)).astype(jnp.float32)
+        call.updates["position"] = ((start + is_first.sum()) % len(sizes)).astype(call.target.dtype)
         scales = jnp.tile(jnp.asarray(sizes)[(start + ranks) % len(sizes), ::-1], 2)[:, None]
         return overlaps(found[:, None, 3:].clip(0, 1) * scales, boxes[None].clip(0, 1) * scales, pixel=1)

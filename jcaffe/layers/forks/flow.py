@@ -71,7 +71,7 @@ class Correlation(Planar):
                 f"{self.max_displacement + self.kernel_size // 2}."
             )
         a, b = (
-            lax.pad(x, 0.0, [(0, 0, 0), (margin, margin, 0), (margin, margin, 0), (0, 0, 0)])
+            lax.pad(x, x.dtype.type(0), [(0, 0, 0), (margin, margin, 0), (margin, margin, 0), (0, 0, 0)])
             for x, margin in zip((a, b), self.margins, strict=True)
         )
         pairs = a, b, self.radius, self.step

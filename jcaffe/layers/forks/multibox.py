@@ -151,7 +151,10 @@ class MultiBoxLoss(Layer):
         if mining := self.mining:
             if mining.kind == "MAX_NEGATIVE":
                 is_eligible = ~is_matched & is_allowed & (best < mining.negative_overlap)
-                wanted, losses = (is_matched.sum(1) * mining.negatives_per_match).astype(jnp.int32), score_losses
+                wanted, losses = (
+                    (is_matched.sum(1, dtype=jnp.float32) * mining.negatives_per_match).astype(jnp.int32),
+                    score_losses,
+                )
             else:
                 is_eligible, losses = counts, score_losses + offset_losses
                 wanted = jnp.zeros(batch, jnp.int32).at[truth.images].max(real * mining.sample_size)

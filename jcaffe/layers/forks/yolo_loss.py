@@ -150,7 +150,7 @@ class Yolov3(Layer):
         matches = self._matches(size, labels, boxes, real)
         slots, own = matches.slots, outputs[matches.slots]
 
-        shortfall = jnp.float32(0)
+        shortfall = jnp.zeros((), outputs.dtype)
         if self.measure == "MSE":
             in_cells = matches.boxes / jnp.tile(steps[slots], (1, 2))
             targets = jnp.hstack([in_cells[:, :2] - cells[slots], jnp.log(in_cells[:, 2:] / anchors[slots])])
@@ -168,13 +168,13 @@ class Yolov3(Layer):
 
         def by_slot(values: Array, weights: Array) -> Array:
             terms = jnp.where(weights[:, None] > 0, weights[:, None] * values, 0)
-            return jnp.zeros((len(outputs), values.shape[1])).at[slots].add(terms)
+            return jnp.zeros((len(outputs), values.shape[1]), outputs.dtype).at[slots].add(terms)
 
-        objectness, is_matched = outputs[:, 4:5], by_slot(jnp.ones((len(slots), 1)), matches.visits) > 0
+        objectness, is_matched = outputs[:, 4:5], by_slot(jnp.ones((len(slots), 1), outputs.dtype), matches.visits) > 0
         unmatched = jnp.where(is_ignored[:, None], 0, objectness)
         object_errors = jnp.where(is_matched, self.object_scale * (objectness - 1), unmatched)
         # A slot's first visit sets the errors of all classes. Each later one sets only that of its own class.
-        one_hot = jax.nn.one_hot(matches.labels, self.classes)
+        one_hot = jax.nn.one_hot(matches.labels, self.classes, dtype=outputs.dtype)
         first = by_slot(self._class_errors(own[:, 5:], one_hot), matches.is_first)
         is_revisited = by_slot(one_hot, matches.visits - matches.is_first) > 0
         class_errors = self.class_scale * jnp.where(is_revisited, outputs[:, 5:] - (1 - self.smoothing / 2), first)
