@@ -31,8 +31,8 @@ Settings have the same names and defaults as in Caffe, or in the fork that the l
 [write the layer yourself](architecture.md#writing-a-layer).
 
 The tables give the number of each layer's [bottoms and tops](index.md#caffes-terms), which are its inputs and outputs.
-In a formula, x is the first bottom and y the top. N, C, H and W are the batch size, the channels, the height and the
-width. TRAIN and TEST are the two phases. Types that share a row are names for the same layer.
+In a formula, x is the first bottom and y the top. In a shape, N, C, H and W are the batch size, the channels, the
+height and the width. TRAIN and TEST are the two phases. Types that share a row are names for the same layer.
 
 <!-- `make layers` writes this page from the layers' docstrings. -->
 """
