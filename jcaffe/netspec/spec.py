@@ -1,7 +1,8 @@
 """Defines `NetSpec`, which holds the layers of a net by name."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import is_dataclass
+from typing import Any, Protocol, cast
 
 from jcaffe.errors import DefinitionError, located, suggest
 from jcaffe.formats.definition import Source, read_definition
@@ -11,10 +12,20 @@ from jcaffe.netspec import freezing, settings
 from jcaffe.netspec.layers import LayerSpec, Top, with_ancestors, written
 from jcaffe.netspec.ordering import before_readers
 from jcaffe.netspec.settings import UnknownName
+from jcaffe.netspec.standalone import Compiled, standalone
+
+
+class HasNet(Protocol):
+    """A `jcaffe.Model`."""
+
+    @property
+    def net(self) -> Compiled: ...
 
 
 class NetSpec:
     """A net's definition, built in Python or read from `source` and edited. `fields` are net-level, such as `name`.
+
+    `source` is whatever `compile` takes, or a `Net` or a `Model`, which gives the definition that `Model.save` writes.
 
     `n.conv1 = L.Convolution(n.data, ...)` adds a layer and names it and its top. Assigning to a name from `source`
     replaces that layer, and `del n.fc8` removes a layer with all that depend on it. `n["a/b"]` takes any name.
@@ -26,10 +37,11 @@ class NetSpec:
     _inherited: dict[str, str]  # by the name of a replaced layer, that of its top
     _replacing: set[str]  # the names that took the place of a layer that was read
 
-    def __init__(self, source: Source | None = None, **fields: Any) -> None:
+    def __init__(self, source: Source | Compiled | HasNet | None = None, **fields: Any) -> None:
         header, read = NetParameter(), []
         if source is not None:
-            definition = read_definition(source)
+            net: Any = getattr(source, "net", source) if is_dataclass(source) else None
+            definition = read_definition(standalone(net) if hasattr(net, "graph") else cast(Source, source))
             header = definition.net
             header.ClearField("layer")
             read = [LayerSpec(definition.resolve_paths(layer.spec)) for layer in definition.layers]

@@ -12,18 +12,20 @@ from jax import Array
 
 from jcaffe import compiler
 from jcaffe.compiler import Tree
-from jcaffe.errors import WeightsError, advice, memory_errors, quoted
+from jcaffe.errors import DefinitionError, WeightsError, advice, memory_errors, quoted
 from jcaffe.forking import check_not_forked
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.formats.dialects import disambiguate
-from jcaffe.formats.files import StrPath
+from jcaffe.formats.files import StrPath, replacing
+from jcaffe.formats.unknown import net_text
 from jcaffe.formats.weights import read_weights
 from jcaffe.layers.call import Capacity
+from jcaffe.netspec.standalone import standalone
 from jcaffe.plugins import display
 from jcaffe.runtime.calls import Blobs, Fetches, Inputs, Result, checked_key, make_request
 from jcaffe.runtime.capacity import CapacityPlanner
 from jcaffe.runtime.dispatcher import dispatch
-from jcaffe.runtime.net import Net, checked_net, compile
+from jcaffe.runtime.net import Net, build, checked_net, compile
 from jcaffe.runtime.packed_weights import PackedWeightsCache
 
 
@@ -128,6 +130,27 @@ class Model:
 
         with memory_errors(self.net.definition.origin, "Feed a smaller batch or image."):
             return self.capacity.retry(at_capacity, lambda result: result.checks)
+
+    def save(self, definition: StrPath, weights: StrPath) -> None:
+        """Writes the net as a prototxt and its weights as a caffemodel, which Caffe and `jcaffe.load` both read.
+
+        The options `shapes`, `outputs`, `level`, `stages` and `dialect` are written into the prototxt. `weights` is
+        HDF5 if it ends in `.h5`. Neither file is replaced until both are whole.
+
+        Raises:
+            DefinitionError: the prototxt cannot be written.
+            WeightsError: the weights cannot be written.
+        """
+        is_swapped = str(definition).endswith((".caffemodel", ".h5", ".hdf5")) or str(weights).endswith(".prototxt")
+        if is_swapped or os.path.realpath(definition) == os.path.realpath(weights):
+            raise DefinitionError(f"save takes a prototxt and then a caffemodel, not {definition} and {weights}.")
+        message, options = standalone(self.net), self.net.options
+        tops = {top for layer in message.layer for top in layer.top}
+        shapes = tuple((name, shape) for name, shape in options.shapes if name in tops)
+        saved = build(read_definition(message), replace(options, shapes=shapes, outputs=None, level=0, stages=()))
+        with replacing(definition, DefinitionError) as draft:
+            draft.write_text(net_text(message), encoding="utf-8")
+            saved.save_weights(weights, self.params, self.state)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Tree]], Net]:
         name = jax.tree_util.GetAttrKey
