@@ -44,13 +44,24 @@ _STYLE = {
 
 
 class Chart:
-    """A figure that shows itself in a notebook, and can be saved. `figure` is matplotlib's, and may be changed."""
+    """A figure that shows itself on the last line of a notebook cell, and that can be saved.
+
+    Attributes:
+        figure: the matplotlib figure, which you may change before you show or save it.
+    """
 
     def __init__(self, figure: Any) -> None:
         self.figure = figure
 
     def render(self, format: str) -> bytes:
-        """Returns the contents of a "png", "jpg", "svg" or "pdf" file. Raises `Error` for another format."""
+        """Returns the figure as the contents of a file.
+
+        Args:
+            format: "png", "jpg", "svg" or "pdf".
+
+        Raises:
+            Error: the format is not one of these.
+        """
         if format not in _FORMATS:
             raise Error(f'A figure cannot be written as "{format}". The formats are {quoted(_FORMATS)}.')
         with _styled(), io.BytesIO() as file:
@@ -58,7 +69,11 @@ class Chart:
             return file.getvalue()
 
     def save(self, path: files.StrPath) -> None:
-        """Writes the figure to `path`, whose extension chooses the format."""
+        """Writes the figure to a file.
+
+        Args:
+            path: the file. Its extension chooses the format: `.png`, `.jpg`, `.svg` or `.pdf`.
+        """
         contents = self.render(Path(path).suffix[1:].lower())
         with files.replacing(path, Error) as draft:
             draft.write_bytes(contents)

@@ -49,7 +49,8 @@ def net_html(value: Net | Model) -> str:
     facts = (
         f"{net.options.phase} phase, {counted(len(net.graph), 'layer')}, {parameters} parameters, {work} multiply-adds"
     )
-    heading = f"<b>{type(value).__name__} {html.escape(readable(net.graph.name))}</b> &nbsp;{facts}"
+    name = f' "{html.escape(readable(net.graph.name))}"' if net.graph.name else ""
+    heading = f"<b>{type(value).__name__}{name}</b> &nbsp;{facts}"
     panes = pane(table.element(rows), _HEIGHT) + pane(
         _graph_element(net.graph, columns=1), _HEIGHT, "flex:1 1 min-content"
     )

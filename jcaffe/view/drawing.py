@@ -23,7 +23,11 @@ _MOST_PIXELS, _LONGEST_SIDE = 60e6, 32000  # Cairo stops at 32,767
 
 
 class Drawing:
-    """A graph that shows itself in a notebook, and can be saved."""
+    """A net's graph that shows itself on the last line of a notebook cell, and that can be saved. `graph` makes one.
+
+    Attributes:
+        dot: the graph in Graphviz's DOT language.
+    """
 
     def __init__(self, boxes: Sequence[sketch.Box], direction: str = "TB", columns: int | None = None) -> None:
         if direction not in DIRECTIONS:
@@ -33,9 +37,13 @@ class Drawing:
         self.boxes, self.dot = boxes, dot.source(boxes, direction, columns)
 
     def render(self, format: str) -> bytes:
-        """Returns the contents of a file of this format, or raises `Error` for an unknown one.
+        """Returns the graph as the contents of a file.
 
-        "dot" is Graphviz's own text, and needs no Graphviz.
+        Args:
+            format: "svg", "png", "pdf", "jpg", "gif", "ps", "eps" or "dot". The last is text, and needs no Graphviz.
+
+        Raises:
+            Error: the format is unknown.
         """
         if format not in _FORMATS:
             raise Error(f'A graph cannot be written as "{format}". The formats are {quoted(_FORMATS, len(_FORMATS))}.')
@@ -49,7 +57,11 @@ class Drawing:
         return laid_out.draw(format=format)
 
     def save(self, path: files.StrPath) -> None:
-        """Writes the graph to `path`, whose extension chooses the format."""
+        """Writes the graph to a file.
+
+        Args:
+            path: the file. Its extension chooses the format, which may be any that `render` takes.
+        """
         contents = self.render(Path(path).suffix[1:].lower())
         with files.replacing(path, Error) as draft:
             draft.write_bytes(contents)
@@ -80,12 +92,17 @@ class Drawing:
 def graph(
     net: Net | Model | Graph | Source, *, direction: str = "TB", columns: int | None = None, fold: bool = True
 ) -> Drawing:
-    """Draws the layers of a net, with each blob's shape on its edge.
+    """Draws a net as a graph of its layers, with each blob's shape on its edge.
 
     Args:
-        direction: "TB" from top to bottom, or "LR", "BT" or "RL".
-        columns: into how many parts a long net is cut, to lie side by side. By default as many as suit a screen.
-        fold: whether a layer that works in place joins the box of the layer before it.
+        net: a `Net`, a `Model`, a net's `graph`, or a definition such as a prototxt's path or a `NetSpec`. A definition
+            that does not compile is drawn without shapes, and a warning gives the reason.
+        direction: "TB" for top to bottom, "LR" for left to right, or their reverses "BT" and "RL".
+        columns: the number of side-by-side columns into which a long net is cut. By default as many as suit a screen.
+        fold: whether a layer that works in place, such as a ReLU, joins the box of the layer before it.
+
+    Returns:
+        A drawing, which shows itself in a notebook and has a `save` method.
     """
     if isinstance(net, Net | Model):
         net = net_of(net).graph

@@ -20,12 +20,20 @@ _WIDTH, _MOST_INPUTS, _MOST_IMAGES = 8.4, 16, 256
 def filters(
     model: Model | Any, layer: str | None = None, *, most: int = 64, channels: str = "bgr", title: str | None = None
 ) -> Chart:
-    """Draws the first `most` filters of a layer, by default of the first that has any.
+    """Draws a layer's filters in a grid, all on one colour scale.
 
-    `model` may be an array of weights itself. Raises `DataError` unless the weights have two axes or four.
+    Filters with three input channels are drawn in colour, with grey for 0. Filters with one are blue where negative
+    and red where positive. Filters with more get a column each, with a row for each of their first 16 channels.
 
-    Filters of three channels are in colour, with grey for 0. Those of one are blue where negative and red where
-    positive. Those of more have a column each, with a row for each of their first channels. All share one scale.
+    Args:
+        model: a `Model`, or an array of weights with two axes or four.
+        layer: the name of the model's layer. By default it is the first layer that has filters.
+        most: the largest number of filters to draw.
+        channels: the order of the colours that the net reads, "bgr" or "rgb".
+        title: the figure's title. By default it gives the layer, and the number and size of its filters.
+
+    Raises:
+        DataError: the layer has no filters, or its weights have neither two axes nor four.
     """
     weights, name = _weights(model, layer) if isinstance(model, Model) else (as_array(model, "Weights"), "")
     if weights.ndim not in (2, 4) or not weights.size:
@@ -59,9 +67,16 @@ def _weights(model: Model, layer: str | None) -> tuple[np.ndarray, str]:
 
 
 def activations(blob: Any, *, sample: int = 0, most: int = 64, title: str | None = None) -> Chart:
-    """Draws the first `most` channels of one sample of an (N, C, H, W) blob, on one colour scale.
+    """Draws the channels of one sample of a blob in a grid, all on one colour scale.
 
-    A (C, H, W) array is one sample, and an (N, C) blob gives bars. Any other shape raises `DataError`.
+    Args:
+        blob: an array of shape (N, C, H, W), or (C, H, W) for one sample. An (N, C) array is drawn as bars.
+        sample: the index of the sample in the batch.
+        most: the largest number of channels to draw in the grid.
+        title: the figure's title. By default a grid's gives the number and size of its channels.
+
+    Raises:
+        DataError: the blob has another shape, or has no such sample.
     """
     array = as_array(blob, "A blob")
     if array.ndim not in (2, 3, 4) or not array.size:
@@ -89,11 +104,21 @@ def pictures(
     heat_map: bool = False,
     title: str | None = None,
 ) -> Chart:
-    """Draws images side by side, given as a list, a batch, or a dict by caption.
+    """Draws images side by side, with a caption under each.
 
-    One channel is drawn in grey, unless `heat_map` is set or it is a plane (H, W) with negative values. `channels` is
-    "rgb" or "bgr"; by default (H, W, 3) is RGB and (3, H, W) is BGR. Raises `DataError` unless there are 1 to 256
-    images, with one caption each or none.
+    Args:
+        images: one image, a list or a batch of images, or a dict from caption to image. An image is a path, a Pillow
+            image, or an array of shape (H, W), (H, W, 3) or (3, H, W).
+        captions: a caption for each image.
+        columns: the number of images in a row. By default it suits their number and size.
+        channels: the order of the colours, "rgb" or "bgr". By default an (H, W, 3) array is RGB, and a (3, H, W)
+            array is BGR, as in Caffe.
+        heat_map: whether images with one channel are coloured by their values, and not grey. An (H, W) array with
+            negative values always is.
+        title: the figure's title.
+
+    Raises:
+        DataError: there are no images or more than 256, or the number of captions is not that of the images.
     """
     if isinstance(images, Mapping):
         captions, images = images.keys() if captions is None else captions, images.values()

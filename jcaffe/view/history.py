@@ -71,7 +71,9 @@ def of_run(run: "Run") -> History:
     history, end = of_net(run.solver.net), int(run.train_state.iteration)
     if len(run.losses):
         iterations = np.arange(end - len(run.losses), end)
-        history.series |= {(LOSS, TRAIN): Series(iterations, run.losses), (RATE, TRAIN): Series(iterations, run.rates)}
+        history.series[LOSS, TRAIN] = Series(iterations, run.losses)
+        if not np.isnan(run.rates).all():  # an Optax optimizer may not disclose its rate
+            history.series[RATE, TRAIN] = Series(iterations, run.rates)
     for score in run.scores:
         history.add_outputs(*score)
     return history

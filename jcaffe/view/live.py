@@ -1,5 +1,6 @@
 """Redraws the training curves in a notebook while `train` runs."""
 
+import math
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -28,12 +29,15 @@ class LiveCurves(AbstractContextManager["LiveCurves"]):
     def on_step(self, iteration: int, loss: float, rate: float) -> None:
         """Records one training step, and redraws if that is due."""
         self._history.add(LOSS, TRAIN, iteration, loss)
-        self._history.add(RATE, TRAIN, iteration, rate)
+        if not math.isnan(rate):  # an Optax optimizer may not disclose its rate
+            self._history.add(RATE, TRAIN, iteration, rate)
         now = time.monotonic()
         self._due = self._due or now + _SHORTEST_PAUSE
         if now >= self._due:
+            is_first = self._shown is None  # it may import matplotlib, so its time says nothing of later drawings
             self._draw(self._solver.settings.max_iter)
-            self._due = time.monotonic() + max(_SHORTEST_PAUSE, (time.monotonic() - now) * _PAUSE_PER_DRAWING)
+            pause = 0 if is_first else (time.monotonic() - now) * _PAUSE_PER_DRAWING
+            self._due = time.monotonic() + max(_SHORTEST_PAUSE, pause)
 
     def on_test(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None:
         """Records the loss and the mean outputs of test net number `index`."""

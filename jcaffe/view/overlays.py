@@ -24,11 +24,20 @@ def boxes(
     sample: int = 0,
     channels: str | None = None,
 ) -> Chart:
-    """Draws the rows (image, label, score, x1, y1, x2, y2) of one `sample` that score at least `threshold`.
+    """Draws a detector's boxes over an image, each with its class and score.
 
-    The corners are fractions of the image, as DetectionOutput and YOLO's layers give them. `names` starts at label 0.
+    Args:
+        picture: the image, as a path, a Pillow image, or an array of shape (H, W), (H, W, 3) or (3, H, W).
+        detections: rows of (image, label, score, x1, y1, x2, y2), as DetectionOutput and YOLO's layers give them. The
+            corners are fractions of the image's width and height.
+        names: the names of the classes, starting with that of label 0. A label with no name shows its number.
+        threshold: the lowest score that is drawn.
+        sample: the image's index in the batch. Only the rows that start with this index are drawn.
+        channels: the order of the colours, "rgb" or "bgr". By default an (H, W, 3) array is RGB, and a (3, H, W)
+            array is BGR, as in Caffe.
 
-    Raises `DataError` if the rows do not have seven values, or the corners look like pixels.
+    Raises:
+        DataError: the rows do not have seven values, or the corners look like pixels.
     """
     rows, image = as_array(detections, "The detections"), pixels(picture, channels)
     if rows.size and rows.shape[-1:] != (7,):
@@ -67,9 +76,20 @@ def label_map(
     opacity: float = 0.55,
     channels: str | None = None,
 ) -> Chart:
-    """Tints each pixel by its label, from a map (H, W) or from scores (C, H, W), which is stretched over the image.
+    """Draws a segmentation over an image, with a legend that gives each label's share of the pixels.
 
-    The `background` and any negative label are left clear. The legend gives each label's share of the pixels.
+    Args:
+        picture: the image, as a path, a Pillow image, or an array of shape (H, W), (H, W, 3) or (3, H, W).
+        labels: a label for each pixel, of shape (H, W), or scores of shape (C, H, W). The map is stretched to the
+            image's size. Pixels with a negative label are left clear.
+        names: the names of the classes, starting with that of label 0. A label with no name shows its number.
+        background: a label that is left clear, or None to tint it too.
+        opacity: the strength of the tint, from 0 to 1.
+        channels: the order of the colours, "rgb" or "bgr". By default an (H, W, 3) array is RGB, and a (3, H, W)
+            array is BGR, as in Caffe.
+
+    Raises:
+        DataError: `labels` has another shape, or it has one channel and holds fractions.
     """
     found, image = as_array(labels, "The labels"), pixels(picture, channels)
     found = found[0] if found.ndim == 4 and len(found) == 1 else found

@@ -30,13 +30,18 @@ def curves(
     smooth: int | None = None,
     log_scale: bool = False,
 ) -> Chart:
-    """Plots a panel for the loss, for each output of one value, and for the learning rate if it changes.
+    """Plots training curves: the loss, each output that has a single value, and the learning rate if it changes.
 
     Args:
-        source: a `Run`, the path of a log, or a loss for each iteration; or a dict of these, by their labels.
-        outputs: the panels to draw, in place of all: names of outputs, "loss" for the total, and "lr".
-        smooth: over how many points a training curve is averaged. By default a fiftieth of them.
+        source: a `Run`, the path of a log of jcaffe or Caffe, or a list with a loss for each iteration. To compare
+            several, give a dict from label to any of these.
+        outputs: the curves to draw, if not all. Give names of outputs, "loss" for the total loss, and "lr" for the
+            learning rate.
+        smooth: the number of points over which a training curve is averaged. By default it is a fiftieth of them.
         log_scale: whether the losses have a logarithmic axis.
+
+    Raises:
+        DataError: a source holds no curves, or none for a name in `outputs`.
     """
     if smooth is not None and smooth < 1:
         raise DataError(f"smooth is a number of points, and must be at least 1, not {smooth}.")
@@ -70,6 +75,7 @@ def plot(
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows, losses = math.ceil(len(panels) / columns), set().union(*(run.losses for run in runs.values()))
     with new_figure((0, 5.6, 8.4, 9.6)[columns], 2.9 * rows, title) as figure:
+        figure.get_layout_engine().set(wspace=0.06)  # or a panel's numbers touch the panel to its left
         first = None
         for place, quantity in enumerate(panels):
             axes = figure.add_subplot(rows, columns, place + 1, sharex=first)
@@ -87,7 +93,8 @@ def plot(
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.grid()
         if first and last_iteration:
-            first.set_xlim(right=last_iteration * 1.04)
+            margin = 0.05 * (last_iteration - first.dataLim.x0)
+            first.set_xlim(first.dataLim.x0 - margin, last_iteration + margin)
     return Chart(figure)
 
 
@@ -119,7 +126,7 @@ def _fit_losses(axes: Any, runs: Iterable[History], quantity: Quantity) -> None:
     every = [(net, series) for run in runs for (own, net), series in run.series.items() if own == quantity]
     rest = np.concatenate([[], *(series.values[net != TRAIN and series.iterations[0] == 0 :] for net, series in every)])
     if (rest := rest[np.isfinite(rest)]).size and 0 < 3 * rest.max() < axes.dataLim.y1:
-        axes.set_ylim(min(0, rest.min()), 1.25 * rest.max())
+        axes.set_ylim(min(0, rest.min()) - 0.05 * rest.max(), 1.25 * rest.max())  # the margin keeps markers at 0 whole
 
 
 def _draw_panel(axes: Any, runs: Mapping[str, History], quantity: Quantity, smooth: int | None) -> dict[Any, str]:

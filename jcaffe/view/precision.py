@@ -17,9 +17,16 @@ _LEGEND_ROWS = 20
 
 
 def precision_recall(scores: "DetectionScores | Mapping[str, DetectionScores]", names: Sequence[str] = ()) -> Chart:
-    """Plots each class's precision against its recall, from what `jcaffe.evaluate` returns for a detector.
+    """Plots a detector's precision against its recall, with a curve for each class.
 
-    A dict of such results gets a panel for each. `names` starts at label 0. The legend gives each average precision.
+    The legend gives each class's average precision, and the title gives their mean.
+
+    Args:
+        scores: what `jcaffe.evaluate` returns for a detector. A dict from title to such a result gets a panel for each.
+        names: the names of the classes, starting with that of label 0. A label with no name shows its number.
+
+    Raises:
+        DataError: `scores` is not a detector's result.
     """
     panels = scores if isinstance(scores, Mapping) else {"": scores}
     if not panels or not all(getattr(each, "curves", None) for each in panels.values()):

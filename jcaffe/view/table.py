@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from jcaffe.formats.definition import Source
 from jcaffe.graph import Edge, Role
 from jcaffe.layers.base import multiply_adds
 from jcaffe.runtime import Model, Net
@@ -13,13 +14,14 @@ from jcaffe.view.drawing import net_of
 from jcaffe.view.formatting import readable, sizes
 
 _HEADINGS = ("Layer", "Type", "Tops", "Parameters", "Multiply-adds")
+_ALIGNMENTS = ("left", "left", "left", "right", "right")
 _MOST_ROWS, _ROWS_AT_EACH_END = 1000, 100
 
 STYLE = """
 .jcaffe table{border:0;border-collapse:collapse;margin:0;font-size:12px;table-layout:auto;color:inherit}
 .jcaffe table tr,.jcaffe table tbody tr:nth-child(odd){background:none}
-.jcaffe table td,.jcaffe table th{border:0;padding:2px 9px;text-align:left;white-space:nowrap;max-width:none}
-.jcaffe table tr>:nth-child(n+4){text-align:right;font-variant-numeric:tabular-nums}
+.jcaffe table td,.jcaffe table th{border:0;padding:2px 9px;white-space:nowrap;max-width:none}
+.jcaffe table tr>:nth-child(n+4){font-variant-numeric:tabular-nums}
 .jcaffe table th{border-block:1px solid #8886;padding-block:4px}
 .jcaffe table tbody tr:hover{background:#8882}
 .jcaffe table small{font-size:inherit;opacity:.65}
@@ -51,8 +53,14 @@ def totals(body: Sequence[Row]) -> tuple[int, int]:
     return sum(row.parameters for row in body), sum(row.multiply_adds for row in body)
 
 
-def summary(net: Net | Model) -> str:
-    """Returns a text table of each layer's tops, parameters and multiply-adds, with their totals."""
+def summary(net: Net | Model | Source) -> str:
+    """Returns a table of a net's layers as text, with their output shapes, parameters and multiply-adds.
+
+    The shapes and the multiply-adds are those of the declared batch. The last row gives the totals.
+
+    Args:
+        net: a `Net`, a `Model`, or a definition such as a prototxt's path or a `NetSpec`.
+    """
     body, cells = rows(net_of(net)), [list(_HEADINGS)]
     for row in body:
         tops = ", ".join(f"{edge.name} {edge.shape}" for edge in row.tops)
@@ -70,7 +78,7 @@ def element(body: Sequence[Row]) -> str:
     else:
         start, end = ("".join(map(_line, part)) for part in (body[:_ROWS_AT_EACH_END], body[-_ROWS_AT_EACH_END:]))
         gap = f"{len(body) - 2 * _ROWS_AT_EACH_END:,} more layers, which print(jcaffe.view.summary(net)) lists"
-        lines = f'{start}<tr><td colspan="5"><i>{gap}</i></td></tr>{end}'
+        lines = f'{start}<tr><td colspan="5" style="text-align:left"><i>{gap}</i></td></tr>{end}'
     total = _cells("th", ["Total", "", "", *(f"{count:,}" for count in totals(body))])
     return f"<table><thead>{_cells('th', _HEADINGS)}</thead><tbody>{lines}</tbody><tfoot>{total}</tfoot></table>"
 
@@ -91,7 +99,9 @@ def _counts(row: Row) -> list[str]:
 
 
 def _cells(tag: str, contents: Iterable[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{each}</{tag}>" for each in contents) + "</tr>"
+    """Returns a row of cells. Each has its own alignment, as Jupyter removes `STYLE` until it trusts a notebook."""
+    cells = zip(contents, _ALIGNMENTS, strict=True)
+    return "<tr>" + "".join(f'<{tag} style="text-align:{side}">{each}</{tag}>' for each, side in cells) + "</tr>"
 
 
 def _text(name: str) -> str:

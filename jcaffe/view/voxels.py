@@ -45,12 +45,15 @@ def octree(
     captions: Sequence[object] | None = None,
     up: str = "z",
 ) -> Chart:
-    """Draws the non-empty nodes of octrees, coloured by their labels, or else by their normals, or else by height.
+    """Draws the non-empty nodes of octrees as cubes.
+
+    The cubes are coloured by their labels if they have any, or else by their normals, or else by their height.
 
     Args:
-        levels: the levels to draw. By default the finest four of one object, or the finest one of several.
-        shapes: the objects to draw, by their indices in the batch. By default the first eight.
-        captions: one for each object that is drawn.
+        octree: an `Octree`, a `Batch`, or a list of them.
+        levels: the levels to draw. By default they are the finest four of one object, or the finest one of several.
+        shapes: the objects to draw, by their indices in the batch. By default they are the first eight.
+        captions: a caption for each object that is drawn.
         up: the axis that points up: "x", "y" or "z".
 
     Raises:
@@ -66,15 +69,15 @@ def octree(
     count = min(whole[place].depth for place in chosen) + 1
     depths = _chosen(levels, range(count)[-1 if len(chosen) > 1 else -_MOST_LEVELS :], count, "levels")
     if captions is not None and len(captions) not in (len(chosen), len(whole)):
-        raise DataError(f"There are {counted(len(captions), 'caption')} for {counted(len(chosen), 'shape')}.")
+        raise DataError(f"There are {counted(len(captions), 'caption')} for {counted(len(chosen), 'object')}.")
     if captions is None:
-        captions = [f"shape {place}" * (len(whole) > 1) for place in chosen]
+        captions = [f"object {place}" * (len(whole) > 1) for place in chosen]
     elif len(captions) != len(chosen):
         captions = [captions[place] for place in chosen]
 
     columns = len(depths) if len(depths) > 1 else min(len(chosen), _MOST_COLUMNS)
     rows, side = -(-len(chosen) * len(depths) // columns), min(9.6 / columns, 3.6)
-    title = f"The first {len(chosen)} of {len(whole)} shapes" * (shapes is None and len(chosen) < len(whole))
+    title = f"The first {len(chosen)} of {len(whole)} objects" * (shapes is None and len(chosen) < len(whole))
     with new_figure(side * columns, (side + 0.2) * rows, title) as figure:
         for place, caption in zip(chosen, captions, strict=True):
             colours = _colours(whole[place], up)

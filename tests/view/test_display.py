@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import nbclient
 import nbformat
@@ -13,7 +14,7 @@ import pytest
 
 import jcaffe
 from jcaffe import view
-from jcaffe.view import display, drawing, table
+from jcaffe.view import display, drawing, live, table
 from tests.nets import CLASSIFIER, compiled, inner_product, inputs, layer, model_of
 from tests.view.rendering import AWKWARD, named
 
@@ -45,10 +46,17 @@ def test_a_model_shows_its_table_and_its_graph():
     assert b"+ BatchNorm + Scale + ReLU" in base64.b64decode(re.search('base64,(.*?)"', text)[1])
 
 
+def test_the_table_keeps_its_alignment_where_jupyter_removes_its_style():
+    text = table.element(table.rows(compiled(CLASSIFIER)))
+
+    assert '<td style="text-align:left">conv</td>' in text
+    assert '<td style="text-align:right">7,776</td>' in text
+
+
 def test_names_stay_text():
     page = Page(named(*AWKWARD)._repr_html_())
 
-    assert {*AWKWARD, f"Net {AWKWARD[0]}"} <= set(page.words)
+    assert {*AWKWARD, f'Net "{AWKWARD[0]}"'} <= set(page.words)
     assert "script" not in page.tags
 
 
@@ -84,6 +92,25 @@ def test_jax_is_imported_by_the_first_name_and_matplotlib_is_not():
         assert jcaffe.view.graph and not {"matplotlib", "pygraphviz", "IPython"} & sys.modules.keys()
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_slow_first_drawing_does_not_hold_up_the_live_curves(monkeypatch):
+    clock, drawn = SimpleNamespace(now=1), []
+
+    def show(chart, **_):
+        clock.now += 0 if drawn else 5
+        drawn.append(chart)
+        return SimpleNamespace(update=show)
+
+    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr("IPython.display.display", show)
+    curves = live.LiveCurves(SimpleNamespace(net=compiled(CLASSIFIER), settings=SimpleNamespace(max_iter=9)))
+
+    for iteration in range(3):
+        curves.on_step(iteration, loss=1.0, rate=np.nan)
+        clock.now += 3
+
+    assert [[axes.get_title("left") for axes in chart.figure.axes] for chart in drawn] == [["loss"], ["loss"]]
 
 
 def test_a_notebook_shows_the_curves_of_each_run_once():

@@ -105,13 +105,13 @@ def test_a_label_map_tints_all_but_the_background_and_names_its_labels():
     assert shown(view.label_map(RED, scores, background=None), image=1)[..., 3].all()
 
 
-def test_an_octree_has_a_panel_for_each_level_and_a_batch_one_for_each_shape():
+def test_an_octree_has_a_panel_for_each_level_and_a_batch_one_for_each_object():
     two, four = (jcaffe.octree.build(each, depth=3) for each in (cloud([1, 1, 1]), cloud([1, 1, 1], [1, -1, 1])))
 
     levels, shapes = view.octree(four, levels=[0, -1]), view.octree(jcaffe.octree.batch([two, four]))
 
     assert words_in(levels) == ["level 0: 1 cell", "level 3: 4 cells"]
-    assert words_in(shapes) == ["shape 0", "level 3: 2 cells", "shape 1", "level 3: 4 cells"]
+    assert words_in(shapes) == ["object 0", "level 3: 2 cells", "object 1", "level 3: 4 cells"]
 
 
 @pytest.mark.parametrize(("up", "near"), [("z", [1, -1, 1]), ("y", [1, 1, 1]), ("x", [1, 1, 1])])

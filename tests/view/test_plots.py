@@ -1,6 +1,7 @@
 """Curves: the numbers in runs and logs, and how they are drawn."""
 
 import numpy as np
+import optax
 import pytest
 
 import jcaffe
@@ -94,6 +95,15 @@ def test_a_log_that_goes_back_starts_a_new_line(log):
 def test_only_the_panels_that_are_named_are_drawn(log):
     assert list(lines_of(view.curves(log, outputs=["lr", "accuracy"]))) == ["0 learning rate", "1 accuracy"]
     assert list(lines_of(view.curves(log, outputs="loss"))) == ["0 total loss", "1 loss"]
+
+
+def test_a_rate_that_optax_does_not_disclose_gets_no_panel():
+    net = jcaffe.parse_net(
+        inputs(x=(4, 3), y=(4, 1)) + inner_product("fc", "x", 1) + layer("l", "EuclideanLoss", "fc y")
+    )
+    run = jcaffe.train(net=net, data={"x": normal(4, 3), "y": normal(4, 1)}, optimizer=optax.sgd(0.1), max_iter=2)
+
+    assert list(lines_of(view.curves(run))) == ["0 loss"]
 
 
 @pytest.mark.parametrize(("iteration", "fits"), [(0, False), (5, True)])
