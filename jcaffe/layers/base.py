@@ -31,7 +31,14 @@ Axes = tuple[int | None, ...]
 
 @dataclass(frozen=True)
 class Blob:
-    """The declaration of one of a layer's weights or state arrays: its shape, its initialiser and its role."""
+    """The declaration of one of a layer's weights or state arrays, which `Layer.blobs` returns.
+
+    Attributes:
+        shape: the array's shape.
+        filler: its initialiser, which gives zeros by default.
+        role: a `jcaffe.graph.Role`. A `LEARNED` array is in `params`. A `STATISTIC` is in `state` and in weights
+            files, and a `CARRY` is in `state` only.
+    """
 
     shape: Shape
     filler: Filler = field(default_factory=Filler)
@@ -42,7 +49,14 @@ class Blob:
 
 
 class Layout(enum.Enum):
-    """The order of axes in which a layer takes its bottoms and returns its tops."""
+    """The order of axes in which a layer takes its bottoms and returns its tops.
+
+    Attributes:
+        CAFFE: both have the channels on axis 1, as in Caffe.
+        LAST: both have the channels last.
+        EITHER: the bottoms come in whichever order they have, and the tops keep it. `Call.axis` finds an axis.
+        READS_EITHER: the bottoms come in whichever order they have, and the tops have Caffe's.
+    """
 
     CAFFE = "as in Caffe, both ways"
     LAST = "channels last, both ways"
@@ -59,10 +73,15 @@ class Mixing(enum.Enum):
 
 
 class Flow(NamedTuple):
-    """The result of following one axis, the batch or a padded axis, from a layer's bottoms to its tops."""
+    """The result of following one axis, the batch or a padded axis, from a layer's bottoms to its tops.
 
-    axis: int | None  # its position in the tops that are not scalars
-    mixing: Mixing = Mixing.NONE  # unless NONE, the layer must mask by `call.padding`
+    Attributes:
+        axis: its position in the tops that are not scalars, or None if they lack it.
+        mixing: how the layer combines the entries along it. If it does, it must leave padding out with `Call.real`.
+    """
+
+    axis: int | None
+    mixing: Mixing = Mixing.NONE
 
 
 class Affine(NamedTuple):
@@ -94,15 +113,27 @@ class Reach(NamedTuple):
 
 
 class Layer:
-    """The base of all layers. Shapes and axes that its methods take are always in Caffe's order.
+    """The base class of all layers. Derive from it, write `forward`, and register the class with `jcaffe.layer`.
 
-    What the optimiser may do with a class, such as folding it into a convolution, is in `jcaffe.compiler.tables`.
+    A layer's inputs are called its bottoms, and its outputs its tops. An instance holds the layer's settings and must
+    be hashable, so make a class with settings a frozen dataclass. Add `parse` to read the settings, and `blobs` to
+    declare weights. The other methods only let the compiler do more. Shapes and axis numbers that the methods take
+    are always in Caffe's order, (batch, channels, height, width).
+
+    Raise `DefinitionError` for a setting or a shape that the layer cannot take. The compiler adds the file, the line
+    and the layer's name.
+
+    Attributes:
+        bottom_count: how many bottoms it takes, as a number or a `range`.
+        top_count: how many tops it may have, as a number or a `range`.
+        is_loss: whether its first top has a loss weight of 1 by default, and need not be named.
+        takes_padded: whether `forward` gets `Padded` bottoms as they are. Its tops then inherit no padding.
     """
 
     bottom_count: ClassVar[int | range] = 1
     top_count: ClassVar[int | range] = 1
-    is_loss: ClassVar[bool] = False  # the first top has a loss weight of 1, and need not be named
-    takes_padded: ClassVar[bool] = False  # it is given `Padded` bottoms as they are, and its tops inherit no padding
+    is_loss: ClassVar[bool] = False
+    takes_padded: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         """Resets `layout`, `keeps` and `flow` in a subclass that overrides the computation which they describe."""
@@ -117,11 +148,15 @@ class Layer:
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
-        """Reads and checks the settings in a definition, and returns the layer. `spec.phase` is always set."""
+        """Returns the layer for one `layer { ... }` entry of a definition, whose settings it reads and checks.
+
+        `spec` is that entry as Caffe's protobuf message, and `spec.phase` is always set. `Settings.of(spec)` reads the
+        settings that Caffe's schema lacks.
+        """
         return cls()
 
     def blobs(self, *shapes: Shape) -> dict[str, Blob]:
-        """Declares the layer's weights and state, in Caffe's order, for bottoms of these shapes."""
+        """Declares the layer's weights and state for bottoms of these shapes, in the order that files hold them."""
         return {}
 
     def prepare(self, blobs: Mapping[str, Array]) -> Mapping[str, Any]:
@@ -132,15 +167,26 @@ class Layer:
         return blobs
 
     def forward(self, call: Call, /, *bottoms: Any, **_: Any) -> Tops:
-        """Computes the tops from the bottoms, whose sizes may vary. Tops that the definition lacks are dropped."""
+        """Computes the tops from the bottoms with JAX, and returns one array or a sequence of them.
+
+        The weights are in `call.blobs`. The bottoms' sizes may differ from those in the definition. Any tops beyond
+        those that the definition names are dropped.
+        """
         raise DefinitionError(f"its class {type(self).__name__} has no forward method.")
 
     def layout(self, *shapes: Shape) -> Layout:
-        """Returns the order of axes in which `forward` takes bottoms of these shapes."""
+        """Returns the order of axes in which `forward` takes bottoms of these shapes. By default it is Caffe's.
+
+        Convolutions give their tops with the channels last, so a layer that can take those saves a transpose.
+        """
         return Layout.CAFFE
 
     def keeps(self, axis: int, shape: Shape) -> bool:
-        """Tells whether the layer treats the entries along an axis one by one, and leaves that axis in place."""
+        """Tells whether the layer treats the entries along an axis one by one, and leaves that axis in place.
+
+        `shape` is that of the first bottom. `per_sample_grads` and microbatches need this to be true of the batch
+        axis, and a `Padded` bottom of its padded axis.
+        """
         return False
 
     def flow(self, axes: Axes, *shapes: Shape) -> Flow | None:
@@ -205,7 +251,10 @@ class Pointwise(Layer):
 
 
 class Elementwise(Pointwise):
-    """A layer whose `__call__` maps each value to one value. The top has the bottom's shape, which may be any."""
+    """The base class of layers that apply one function to each value, such as activations. Write only `__call__`.
+
+    The layer has one bottom of any shape, and its top has the same shape.
+    """
 
     def __call__(self, x: Array) -> Array:
         raise DefinitionError(f"its class {type(self).__name__} has no __call__ method.")

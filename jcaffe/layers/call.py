@@ -86,22 +86,37 @@ class Sizes(NamedTuple):
 
 @dataclass
 class Call:
-    """The context of one run of a layer: its blobs, its target device, and the layout and padding of its bottoms.
+    """The context of one run of a layer, which `Layer.forward` gets as its first argument.
 
-    The layer reports back through it too, with new state in `updates` and checks on the data in `checks`.
+    The layer finds its weights and its random key here, and reports new state and checks on the data through it. The
+    methods about axes matter to a layer whose `layout` is not Caffe's, and those about padding to one that mixes
+    values along a padded axis.
+
+    Attributes:
+        blobs: the layer's weights and state by name, as `Layer.prepare` returned them.
+        target: the platform and the precision that the net is built for. `target.dtype` is the type of its outputs.
+        channels_last: whether the bottoms have their channels on the last axis.
+        padding: the first bottom as a `Padded`, if its length depends on the data. The padding holds zeros.
+        lengths: the first bottom's real length along each of Caffe's axes that is padded with zeros to a bucket.
+        make_key: the function behind `key`.
+        keeps_state: false if the caller will throw `updates` away.
+        sizes: the memory limit and the capacity of octree layers.
+        epilogue: the later layers that the compiler has fused into this one. Only built-in layers get any.
+        updates: the layer sets `updates[name]` to give one of its state arrays a new value.
+        checks: the checks that `fault` and `expect` have recorded, by message.
     """
 
     blobs: Mapping[str, Any]
     target: Target
     channels_last: bool = False
-    padding: Padded | None = None  # the first bottom, if its length depends on the data. Padding holds zeros
-    lengths: Lengths = field(default_factory=dict)  # of the first bottom, if it is padded to a bucket, with zeros
+    padding: Padded | None = None
+    lengths: Lengths = field(default_factory=dict)
     make_key: Callable[[], Array] = lambda: layer_key(None, 0)
-    keeps_state: bool = True  # false if the caller will throw `updates` away
+    keeps_state: bool = True
     sizes: Sizes = field(default_factory=Sizes)
-    epilogue: Epilogue = NOTHING  # later layers that the compiler has fused into this one, with channels last
-    updates: dict[str, Array] = field(default_factory=dict)  # set a blob's new value here
-    checks: dict[str, Check] = field(default_factory=dict)  # by message
+    epilogue: Epilogue = NOTHING
+    updates: dict[str, Array] = field(default_factory=dict)
+    checks: dict[str, Check] = field(default_factory=dict)
 
     @property
     def key(self) -> Array:
@@ -161,7 +176,10 @@ class Call:
         return x.transpose(self.order(x.ndim))
 
     def align(self, operand: Array, x: Array, axis: int = 1) -> Array:
-        """Reshapes `operand` to broadcast against the bottom `x`, with its first axis at Caffe's `axis`."""
+        """Reshapes `operand` to broadcast against the bottom `x`, with its first axis at Caffe's `axis`.
+
+        For example, `x * call.align(weight, x)` multiplies each channel by its own weight, in either layout.
+        """
         return self.arrange(operand.reshape((1,) * axis + operand.shape + (1,) * (x.ndim - axis - operand.ndim)))
 
     def real(self, x: Array) -> Array:

@@ -14,14 +14,20 @@ from jcaffe.layers.data import FileSource
 
 @dataclass(frozen=True)
 class DataLayer(FileSource):
-    """A data layer of your own: define `records` and `read`, and register it with `jcaffe.layer`.
+    """The base class of your own data layers. Write `records` and `read`, and register it with `jcaffe.layer`.
 
-    jcaffe orders, batches and prefetches the samples. `source` and `batch_size` come from `data_param`. For further
-    settings, add fields with defaults, and return `dataclasses.replace(super().parse(spec), ...)` from `parse`.
+    jcaffe orders, batches and prefetches the samples. For further settings, add fields with defaults, and return
+    `dataclasses.replace(super().parse(spec), ...)` from `parse`.
+
+    Attributes:
+        source: the `source` in the layer's `data_param`, such as a folder.
+        batch_size: the `batch_size` in its `data_param`.
+        is_training: whether the layer runs in the train phase.
+        shuffle: whether each epoch takes the records in a new order. By default it is `is_training`.
     """
 
     is_training: bool
-    shuffle: bool  # anew for each epoch; by default in training
+    shuffle: bool
 
     @classmethod
     def parse(cls, spec: schema.LayerParameter) -> Self:

@@ -22,7 +22,18 @@ _TYPES = ("bilinear", "constant", "gaussian", "msra", "positive_unitball", "unif
 
 @dataclass(frozen=True)
 class Filler:
-    """A weight initialiser, with the fields of Caffe's `FillerParameter`. Call it to get an array."""
+    """A weight initialiser, which Caffe calls a filler. Its fields are those of a `weight_filler { ... }` block.
+
+    Attributes:
+        type: "constant", "uniform", "gaussian", "xavier", "msra", "positive_unitball" or "bilinear".
+        value: the value of a "constant" filler.
+        min: the lower bound of a "uniform" filler.
+        max: its upper bound.
+        mean: the mean of a "gaussian" filler.
+        std: its standard deviation.
+        sparse: how many of each input's weights a "gaussian" filler leaves nonzero, on average, or -1 for all.
+        variance_norm: what "xavier" and "msra" scale by: 0 for the fan-in, 1 for the fan-out, or 2 for their average.
+    """
 
     type: str = "constant"
     value: float = 0.0

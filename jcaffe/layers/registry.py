@@ -15,9 +15,16 @@ registered: dict[str, type[Layer]] = {}
 
 
 def layer(type_name: str) -> Callable[[L], L]:
-    """Returns a decorator that registers a class as the layer with `type: "<type_name>"`, for nets compiled later.
+    """Returns a class decorator that registers a layer type, as in `@jcaffe.layer("Gain")`.
 
-    The decorator raises `DefinitionError` unless the class derives from `Layer` and is hashable.
+    Every net that is compiled later can use the type, and the class replaces any other of that name. To add a type to
+    one net alone, pass `layers=` to `compile` instead.
+
+    Args:
+        type_name: the name that a definition gives as the layer's `type`.
+
+    Raises:
+        DefinitionError: the class does not derive from `Layer`, or is not hashable.
     """
     if not isinstance(type_name, str):
         raise DefinitionError('@layer takes the name of the type: write @layer("MyType").')

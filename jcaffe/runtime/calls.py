@@ -37,16 +37,24 @@ class Bucketed(NamedTuple):
 
 
 class Result(NamedTuple):
-    """All that one forward pass gives, as a pytree."""
+    """All that one forward pass gives, as a pytree. `Net.run` and `Model.run` return it.
+
+    Attributes:
+        blobs: the output blobs, under the names or edges that they were asked for by.
+        loss: the weighted sum of the net's losses, or None unless the call had `with_loss=True`.
+        state: the state after the pass.
+        checks: the layers' checks on the data, such as that each label is in range, by their error messages. Each has
+            a boolean array `failed`.
+    """
 
     blobs: Blobs
-    loss: Any  # Caffe's weighted total, or None unless it was asked for
-    state: Tree  # after the pass
-    checks: dict[str, Check]  # of the data, by message. Each has a boolean `failed`
+    loss: Any
+    state: Tree
+    checks: dict[str, Check]
 
     @classmethod
     def of(cls, fetches: Iterable[BlobRef], outputs: Outputs, state: Tree) -> Self:
-        """Names a program's outputs, and applies its updates to the state that it was given."""
+        """Builds a result from a program's outputs and the state that it was given. It is for jcaffe's own use."""
         updated = {owner: {**state[owner], **blobs} for owner, blobs in outputs.updates.items()}
         blobs = OrderedDict(zip(fetches, outputs.blobs, strict=True))  # JAX would sort a plain dict
         return cls(blobs, outputs.loss, {**(state or {}), **updated}, outputs.checks)
@@ -57,7 +65,11 @@ class Result(NamedTuple):
         return {name: blob for name, blob in self.blobs.items() if not isinstance(blob, StructuredBlob)}
 
     def raise_failed_checks(self) -> None:
-        """Raises `DataError` for the first check that failed. Under a transformation only the outputs' NaN can tell."""
+        """Raises `DataError` for the first check that failed.
+
+        Under `jax.jit` or `jax.vmap` it cannot see the outcome and does nothing. There a failed check shows as NaN in
+        the outputs.
+        """
         for message, check in self.checks.items():
             if not is_traced(check.failed) and check.failed:
                 where = "" if check.sample is None else f" See sample {check.sample} of the batch."

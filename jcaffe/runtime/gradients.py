@@ -29,10 +29,22 @@ def blob_grads(
     top_diffs: Mapping[BlobRef, Any] | None = None,
     key: Array | None = None,
 ) -> Blobs:
-    """Returns the gradient of `loss + sum(top_diff * top)` with respect to each of `blobs`.
+    """Returns the gradients of the loss with respect to inputs or inner blobs, by name, as saliency maps need.
 
-    A name means the blob's last value, as it does in `outputs`. Caffe's `diff` is the gradient of the first value,
-    which `net.graph.edge(name, first=True)` gives.
+    With `top_diffs`, it differentiates `loss + sum(top_diff * top)`, so a net needs no loss layer.
+
+    Args:
+        net: the net.
+        params: its learned weights.
+        state: its other arrays.
+        inputs: arrays by blob name, or one bare array.
+        blobs: the names or edges of the blobs whose gradients are wanted. Where layers overwrite a blob in place, its
+            name means the last value. Caffe's `diff` is that of the first, `net.graph.edge(name, first=True)`.
+        top_diffs: the gradients that enter the net, by blob name. Each has its blob's shape.
+        key: a JAX random key, if a layer draws random numbers.
+
+    Raises:
+        DefinitionError: the net has no loss, and there are no `top_diffs`.
     """
     checked_net(net)
     if top_diffs is not None and not isinstance(top_diffs, Mapping):
@@ -49,8 +61,17 @@ def blob_grads(
 def per_sample_grads(net: Net, params: Tree, state: Tree, inputs: Inputs, *, key: Array | None = None) -> Tree:
     """Returns each sample's share of the loss's gradient: a tree like `params` with a leading axis of samples.
 
-    The sum over that axis is the batch's gradient under the same key. Samples lie along axis 0 of the inputs, and a
-    layer that mixes them, as BatchNorm does with batch statistics, is refused.
+    The sum over that axis is the batch's gradient under the same key.
+
+    Args:
+        net: a net with a loss.
+        params: its learned weights.
+        state: its other arrays.
+        inputs: arrays by blob name, with the samples along axis 0.
+        key: a JAX random key, if a layer draws random numbers.
+
+    Raises:
+        DefinitionError: the net has no loss, or a layer mixes the samples, as BatchNorm does with batch statistics.
     """
     checked_net(net)
     if not net.graph.losses:

@@ -45,21 +45,27 @@ def compile(
     remat: bool = False,
     batch_axis: str | None = None,
 ) -> "Net":
-    """Builds the net that a prototxt, a caffemodel, a `NetParameter` or a `NetSpec` defines.
+    """Builds a `Net`, which has no weights, from its definition. XLA compiles nothing until the net is first called.
 
     Args:
-        phase, level, stages: choose the layers, by their include and exclude rules.
-        shapes: the shape of any input or data-layer top, in place of the definition's.
-        outputs: keeps only the layers that these blobs need.
-        layers: classes that add or replace layer types, for this net alone.
-        precision: "float32"; "tf32" for convolutions and matrix products; or "bfloat16" for mixed precision.
-        kernels: "direct" does without Winograd's convolution. "plain" uses XLA's own operations, and no rewrites.
-        platform: "cpu", "gpu" or "tpu", if the kernels are not for JAX's default back end, as in an export.
+        source: the path of a prototxt or of a caffemodel that describes its net, a `NetParameter` or a `NetSpec`.
+        phase: "test" or "train". It selects layers, and sets how Dropout and BatchNorm behave.
+        level: the number to which the layers' `include` and `exclude` rules compare `min_level` and `max_level`.
+        stages: the names to which those rules compare `stage` and `not_stage`.
+        shapes: the shapes of inputs or of data layers' tops, by name, in place of the definition's.
+        outputs: the names of the blobs to return by default. Only the layers that they need are kept.
+        layers: layer classes by type name, which add or replace layer types for this net alone.
+        precision: "float32"; "tf32" for convolutions and matrix products; "bfloat16" for mixed precision; or
+            "float64" for gradient checks, which needs `jax_enable_x64` and implies plain kernels and exact shapes.
+        kernels: "tuned" for jcaffe's own kernels; "direct" for those without Winograd's convolution; or "plain" for
+            XLA's own operations, with no layer folded or fused.
+        platform: "cpu", "gpu" or "tpu", to build for another back end than JAX's default, as an export may.
         workspace: the bytes that an octree convolution may gather at once. Results do not depend on it.
-        room: multiplies the nodes that OctreeGrow has room for. A `Model` and a solver raise it when they must.
-        dialect: "caffe", "hed" or "fcn", for a Crop with no settings. By default the net's padding tells.
-        exact_shapes: has a `Model` compile each input shape as it is, and neither pad nor tile it.
-        remat: has the backward pass compute most blobs again, which saves memory and costs another forward pass.
+        room: a factor on the number of nodes that OctreeGrow can make. A `Model` and a solver raise it as needed.
+        dialect: the fork of Caffe whose meaning an ambiguous layer has: "caffe", "hed", "fcn" or "ocnn". By default
+            it is inferred from the net.
+        exact_shapes: whether a `Model` compiles each input shape as it is, and neither pads nor tiles it.
+        remat: whether the backward pass computes most blobs again, which saves memory and costs a forward pass.
         batch_axis: the name of an axis of `shard_map` or `vmap`, over which BatchNorm pools its batch's statistics.
 
     Raises:
@@ -100,7 +106,18 @@ def build(definition: Definition, options: Options) -> "Net":
 
 @dataclass(frozen=True, eq=False)
 class Net:
-    """A net without its weights. It is immutable, and compares, hashes and pickles by its definition and options."""
+    """A net without its weights, as pure functions that JAX can transform. Get one from `compile` or `model.net`.
+
+    The weights are arguments. `params` holds what is learned, as `{layer: {"weight": array, "bias": array}}`, and
+    `state` holds the rest, such as BatchNorm's statistics. A blob is an array that passes between layers, and an image
+    blob's axes are (batch, channels, height, width). A net is immutable, and it compares, hashes and pickles by its
+    definition and options, so it can be a static argument of `jax.jit`.
+
+    Attributes:
+        definition: the prototxt that it was built from, parsed.
+        options: the options that `compile` was given.
+        graph: its layers, and the blobs that connect them.
+    """
 
     definition: Definition
     options: Options
@@ -115,7 +132,10 @@ class Net:
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
-        """Gives the names of the blobs that no layer reads or HDF5Output takes, sorted; or the option `outputs`."""
+        """Gives the names of the blobs that `apply` returns by default.
+
+        They are the option `outputs`, or else the blobs that no layer reads or that HDF5Output takes, sorted by name.
+        """
         return output_names(self.graph, self.options)
 
     @property
@@ -139,7 +159,7 @@ class Net:
         return {owner: {name: getattr(each, field) for name, each in blobs.items()} for owner, blobs in by_layer}
 
     def init(self, key: Array) -> tuple[Tree, Tree]:
-        """Returns `(params, state)`, drawn from the definition's fillers with a JAX random key."""
+        """Returns new `(params, state)`, drawn from the definition's fillers (initialisers) with a JAX random key."""
         check_not_forked()
         if checked_key(key) is None:
             raise DataError("init needs a key, such as jax.random.key(0).")
@@ -148,10 +168,16 @@ class Net:
     def load_weights(
         self, path: StrPath | Sequence[StrPath], *, key: Array | None = None, fresh: Iterable[str] = ()
     ) -> tuple[Tree, Tree]:
-        """Returns `(params, state)` from a `.caffemodel` or HDF5 file, or from several, of which later ones win.
+        """Reads `(params, state)` from a `.caffemodel` or HDF5 file. Layers are matched by name.
 
-        A layer that the file lacks raises `WeightsError`. With `key` it takes its filler instead, and is named in a
-        logged warning. `fresh` names layers that take their fillers although the file has them.
+        Args:
+            path: the file, or several files, of which later ones win.
+            key: a JAX random key. With it, a layer that the file lacks starts from its filler, with a logged warning.
+            fresh: the names of layers that start from their fillers although the file has them. It needs `key`.
+
+        Raises:
+            WeightsError: the file cannot be read, an array has the wrong shape, or a layer is missing and there is no
+                `key`.
         """
         check_not_forked()
         if not (paths := weights.as_paths(path)):
@@ -159,24 +185,28 @@ class Net:
         return weights.load(self.graph, paths, checked_key(key), listed(fresh), dtype=self.options.dtype)
 
     def save_weights(self, path: StrPath, params: Tree, state: Tree) -> None:
-        """Writes a `.caffemodel`, or HDF5 if `path` ends in `.h5`. The file is replaced only once it is whole."""
+        """Writes a `.caffemodel` in float32, or HDF5 if `path` ends in `.h5`. A failure leaves an old file intact."""
         check_not_forked()
         weights.save(self.graph, self.options.caffe_phase, path, params, state)
 
     def layer_blobs(self, params: Tree, state: Tree, name: str) -> list[Array]:
-        """Returns a layer's arrays in Caffe's order, shared ones included."""
+        """Returns the weights and statistics of the layer `name` in Caffe's order, shared ones included."""
         return weights.layer_blobs(self.graph[name], params, state, self.options.dtype)
 
     def apply(
         self, params: Tree, state: Tree, inputs: Inputs, *, key: Array | None = None, outputs: Fetches = None
     ) -> tuple[Blobs, Tree]:
-        """Runs the net forward, and returns the output blobs and the new state. It is a pure function.
+        """Runs the net forward, and returns `(blobs, new_state)`, where `blobs` has the outputs by name.
+
+        It is a pure function, so it works under `jax.jit`, `jax.grad` and `jax.vmap`.
 
         Args:
-            inputs: arrays by blob name, or one bare array. Feeding an inner blob cuts the graph there.
-            key: a JAX random key, which is needed if a layer draws random numbers.
-            outputs: the blobs to compute, by default the net's own outputs. Only the layers that they need run. A name
-                means the blob's last value, and an `Edge` that very value.
+            params: the learned weights, from `init` or `load_weights`.
+            state: the arrays that are not learned, from the same call or from the last `apply`.
+            inputs: arrays by blob name, or one bare array. Feeding an inner blob skips the layers before it.
+            key: a JAX random key, which is needed if a layer draws random numbers, as Dropout does in training.
+            outputs: the blobs to compute, by default the net's own outputs. Only the layers that they need run. Where
+                layers overwrite a blob in place, its name means the last value, and an `Edge` picks any one value.
 
         Raises:
             DataError: an input is missing, or has a shape that the net cannot take.
@@ -188,7 +218,10 @@ class Net:
     def loss(
         self, params: Tree, state: Tree, inputs: Inputs, *, key: Array | None = None, outputs: Fetches = None
     ) -> tuple[Array, tuple[Blobs, Tree]]:
-        """Returns Caffe's weighted total loss and what `apply` returns, as `jax.grad(..., has_aux=True)` needs."""
+        """Returns `(loss, (blobs, new_state))`, which is the form that `jax.grad(..., has_aux=True)` needs.
+
+        The loss is the sum of the net's losses, each times its `loss_weight`. The arguments are those of `apply`.
+        """
         result = self.run(params, state, inputs, key=key, outputs=outputs, with_loss=True)
         return result.loss, (dict(result.blobs), result.state)
 
@@ -203,10 +236,13 @@ class Net:
         with_loss: bool = False,
         capacity: Capacity = DEFAULT_CAPACITY,
     ) -> Result:
-        """Runs the net forward, and returns its blobs, loss, new state and checks of the data. It is a pure function.
+        """Runs the net forward, and returns a `Result` with its blobs, loss, new state and checks of the data.
 
-        `apply` and `loss` return parts of this, and take and raise the same. With `with_loss`, the layers that the loss
-        needs run too. `capacity` sizes the octrees that the net grows.
+        It is a pure function. `apply` and `loss` return parts of its result, and `apply` describes the other arguments.
+
+        Args:
+            with_loss: whether to compute the loss too.
+            capacity: the sizes of the octrees that the net grows.
         """
         request, fed = make_request(inputs, outputs, with_loss=with_loss, capacity=capacity)
         compiled = self.compiled(request)
@@ -228,14 +264,14 @@ class Net:
         blobs: Iterable[BlobRef] = (),
         parameters: Iterable[ParameterPath] | None = None,
     ) -> tuple[Result, Backward]:
-        """Returns what `run` does, and a function for the backward pass, as `jax.vjp` does.
+        """Runs the net forward, and returns `(result, backward)`, as `jax.vjp` does. `run` has the other arguments.
 
         `backward(*top_diffs, loss_diff=1.0)` takes a gradient for each of `tops`, and that of the loss if there is one.
-        It returns the gradients as `(params, blobs)`.
+        It returns `(param_grads, blob_grads)`.
 
         Args:
-            tops: the blobs at which gradients enter. They are added to the outputs.
-            blobs: those whose gradients are wanted, which may be inputs. They are added to the outputs too.
+            tops: the blobs at which gradients enter the net. They are added to the outputs.
+            blobs: the blobs whose gradients are wanted, which may be inputs. They are added to the outputs too.
             parameters: the weights whose gradients are wanted, as `(layer, blob)` pairs. By default all are.
         """
         tops, blobs = listed(tops), listed(blobs)
@@ -254,11 +290,14 @@ class Net:
     def plan(
         self, inputs: Inputs, *, outputs: Fetches = None, with_loss: bool = False, capacity: Capacity = DEFAULT_CAPACITY
     ) -> CompiledProgram:
-        """Returns the program that `run` would call, without compiling it. Ask it for `needs_key` or `shape(blob)`."""
+        """Describes the program that `run` would call for these arguments, without compiling it.
+
+        The result's `needs_key` tells whether a call needs a random key, and its `shape(blob)` gives a blob's shape.
+        """
         return self.compiled(make_request(inputs, outputs, with_loss=with_loss, capacity=capacity)[0])
 
     def compiled(self, request: Request) -> CompiledProgram:
-        """Returns a request's program from the program cache, and plans it first if it is not there."""
+        """Returns a request's program from the program cache, or plans it. It is for jcaffe's own use: call `plan`."""
         self.options.check_x64()
         return programs.get(
             (self, request), lambda: CompiledProgram(self.definition, self.options, self.graph, request)
@@ -267,10 +306,16 @@ class Net:
     def batches(
         self, *, seed: int = 0, start: int = 0, replicas: int = 1, share: Sequence[int] | None = None
     ) -> Batches:
-        """Returns the data layers as an endless iterator of `inputs`, which threads read ahead.
+        """Returns an endless iterator of `inputs` from the net's data layers, which threads read ahead.
 
         A layer's batch number b depends on `seed` and b alone. Item k joins the batches `k * replicas + r` along axis
-        0, for each r in `share`, which is all of `range(replicas)` unless given. The first item is number `start`.
+        0, for each r in `share`.
+
+        Args:
+            seed: the seed for shuffling and augmentation.
+            start: the number of the first item, for resuming.
+            replicas: the number of devices, each of which takes one batch at each step.
+            share: the devices whose batches this process reads. By default it is all of `range(replicas)`.
         """
         return Batches(partial(open_feeds, self.graph, seed, self.definition.folder), start, replicas, share)
 
