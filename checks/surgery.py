@@ -241,7 +241,8 @@ def _from_files(prototxt: str, caffemodel: str | None = None) -> Model:
     inputs = jcaffe.compile(prototxt).graph.inputs
     shapes = {edge.name: (min(edge.shape[0], 2), *edge.shape[1:]) for edge in inputs}
     if caffemodel:
-        return jcaffe.load(prototxt, caffemodel, shapes=shapes)
+        model = jcaffe.load(prototxt, caffemodel, shapes=shapes)
+        return model if inputs else surgery.deploy(model)  # the check feeds only Input layers
     model = with_random_weights(jcaffe.compile(prototxt, shapes=shapes))
     last = model.net.graph.nodes[-1]
     return surgery.remove(model, last.name) if last.type == "Softmax" else model

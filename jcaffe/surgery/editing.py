@@ -94,6 +94,8 @@ def replace(
     for top, new_top in renamed.items():
         draft.rename_blob(top, new_top, draft.after(entries[-1]))
     draft.weights.pop(name, None)
+    if entries[-1].spec.input_param.shape:  # a new Input's own shapes count
+        draft.options["shapes"] = {n: s for n, s in draft.options["shapes"].items() if n not in olds[0].spec.top}
     return _finish(draft, new_name, key, weights, fresh)
 
 
