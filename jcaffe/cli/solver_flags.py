@@ -57,7 +57,7 @@ def _parse(name: str, given: str) -> list[Any]:
         try:
             found = text.parse(f"{name}: {written}", SolverParameter(), "")
         except DefinitionError as error:
-            raise argparse.ArgumentTypeError(re.sub(r"^(:\d+)*: ", "", str(error))) from None
+            raise argparse.ArgumentTypeError(re.sub(r"^[:\d]*: ", "", str(error))) from None
         if len(found.ListFields()) != 1:
             raise argparse.ArgumentTypeError(f"{word!r} is more than one value. Give each field a flag of its own")
         values += getattr(found, name) if is_repeated else [getattr(found, name)]

@@ -650,7 +650,7 @@ class SolverState(_message.Message):
     def __init__(self, iter: _Optional[int] = ..., learned_net: _Optional[str] = ..., history: _Optional[_Iterable[_Union[BlobProto, _Mapping]]] = ..., current_step: _Optional[int] = ..., minimum_loss: _Optional[float] = ..., iter_last_event: _Optional[int] = ..., run_state: _Optional[_Union[RunState, _Mapping]] = ...) -> None: ...
 
 class RunState(_message.Message):
-    __slots__ = ("seed", "key", "batches_read", "tests_done", "recent_losses", "carries", "solver_type", "batch_sizes", "fingerprint")
+    __slots__ = ("seed", "key", "batches_read", "tests_done", "recent_losses", "carries", "solver_type", "batch_sizes", "fingerprint", "optimizer_state", "scores")
     class CarriesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -658,6 +658,13 @@ class RunState(_message.Message):
         key: str
         value: BlobProto
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[BlobProto, _Mapping]] = ...) -> None: ...
+    class OptimizerStateEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     SEED_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     BATCHES_READ_FIELD_NUMBER: _ClassVar[int]
@@ -667,6 +674,8 @@ class RunState(_message.Message):
     SOLVER_TYPE_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZES_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    OPTIMIZER_STATE_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
     seed: int
     key: _containers.RepeatedScalarFieldContainer[int]
     batches_read: int
@@ -676,7 +685,28 @@ class RunState(_message.Message):
     solver_type: str
     batch_sizes: _containers.RepeatedScalarFieldContainer[int]
     fingerprint: str
-    def __init__(self, seed: _Optional[int] = ..., key: _Optional[_Iterable[int]] = ..., batches_read: _Optional[int] = ..., tests_done: _Optional[int] = ..., recent_losses: _Optional[_Iterable[float]] = ..., carries: _Optional[_Mapping[str, BlobProto]] = ..., solver_type: _Optional[str] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+    optimizer_state: _containers.ScalarMap[str, bytes]
+    scores: _containers.RepeatedCompositeFieldContainer[TestScore]
+    def __init__(self, seed: _Optional[int] = ..., key: _Optional[_Iterable[int]] = ..., batches_read: _Optional[int] = ..., tests_done: _Optional[int] = ..., recent_losses: _Optional[_Iterable[float]] = ..., carries: _Optional[_Mapping[str, BlobProto]] = ..., solver_type: _Optional[str] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., fingerprint: _Optional[str] = ..., optimizer_state: _Optional[_Mapping[str, bytes]] = ..., scores: _Optional[_Iterable[_Union[TestScore, _Mapping]]] = ...) -> None: ...
+
+class TestScore(_message.Message):
+    __slots__ = ("iteration", "net", "loss", "outputs")
+    class OutputsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    ITERATION_FIELD_NUMBER: _ClassVar[int]
+    NET_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    iteration: int
+    net: int
+    loss: float
+    outputs: _containers.ScalarMap[str, float]
+    def __init__(self, iteration: _Optional[int] = ..., net: _Optional[int] = ..., loss: _Optional[float] = ..., outputs: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class TransformationParameter(_message.Message):
     __slots__ = ("scale", "mirror", "crop_size", "mean_file", "mean_value", "force_color", "force_gray", "use_gpu_transform", "resize_param", "emit_constraint", "distort_param", "expand_param", "scale_factors", "crop_height", "crop_width")

@@ -1,1 +1,1 @@
-"""Holds the code that the drop-in replacements for pycaffe and `cv2.dnn` share."""
+"""Holds the code that jcaffe's adapters share: those for pycaffe and `cv2.dnn`, and those for Flax and Equinox."""

@@ -83,12 +83,12 @@ class Solver:
             self.test_nets = [Net.from_model(Model(net, *net.init(key))) for net in solver.test_nets]
             for net in self.test_nets:
                 net.share_with(self.net)
-            for path in solver.weights_files(None):
+            for path in solver.weights_files:
                 self.net.copy_from(path)
 
             model = self.net.to_model()
             zeros = jax.tree.map(jnp.zeros_like, model.params)
-            start = solver.train_state({}, model.state, [zeros] * solver.rule.histories, pure.stream_key_data(key))
+            start = solver.train_state({}, model.state, [zeros] * solver.histories, pure.stream_key_data(key))
             self._progress = runtime.moved(start)
         self._iter, self._update = 0, _Update(solver)
         self._report = Report(solver, 0, deque(maxlen=self.param.average_loss), False, None)
@@ -206,8 +206,8 @@ class Solver:
 
     def _check_edited_settings(self) -> None:
         rates.check(self.param)
-        if (name := rule_of(self.param).name) != self._solver.rule.name:
-            raise DefinitionError(f"A {self._solver.rule.name} solver cannot change to {name}. Build another solver.")
+        if (name := rule_of(self.param).name) != self._solver.type:
+            raise DefinitionError(f"A {self._solver.type} solver cannot change to {name}. Build another solver.")
 
     def _test(self) -> None:
         for index, (net, count) in enumerate(zip(self.test_nets, self.param.test_iter, strict=True)):

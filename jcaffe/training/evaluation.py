@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -34,9 +34,13 @@ class Evaluator:
     """Runs one test, and averages its loss and outputs, weighting each batch by its rows.
 
     `model` is replaced after each batch, so that it holds the latest state. `count` is the number of batches so far.
+    `collected` holds each batch's value of the blobs named in `collects`.
     """
 
-    def __init__(self, model: Model, device: Device, ap_version: str = "Integral") -> None:
+    def __init__(
+        self, model: Model, device: Device, ap_version: str = "Integral", collects: Iterable[str] = ()
+    ) -> None:
+        self.collected: dict[str, list[np.ndarray]] = {name: [] for name in collects}
         self.model, self._transfer = model, Transfer(Replicas([device]))
         self.count, self._rows, self._loss = 0, 0, 0.0
         self._sums: dict[str, np.ndarray | None] = {}
@@ -57,6 +61,8 @@ class Evaluator:
                 loss, blobs, checks = jax.device_get(passed)
                 data_source.raise_failed_checks(jax.tree.map(lambda x: x[None, None], checks), start + self.count)
                 values = {name: np.asarray(blob) for name, blob in blobs.items()}
+                for name, each in self.collected.items():
+                    each.append(values[name] if name in self.model.net.outputs else values.pop(name))
                 for name, tops in self._detections.items():
                     tops.append(values.pop(name))
                 self._add(rows, float(loss), values)
@@ -81,7 +87,8 @@ class Evaluator:
 
     def _forward(self, batch: Inputs, seed: int, number: int) -> tuple[int, Any]:
         key: Any = np.array([~seed, number]).astype(np.uint32)
-        result = self.model.run(batch, key=key, with_loss=True)
+        outputs = dict.fromkeys([*self.model.net.outputs, *self.collected]) if self.collected else None
+        result = self.model.run(batch, outputs, key, with_loss=True)
         self.model = replace(self.model, state=result.state)
         sizes = (size for name in self.model.net.inputs if name in batch for size in BlobSpec.of(batch[name]).shape)
         return next(sizes, 1), (result.loss, result.arrays, result.checks)

@@ -10,30 +10,26 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import LayerParameter, RunState, SolverParameter
+from jcaffe.training import initial_weights, optimizers, rates
+from jcaffe.training.initial_weights import Source
+from jcaffe.training.rules import RULE_FIELDS
 from jcaffe.training.solver import Solver
 
 Fingerprint = dict[str, Any]
 """A run's settings by name, with digests in place of its net, data and weights. Snapshots hold it as JSON."""
 
-# The solver's fields that affect the weights. The others may change between a run and its continuation.
-_RATE = "base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue"
-_FORKS_RATE = (
-    *("plateau_winsize", "rampup_interval", "rampup_lr", "min_lr"),
-    *("warmup_iter", "warmup_start_lr", "stagelr", "stageiter"),
-)
-_RULE = "momentum", "momentum2", "rms_decay", "delta", "weight_decay", "regularization_type", "clip_gradients"
 _MAY_CHANGE = {"max_iter", "snapshot_prefix"}
 _SAMPLES = 64  # rows or batches of the user's data that are hashed
 
 
-def fingerprint(solver: Solver, data: Any, weights: Iterable[StrPath], fresh: Iterable[str]) -> Fingerprint:
+def fingerprint(solver: Solver, data: Any, weights: Iterable[Source], fresh: Iterable[str]) -> Fingerprint:
     """Returns a run's fingerprint. It lacks "data" or "weights" if they are not given, or cannot be read twice."""
     settings = solver.settings
-    found: Fingerprint = {name: str(getattr(settings, name)) for name in (*_RATE, *_RULE, "random_seed", "max_iter")}
+    names = (*rates.FIELDS, *RULE_FIELDS, "random_seed", "max_iter")  # tests, display and the like may change
+    found: Fingerprint = {name: str(getattr(settings, name)) for name in names}
     found |= _forks_rate(settings) | {
-        "type": solver.rule.name,
+        "type": solver.type,
         "snapshot_prefix": os.path.basename(settings.snapshot_prefix),
         "precision": solver.net.options.precision,
         "sync_batch_norm": str(solver.sync_batch_norm),
@@ -43,12 +39,14 @@ def fingerprint(solver: Solver, data: Any, weights: Iterable[StrPath], fresh: It
     found["batch size"] = [batch, batch * solver.replicas.count]
     if isinstance(data, Mapping | list | tuple):
         found["data"] = _digest(_sampled(data))
-    if (paths := list(weights)) and all(map(os.path.isfile, paths)):
-        found["weights"] = _digest([*map(_file_digest, paths), *(name.encode() for name in sorted(fresh))])
+    if (given := list(weights)) and all(map(os.path.isfile, initial_weights.paths(given))):
+        found["weights"] = _digest([*map(initial_weights.digest, given), *(name.encode() for name in sorted(fresh))])
+    if solver.optimizer is not None:
+        found["optimizer"] = _digest(map(str.encode, optimizers.constants(solver.optimizer, solver.net.graph)))
     return found
 
 
-def shared_settings(solver: Solver, weights: Iterable[StrPath], fresh: Iterable[str]) -> Fingerprint:
+def shared_settings(solver: Solver, weights: Iterable[Source], fresh: Iterable[str]) -> Fingerprint:
     """Returns the part of a fingerprint that all hosts of a cluster must agree on. Their data may lie anywhere."""
     found = fingerprint(solver, None, weights, fresh)
     found["weights"] = found.pop("weights", None)
@@ -79,7 +77,7 @@ def differences(run_state: RunState, own: Fingerprint) -> list[str]:
 
 def _forks_rate(settings: SolverParameter) -> Fingerprint:
     """Returns the settings of the forks' rate policies. Only under "plateau" does `average_loss` affect the weights."""
-    found = {name: str(getattr(settings, name)) for name in _FORKS_RATE}
+    found = {name: str(getattr(settings, name)) for name in rates.FORKS_FIELDS}
     return found | {"average_loss": str(settings.average_loss if settings.lr_policy == "plateau" else 1)}
 
 
@@ -105,11 +103,6 @@ def _sampled(data: Any, count: int = _SAMPLES) -> Iterable[bytes]:
         yield str(len(rows)).encode()
         if rows.dtype.kind in "fiub":
             yield rows[:: len(rows) // count + 1].astype(np.float32).tobytes()
-
-
-def _file_digest(path: StrPath) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _digest(parts: Iterable[bytes]) -> str:

@@ -14,45 +14,27 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import numpy as np
 
-from jcaffe.compiler import Tree, weights
+from jcaffe.compiler import weights
 from jcaffe.data.hdf5_output import HDF5Outputs
 from jcaffe.errors import DataError, Error
 from jcaffe.formats.schema import RunState
-from jcaffe.runtime import CapacityPlanner, Inputs, Model, Net, padded_batch
-from jcaffe.training.evaluation import Evaluator, Values
+from jcaffe.runtime import Inputs, Model, padded_batch
+from jcaffe.training.callbacks import Callback, Progress, Score, save_scores
+from jcaffe.training.evaluation import Evaluator
 from jcaffe.training.feeds import DataSource
+from jcaffe.training.named_snapshots import NamedSnapshots
 from jcaffe.training.prefixes import Snapshots
 from jcaffe.training.report import Report, log_classes
 from jcaffe.training.signals import Request, Signals
 from jcaffe.training.snapshots import check_finite, save_carries
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import Guard, Metrics, TrainState
+from jcaffe.training.testing import Test
 from jcaffe.training.transfer import Transfer
 
 log = logging.getLogger(__name__)
 
 _STEPS_AHEAD = 4  # that are queued on an accelerator, so that a slow batch or log line does not leave it idle
-
-
-class Score(NamedTuple):
-    """The mean loss and outputs of one test."""
-
-    iteration: int
-    net: int  # which of the test nets
-    loss: float
-    outputs: Values
-
-
-@dataclass
-class Test:
-    """A test net with its data, and the blobs that it does not share with the training net."""
-
-    index: int
-    net: Net
-    data_source: DataSource
-    params: Tree
-    state: Tree
-    capacity: CapacityPlanner = field(default_factory=CapacityPlanner)
 
 
 class _PendingStep(NamedTuple):
@@ -73,15 +55,17 @@ class Loop:
     data_source: DataSource
     tests: list[Test]
     snapshots: Snapshots
+    named_snapshots: NamedSnapshots
+    callbacks: list[Callback]
     signals: Signals
     report: Report
     writes_outputs: bool
     saved_at: int | None  # the iteration of the snapshot that was last read or written
     batches_read: int  # by each device
     tests_done: int
+    scores: list[Score]  # those from before a resume too
     losses: "array.array[float]" = field(default_factory=lambda: array.array("f"))
     rates: "array.array[float]" = field(default_factory=lambda: array.array("f"))
-    scores: list[Score] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._settings, self._replicas = self.solver.settings, self.solver.replicas
@@ -89,6 +73,9 @@ class Loop:
         self._iteration = int(self.train_state.iteration)
         self._pending: deque[_PendingStep] = deque()
         self._ahead = 1 if self._replicas.device.platform == "cpu" else _STEPS_AHEAD
+        self._calls_each_step = any(type(each).on_step is not Callback.on_step for each in self.callbacks)
+        self._is_stopped = False  # by a callback
+        self._score_names = {test.index: test.score_names for test in self.tests}
         self._requests: deque[Any] = deque()  # of signals, for each recent step
         self._guard = self._replicas.replicate(Guard(np.True_, np.False_))
         self._is_worth_saving = True  # false once the weights have diverged, or while a snapshot is being written
@@ -145,10 +132,12 @@ class Loop:
     def _iterate(self, batches: Iterator[Inputs]) -> Request:
         """Trains until `max_iter`, a signal or the end of the data. Returns the request that stopped it, or `NONE`."""
         settings = self._settings
+        if not self._notify("on_start"):
+            return Request.STOP
         while self._iteration < settings.max_iter:
             is_due = _is_due(self._iteration, settings.test_interval)
             if is_due and (self._iteration or settings.test_initialization) and not self._test(self.train_state):
-                return self.signals.take()
+                return Request.STOP if self._is_stopped else self.signals.take()
             if self.signals.stopping and not self._replicas.spans_hosts:  # the next batch may never come
                 return self.signals.take()
             if len(taken := self._take(batches)) < settings.iter_size:
@@ -166,11 +155,34 @@ class Loop:
             # The hosts agree on a request by a collective, whose result is read only once its step has been checked.
             is_known = len(self._requests) > self._ahead * self._replicas.spans_hosts
             request = Request(int(self._requests.popleft())) if is_known else Request.NONE
+            goes_on = not self._calls_each_step or self._notify("on_step")
             if request is Request.SNAPSHOT or _is_due(self._iteration, settings.snapshot):
                 self._snapshot()
-            if request >= Request.STOP:
-                return request
+            if request >= Request.STOP or (not goes_on and self._iteration < settings.max_iter):
+                return max(request, Request.STOP)
         return Request.NONE
+
+    def _notify(self, method: str) -> bool:
+        """Calls this method of each callback. Returns False if one of them, on any host, stops the run."""
+        if not self.callbacks:
+            return True
+        self._check()
+        stops: list[bool] = []
+        progress = Progress(
+            solver=self.solver,
+            iteration=self._iteration,
+            loss=self.losses[-1] if self.losses else None,
+            scores=tuple(self.scores),
+            _train_state=self.train_state,
+            _score_names=self._score_names,
+            _snapshots=self.named_snapshots,
+            _run_state=self._run_state,
+            _stop=partial(stops.append, True),
+        )
+        for callback in self.callbacks:
+            getattr(callback, method)(progress)
+        self._is_stopped = bool(int(self._replicas.max_over_hosts(len(stops))))
+        return not self._is_stopped
 
     def _take(self, batches: Iterator[Inputs]) -> list[Inputs]:
         """Reads the `iter_size` batches of one iteration, and reports the wait if the devices were idle."""
@@ -209,7 +221,7 @@ class Loop:
         )
 
     def _test(self, train_state: TrainState, is_last: bool = False) -> bool:
-        """Runs each test net, and records its score. Returns False if a signal interrupts it.
+        """Runs each test net, and records its score. Returns False if a signal or a callback stops the run.
 
         Every host runs the tests, on its first device, so that none has to wait.
         """
@@ -219,7 +231,8 @@ class Loop:
             log.info("Iteration %d, Testing net (#%d)", self._iteration, test.index)
             blobs = self.solver.share(train_state, test.net, (test.params, test.state))
             model = Model(test.net, *blobs, capacity=test.capacity)
-            evaluators.append(evaluator := Evaluator(model, self._replicas.device, self._settings.ap_version))
+            needed = (name for metric in test.metrics for name in metric.blobs)
+            evaluators.append(evaluator := Evaluator(model, self._replicas.device, self._settings.ap_version, needed))
             count = self._settings.test_iter[test.index]
             with HDF5Outputs(test.net.graph) as written:
                 for values in evaluator.run(
@@ -236,9 +249,13 @@ class Loop:
                     raise DataError(ended)
                 log.warning("%s This test has no score.", ended)  # an error would lose the training
                 continue
-            self.scores.append(score := Score(self._iteration, test.index, *evaluator.means()))
+            loss, means = evaluator.means()
+            means |= {metric.name: metric.compute(evaluator.collected) for metric in test.metrics}
+            self.scores.append(score := Score(self._iteration, test.index, loss, means))
             log_classes(evaluator.average_precisions() if self._settings.show_per_class_result else {})
             self.report.on_test(self._iteration, test.index, test.net, score.loss, score.outputs)
+        if self.tests and not self._notify("on_test"):  # a snapshot resumes with this test, so it must leave no trace
+            return False
         if not is_last:
             self.tests_done += 1
             for test, evaluator in zip(self.tests, evaluators, strict=True):
@@ -286,6 +303,7 @@ class Loop:
             tests_done=self.tests_done,
             recent_losses=self.report.recent,
         )
+        save_scores([score for score in self.scores if score.iteration < self._iteration], run_state)
         for test in self.tests:
             save_carries(run_state, f"test {test.index}", test.net.graph, test.state)
         return run_state

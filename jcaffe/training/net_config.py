@@ -54,9 +54,9 @@ class NetConfig:
                 return next(iter(shapes[min(list(spec.top).index(top), len(shapes) - 1)].dim), None), True
         return None, True
 
-    def for_testing(self) -> Self:
-        """Returns the same net in the test phase. A data layer that only training has stays, to take the inputs."""
-        state = schema.NetState(phase=schema.TEST, level=self.state.level, stage=self.state.stage)
+    def in_phase(self, phase: schema.Phase) -> Self:
+        """Returns the same net in another phase. A data layer that only this phase has stays, to take the inputs."""
+        state = schema.NetState(phase=phase, level=self.state.level, stage=self.state.stage)
         tops = {top for layer in replace(self, state=state)._sources() for top in layer.spec.top}
         kept = [layer for layer in self._sources() if tops.isdisjoint(layer.spec.top)]
         net = self.definition.net

@@ -25,6 +25,7 @@ from jcaffe.training.fingerprints import Fingerprint
 from jcaffe.training.snapshots import (
     as_weights_error,
     check_finite,
+    check_folder,
     prefix_of,
     remove,
     restore,
@@ -67,7 +68,7 @@ class Snapshots:
         if keep is not None and not (isinstance(keep, int | np.integer) and keep > 0):
             raise DefinitionError(f"keep must be a whole number above 0, not {keep!r}.")
         self._solver, self._keep, self._overwrite = solver, keep, overwrite
-        self.prefix, self._fingerprint = prefix_of(solver), fingerprint
+        self.prefix, self.fingerprint = prefix_of(solver), fingerprint
         self._spared: set[Path] = set()  # states that turned out to be another run's when `keep` came to them
         self._own: list[_File] = []
         self._stale: list[_File] = []
@@ -86,13 +87,13 @@ class Snapshots:
         own = [each for each in found if self._may_resume(each, first)]
         if first and not own:
             restore(self._solver, first.path, jnp.zeros(2, np.uint32))  # raises if it does not even fit the net
-            names = " and ".join(fingerprints.differences(first.run_state, self._fingerprint))
+            names = " and ".join(fingerprints.differences(first.run_state, self.fingerprint))
             resume = advice(train=f"-snapshot {first.path}", otherwise=f'snapshot="{first.path}"')
             raise WeightsError(
                 f"{first.path} is from another run, which differs from this one in its {names}. To go on from it all "
                 f"the same, give {resume}. To start a new run, choose another snapshot_prefix."
             )
-        own = [each for each in own if fingerprints.from_snapshot(each.run_state) == self._fingerprint] or own
+        own = [each for each in own if fingerprints.from_snapshot(each.run_state) == self.fingerprint] or own
         if len(own) > 1 and any(each.run_state.fingerprint for each in own):
             own = [each for each in own if each.run_state.fingerprint]
             if len(own) > 1:
@@ -110,18 +111,18 @@ class Snapshots:
         `first` is the snapshot under the prefix itself, if any. The name PREFIX-2 proves nothing, because a user may
         have chosen it for another run.
         """
-        if fingerprints.differences(candidate.run_state, self._fingerprint):
+        if fingerprints.differences(candidate.run_state, self.fingerprint):
             return False
         if candidate is first:
             return True
         if theirs := fingerprints.from_snapshot(candidate.run_state):
-            return bool(theirs["snapshot_prefix"] == self._fingerprint["snapshot_prefix"])
+            return bool(theirs["snapshot_prefix"] == self.fingerprint["snapshot_prefix"])
         return first is not None and candidate.run_state.seed == self._solver.settings.random_seed
 
     def note_resumed(self, run_state: RunState) -> None:
         """Notes that the run resumes this snapshot, and so inherits the fingerprint of its initial weights."""
         if weights := fingerprints.from_snapshot(run_state).get("weights"):
-            self._fingerprint = self._fingerprint | {"weights": weights}
+            self.fingerprint = self.fingerprint | {"weights": weights}
 
     def claim(self, resumed: files.StrPath | None, auto: bool, weights: Iterable[files.StrPath]) -> None:
         """Checks before the first step that snapshots can be written, and that writing them loses no file.
@@ -154,14 +155,8 @@ class Snapshots:
                 "choose another snapshot_prefix."
             )
         if self._solver.replicas.is_leader:
+            check_folder(self.prefix, "snapshot_prefix")
             folder, name = os.path.split(self.prefix)
-            try:
-                tempfile.TemporaryFile(dir=folder or ".").close()
-            except OSError as error:
-                raise WeightsError(
-                    f'Cannot write snapshots to the folder "{folder or "."}": {error.strerror}. Create it, or change '
-                    "snapshot_prefix."
-                ) from None
             self._partial_files = list(Path(folder).glob(f".{glob.escape(name)}_iter_[0-9]*.part"))
 
     def write(self, train_state: TrainState, iteration: int, run_state: RunState, prunes: bool = True) -> None:
@@ -207,7 +202,7 @@ class Snapshots:
         log.warning("There is no snapshot_prefix, so the snapshot is %s.*. Move it to keep it.", stem)
 
     def _save(self, train_state: TrainState, iteration: int, run_state: RunState, lock_file: Path) -> None:
-        run_state.fingerprint = json.dumps(self._fingerprint)
+        run_state.fingerprint = json.dumps(self.fingerprint)
         try:
             with saving:
                 save(self._solver, train_state, f"{self.prefix}_iter_{iteration}", run_state)
@@ -272,7 +267,7 @@ class Snapshots:
         except WeightsError:
             return False
         has_seed = theirs.HasField("seed") and theirs.seed == seed
-        return has_seed and not fingerprints.differences(theirs, self._fingerprint)
+        return has_seed and not fingerprints.differences(theirs, self.fingerprint)
 
     def _found(self) -> list[_File]:
         return _files(self.prefix)

@@ -13,6 +13,12 @@ from jcaffe.errors import DefinitionError, quoted, suggest
 from jcaffe.forking import check_not_forked
 from jcaffe.formats.schema import SolverParameter
 
+FIELDS = "base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue"
+FORKS_FIELDS = (
+    *("plateau_winsize", "rampup_interval", "rampup_lr", "min_lr"),
+    *("warmup_iter", "warmup_start_lr", "stagelr", "stageiter"),
+)
+
 _Policy = Callable[[SolverParameter, Array, Array], Array | float]
 
 
@@ -116,6 +122,15 @@ def rate(settings: SolverParameter, iteration: Array, current_step: Array) -> tu
         is_early = is_warming_up(settings, iteration)
         found, steps = jnp.where(is_early, early, found), jnp.where(is_early, current_step, steps)
     return jnp.maximum(found, settings.min_lr) if settings.min_lr else found, steps
+
+
+def rate_at(settings: SolverParameter, iteration: Array) -> Array:
+    """Returns the learning rate at this iteration of a run that began at 0. It cannot know that of "plateau"."""
+    falls, earliest = [], max(settings.rampup_interval, settings.warmup_iter)
+    for value in settings.stepvalue:  # an iteration takes one step at most, and a warm-up takes none
+        falls.append(max(value, earliest))
+        earliest = falls[-1] + 1
+    return rate(settings, iteration, (jnp.int32(falls) < iteration).sum(dtype=jnp.int32))[0]
 
 
 def _warm_up(settings: SolverParameter, iteration: Array) -> Array | None:

@@ -1,6 +1,7 @@
 """Reports a run's progress: Caffe's log lines, a progress bar and TensorBoard's events."""
 
 import logging
+import math
 import os
 import sys
 import time
@@ -26,8 +27,8 @@ _NOTICEABLE_WAIT = 0.25  # seconds
 _WAIT_LOG_INTERVAL = 60.0  # the least seconds between two "Waiting for data" lines
 
 
-class Callback(Protocol):
-    """An object that is told of each step and each test, such as a notebook's live curves."""
+class LiveDisplay(Protocol):
+    """A display that is told of each step and each test, such as a notebook's live curves."""
 
     def on_step(self, iteration: int, loss: float, rate: float) -> None: ...
     def on_test(self, iteration: int, index: int, loss: float, means: Mapping[str, Any]) -> None: ...
@@ -68,9 +69,9 @@ class Report(ExitStack):
             self._bar = self.enter_context(bar)
             if (logger := logging.getLogger("jcaffe")).handlers:
                 self.enter_context(require("tqdm.contrib.logging", "progress").logging_redirect_tqdm([logger]))
-        self._callbacks: list[Callback] = []
+        self._displays: list[LiveDisplay] = []
         if solver.replicas.is_leader and progress is not False and _in_notebook() and is_installed("matplotlib"):
-            self._callbacks.append(self.enter_context(display("live_curves")(solver)))
+            self._displays.append(self.enter_context(display("live_curves")(solver)))
 
     def on_step(self, iteration: int, metrics: Metrics) -> None:
         """Reports one training iteration, from the metrics that its step returned."""
@@ -86,8 +87,9 @@ class Report(ExitStack):
             before, self._current_step = self._current_step, int(metrics["current_step"])
             if 0 <= before < self._current_step:
                 log.info("%s Status: Iteration %d, step = %d", label, iteration, self._current_step)
-        if displays:
-            log.info("Iteration %d, lr = %g", iteration, float(metrics["lr"]))
+        rate = {} if math.isnan(metrics["lr"]) else {"lr": float(metrics["lr"])}  # an Optax optimizer may hide it
+        if displays and rate:
+            log.info("Iteration %d, lr = %g", iteration, rate["lr"])
         if "gradient_norm" in metrics and (norm := float(metrics["gradient_norm"])) > (
             limit := settings.clip_gradients
         ):
@@ -98,12 +100,12 @@ class Report(ExitStack):
                 limit / norm,
             )
         if self._events is not None and (displays or not settings.display):
-            self._write("train", iteration, {**metrics["outputs"], "total_loss": smoothed, "lr": metrics["lr"]})
+            self._write("train", iteration, {**metrics["outputs"], "total_loss": smoothed, **rate})
         if self._bar is not None:
             self._bar.set_postfix_str(f"loss {smoothed:.4g}", refresh=False)
             self._bar.update()
-        for callback in self._callbacks:
-            callback.on_step(iteration, float(metrics["loss"]), float(metrics["lr"]))
+        for live in self._displays:
+            live.on_step(iteration, float(metrics["loss"]), float(metrics["lr"]))
 
     def finished(self, iteration: int, loss: float) -> None:
         """Logs the loss of the forward pass that follows the last iteration."""
@@ -116,8 +118,8 @@ class Report(ExitStack):
         self._log_outputs("Test", net, means)
         if self._events is not None:
             self._write(f"test_{index}" if index else "test", iteration, means)
-        for callback in self._callbacks:
-            callback.on_test(iteration, index, loss, means)
+        for live in self._displays:
+            live.on_test(iteration, index, loss, means)
 
     def waited(self, seconds: float) -> None:
         """Notes that the devices were idle while a batch was read, and logs it if that is a large part of the time."""
@@ -157,6 +159,6 @@ def output_lines(net: Net, blobs: Mapping[str, Any], weighted: bool = True) -> I
     With `weighted`, a loss also shows its loss weight. Blobs that HDF5Output writes to a file are left out.
     """
     for name in sorted(blobs.keys() - set(written_blobs(net.graph))):
-        weight = net.graph.edge(name).loss_weight if weighted else 0
+        weight = net.graph.edge(name).loss_weight if weighted and name in net.outputs else 0
         for value in np.asarray(blobs[name]).ravel().tolist():
             yield f"{name} = {value:g}" + f" (* {weight:g} = {weight * value:g} loss)" * bool(weight)

@@ -15,6 +15,8 @@ from jax import Array
 from jcaffe.errors import DefinitionError, quoted, suggest
 from jcaffe.formats.schema import SolverParameter
 
+RULE_FIELDS = "momentum", "momentum2", "rms_decay", "delta", "weight_decay", "regularization_type", "clip_gradients"
+
 Update = tuple[Array, ...]
 
 Store = Callable[[Array, Array], Array]

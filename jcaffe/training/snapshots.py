@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from jcaffe.formats.schema import RunState, SolverParameter, SolverState
 from jcaffe.formats.solver_state import read_solver_state, write_solver_state
 from jcaffe.graph import Graph, Role, Slot
 from jcaffe.runtime import flatten, merged
-from jcaffe.training import plateau
+from jcaffe.training import optimizers, plateau
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import TrainState, carries_of
 
@@ -34,10 +35,9 @@ def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState
     Both names end in `.h5` if the solver's `snapshot_format` is HDF5. `run_state` is stored in the solver state. Raises
     `WeightsError` if a file cannot be written.
     """
-    is_hdf5 = solver.settings.snapshot_format == SolverParameter.HDF5
-    kind, ending = ("HDF5", ".h5") if is_hdf5 else ("binary proto", "")
-    weights_path, state_path = f"{stem}.caffemodel{ending}", f"{stem}.solverstate{ending}"
-    params, state, history, iteration, current_step, key, on_plateau = solver.replicas.local(train_state)
+    weights_path, state_path = paths_of(solver, stem)
+    kind = "HDF5" if state_path.endswith(".h5") else "binary proto"
+    params, state, history, iteration, current_step, key, on_plateau, opt_state = solver.replicas.local(train_state)
     log.info("Snapshotting to %s file %s", kind, weights_path)
     remove(Path(state_path))  # an older one would pair with the new weights
     solver.net.save_weights(weights_path, params, state)
@@ -45,7 +45,8 @@ def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState
     log.info("Snapshotting solver state to %s file %s", kind, state_path)
     stored = SolverState(iter=int(iteration), learned_net=weights_path, current_step=int(current_step))
     stored.run_state.CopyFrom(run_state)
-    stored.run_state.key[:], stored.run_state.solver_type = key.tolist(), solver.rule.name
+    stored.run_state.key[:], stored.run_state.solver_type = key.tolist(), solver.type
+    optimizers.save_state(opt_state, stored.run_state)
     if on_plateau is not None:
         plateau.save(on_plateau, stored)
     save_carries(stored.run_state, "train", solver.net.graph, state)
@@ -57,6 +58,23 @@ def save(solver: Solver, train_state: TrainState, stem: str, run_state: RunState
     write_solver_state(state_path, stored, arrays)
 
 
+def paths_of(solver: Solver, stem: str) -> tuple[str, str]:
+    """Returns the paths of a snapshot's weights and solver state."""
+    ending = ".h5" if solver.settings.snapshot_format == SolverParameter.HDF5 else ""
+    return f"{stem}.caffemodel{ending}", f"{stem}.solverstate{ending}"
+
+
+def check_folder(prefix: str, setting: str) -> None:
+    """Raises `WeightsError` unless files can be written in a prefix's folder. `setting` is where the prefix is from."""
+    folder = os.path.dirname(prefix) or "."
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise WeightsError(
+            f'Cannot write snapshots to the folder "{folder}": {error.strerror}. Create it, or change {setting}.'
+        ) from None
+
+
 def restore(solver: Solver, path: files.StrPath, key: jax.Array) -> tuple[TrainState, RunState | None]:
     """Reads the solver state at `path` and its weights. Returns the `TrainState` and the `RunState`.
 
@@ -65,16 +83,16 @@ def restore(solver: Solver, path: files.StrPath, key: jax.Array) -> tuple[TrainS
     """
     stored, blobs = read_solver_state(path)
     slots = _slots(solver.net.graph)
-    history: list[Tree] = [{} for _ in range(solver.rule.histories)]
+    history: list[Tree] = [{} for _ in range(solver.histories)]
     with located(path):
-        if (written := stored.run_state.solver_type) not in ("", solver.rule.name):
+        if (written := stored.run_state.solver_type) not in ("", solver.type):
             raise WeightsError(
-                f"it holds the history of {written}, but the solver's type is {solver.rule.name}. Resume with "
+                f"it holds the history of {written}, but the solver's type is {solver.type}. Resume with "
                 f"{written}, or start from its caffemodel as weights."
             )
         if len(blobs) != len(history) * len(slots):
             raise WeightsError(
-                f"it holds {len(blobs)} histories, but {solver.rule.name} on this net needs {len(history) * len(slots)}"
+                f"it holds {len(blobs)} histories, but {solver.type} on this net needs {len(history) * len(slots)}"
                 ". Resume with the solver type and net that wrote it, or start from its caffemodel as weights."
             )
         for index, blob in enumerate(blobs):
@@ -89,7 +107,8 @@ def restore(solver: Solver, path: files.StrPath, key: jax.Array) -> tuple[TrainS
         params, state = solver.net.load_weights(weights_of(path, stored))
     run_state = stored.run_state if len(stored.run_state.key) == 2 else None
     words = key if run_state is None else np.array(run_state.key, np.uint32)
-    train_state = solver.train_state(params, state, history, words, stored)
+    with located(path):
+        train_state = solver.train_state(params, state, history, words, stored)
     state = restore_carries(stored.run_state, "train", solver.net.graph, solver.replicas.local(train_state.state))
     return train_state._replace(state=solver.replicas.replicate(state)), run_state
 

@@ -18,16 +18,18 @@ from jcaffe.errors import DataError, DefinitionError, WeightsError, advice, loca
 from jcaffe.forking import check_not_forked
 from jcaffe.formats import files
 from jcaffe.formats.definition import Source
-from jcaffe.formats.schema import SolverState
+from jcaffe.formats.schema import TEST, SolverState
 from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.graph import Edge, Graph, Role
 from jcaffe.jax_internals import is_traced
 from jcaffe.layers import Layer
 from jcaffe.runtime import Inputs, Model, Net, compile, flatten, merged, padded_batch
-from jcaffe.training import plateau, rates
+from jcaffe.training import initial_weights, optimizers, plateau, rates
 from jcaffe.training.average_precision import AP_VERSIONS
 from jcaffe.training.devices import Devices, Replicas, choose
+from jcaffe.training.initial_weights import InitialWeights
 from jcaffe.training.net_config import NetConfig, Shapes
+from jcaffe.training.optimizers import Optimizer
 from jcaffe.training.rules import rule_of
 from jcaffe.training.step import Metrics, Step, TrainState, carries_of
 from jcaffe.training.transfer import check_divides, scatter
@@ -35,19 +37,28 @@ from jcaffe.training.transfer import check_divides, scatter
 log = logging.getLogger(__name__)
 
 SolverSource = files.StrPath | Message | SolverDefinition | None
-WeightsFiles = files.StrPath | Sequence[files.StrPath] | None
 
 
 class Solver:
-    """Caffe's solver as pure functions, for a training loop of your own. It holds no weights.
+    """Offers a solver as pure functions, for a training loop of your own. It holds no weights.
 
     Args:
         source: a solver's prototxt or a `SolverParameter`.
         net: what `compile` takes, or a `Net`, in place of the net that `source` names. It is built for training.
+        optimizer: an Optax optimizer, in place of the solver's rate, rule, weight decay and clipping. Its updates are
+            scaled by each weight's `lr_mult`, so frozen layers do not move.
         devices: "all", how many, their numbers, or JAX's devices. Each takes a batch of its own.
-        precision, shapes, layers, kernels, workspace, room, dialect, remat, exact_shapes: as for `compile`.
+        precision: as for `compile`, but "float64" is refused.
+        shapes: as for `compile`.
+        layers: as for `compile`.
+        kernels: as for `compile`.
+        workspace: as for `compile`.
+        room: as for `compile`.
+        dialect: as for `compile`.
+        remat: as for `compile`.
+        exact_shapes: as for `compile`.
         sync_batch_norm: has BatchNorm take its statistics over the batches of all the devices together.
-        fields: those of a solver file, such as `base_lr=0.01`. They override the file's, or stand in for it.
+        **fields: those of a solver file, such as `base_lr=0.01`. They override the file's, or stand in for it.
 
     Raises:
         DefinitionError: the solver, its training net or an option is wrong.
@@ -60,6 +71,7 @@ class Solver:
         source: SolverSource = None,
         *,
         net: Source | Net | None = None,
+        optimizer: Optimizer | None = None,
         devices: Devices = None,
         precision: str | None = None,
         shapes: Shapes | None = None,
@@ -74,15 +86,16 @@ class Solver:
         **fields: Any,
     ) -> None:
         check_not_forked()
-        self.definition = define(source, net, fields)
+        self.definition = define(source, net, fields, optimizer)
         self.settings = self.definition.settings
         with located(self.definition.origin):
-            self.rule = rule_of(self.settings)
+            rule = rule_of(self.settings)
             rates.check(self.settings)
             for name, choices in (("eval_type", ("classification", "detection")), ("ap_version", tuple(AP_VERSIONS))):
                 if (given := getattr(self.settings, name)) not in choices:
                     raise DefinitionError(f'its {name} is "{given}", but must be one of {quoted(choices)}.')
-        for message in rates.missing_fields(self.settings):
+        self.type, self.histories = (rule.name, rule.histories) if optimizer is None else ("Optax", 0)
+        for message in rates.missing_fields(self.settings) if optimizer is None else ():
             self.definition.warn_or_raise(message)
         self.config = NetConfig(*self.definition.train_net())
         self.test_configs = [NetConfig(*named) for named in self.definition.test_nets()]
@@ -99,8 +112,11 @@ class Solver:
             self._options["layers"] = dict(self._options["layers"])
             self._options["platform"] = net.options.platform or self._options["platform"]
             self._shapes = dict(net.options.shapes) | self._shapes
+        if self._options.get("precision") == "float64":
+            raise DefinitionError('A solver keeps its weights in float32, so it cannot take precision "float64".')
         with self.on_devices():
             self.net = self.config.build(shapes=self._shapes, **self._options)
+        self.optimizer = None if optimizer is None else optimizers.with_lr_mult(optimizer, self.net.graph)
         if self.needs_loss and not self.net.graph.losses:
             self.definition.warn_or_raise(
                 "the training net has no loss, so nothing is learned. Add a loss layer, or give a top a loss_weight."
@@ -111,7 +127,7 @@ class Solver:
 
     def compile_step(self, donate: bool) -> Step:
         """Returns a new `Step` for this solver. With `donate`, it reuses the memory of each train state."""
-        return Step(self.net, self.settings, self.replicas, donate, self.sync_batch_norm)
+        return Step(self.net, self.settings, self.replicas, donate, self.sync_batch_norm, self.optimizer)
 
     @contextmanager
     def on_devices(self) -> Iterator[None]:
@@ -135,21 +151,22 @@ class Solver:
         with self.on_devices():
             return config.build(shapes={**config.fitting(self._shapes), **(shapes or {})}, **(self._options | options))
 
-    def init(self, key: Array, weights: WeightsFiles = None, *, fresh: Iterable[str] = ()) -> TrainState:
+    def init(self, key: Array, weights: InitialWeights = None, *, fresh: Iterable[str] = ()) -> TrainState:
         """Returns the train state at iteration 0: from `weights` for the layers that they hold, else from the fillers.
 
         Args:
             key: a JAX random key, for the fillers and for training's random stream.
-            weights: one or more files, of which later ones win. By default those that the solver's `weights` names.
-            fresh: layers that take their fillers although a file has them.
+            weights: a file, a `Model`, `(params, state)`, or a list of those, of which later ones win. By default the
+                files that the solver's `weights` names.
+            fresh: layers that take their fillers although `weights` has them.
 
         Raises:
             WeightsError: a file cannot be read or does not fit the net, or `fresh` is given without weights.
         """
         check_not_forked()
         with self.on_devices():
-            if paths := self.weights_files(weights):
-                params, state = self.net.load_weights(paths, key=key, fresh=fresh)
+            if sources := self.weights_sources(weights):
+                params, state = initial_weights.load(self.net.graph, sources, key, fresh)
             elif fresh:
                 raise WeightsError(f"fresh names {quoted(listed(fresh))}, but there are no weights to start from.")
             else:
@@ -157,12 +174,15 @@ class Solver:
             if not is_traced(params):
                 _warn_of_zeros(self.net.graph, params)
             zeros = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), params)
-            return self.train_state(params, state, [zeros] * self.rule.histories, stream_key_data(key))
+            return self.train_state(params, state, [zeros] * self.histories, stream_key_data(key))
 
-    def weights_files(self, weights: WeightsFiles) -> list[files.StrPath]:
-        """Returns the files to fine-tune from: `weights`, or else those that the solver's own field names."""
-        if weights is not None:
-            return list(blobs.as_paths(weights))
+    def weights_sources(self, weights: InitialWeights) -> Sequence[initial_weights.Source]:
+        """Returns what to fine-tune from: `weights`, or else the files that the solver's own field names."""
+        return self.weights_files if weights is None else initial_weights.sources(weights, self.net.graph)
+
+    @property
+    def weights_files(self) -> list[files.StrPath]:
+        """Gives the files that the solver's field `weights` names."""
         names = (name.strip() for names in self.settings.weights for name in names.split(","))
         return [files.find(name, self.definition.folder) for name in names]
 
@@ -171,15 +191,19 @@ class Solver:
     ) -> TrainState:
         """Returns a `TrainState` of these values on the solver's devices, with a recurrent state for each device.
 
-        Its iteration and the state of its rate's policy are those of the snapshot `stored`, or else new.
+        Its iteration and the states of its optimizer and rate's policy are those of the snapshot `stored`, or new.
         """
-        stored = stored or SolverState()
         with self.on_devices():
+            opt_state = None if self.optimizer is None else self.optimizer.init(params)
+            if stored is not None:
+                opt_state = optimizers.restore_state(stored.run_state, opt_state)
+            stored = stored or SolverState()
             carries = carries_of(self.net.graph, state)
             state = merged(state, {path: jnp.concatenate([x] * self.replicas.count) for path, x in carries.items()})
             counters: Any = np.int32(stored.iter), np.int32(stored.current_step)
             train_state = TrainState(params, state, tuple(history), counters[0], counters[1], key)
-            return self.replicas.replicate(train_state._replace(plateau=plateau.restored(self.settings, stored)))
+            train_state = train_state._replace(plateau=plateau.restored(self.settings, stored), opt_state=opt_state)
+            return self.replicas.replicate(train_state)
 
     def step(self, train_state: TrainState, batch: Inputs | Sequence[Mapping[str, Any]]) -> tuple[TrainState, Metrics]:
         """Runs one iteration, and returns the new train state and the metrics. It is pure and compiled.
@@ -222,7 +246,7 @@ class Solver:
         """
         check_not_forked()
         if definition is None:
-            config = (*self.test_configs, self.config.for_testing())[0]
+            config = (*self.test_configs, self.config.in_phase(TEST))[0]
             trained = {name: self.net.graph.edge(name, first=True).shape for name in self.net.inputs}
             compile_options["shapes"] = {**config.fitting(trained), **compile_options.get("shapes", {})}
             net = self.build(config, **compile_options)
@@ -250,19 +274,27 @@ class Solver:
         )
 
     def __repr__(self) -> str:
-        return f"Solver({self.rule.name}, {self.net!r}, devices={self.replicas.devices})"
+        return f"Solver({self.type}, {self.net!r}, devices={self.replicas.devices})"
 
 
-def define(source: SolverSource, net: Source | Net | None, fields: Mapping[str, Any]) -> SolverDefinition:
-    """Reads a solver's definition, with `net` and `fields` in place of its own.
+def define(
+    source: SolverSource, net: Source | Net | None, fields: Mapping[str, Any], optimizer: Optimizer | None = None
+) -> SolverDefinition:
+    """Reads a solver's definition, with `net` and `fields` in place of its own, and without what `optimizer` replaces.
 
     A `Net` supplies its definition, and also the level and stages for training.
     """
+    named: dict[str, Any] = {} if net is None else {"net": net}
     if isinstance(net, Net):
         state = {"level": net.options.level, "stage": net.options.stages}
-        chosen = {"train_state": state} if any(state.values()) else {}
-        return read_solver(source, {"net": net.definition, **chosen, **fields})
-    return read_solver(source, fields if net is None else {"net": net, **fields})
+        named = {"net": net.definition} | ({"train_state": state} if any(state.values()) else {})
+    definition = read_solver(source, {**named, **fields})
+    return definition if optimizer is None else optimizers.without_update_fields(definition, list(fields))
+
+
+def key_of(seed: int) -> Array:
+    """Returns the JAX random key for a solver's `random_seed`."""
+    return jax.random.key(seed % 2**32)
 
 
 def stream_key_data(key: Array) -> Array:

@@ -15,17 +15,19 @@ from jcaffe.formats.schema import SolverParameter
 from jcaffe.graph import Graph, Role
 from jcaffe.layers.base import Growing
 from jcaffe.layers.call import Capacity, Check
-from jcaffe.layers.weighted import UnitRows
 from jcaffe.runtime import Blobs, CapacityPlanner, Flat, Inputs, Net, cached_jit, changed, flatten, merged, net_identity
-from jcaffe.training import rates
+from jcaffe.training import optimizers
 from jcaffe.training.devices import AXIS, Replicas
-from jcaffe.training.plateau import Plateau, observe
-from jcaffe.training.rules import Store, rule_of
+from jcaffe.training.optimizers import Optimizer
+from jcaffe.training.plateau import Plateau
+from jcaffe.training.rules import Store
+from jcaffe.training.update import Counters, caffe_update, needs_frozen_gradients, weight_settings
 
 Metrics = dict[str, Any]
 """What a step reports: `loss`, `lr`, `current_step`, `outputs`, `faults`, `failed` and `gradient_norm`.
 
-`faults` holds the layers' checks of the data. `gradient_norm` is there only if `clip_gradients` is set.
+`faults` holds the layers' checks of the data. `gradient_norm` is there only if `clip_gradients` is set. Under an
+Optax optimizer `lr` is NaN, unless `optax.inject_hyperparams` shows the rate.
 """
 
 
@@ -34,11 +36,12 @@ class TrainState(NamedTuple):
 
     params: Tree
     state: Tree
-    history: tuple[Tree, ...]  # one or two trees like params, in Caffe's order
+    history: tuple[Tree, ...]  # one or two trees like params, in Caffe's order; none under an Optax optimizer
     iteration: Array
     current_step: Array  # how often the rate has stepped down
     key: Array  # two uint32 words, from which each pass derives its random key
     plateau: Plateau | None = None  # only under lr_policy "plateau"
+    opt_state: Any = None  # only under an Optax optimizer
 
 
 class PassResult(NamedTuple):
@@ -70,27 +73,26 @@ class Step:
     """
 
     def __init__(
-        self, net: Net, settings: SolverParameter, replicas: Replicas, donate: bool, sync_batch_norm: bool = False
+        self,
+        net: Net,
+        settings: SolverParameter,
+        replicas: Replicas,
+        donate: bool,
+        sync_batch_norm: bool = False,
+        optimizer: Optimizer | None = None,
     ) -> None:
         if sync_batch_norm and replicas.count > 1:
             net = replace(net, options=replace(net.options, batch_axis=AXIS))
-        self._net, self._settings, self._replicas, self._rule = net, settings, replicas, rule_of(settings)
-        self._multipliers = flatten(net.graph.multipliers)
-        self.learning = [path for path, multipliers in self._multipliers.items() if multipliers.lr_mult]
-        # force_backward gives frozen blobs a gradient too, which shows only in the norm.
-        in_norm = net.graph.force_backward and settings.clip_gradients >= 0
-        self.differentiated = list(self._multipliers) if in_norm else self.learning
-        self._normalizers = {
-            (node.slots["weight"].owner, node.slots["weight"].name): node.layer.normalized
-            for node in net.graph
-            if isinstance(node.layer, UnitRows)
-        }
+        self._net, self._settings, self._replicas, self._optimizer = net, settings, replicas, optimizer
+        self._weights = weight_settings(net.graph)
+        self.learning = [path for path, each in self._weights.items() if each.lr_mult]
+        self.differentiated = list(self._weights) if needs_frozen_gradients(net.graph, settings) else self.learning
         self.capacity = CapacityPlanner()
         # A step that overflows a growing layer's capacity runs again, so its train state cannot be donated.
         donated = (0,) if donate and not any(isinstance(node.layer, Growing) for node in net.graph) else ()
         self._fused = self._jit(self._pass_and_update, donate_argnums=donated, static_argnums=(2,))
         self._accumulate = self._jit(self._add_pass, donate_argnums=1, static_argnums=(4,))
-        self._finish = self._jit(self._update_unless_failed, donate_argnums=donated)
+        self._finish = self._jit(self._update_unless_failed, donate_argnums=donated, static_argnums=(6,))
         self._forward = self._jit(self._pass_alone, static_argnums=(2,))
         self._zeros = self._jit(self._zero_gradients, keep_unused=True)
 
@@ -100,7 +102,8 @@ class Step:
 
         def identity() -> tuple[Any, ...]:
             settings = self._settings.SerializeToString(deterministic=True)
-            return method.__name__, options, net_identity(net.definition, net.options, net.graph), settings
+            built = net_identity(net.definition, net.options, net.graph)
+            return method.__name__, options, built, settings, self._optimizer
 
         # Hosts that share out the autotuning would wait for ever for one that has found its program on disk.
         in_gpu_cluster = replicas.spans_hosts and replicas.device.platform == "gpu"
@@ -127,13 +130,13 @@ class Step:
         for index, batch in enumerate(batches):
             state, sums, passed = self._accumulate(train_state._replace(state=state), sums, batch, index, capacity)
             passes.append(passed)
-        return self._finish(train_state, state, sums, passes, guard)
+        return self._finish(train_state, state, sums, passes, guard, list(batches) if self._optimizer else [], capacity)
 
     def _pass_and_update(
         self, train_state: TrainState, batch: Inputs, capacity: Capacity, guard: Guard
     ) -> tuple[TrainState, Metrics]:
         after, grads, passed = self._pass(train_state, batch, 0, capacity)
-        return self._update_unless_failed(train_state, after.state, grads, [passed], guard)
+        return self._update_unless_failed(train_state, after.state, grads, [passed], guard, [batch], capacity)
 
     def _add_pass(
         self, train_state: TrainState, sums: Flat, batch: Inputs, index: int, capacity: Capacity
@@ -142,7 +145,14 @@ class Step:
         return train_state.state, jax.tree.map(jnp.add, sums, grads), passed
 
     def _update_unless_failed(
-        self, before: TrainState, state: Tree, sums: Flat, passes: Sequence[PassResult], guard: Guard
+        self,
+        before: TrainState,
+        state: Tree,
+        sums: Flat,
+        passes: Sequence[PassResult],
+        guard: Guard,
+        batches: Sequence[Inputs],
+        capacity: Capacity,
     ) -> tuple[TrainState, Metrics]:
         checks = [check.failed.any() for passed in passes for check in passed.checks.values()]
         losses = [~jnp.isfinite(passed.loss) for passed in passes]
@@ -152,8 +162,11 @@ class Step:
             # A recurrent layer's state takes the size of a new batch, and then there is no sequence to go on with.
             return new if old is new else jnp.where(failed, old if old.shape == new.shape else 0, new)
 
-        state = jax.tree.map(store, before.state, state)
-        after, metrics = self.update(before._replace(state=state), sums, passes, store)
+        passed = before._replace(state=jax.tree.map(store, before.state, state))
+        if self._optimizer is None:
+            after, metrics = self.update(passed, sums, passes, store)
+        else:
+            after, metrics = self._optimize(passed, sums, passes, store, self._loss_function(before, batches, capacity))
         return after, metrics | {"failed": failed}
 
     def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, PassResult]:
@@ -204,42 +217,60 @@ class Step:
 
         `sums` holds the gradients, summed over the `passes` of this iteration. `store` is described at `rules.Store`.
         """
-        settings, iteration = self._settings, train_state.iteration
-        losses, checks = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.checks) for p in passes))
-        plateau, current_step = train_state.plateau, train_state.current_step
-        if plateau is not None:
-            plateau, current_step = observe(settings, plateau, iteration, current_step, losses.mean())
-        rate, current_step = rates.rate(settings, iteration, current_step)
-        metrics = {"loss": losses.mean(), "lr": rate, "current_step": current_step}
-        metrics |= {"outputs": passes[-1].outputs, "faults": checks}
-
-        scale: Array | float = 1 / len(passes)
-        if (limit := settings.clip_gradients) >= 0:  # of the sum, before it is divided (sgd_solver.cpp)
-            norm = metrics["gradient_norm"] = jnp.sqrt(sum(jnp.square(grad).sum() for grad in sums.values()))
-            scale *= jnp.where(norm > limit, limit / norm, 1)
-
-        params, histories = flatten(train_state.params), [flatten(tree) for tree in train_state.history]
-        for path in self.learning:
-            blob, grad, (lr_mult, decay_mult) = params[path], sums[path] * scale, self._multipliers[path]
-            if path in self._normalizers:
-                blob = self._normalizers[path](blob)
-            if decay := settings.weight_decay * decay_mult:
-                grad += decay * (jnp.sign(blob) if settings.regularization_type == "L1" else blob)
-            old = (history[path] for history in histories)
-            update, *new = self._rule.update(settings, store, grad, rate * lr_mult, iteration + 1, *old)
-            params[path] = store(params[path], blob - update)
-            for history, array in zip(histories, new, strict=True):
-                history[path] = array
+        metrics, params = _metrics(passes), flatten(train_state.params)
+        counters = Counters(train_state.iteration, train_state.current_step, train_state.plateau)
+        histories = [flatten(tree) for tree in train_state.history]
+        update = caffe_update(self._settings, self._weights, params, sums, histories, counters, metrics["loss"], store)
+        learned = {path: store(params[path], update.starts[path] - step) for path, step in update.steps.items()}
         return train_state._replace(
-            params=merged({}, params),
-            history=tuple(merged({}, history) for history in histories),
-            iteration=store(iteration, iteration + 1),
-            current_step=store(train_state.current_step, current_step),
-            plateau=jax.tree.map(store, train_state.plateau, plateau),
-        ), metrics
+            params=merged(train_state.params, learned),
+            history=tuple(merged({}, history) for history in update.histories),
+            **update.counters._asdict(),
+        ), metrics | update.metrics
+
+    def _optimize(
+        self, before: TrainState, sums: Flat, passes: Sequence[PassResult], store: Store, loss_of: Callable[..., Array]
+    ) -> tuple[TrainState, Metrics]:
+        """Does what `update` does, with the Optax optimizer. That also gets what line searches and plateaus need."""
+        assert self._optimizer is not None
+        metrics, grads = _metrics(passes), _mean_gradients(before.params, sums, len(passes))
+        extra = {"value": metrics["loss"], "grad": grads, "value_fn": loss_of}
+        updates, opt_state = self._optimizer.update(grads, before.opt_state, before.params, **extra)
+        params, updates = flatten(before.params), flatten(updates)
+        learned = {path: store(params[path], params[path] + updates[path]) for path in self.learning}
+        return before._replace(
+            params=merged(before.params, learned),
+            iteration=store(before.iteration, before.iteration + 1),
+            opt_state=jax.tree.map(store, before.opt_state, opt_state),
+        ), metrics | {"lr": optimizers.learning_rate(opt_state), "current_step": before.current_step}
+
+    def _loss_function(self, before: TrainState, batches: Sequence[Inputs], capacity: Capacity) -> Callable[..., Array]:
+        """Returns this iteration's loss as a function of the params. It is traced only if the optimizer calls it."""
+
+        def loss_and_gradients(params: Tree) -> tuple[Array, Tree]:
+            at, results = before._replace(params=params), []
+            for index, batch in enumerate(batches):
+                at, grads, passed = self._pass(at, batch, index, capacity)
+                results.append((passed.loss, grads))
+            loss, sums = jax.tree.map(lambda *each: sum(each), *results)
+            return loss / len(batches), _mean_gradients(params, sums, len(batches))
+
+        loss_of = jax.custom_vjp(lambda params: loss_and_gradients(params)[0])
+        loss_of.defvjp(loss_and_gradients, lambda grads, diff: (jax.tree.map(lambda grad: diff * grad, grads),))
+        return lambda params: loss_of(params)  # Optax reads its signature
 
     def _zero_gradients(self, params: Tree) -> Flat:
         return {(owner, name): jnp.zeros_like(params[owner][name]) for owner, name in self.differentiated}
+
+
+def _metrics(passes: Sequence[PassResult]) -> Metrics:
+    losses, checks = jax.tree.map(lambda *each: jnp.stack(each), *((p.loss, p.checks) for p in passes))
+    return {"loss": losses.mean(), "outputs": passes[-1].outputs, "faults": checks}
+
+
+def _mean_gradients(params: Tree, sums: Flat, count: int) -> Tree:
+    """Returns the mean gradients of `count` passes as a tree like `params`, with zeros for the frozen weights."""
+    return merged(jax.tree.map(jnp.zeros_like, params), {path: total / count for path, total in sums.items()})
 
 
 def random_key(words: Array, *counters: Array | int) -> Array:

@@ -141,7 +141,9 @@ EFFECT = {
     "ReductionParameter": "operation axis coeff",
     "ReorgParameter": "stride reverse",
     "ReshapeParameter": "shape axis num_axes",
-    "RunState": "seed key batches_read tests_done recent_losses carries solver_type batch_sizes fingerprint",
+    "RunState": "seed key batches_read tests_done recent_losses carries solver_type batch_sizes fingerprint "
+    "optimizer_state scores",
+    "TestScore": "iteration net loss outputs",
     "SPPParameter": "pyramid_height pool",
     "ScaleParameter": "axis num_axes filler bias_term bias_filler",
     "ShuffleChannelParameter": "group",

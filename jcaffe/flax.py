@@ -1,0 +1,139 @@
+"""Makes a `Model` a trainable part of a Flax module: `Module` for Flax NNX, and `LinenModule` for Flax Linen."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from jcaffe.compiler import Tree
+from jcaffe.errors import DataError, WeightsError
+from jcaffe.extras import require
+from jcaffe.interop.modules import Phases, copied, joined, split
+from jcaffe.runtime import Blobs, Fetches, Inputs, Model, changed, flatten
+
+require("flax", "flax")
+from flax import linen, nnx  # noqa: E402
+
+__all__ = ["Frozen", "LinenModule", "Module"]
+
+
+class Frozen(nnx.Variable):
+    """A weight that `lr_mult: 0` freezes. It is no `nnx.Param`, so gradients and optimizers pass it over."""
+
+
+class Module(nnx.Module):
+    """A model as a Flax NNX module.
+
+    It starts in the phase that the model was loaded in. Flax's `train()` and `eval()` switch between Caffe's train and
+    test phases.
+
+    Args:
+        model: the net and its weights, which the module copies.
+        rngs: where to take Dropout's keys from in the train phase. A call can also be given `rngs`.
+
+    Attributes:
+        params: the weights that learn, as `nnx.Param`, by layer and blob.
+        frozen: the weights with `lr_mult: 0`, as `Frozen`.
+        state: BatchNorm's statistics and the state of recurrent layers, as `nnx.BatchStat`.
+        deterministic: whether it is in the test phase.
+    """
+
+    def __init__(self, model: Model, *, rngs: nnx.Rngs | None = None) -> None:
+        learning, frozen = split(model)
+        self.params = nnx.data(_variables(nnx.Param, learning))
+        self.frozen = nnx.data(_variables(Frozen, frozen))
+        self.state = nnx.data(_variables(nnx.BatchStat, model.state))
+        self.rngs = nnx.data(None if rngs is None else rngs["dropout"].fork())
+        self.phases = nnx.static(Phases(model.net))
+        self.deterministic = model.net.options.phase == "test"
+
+    def __call__(self, inputs: Inputs, outputs: Fetches = None, *, rngs: nnx.Rngs | None = None) -> Blobs:
+        """Returns the output blobs by name, and keeps the new state. `inputs` and `outputs` are as for `Net.apply`."""
+        net, stream = self.phases.select(train=not self.deterministic), self.rngs if rngs is None else rngs["dropout"]
+        key = None
+        if net.plan(inputs, outputs=outputs).needs_key:
+            if stream is None:
+                raise DataError("The net draws random numbers. Give the module, or this call, rngs=nnx.Rngs(seed).")
+            key = stream()
+        params, state = self._weights()
+        blobs, after = net.apply(params, state, inputs, key=key, outputs=outputs)
+        for (layer, blob), array in flatten(changed(state, after)).items():
+            self.state[layer][blob].set_value(array)
+        return blobs
+
+    def set_view(self, deterministic: bool | None = None) -> None:
+        """Chooses the phase, for `nnx.view`.
+
+        Args:
+            deterministic: True for the test phase, and False for the train phase.
+        """
+        if deterministic is not None:
+            self.deterministic = deterministic
+
+    def model(self) -> Model:
+        """Returns a copy of the present weights as a `Model`, in the test phase."""
+        return Model(self.phases.select(train=False), *copied(self._weights()))
+
+    def _weights(self) -> tuple[Tree, Tree]:
+        return joined(_arrays(self.params), _arrays(self.frozen)), _arrays(self.state)
+
+
+class LinenModule(linen.Module):
+    """A model as a Flax Linen module, whose `init` gives the model's weights.
+
+    Those that learn are in the collection "params", those with `lr_mult: 0` in "frozen", and BatchNorm's statistics in
+    "batch_stats". Dropout draws from the "dropout" stream.
+
+    Attributes:
+        pretrained: the net and the weights to start from.
+    """
+
+    pretrained: Model
+
+    @linen.compact
+    def __call__(self, inputs: Inputs, outputs: Fetches = None, *, train: bool = False) -> Blobs:
+        """Returns the output blobs by name, in Caffe's train phase if `train`, and else in its test phase."""
+        learning, frozen = split(self.pretrained)
+        initial = {"params": learning, "frozen": frozen, "batch_stats": self.pretrained.state}
+        held = {
+            collection: {layer: self.variable(collection, layer, copied, blobs) for layer, blobs in tree.items()}
+            for collection, tree in initial.items()
+        }
+        learning, frozen, state = ({layer: dict(each.value) for layer, each in tree.items()} for tree in held.values())
+        net = Phases(self.pretrained.net).select(train)
+        key = self.make_rng("dropout") if net.plan(inputs, outputs=outputs).needs_key else None
+        blobs, after = net.apply(joined(learning, frozen), state, inputs, key=key, outputs=outputs)
+        for layer in () if self.is_initializing() else changed(state, after):
+            held["batch_stats"][layer].value = after[layer]
+        return blobs
+
+    @linen.nowrap
+    def model(self, variables: Any, *path: str) -> Model:
+        """Returns the weights in `variables` as a `Model`, in the test phase.
+
+        Args:
+            variables: all the collections, as `init` returns them.
+            *path: the names of the modules that lead to this one, such as "backbone". None if it is the outermost.
+        """
+        found = [_below(variables.get(collection, {}), path) for collection in ("params", "frozen", "batch_stats")]
+        model = Model(Phases(self.pretrained.net).select(train=False), joined(found[0], found[1]), found[2])
+        if lacking := flatten(self.pretrained.params).keys() - flatten(model.params).keys():
+            raise WeightsError(
+                f'The variables have no weights for layer "{min(lacking)[0]}" under the path {path}. Give all the '
+                "collections, and the module's name in its parent."
+            )
+        return model
+
+
+def _variables(kind: type[nnx.Variable], tree: Tree) -> Any:
+    return jax.tree.map(kind, copied(tree))
+
+
+def _arrays(variables: Any) -> Tree:
+    return {layer: {blob: each.get_value() for blob, each in blobs.items()} for layer, blobs in variables.items()}
+
+
+def _below(collection: Any, path: tuple[str, ...]) -> Tree:
+    for name in path:
+        collection = collection.get(name, {})
+    return {layer: dict(blobs) for layer, blobs in collection.items() if isinstance(blobs, Mapping)}

@@ -1,0 +1,56 @@
+"""Holds what the Flax and Equinox modules share: a net in both phases, and its weights split by what trains."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jcaffe.compiler import Tree
+from jcaffe.errors import DefinitionError
+from jcaffe.formats.schema import TEST, TRAIN, NetState
+from jcaffe.runtime import Model, Net, build, flatten, merged
+from jcaffe.training.net_config import NetConfig
+
+
+@dataclass(frozen=True)
+class Phases:
+    """A net, and the same definition in the other phase, which is built at its first use."""
+
+    net: Net
+
+    def select(self, train: bool) -> Net:
+        """Returns the net in the train phase, or in the test phase."""
+        return self.net if train == (self.net.options.phase == "train") else self._other
+
+    @cached_property
+    def _other(self) -> Net:
+        net, options = self.net, self.net.options
+        phase = "test" if options.phase == "train" else "train"
+        state = NetState(phase=options.caffe_phase, level=options.level, stage=options.stages)
+        config = NetConfig(net.definition, state).in_phase(TEST if phase == "test" else TRAIN)
+        shapes = config.fitting({name: net.graph.edge(name, first=True).shape for name in net.inputs})
+        return build(config.definition, replace(options, phase=phase, shapes=tuple(sorted(shapes.items()))))
+
+
+def split(model: Model) -> tuple[Tree, Tree]:
+    """Returns a model's params as two trees: those that learn, and those that `lr_mult: 0` freezes."""
+    if not isinstance(model, Model):
+        raise DefinitionError(
+            f"A module is made from a Model, not from a {type(model).__name__}. Use jcaffe.load, or "
+            "jcaffe.Model(net, *net.init(key))."
+        )
+    params, lr_mult = flatten(model.params), flatten(model.net.lr_mult)
+    learning = {path: params[path] for path, multiplier in lr_mult.items() if multiplier}
+    return merged({}, learning), merged({}, {path: params[path] for path in lr_mult if path not in learning})
+
+
+def joined(learning: Tree, frozen: Tree) -> Tree:
+    """Returns the params that `split` took apart."""
+    return merged(learning, flatten(frozen))
+
+
+def copied(tree: Any) -> Any:
+    """Copies a pytree's arrays, so that donating a module to a training step leaves a `Model` whole."""
+    return jax.tree.map(jnp.array, tree)

@@ -1,0 +1,147 @@
+"""Adapts Optax optimizers to a net's `lr_mult`, and to training's solver settings and snapshots."""
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jcaffe import limits
+from jcaffe.errors import DefinitionError, WeightsError, quoted
+from jcaffe.extras import require
+from jcaffe.formats.schema import RunState
+from jcaffe.formats.solver import SolverDefinition, read_solver
+from jcaffe.graph import Graph, Role
+from jcaffe.runtime import merged
+from jcaffe.training import rates
+from jcaffe.training.pytrees import map_by_path, settings_by_path
+from jcaffe.training.rules import RULE_FIELDS
+
+log = logging.getLogger(__name__)
+
+Optimizer = Any
+"""An `optax.GradientTransformation`. Optax is optional, so it is imported only when there is one."""
+
+UPDATE_FIELDS = ("type", *rates.FIELDS, *rates.FORKS_FIELDS, *RULE_FIELDS)
+"""The solver's fields that an optimizer replaces."""
+
+
+class MultipliedState(NamedTuple):
+    """The state of a transformation that applies `lr_mult`. Its type keeps another from applying it a second time."""
+
+    inner: Any
+
+
+def with_lr_mult(optimizer: Optimizer, graph: Graph) -> Optimizer:
+    """Returns the optimizer with each update scaled by its weight's `lr_mult`. It sees zeros for frozen gradients."""
+    optax = require("optax", "optax")
+    if not (callable(getattr(optimizer, "init", None)) and callable(getattr(optimizer, "update", None))):
+        raise DefinitionError(
+            f"optimizer must be an Optax optimizer, such as optax.adamw(1e-3), not {optimizer!r:.80}."
+        )
+    inner = optax.with_extra_args_support(optimizer)
+
+    def init(params: Any) -> MultipliedState:
+        settings_by_path(graph, params)
+        return MultipliedState(inner.init(params))
+
+    def update(grads: Any, state: MultipliedState, params: Any = None, **extra: Any) -> tuple[Any, MultipliedState]:
+        settings = settings_by_path(graph, grads)
+
+        def freeze(tree: Any) -> Any:
+            return map_by_path(lambda path, x: x if settings[path].lr_mult else jnp.zeros_like(x), tree)
+
+        updates, inner_state = inner.update(freeze(grads), state.inner, params, **extra)
+        if not any(map(_is_multiplied, jax.tree.leaves(inner_state, is_leaf=_is_multiplied))):
+            updates = map_by_path(lambda path, x: x * settings[path].lr_mult, updates)
+        return freeze(updates), MultipliedState(inner_state)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _is_multiplied(node: Any) -> bool:
+    return isinstance(node, MultipliedState)
+
+
+def without_update_fields(definition: SolverDefinition, keywords: Sequence[str]) -> SolverDefinition:
+    """Returns a solver's definition without the fields that an optimizer replaces.
+
+    Raises `DefinitionError` if one of them is among the `keywords` that were given beside the optimizer.
+    """
+    if clashing := [name for name in keywords if name in UPDATE_FIELDS]:
+        raise DefinitionError(
+            f"optimizer= makes the whole update, so {quoted(clashing)} would have no effect. Set the rate, momentum, "
+            "weight decay and clipping in the optimizer."
+        )
+    settings = definition.settings
+    lost = ["weight_decay"] * bool(settings.weight_decay) + ["clip_gradients"] * (settings.clip_gradients >= 0)
+    if lost:
+        log.warning("The optimizer makes the whole update, so it replaces %s of %s.", quoted(lost), definition.origin)
+    return read_solver(definition, dict.fromkeys(UPDATE_FIELDS))
+
+
+def learning_rate(opt_state: Any) -> Any:
+    """Returns the rate that `optax.inject_hyperparams` keeps in an optimizer's state, or NaN if not just one."""
+    leaves = jax.tree.leaves_with_path(opt_state)
+    found = [x for path, x in leaves if jax.tree_util.keystr(path).endswith(".hyperparams['learning_rate']")]
+    return jnp.float32(found[0] if len(found) == 1 and not jnp.ndim(found[0]) else jnp.nan)
+
+
+def constants(optimizer: Optimizer, graph: Graph) -> list[str]:
+    """Lists the numbers in an optimizer's computation, such as its rate. They tell it from most other optimizers."""
+
+    def first_update(params: Any) -> Any:
+        extra = {"value": 0.0, "grad": params, "value_fn": lambda _: 0.0}
+        return optimizer.update(params, optimizer.init(params), params, **extra)
+
+    slots = (slot for node in graph for slot in node.stored if slot.owned and slot.role is Role.LEARNED)
+    params = merged({}, {(slot.owner, slot.name): jax.ShapeDtypeStruct(slot.shape, jnp.float32) for slot in slots})
+    return sorted(set(re.findall(r"(-?\d[\d.e+-]*):[fi]32\[\]", str(jax.make_jaxpr(first_update)(params)))))
+
+
+def check_size(opt_state: Any) -> None:
+    """Raises `WeightsError` if a snapshot could not hold an optimizer's state."""
+    if (size := sum(leaf.nbytes for leaf in jax.tree.leaves(opt_state))) > limits.PROTOBUF_BYTES:
+        raise WeightsError(
+            f"The optimizer's state has {size} bytes, but a snapshot holds at most 2 GB of it. Use one with less "
+            "state, such as optax.adafactor, or train in a loop of your own and save with Orbax."
+        )
+
+
+def save_state(opt_state: Any, run_state: RunState) -> None:
+    """Stores an optimizer's state in a snapshot, bit for bit."""
+    for path, leaf in jax.tree.leaves_with_path(opt_state):
+        run_state.optimizer_state[_label(path, leaf)] = np.asarray(_bits(leaf)).tobytes()
+
+
+def restore_state(run_state: RunState, like: Any) -> Any:
+    """Returns the optimizer's state that a snapshot holds. Raises `WeightsError` unless it has the arrays of `like`."""
+    wanted = {_label(path, leaf): _bits(leaf).nbytes for path, leaf in jax.tree.leaves_with_path(like)}
+    held = {label: len(data) for label, data in run_state.optimizer_state.items()}
+    if odd := sorted(label for label, _ in wanted.items() ^ held.items()):
+        raise WeightsError(
+            f"it holds the state of another optimizer or net: they differ in {odd[0]}. Resume with the optimizer and "
+            "net that wrote it, or start from its caffemodel as weights."
+        )
+
+    def restored(path: Any, leaf: Any) -> Any:
+        bits = _bits(leaf)
+        array = np.frombuffer(run_state.optimizer_state[_label(path, leaf)], bits.dtype).reshape(bits.shape)
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
+
+    return jax.tree.map_with_path(restored, like)
+
+
+def _label(path: Any, leaf: Any) -> str:
+    return f"{jax.tree_util.keystr(path)} ({jnp.asarray(leaf).dtype}{list(jnp.shape(leaf))})"
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key)
+
+
+def _bits(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if _is_key(leaf) else jnp.asarray(leaf)
