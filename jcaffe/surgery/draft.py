@@ -1,6 +1,7 @@
 """Defines `Draft`, the editable copy of a model on which every operation works."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, MutableSequence
+from typing import Any
 
 from jax import Array
 
@@ -12,6 +13,11 @@ from jcaffe.graph import Node
 from jcaffe.netspec.standalone import PHASES, Entry, entries_of, phases_of, with_layers
 from jcaffe.runtime import Model, Net, compile
 from jcaffe.surgery.weights import assemble, layer_weights, options_of
+
+POINTWISE_TYPES = frozenset(
+    {"BatchNorm", "Bias", "BN", "Clip", "Dropout", "ELU", "PReLU", "ReLU", "ReLU6", "Scale", "Sigmoid", "TanH"}
+)
+"""Types that treat each channel alone, and that Caffe can run in place. Most others destroy the bottom as they read."""
 
 
 class Draft:
@@ -83,18 +89,20 @@ class Draft:
     ) -> None:
         """Raises `DefinitionError` if a layer that the model does not run may be broken by a change to these blobs.
 
-        Such a layer is unharmed if it is a twin, if it `absorbs` the change, or if it `passes_on` it to its tops.
+        Such a layer is unharmed if it is a twin, if it `absorbs` the change, or if it `passes_on` the change.
         """
         changed, active = set(changed), {(e.spec.name, e.spec.type) for e in self.entries if e.is_active}
         for spec in (entry.spec for entry in self.entries):
-            if (spec.name, spec.type) in active or changed.isdisjoint(spec.bottom) or absorbs(spec):
+            reads, writes = not changed.isdisjoint(spec.bottom), not changed.isdisjoint(spec.top)
+            if (spec.name, spec.type) in active or not (reads or writes):
                 continue
-            if not passes_on(spec):
+            if reads and passes_on(spec):
+                changed.update(spec.top)
+            elif writes or not absorbs(spec):
                 raise DefinitionError(
-                    f'Layer "{spec.name}" ({spec.type}) of another phase or stage reads a blob whose shape would '
+                    f'Layer "{spec.name}" ({spec.type}) of another phase or stage uses a blob whose shape would '
                     "change. Remove that layer first, or start from deploy(model)."
                 )
-            changed.update(spec.top)
 
     def finish(self, key: Array | None = None, fresh: Collection[str] = ()) -> Model:
         """Compiles the layers and gives them the weights. `key` and `fresh` are those of `assemble`."""
@@ -114,7 +122,8 @@ class Draft:
         tops = {top for spec in specs for top in spec.top}
         outputs = [name for name in self.options["outputs"] or () if name in tops] or None
         definition = read_definition(with_layers(self.model.net, specs), self.model.net.definition.folder)
-        return compile(definition, **self.options | {"shapes": shapes, "outputs": outputs})
+        options: dict[str, Any] = self.options | {"shapes": shapes, "outputs": outputs}
+        return compile(definition, **options)
 
     def _wiring_faults(self, phase: schema.Phase) -> Iterator[str]:
         """Describes the layers of the other phase whose bottoms are missing. Compiling checks the model's own."""
@@ -148,9 +157,3 @@ def introduces(spec: LayerParameter, blob: str) -> bool:
 def shapes_of(node: Node) -> list[tuple[int, ...]]:
     """Returns the shapes of a node's bottoms."""
     return [edge.shape for edge in node.bottoms]
-
-
-POINTWISE_TYPES = frozenset(
-    {"BatchNorm", "Bias", "BN", "Clip", "Dropout", "ELU", "PReLU", "ReLU", "ReLU6", "Scale", "Sigmoid", "TanH"}
-)
-"""Types that treat each channel alone, and that Caffe can run in place. Most others destroy the bottom as they read."""

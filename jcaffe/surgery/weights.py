@@ -53,7 +53,8 @@ def transplant(
     specs = [layer.spec for layer in read.layers]
     unsized = {top for spec in specs if not spec.bottom and not spec.input_param.shape for top in spec.top}
     shapes = {name: shape for name, shape in model.net.options.shapes if name in unsized}
-    net = compile(read, **options_of(model) | {"shapes": shapes, "outputs": None} | compile_options)
+    options: dict[str, Any] = options_of(model) | {"shapes": shapes, "outputs": None} | compile_options
+    net = compile(read, **options)
 
     layers, fresh = [node.weights_name for node in net.graph if node.stored], compiler.listed(fresh)
     for old, new in renamed.items():

@@ -5,7 +5,7 @@ import jcaffe
 from checks.surgery import NETS, channels_to_keep, on_jcaffe, pruned_and_zeroed, with_random_weights
 from jcaffe import DefinitionError, Model, surgery
 from tests.nets import conv, inner_product, layer
-from tests.surgery.models import CLASSIFIER, DATA, TRAIN, assert_same_outputs, model_of
+from tests.surgery.models import CLASSIFIER, DATA, TEST, TRAIN, assert_same_outputs, model_of
 
 
 def with_weight(model, name, weight):
@@ -71,6 +71,13 @@ def test_twins_of_the_other_phase_are_resized():
     pruned = surgery.prune(model_of(DATA, conv("a", "data", 4), *twins), "a", keep=[1, 2])
 
     assert jcaffe.compile(pruned.net.definition, phase="train").graph.edge("dw").shape == (2, 2, 3, 3)
+
+
+def test_a_blob_that_another_layer_makes_in_the_other_phase_is_refused():
+    makers = conv("a", "data", 4, more=TEST), conv("a", "data", 4, more=TRAIN).replace('name: "a"', 'name: "b"')
+
+    with pytest.raises(DefinitionError, match=r'"b" \(Convolution\) of another phase'):
+        surgery.prune(model_of(DATA, *makers), "a", keep=[0])
 
 
 @pytest.mark.parametrize(
