@@ -18,6 +18,12 @@ class Padded:
 
     It is a pytree, so it passes through `jit`. `np.asarray(padded)` is the real part, exactly as Caffe gives it. That
     conversion raises `DataError` if a run-time check failed, or if `count` exceeds the capacity.
+
+    Attributes:
+        data: the whole array, padding included. Its length along `axis` is the capacity.
+        count: how many entries are real. It is negative after a failed check.
+        axis: the axis that is padded.
+        name: the blob's name, for error messages.
     """
 
     data: Array

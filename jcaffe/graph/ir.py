@@ -28,12 +28,21 @@ class Port(NamedTuple):
 @total_ordering
 @dataclass(frozen=True)
 class Edge:
-    """One value of a blob. A layer that works in place makes a new edge with the old name and the next version."""
+    """One value of a blob. A layer that works in place makes a new edge with the old name and the next version.
+
+    Attributes:
+        name: the blob's name.
+        version: which of the blob's values it is, counted from 0.
+        shape: its shape when the inputs have their declared shapes.
+        producer: the node that writes it, with its position among that node's tops, or None for a declared input.
+        consumers: the nodes that read it, each with its position among that node's bottoms.
+        loss_weight: the factor by which it counts towards the net's loss.
+    """
 
     name: str
     version: int
     shape: Shape = field(compare=False)
-    producer: Port | None = field(default=None, compare=False)  # None for a declared input
+    producer: Port | None = field(default=None, compare=False)
     consumers: list[Port] = field(default_factory=list, compare=False)
     loss_weight: float = field(default=0.0, compare=False)
 
@@ -72,15 +81,26 @@ class Slot:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A layer of the net, with its edges and the locations of its blobs."""
+    """A layer of the net, with its edges and the locations of its blobs.
+
+    Attributes:
+        definition: its settings, with the file and line that they come from.
+        layer: the `Layer` that holds its parsed settings and its mathematics.
+        bottoms: the edges that it reads.
+        tops: the edges that it writes.
+        propagate_down: for each bottom, whether gradients flow back to it.
+        slots: where its blobs are in `params` and `state`, by the layer's own name for each, in Caffe's order.
+        place: its index in the whole net, before `outputs=` prunes any node. Its random numbers depend on this.
+        weights_name: its name, with a prime for each earlier layer of that name that has other weights.
+    """
 
     definition: LayerDefinition
-    layer: Any  # its settings and mathematics
+    layer: Any
     bottoms: tuple[Edge, ...]
     propagate_down: tuple[bool, ...]
-    slots: dict[str, Slot]  # by the layer's own name for each blob, in Caffe's order
-    place: int  # its index in the whole net, before `outputs=` prunes any node. Its random numbers depend on this
-    weights_name: str  # its name, with a prime for each earlier layer of that name that has other weights
+    slots: dict[str, Slot]
+    place: int
+    weights_name: str
     tops: list[Edge] = field(default_factory=list)
 
     @property
@@ -90,10 +110,12 @@ class Node:
 
     @property
     def name(self) -> str:
+        """Returns the layer's name."""
         return self.spec.name
 
     @property
     def type(self) -> str:
+        """Returns the layer's type, such as "Convolution"."""
         return self.spec.type
 
     @property
@@ -129,13 +151,20 @@ class Multipliers(NamedTuple):
 class Graph:
     """A net's layers for one phase, level and set of stages, in file order.
 
-    `graph[name]` is a node, and `graph.edge(name)` is an edge.
+    `graph[name]` is a node, and `graph.edge(name)` is an edge. Iterating over a graph gives its nodes.
+
+    Attributes:
+        name: the net's name.
+        nodes: its layers.
+        edges: every value of every blob.
+        multipliers: the `lr_mult` and `decay_mult` of each learned blob, in a tree that is shaped like `params`.
+        force_backward: the prototxt's setting of that name.
     """
 
     name: str
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
-    multipliers: dict[str, dict[str, Multipliers]]  # shaped like params
+    multipliers: dict[str, dict[str, Multipliers]]
     force_backward: bool
 
     _repr_html_ = display("graph_html")

@@ -232,26 +232,38 @@ def _reported(net: Net) -> list[str]:
 
 
 class SGDSolver(Solver):
+    """A `Solver` that trains with SGD with momentum, whichever type its file names."""
+
     type = "SGD"
 
 
 class NesterovSolver(SGDSolver):
+    """A `Solver` that trains with Nesterov's accelerated gradient, whichever type its file names."""
+
     type = "Nesterov"
 
 
 class AdaGradSolver(SGDSolver):
+    """A `Solver` that trains with AdaGrad, whichever type its file names."""
+
     type = "AdaGrad"
 
 
 class RMSPropSolver(SGDSolver):
+    """A `Solver` that trains with RMSProp, whichever type its file names."""
+
     type = "RMSProp"
 
 
 class AdaDeltaSolver(SGDSolver):
+    """A `Solver` that trains with AdaDelta, whichever type its file names."""
+
     type = "AdaDelta"
 
 
 class AdamSolver(SGDSolver):
+    """A `Solver` that trains with Adam, whichever type its file names."""
+
     type = "Adam"
 
 
