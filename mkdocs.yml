@@ -98,6 +98,7 @@ markdown_extensions:
       toc_depth: 3
       slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } }  # the anchors that GitHub makes
   - pymdownx.highlight:
+      pygments_lang_class: true
       extend_pygments_lang:
         - { name: prototxt, lang: ruby }  # Pygments has no lexer for it. Ruby's knows `name:`, enums and comments
   - pymdownx.superfences
@@ -111,12 +112,14 @@ plugins:
           options:
             docstring_style: google
             docstring_section_style: list
+            extensions: [docs/theme/hooks.py]
             filters: ["!^_", "^__call__$"]
             heading_level: 2
             line_length: 80
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_root_heading: true
             show_signature_annotations: true

@@ -19,7 +19,9 @@ def run(arguments, folder, cache, python=sys.executable):
 
     JAX has its default settings, except that it sees four CPU devices and no accelerator.
     """
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "PYTEST_"))}
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "XLA_", "PYTEST_"))
+    }
     environment |= {
         "PATH": f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}",
         "JAX_PLATFORMS": "cpu",
