@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -9,16 +10,25 @@ from tests import strict_nan
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # commands that tests start leave the user's cache alone
 # The tests, and the commands that they start, leave a GPU alone. `make gpu` is for that.
 os.environ["JAX_PLATFORMS"] = "cpu"
+if jax.__version_info__ < (0, 11):
+    # Half of the suite's time is XLA's compiling, and its older code generator, which a `Model` uses anyway, needs 40%
+    # less. The manual's tests keep the default one, and so do all tests under a newer JAX or with XLA_FLAGS set.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 strict_nan.install()
+gc.set_threshold(50_000)  # tracing makes objects by the million, and the default of 700 has them scanned too often
 
 
 def pytest_report_header():
     from tests.recorded import census  # here, as it imports jcaffe, which must find JAX configured
 
     return census()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the test items live to the end, so the collector need not scan them
 
 
 @pytest.fixture(autouse=True, scope="session")
