@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n auto --dist worksteal
 # More requirements for pip, such as PINS=jax==0.10.0. They apply when an environment is installed, so give a new VENV.
 PINS ?=
 FASHION ?= /usr/share/datasets/fashion-mnist
@@ -8,7 +9,7 @@ FASHION ?= /usr/share/datasets/fashion-mnist
 .PHONY: quick test lint docs site wheel demo notebooks fashion benchmark gpu h100 layers schema
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n auto --ignore tests/docs
+	$(PYTEST) --ignore tests/docs $(ARGS)
 
 QUICK = tests/formats tests/graph tests/data tests/test_netspec.py tests/layers/test_own_layers.py \
 	tests/compiler/test_passes.py tests/compiler/test_fusion.py \
@@ -16,7 +17,7 @@ QUICK = tests/formats tests/graph tests/data tests/test_netspec.py tests/layers/
 	tests/test_conformance.py::test_a_models_own_kernels_give_caffes_values
 
 quick: $(VENV)/installed
-	$(BIN)/python -m pytest -n auto -q $(QUICK)
+	$(PYTEST) -q $(QUICK)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -25,10 +26,10 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports --no-cache
 
 docs: site
-	$(BIN)/python -m pytest -n auto tests/docs $(ARGS)
+	$(PYTEST) tests/docs $(ARGS)
 
 site: $(VENV)/docs
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 wheel: $(VENV)/installed
 	$(BIN)/python -m checks.wheel
