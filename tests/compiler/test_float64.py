@@ -53,22 +53,59 @@ def equations(jaxpr):
             yield from equations(inner)
 
 
-@pytest.mark.parametrize("case", cases("layers/*", "forks/*", "faces/*", "detection/[my]*_[ps]*", shared=False))
-def test_no_layer_rounds_its_data_or_gradients_to_float32(case):
-    net = case.load(precision="float64").net
-    (params, state), x = jax.eval_shape(net.init, KEY), jax.tree.map(np.float64, case.arrays("in"))
+def check_types(net, inputs):
+    """Traces both passes, and checks that all results have the net's type, and that no array takes the other."""
+    precision, (params, state) = net.options.precision, jax.eval_shape(net.init, KEY)
 
     def total(params, state, x):
         loss, (blobs, state) = net.loss(params, state, x, key=KEY)
         arrays = [blob.data if isinstance(blob, jcaffe.Padded) else blob for blob in blobs.values()]
         return loss + sum(array.sum() for array in arrays), (loss, arrays, state)
 
-    jaxpr, results = jax.make_jaxpr(jax.grad(total, (0, 2), has_aux=True), return_shape=True)(params, state, x)
+    trace = jax.make_jaxpr(jax.grad(total, (0, 2), has_aux=True), return_shape=True)
+    jaxpr, results = trace(params, state, {name: x.astype(precision) for name, x in inputs.items()})
 
-    assert dtypes(results) == {"float64"}
-    sources = [each.invars[0].aval for each in equations(jaxpr.jaxpr) if each.params.get("new_dtype") == "float32"]
-    rounds = any(source.dtype == "float64" and not source.weak_type for source in sources)
-    assert not rounds or any(node.type.startswith(DECIDE_IN_FLOAT32) for node in net.graph)
+    assert dtypes(results) == {precision}
+    other = "float32" if precision == "float64" else "float64"
+    sources = [each.invars[0].aval for each in equations(jaxpr.jaxpr) if each.params.get("new_dtype") == other]
+    if any(source.dtype == precision and not source.weak_type for source in sources):
+        assert other == "float32"
+        assert any(node.type.startswith(DECIDE_IN_FLOAT32) for node in net.graph)
+
+
+@pytest.mark.parametrize("case", cases("layers/*", "forks/*", "faces/*", "detection/[my]*_[ps]*", shared=False))
+def test_no_layer_rounds_its_data_or_gradients_to_float32(case):
+    check_types(case.load(precision="float64").net, case.arrays("in"))
+
+
+@pytest.mark.parametrize("case", cases("forks/correlation", "detection/*_published", "detection/*_plain", shared=False))
+def test_64_bit_mode_widens_no_float32_layer(case):
+    check_types(case.load().net, case.arrays("in"))
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_the_layers_with_no_recorded_case_keep_the_type_too(precision):
+    shapes = {"x": (2, 6, 2, 2), "label": (2,), "labels": (2, 2, 2), "wide": (1, 4, 2, 2)}
+    yolo = "num_classes: 1 num_box: 1 biases: [1, 1]"
+    unrecorded = (
+        ("Mish", "x", ""),
+        ("BN", "x", "bn_param { bn_mode: LEARN }"),
+        ("BatchNorm", "x", "batch_norm_param { scale_bias: true }"),
+        ("Dropout", "x", ""),
+        ("Pooling", "x", "pooling_param { pool: STOCHASTIC kernel_size: 2 }"),
+        ("Upsample", "x", "upsample_param { scale: 2 }"),
+        ("Reorg", "wide", "reorg_param { stride: 2 }"),
+        ("L1Loss", "x x", ""),
+        ("SmoothL1Loss", "x x", ""),
+        ("CenterLoss", "x label", "center_loss_param { num_output: 3 }"),
+        ("AccuracyBinary", "x x", ""),
+        ("SegAccuracy", "x labels", ""),
+        ("YoloDetectionOutput", "x", f"yolo_detection_output_param {{ {yolo} }}"),
+    )
+
+    for kind, bottoms, settings in unrecorded:
+        net = compiled(inputs(**shapes), layer("y", kind, bottoms, settings), phase="train", precision=precision)
+        check_types(net, {name: np.zeros(shape) for name, shape in shapes.items()})
 
 
 @pytest.mark.parametrize(

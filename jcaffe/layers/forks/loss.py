@@ -91,7 +91,7 @@ class CenterLoss(Loss):
         classes = indices(call, labels.ravel(), self.classes, "a label", real)
         centres = call.blobs["centers"][classes]
         loss = mean_of_rows(call, jnp.square(x - lax.stop_gradient(centres))) / 2
-        shares = real / (1.0 + ((classes[:, None] == classes[None]) & real[None]).sum(1))
+        shares = real / (1 + ((classes[:, None] == classes[None]) & real[None]).sum(1, dtype=x.dtype))
         pull = (shares[:, None] * jnp.square(centres - lax.stop_gradient(x))).sum() / (2 * (self.loss_weight or 1))
         return loss + (pull - lax.stop_gradient(pull))
 
@@ -111,6 +111,6 @@ class AccuracyBinary(Pairwise):
             raise DefinitionError(f"its bottoms need as many values, but have the shapes {x.shape}, {label.shape}.")
         real = call.real(x)
         outcomes = 2 * indices(call, label.reshape(x.shape), 2, "a label", real) + (x > 0)
-        table = jnp.stack([(real & (outcomes == each)).sum() for each in range(4)]) / jnp.maximum(real.sum(), 1)
-        table = propagate_nan(table, x.max(initial=0))
+        counts = jnp.stack([(real & (outcomes == each)).sum() for each in range(4)]).astype(x.dtype)
+        table = propagate_nan(counts / jnp.maximum(real.sum(), 1), x.max(initial=0))
         return table[:1] + table[3:], table

@@ -50,7 +50,7 @@ class SegAccuracy(Layer):
         )
         if not self.resets:
             (counts,) = call.updates["counts"] = call.blobs["counts"] + counts[None]
-        right, present, found = counts.astype(jnp.float32)
+        right, present, found = counts.astype(x.dtype)
         union = present + found - right
         recall = (right / jnp.maximum(present, 1)).sum() / jnp.maximum((present > 0).sum(), 1)
         scores = [right.sum() / jnp.maximum(present.sum(), 1), recall, jnp.where(union > 0, right / union, 1).mean()]
