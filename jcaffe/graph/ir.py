@@ -61,7 +61,13 @@ BlobRef = str | Edge
 
 
 class Role(enum.Enum):
-    """The kind of a layer's blob, which decides whether it is kept in `params` or `state`, and whether it is saved."""
+    """The kind of a layer's blob, which decides whether it is kept in `params` or `state`, and whether it is saved.
+
+    Attributes:
+        LEARNED: a weight that training updates, in `params`.
+        STATISTIC: a statistic such as BatchNorm's mean, in `state`.
+        CARRY: a recurrent layer's hidden state, in `state`. Weights files do not hold it.
+    """
 
     LEARNED = "in params, and in weights files"
     STATISTIC = "in state, and in weights files"
