@@ -68,7 +68,20 @@ _HOMES = {
     "training.solver": ("Solver",),
 }
 
-_MODULES = ("callbacks", "demo", "dnn", "equinox", "export", "flax", "octree", "optax", "pycaffe", "surgery", "view")
+_MODULES = (
+    "callbacks",
+    "demo",
+    "dnn",
+    "equinox",
+    "export",
+    "linen",
+    "nnx",
+    "octree",
+    "optax",
+    "pycaffe",
+    "surgery",
+    "view",
+)
 """The public modules. `__getattr__` imports each at its first use."""
 
 

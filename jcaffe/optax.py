@@ -31,7 +31,7 @@ __all__ = ["from_solver", "restore", "schedule", "with_multipliers"]
 class _Accumulated(NamedTuple):
     """The sums over the batches of an iteration that `iter_size` has not completed yet."""
 
-    count: Array
+    batches: Array
     grads: Any
     loss: Array
 
@@ -151,8 +151,8 @@ def _update(
     if accumulated is not None:
         earlier = leaves_by_path(accumulated.grads)
         sums, loss = {path: earlier[path] + grad for path, grad in sums.items()}, accumulated.loss + loss
-        is_due = accumulated.count + 1 == settings.iter_size
-        so_far = _Accumulated(accumulated.count + 1, _with_leaves(accumulated.grads, sums), loss)
+        is_due = accumulated.batches + 1 == settings.iter_size
+        so_far = _Accumulated(accumulated.batches + 1, _with_leaves(accumulated.grads, sums), loss)
         accumulated = jax.tree.map(lambda x: jnp.where(is_due, 0, x), so_far)
 
     def store(old: Array, new: Array) -> Array:

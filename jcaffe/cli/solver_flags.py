@@ -51,7 +51,7 @@ def _parse(name: str, given: str) -> list[Any]:
     words = [word.strip() for word in (given.split(",") if is_repeated and not field.message_type else [given])]
     if field.type == field.TYPE_STRING:
         return [word for word in words if word]
-    values = []
+    values: list[Any] = []
     for word in filter(None, words):
         written = f"{{ {word} }}" if field.message_type else word.upper() if field.enum_type else word
         try:

@@ -164,7 +164,7 @@ def load(
             f"{layers[unfilled[0]]}: {files} has no weights for {quoted(unfilled)}.{suggest(unfilled[0], skipped)} "
             "Give the weights that were trained with this definition."
             + advice(
-                python=" To fine-tune from the fillers, pass key= to load_weights.",
+                python=" To fine-tune from the fillers, use net.load_weights(path, key=jax.random.key(0)).",
                 command=" To fine-tune from the fillers, use jcaffe train -weights.",
             )
         )

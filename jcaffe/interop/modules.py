@@ -30,8 +30,10 @@ class Phases:
         phase = "test" if options.phase == "train" else "train"
         state = NetState(phase=options.caffe_phase, level=options.level, stage=options.stages)
         config = NetConfig(net.definition, state).in_phase(TEST if phase == "test" else TRAIN)
-        shapes = config.fitting({name: net.graph.edge(name, first=True).shape for name in net.inputs})
-        return build(config.definition, replace(options, phase=phase, shapes=tuple(sorted(shapes.items()))))
+        shapes = tuple(
+            (name, net.graph.edge(name, first=True).shape) for name in sorted({*net.inputs} & {*config.inputs})
+        )
+        return build(config.definition, replace(options, phase=phase, shapes=shapes))
 
 
 def split(model: Model) -> tuple[Tree, Tree]:

@@ -45,11 +45,11 @@ def load(definition: Source, weights: StrPath | None = None, **compile_options: 
         definition = disambiguate(read_definition(definition), weights, read)
     net = compile(definition, **compile_options)
     if isinstance(weights, str | os.PathLike):
-        return Model(net, *compiler.weights.load(net.graph, [weights], None, (), read))
+        return Model(net, *compiler.weights.load(net.graph, [weights], None, (), read, net.options.dtype))
     if weights is not None:
         return Model(net, *net.load_weights(weights))
     if not (needing := compiler.weights.lacking(net.graph, {})):
-        return Model(net, *compiler.weights.fill(net.graph, None, {}))
+        return Model(net, *compiler.weights.fill(net.graph, None, {}, net.options.dtype))
     if net.definition.has_weights:
         return Model(net, *net.load_weights(net.definition.origin))
     remedy = advice(

@@ -2,7 +2,7 @@
 
 from jcaffe.surgery.convolutions import inner_product_to_convolution
 from jcaffe.surgery.deployment import deploy
-from jcaffe.surgery.editing import insert, remove, rename, replace
+from jcaffe.surgery.editing import freeze, insert, remove, rename, replace
 from jcaffe.surgery.folding import fold_batch_norm
 from jcaffe.surgery.pruning import prune
 from jcaffe.surgery.weights import transplant
@@ -10,6 +10,7 @@ from jcaffe.surgery.weights import transplant
 __all__ = [
     "deploy",
     "fold_batch_norm",
+    "freeze",
     "inner_product_to_convolution",
     "insert",
     "prune",

@@ -1,4 +1,4 @@
-"""Inserts, replaces, removes and renames layers, and rewires the layers around them."""
+"""Inserts, replaces, removes, freezes and renames layers, and rewires the layers around them."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,7 @@ from jcaffe.compiler import listed
 from jcaffe.errors import DefinitionError, WeightsError, located, quoted
 from jcaffe.formats.schema import LayerParameter
 from jcaffe.layers import Layer, registry
+from jcaffe.netspec import freezing
 from jcaffe.netspec.layers import LayerSpec, Top, with_ancestors, written
 from jcaffe.netspec.standalone import Entry, phases_of
 from jcaffe.runtime import Model
@@ -106,7 +107,8 @@ def remove(
 
     Args:
         bottom: the blob that takes the top's place, for a layer that has several bottoms.
-        key, fresh: as for `insert`.
+        key: as for `insert`.
+        fresh: as for `insert`.
 
     Raises:
         DefinitionError: a name is unknown, or a layer's readers cannot do without it.
@@ -120,6 +122,21 @@ def remove(
         raise DefinitionError(f'bottom="{bottom}" is not a bottom of {quoted(names)}.')
     bypass(draft, gone, bottom)
     return draft.finish(key, listed(fresh))
+
+
+def freeze(model: Model, *names: str) -> Model:
+    """Returns the model with these layers frozen, or all if none is named, so that training leaves them as they are.
+
+    It sets each of their `lr_mult` to 0, and makes a BatchNorm among them use its stored statistics in both phases.
+
+    Raises:
+        DefinitionError: a name is unknown, or a layer shares its weights with one that is not frozen.
+    """
+    draft = Draft(model)
+    for spec in (entry.spec for entry in [each for name in names for each in draft.named(name)] or draft.entries):
+        with located(f'layer "{spec.name}"'):
+            freezing.freeze(spec, len(spec.bottom))
+    return draft.finish()
 
 
 def rename(model: Model, name: str, new_name: str, *, top: str | None = None) -> Model:

@@ -23,7 +23,7 @@ def nothing_to_compare(net: Net) -> DefinitionError:
     return DefinitionError(
         f"{net.definition.origin}: no layer says which blob to compare with which labels. Add an Accuracy, SegAccuracy "
         "or DetectionEvaluate layer, or load the test phase of the training net. A classifier's deploy net can be "
-        "scored on a folder of class folders, or on a list of images."
+        "scored on a folder of class folders, a list of images, or arrays."
     )
 
 

@@ -78,7 +78,7 @@ def _source(given: Any, graph: Graph) -> Source:
         return given
     if isinstance(given, Model):
         return InMemory("the model", _by_layer(given.net.graph, given.params, given.state))
-    trees = given if _is_pair(given) else (given, {})
+    trees: Any = given if _is_pair(given) else (given, {})
     if not all(isinstance(tree, Mapping) and all(isinstance(x, Mapping) for x in tree.values()) for tree in trees):
         raise WeightsError(
             f"weights must be a file's path, a Model, or (params, state), which are dicts of arrays by layer and blob, "

@@ -129,7 +129,7 @@ def restore_state(run_state: RunState, like: Any) -> Any:
 
     def restored(path: Any, leaf: Any) -> Any:
         bits = _bits(leaf)
-        array = np.frombuffer(run_state.optimizer_state[_label(path, leaf)], bits.dtype).reshape(bits.shape)
+        array: Any = np.frombuffer(run_state.optimizer_state[_label(path, leaf)], bits.dtype).reshape(bits.shape)
         return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
 
     return jax.tree.map_with_path(restored, like)

@@ -21,7 +21,7 @@ from jcaffe.runtime import Model, Net, build, compile
 from jcaffe.training.average_precision import AP_VERSIONS, Curve, curves
 from jcaffe.training.comparison import Comparison, comparison_of, judge_of, nothing_to_compare
 from jcaffe.training.labelled_images import shapes_without_database
-from jcaffe.training.single_pass import Batch, array_slices, image_batches, layer_batches
+from jcaffe.training.single_pass import Batch, array_slices, image_batches, labelled_slices, layer_batches
 
 _PREPROCESSING = "resize", "shorter_side", "mean", "scale", "channels"
 
@@ -76,15 +76,16 @@ def evaluate(
     """Scores a model on each sample exactly once, whatever the batch size.
 
     The net's last DetectionEvaluate layer says what to compare, or else its last SegAccuracy, Accuracy or
-    SoftmaxWithLoss layer. A classifier's deploy net has none: its last output is compared with the images' labels.
+    SoftmaxWithLoss layer. A classifier's deploy net has none: its last output is compared with the labels.
 
     Args:
+        model: a net with its weights.
         data: None for the data layer's own source; a database, a list or a folder of class folders to read instead; or
-            a dict of arrays with a row for each sample.
+            a dict of arrays with a row for each sample. For a deploy net, the array that is no input is the labels.
         top_k: a label counts for `top_k_accuracy` if it is among so many best classes.
         ap_version: "Integral", "MaxIntegral" or "11point", for a detector.
         labels: the names of a classifier's classes, or a file of them, which number the class folders.
-        preprocessing: for a classifier's images, `resize`, `shorter_side`, `mean`, `scale` and `channels`, as in
+        **preprocessing: for a classifier's images, `resize`, `shorter_side`, `mean`, `scale` and `channels`, as in
             `jcaffe run`. A data layer gives those that are left out.
 
     Raises:
@@ -110,7 +111,10 @@ def evaluate(
     if options:
         raise DefinitionError(f"{quoted(options)} can only describe a folder or a list of images, for a classifier.")
     if judge_of(model.net) is None:
-        raise nothing_to_compare(model.net)
+        if not isinstance(data, Mapping):
+            raise nothing_to_compare(model.net)
+        comparison = comparison_of(model.net)
+        return _class_scores(model, comparison, labelled_slices(model.net, comparison, data), top_k)
     if source is not None:
         net = build(with_source(model.net.definition, source), replace(model.net.options, shapes=()))
         check_classes_agree(model.net.graph, [net.graph])

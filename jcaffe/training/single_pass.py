@@ -9,7 +9,7 @@ import numpy as np
 
 from jcaffe.data.batches import Batches
 from jcaffe.data.feeds import open_feeds
-from jcaffe.errors import DataError
+from jcaffe.errors import DataError, quoted
 from jcaffe.formats.files import StrPath
 from jcaffe.layers.data import WindowData
 from jcaffe.layers.forks.segmentation_data import SegmentationSource
@@ -70,6 +70,20 @@ def array_slices(net: Net, data: Mapping[str, Any]) -> Generator[Batch, None, No
         rows = np.arange(start, start + size) % total
         real = min(size, total - start)
         yield Batch({name: x[rows] for name, x in arrays.items()}, size, real, f"the arrays, from row {start} on")
+
+
+def labelled_slices(net: Net, comparison: Comparison, data: Mapping[str, Any]) -> Generator[Batch, None, None]:
+    """Yields the batches of arrays for a net that takes no labels. They are the one array that is not an input."""
+    if len(others := [name for name in data if name not in net.inputs]) != 1:
+        raise DataError(
+            f"The net takes no labels, so the arrays must be its inputs, {quoted(net.inputs)}, and one more for the "
+            f"labels, but they are {quoted(data)}."
+        )
+    labels, classes = np.asarray(as_blobs(data)[others[0]]), comparison.scores.shape[1]
+    if labels.shape[:1] != (labels.size,) or not np.isin(labels, range(classes)).all():
+        raise DataError(f'"{others[0]}" must hold one class for each sample, a whole number from 0 to {classes - 1}.')
+    for batch in array_slices(net, data):
+        yield replace(batch, labels=np.asarray(batch.inputs.pop(others[0])))
 
 
 def layer_batches(net: Net) -> Generator[Batch, None, None]:

@@ -23,7 +23,7 @@ def loss_of(blobs):
 def through_nnx(model, optimizer):
     class Outer(nnx.Module):
         def __init__(self):
-            self.backbone = jcaffe.flax.Module(model)
+            self.backbone = jcaffe.nnx.Module(model)
 
     @nnx.jit(donate_argnums=(0, 1))
     def step(outer, optimizer):
@@ -41,7 +41,7 @@ def through_linen(model, optimizer):
     class Outer(linen.Module):
         @linen.compact
         def __call__(self, x):
-            return jcaffe.flax.LinenModule(model, name="backbone")(x, "score", train=True)
+            return jcaffe.linen.Module(model, name="backbone")(x, "score", train=True)
 
     def loss(params, others):
         blobs, updated = Outer().apply({"params": params, **others}, X, mutable="batch_stats")
@@ -57,7 +57,7 @@ def through_linen(model, optimizer):
     opt_state = optimizer.init(params := others.pop("params"))
     for _ in range(2):
         params, others, opt_state = step(params, others, opt_state)
-    return jcaffe.flax.LinenModule(model).model({"params": params, **others}, "backbone")
+    return jcaffe.linen.Module(model).model({"params": params, **others}, "backbone")
 
 
 def through_equinox(model, optimizer, trains=eqx.is_inexact_array):
@@ -107,10 +107,10 @@ def test_only_the_layers_that_learn_move_and_batch_norm_keeps_its_statistics(thr
 
 def test_a_module_starts_in_the_models_phase():
     model = partly_frozen()
-    in_linen = jcaffe.flax.LinenModule(model)
+    in_linen = jcaffe.linen.Module(model)
 
     found = [
-        jcaffe.flax.Module(model)(X, "score"),
+        jcaffe.nnx.Module(model)(X, "score"),
         in_linen.apply(in_linen.init(jax.random.key(0), X, "score"), X, "score"),
         jcaffe.equinox.Module(model)(X, outputs="score"),
     ]
@@ -120,7 +120,7 @@ def test_a_module_starts_in_the_models_phase():
 
 def test_dropout_draws_new_numbers_at_each_call_in_the_train_phase():
     model = partly_frozen(DROPOUT)
-    module = jcaffe.flax.Module(model, rngs=nnx.Rngs(0))
+    module = jcaffe.nnx.Module(model, rngs=nnx.Rngs(0))
     training = nnx.view(module, deterministic=False)
 
     first, second = (training(X, "hidden")["hidden"] == 0 for _ in range(2))
@@ -129,14 +129,14 @@ def test_dropout_draws_new_numbers_at_each_call_in_the_train_phase():
     assert (first != second).any()
     assert module(X, "hidden")["hidden"].all()
     with pytest.raises(jcaffe.DataError, match=r"rngs=nnx\.Rngs"):
-        jcaffe.flax.Module(partly_frozen(DROPOUT, phase="train"))(X, "hidden")
+        jcaffe.nnx.Module(partly_frozen(DROPOUT, phase="train"))(X, "hidden")
 
 
 def test_the_other_phase_needs_no_data_files():
     rows = ROWS.replace("hdf5_data_param", "include { phase: TRAIN } hdf5_data_param")
     definition = jcaffe.parse_net(text(rows + rows.replace("TRAIN", "TEST"), middle=DROPOUT))
     net = jcaffe.compile(definition, shapes={"data": (4, 5), "label": (4,)})
-    module = jcaffe.flax.Module(jcaffe.Model(net, *net.init(jax.random.key(0))), rngs=nnx.Rngs(0))
+    module = jcaffe.nnx.Module(jcaffe.Model(net, *net.init(jax.random.key(0))), rngs=nnx.Rngs(0))
 
     module.train()
 
@@ -165,9 +165,9 @@ def test_equinox_refuses_to_lose_or_ignore_statistics():
 
 def test_what_is_no_model_and_variables_under_another_name_are_refused():
     model = partly_frozen()
-    module = jcaffe.flax.LinenModule(model)
+    module = jcaffe.linen.Module(model)
 
     with pytest.raises(jcaffe.DefinitionError, match="from a Model, not from a Net"):
-        jcaffe.flax.Module(model.net)
+        jcaffe.nnx.Module(model.net)
     with pytest.raises(jcaffe.WeightsError, match="under the path"):
         module.model(module.init(jax.random.key(0), X, "score"), "backbone")

@@ -229,3 +229,15 @@ def test_layers_cannot_start_to_share_weights_that_differ():
 def test_a_mistake_is_named(model, mistake, message):
     with pytest.raises(jcaffe.Error, match=message):
         mistake(model)
+
+
+def test_frozen_layers_keep_their_weights_and_use_stored_statistics_in_training():
+    model = model_of(*TWO_PHASES)
+
+    frozen = surgery.freeze(model, "ip", "bn")
+
+    training = jcaffe.compile(frozen.net.definition, phase="train")
+    assert training.lr_mult == {"ip": {"weight": 0, "bias": 0}, "score": {"weight": 1, "bias": 1}}
+    assert training.graph["bn"].layer.use_global_stats
+    assert not any(jax.tree.leaves(surgery.freeze(model).net.lr_mult))
+    assert_same_outputs(frozen, model)

@@ -60,7 +60,19 @@ def test_mean_iou_leaves_out_ignored_pixels_and_absent_classes():
     assert (scores.samples, scores.mean_iou) == (3, pytest.approx(2 / 3))
 
 
-def test_a_deploy_net_is_refused_for_arrays():
+def test_a_classifiers_deploy_net_is_scored_on_arrays():
+    model = model_of('layer { name: "in" type: "Input" top: "data" input_param { shape { dim: [2, 3] } } }')
+    data = np.eye(3)[[0, 1, 2, 2, 1]]
+
+    assert jcaffe.evaluate(model, {"data": data, "truth": [0, 1, 2, 0, 1]}).accuracy == 0.8
+    with pytest.raises(jcaffe.DataError, match="one more for the labels"):
+        jcaffe.evaluate(model, {"data": data})
+    for labels in (data, [0, 1, 2, 3, 1], [0, 1, 2, -1, 1], [0, 1, 2, 0.5, 1]):
+        with pytest.raises(jcaffe.DataError, match="a whole number from 0 to 2"):
+            jcaffe.evaluate(model, {"data": data, "truth": labels})
+
+
+def test_a_deploy_net_with_no_scores_is_refused():
     with pytest.raises(jcaffe.DefinitionError, match="no layer says which blob"):
         jcaffe.evaluate(model_of(data_layer("Input", "input_param { shape { dim: 2 } }")), {"data": np.zeros(2)})
 
