@@ -51,7 +51,7 @@ def run_blocks(page, blocks, folder, cache, python=sys.executable):
 def readme_examples():
     """Returns the README's blocks but for its first `sh` block, and the folder in which that block leaves the reader.
 
-    The first `sh` block installs jcaffe and runs the demo and the tests. `checks/wheel.py` and `make` check that.
+    The first `sh` block installs jcaffe and runs the demo, which `checks/wheel.py` checks.
     """
     blocks = run_page.read_blocks(README)
     install = next(block for block in blocks if block.language == "sh")
