@@ -28,9 +28,9 @@ from benchmarks import (
     startup,
     turns,
 )
-from benchmarks.engines import THREADS
 from benchmarks.nets import NETS
 from benchmarks.processes import ROOT, Failure
+from benchmarks.turns import DEVICES
 
 
 class Suite(NamedTuple):
@@ -39,7 +39,6 @@ class Suite(NamedTuple):
     gpu: tuple[str, ...] = ()  # with none, it does not run there
 
 
-DEVICES = {"cpu": f"{THREADS} CPU cores", "gpu": "a GPU", "rehearsal": "the CPU, by the GPU's code path"}
 TORCHES, RUNTIMES = ("torch", "torch_compiled"), ("onnxruntime", "openvino")
 SUITES = {
     "inference": Suite(partial(turns.run, "inference"), ("caffe", "opencv", "torch", *RUNTIMES), TORCHES),
@@ -86,6 +85,7 @@ def parse_arguments() -> argparse.Namespace:
     flag("--batches", nargs="+", type=positive, metavar="N", help="batch sizes, in place of the suite's")
     flag("--engines", nargs="+", choices=peers.ENGINES, help="the peers, in place of the suite's")
     flag("--rounds", type=positive, metavar="N", help="each engine's turns on a row: 3, or 1 for the command suite")
+    flag("--chart", type=Path, metavar="FILE", help="an .svg or .png in which to draw the inference suite's ratios")
     flag("--iterations", type=positive, default=10_000, metavar="N", help="of the command suite: %(default)s")
     flag("--octree-parts", nargs="+", choices=octrees.PARTS, default=octrees.PARTS, help="all unless given")
     flag("--ssd", type=Path, metavar="PATH", help="the detector suite's solver or training net; else a MobileNet-SSD")

@@ -33,9 +33,13 @@ def _cell(row: Mapping[str, float], engine: str) -> str:
     return time if engine == "jcaffe" else f"{time} ({row[engine] / row['jcaffe']:.2f}x)"
 
 
+def ratios(times: Mapping[str, Mapping[str, float]], engine: str) -> list[float]:
+    """An engine's time over jcaffe's, on each row that it has a time for."""
+    return [row[engine] / row["jcaffe"] for row in times.values() if engine in row]
+
+
 def _mean(times: Mapping[str, Mapping[str, float]], engine: str) -> str:
-    ratios = [row[engine] / row["jcaffe"] for row in times.values() if engine in row]
-    if engine == "jcaffe" or not ratios:
+    if engine == "jcaffe" or not (found := ratios(times, engine)):
         return ""
-    part = f" ({len(ratios)} of {len(times)} rows)" if len(ratios) < len(times) else ""
-    return f"**{statistics.geometric_mean(ratios):.2f}x**{part}"
+    part = f" ({len(found)} of {len(times)} rows)" if len(found) < len(times) else ""
+    return f"**{statistics.geometric_mean(found):.2f}x**{part}"

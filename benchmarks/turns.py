@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import cases
+from benchmarks.engines import THREADS
 from benchmarks.peers import TITLES
 from benchmarks.processes import OUT_OF_TIME, Failure, Worker
 from benchmarks.table import side_by_side
@@ -22,6 +23,7 @@ NETS = {
 GPU_NETS = ("resnet50", "googlenet", "mobilenet")
 BATCHES = {"cpu": {"inference": (1, 16), "training": (16,)}, "gpu": {"inference": (1, 256), "training": (256,)}}
 BATCHES["rehearsal"] = {"inference": (2,), "training": (2,)}
+DEVICES = {"cpu": f"{THREADS} CPU cores", "gpu": "a GPU", "rehearsal": "the CPU, by the GPU's code path"}
 TURN = 0.3  # seconds, or two calls if they take longer
 PAUSE = 0.2  # seconds in which the last engine's threads stop spinning
 TOLERANCES = {"float32": 2e-3, "tf32": 3e-2, "bfloat16": 1e-1}  # of an answer's norm
@@ -44,6 +46,10 @@ def run(suite: str, pythons: Mapping[str, Path], options: Namespace, folder: Pat
                 if suite == "training":
                     contest.close()  # the next row's memory is its own
     tables = [side_by_side("Net, batch", times, list(pythons))]
+    if suite == "inference" and options.chart:
+        from benchmarks import chart  # here, as only this needs matplotlib
+
+        chart.draw(times, f"How many times faster jcaffe's inference is, on {DEVICES[options.device]}", options.chart)
     if peaks:
         tables.append(side_by_side("Peak resident MB", peaks, list(pythons), "Peer over jcaffe"))
     return contest.report(options.precision, *tables)

@@ -1,11 +1,15 @@
+import re
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
 import jcaffe
-from benchmarks import cases, detector, nets, table, turns
+from benchmarks import cases, chart, detector, nets, table, turns
 from benchmarks.description import describe
 from benchmarks.mobilenet_ssd import mobilenet_ssd
-from benchmarks.processes import Failure
+from benchmarks.peers import TITLES
+from benchmarks.processes import ROOT, Failure
 from jcaffe.netspec import L
 from jcaffe.view.table import rows
 
@@ -68,3 +72,25 @@ def test_a_detectors_step_leaves_out_the_warm_up_and_the_closing_pass():
     assert detector.step_time("\n".join(lines)) == (2, 14)
     with pytest.raises(Failure, match="lacks 7 iterations"):
         detector.step_time("\n".join(lines[:6]))
+
+
+def test_the_chart_labels_each_peer_with_its_geometric_mean(tmp_path):
+    times = {"a": {"jcaffe": 1, "caffe": 2, "torch": 3}, "b": {"jcaffe": 2, "caffe": 16}}
+
+    chart.draw(times, "Title", tmp_path / "chart.svg")
+
+    assert labels_of(tmp_path / "chart.svg") == {"Caffe": "4.00x", "PyTorch": "3.00x"}
+
+
+def test_the_published_chart_and_table_are_of_one_run():
+    lines = (ROOT / "docs/speed.md").read_text(encoding="utf-8").partition("\n## Inference\n")[2].splitlines()
+    rows = [[cell.strip(" *") for cell in line.split("|")[3:-1]] for line in lines if line.startswith("|")]
+    means = next(row for row in rows if row[0].endswith("x"))
+
+    assert labels_of(ROOT / "docs/images/speed.svg") == dict(zip(rows[0], means, strict=True))
+
+
+def labels_of(path):
+    texts = [each.text for each in ElementTree.parse(path).iterfind(".//{*}text")]
+    names, means = (text for text in texts if text in TITLES.values()), re.findall(r"\d+\.\d\dx", " ".join(texts))
+    return dict(zip(names, means, strict=True))
