@@ -81,10 +81,10 @@ def _source(given: Any, graph: Graph) -> Source:
     trees: Any = given if _is_pair(given) else (given, {})
     if not all(isinstance(tree, Mapping) and all(isinstance(x, Mapping) for x in tree.values()) for tree in trees):
         raise WeightsError(
-            f"weights must be a file's path, a Model, or (params, state), which are dicts of arrays by layer and blob, "
+            "weights must be a file's path, a Model, or (params, state), which are dicts of arrays by layer and blob, "
             f"not {given!r:.60}."
         )
-    return InMemory("the params", _by_layer(graph, *trees))
+    return InMemory("the params tree", _by_layer(graph, *trees))
 
 
 def _by_layer(graph: Graph, params: Tree, state: Tree) -> Weights:

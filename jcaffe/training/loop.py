@@ -74,6 +74,7 @@ class Loop:
         self._pending: deque[_PendingStep] = deque()
         self._ahead = 1 if self._replicas.device.platform == "cpu" else _STEPS_AHEAD
         self._calls_each_step = any(type(each).on_step is not Callback.on_step for each in self.callbacks)
+        self._tested_at: int | None = None
         self._is_stopped = False  # by a callback
         self._score_names = {test.index: test.score_names for test in self.tests}
         self._requests: deque[Any] = deque()  # of signals, for each recent step
@@ -257,7 +258,7 @@ class Loop:
         if self.tests and not self._notify("on_test"):  # a snapshot resumes with this test, so it must leave no trace
             return False
         if not is_last:
-            self.tests_done += 1
+            self.tests_done, self._tested_at = self.tests_done + 1, self._iteration
             for test, evaluator in zip(self.tests, evaluators, strict=True):
                 self._keep_state(test, evaluator)
         return True
@@ -300,7 +301,7 @@ class Loop:
             seed=self.data_source.seed,
             batches_read=self.batches_read * self._replicas.count,
             batch_sizes=self.solver.batch_sizes,
-            tests_done=self.tests_done,
+            tests_done=self.tests_done - (self._tested_at == self._iteration),  # a resumed run repeats that test
             recent_losses=self.report.recent,
         )
         save_scores([score for score in self.scores if score.iteration < self._iteration], run_state)

@@ -114,8 +114,8 @@ def test_weights_from_memory_are_matched_as_a_files_are(caplog):
     key = jax.random.key(1)
 
     solver.init(key, params)
-    assert 'Starting from their fillers, not from the params: "norm"' in caplog.messages
-    with pytest.raises(jcaffe.WeightsError, match=r'"weight" needs the shape \(3, 6\), but the params holds \(6, 5\)'):
+    assert 'Starting from their fillers, not from the params tree: "norm"' in caplog.messages
+    with pytest.raises(jcaffe.WeightsError, match=r'"weight" needs the shape \(3, 6\), but the params tree holds'):
         solver.init(key, {**params, "fc2": params["fc1"]})
     with pytest.raises(jcaffe.WeightsError, match='has weights for "conv"'):
         solver.init(key, {"conv": params["fc1"]})

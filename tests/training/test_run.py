@@ -266,7 +266,7 @@ def test_the_bar_and_tensorboard_follow_the_run(capsys):
         ({"max_iter": None}, "no max_iter"),
         ({"snapshot": 5}, "no snapshot_prefix"),
         ({"snapshot": "a.solverstate", "weights": "a.caffemodel"}, "not both"),
-        ({"weights": {"ip": {"weight": np.ones((3, 5))}}}, "path of a file, not from a dict"),
+        ({"weights": np.ones((3, 5))}, "weights must be a file's path, a Model"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -179,6 +179,16 @@ def test_an_error_in_the_data_saves_the_last_good_step(mishap, iter_size):
     assert_same(resumed.train_state, jcaffe.train(data=[good], **options | {"snapshot_prefix": None}).train_state)
 
 
+def test_a_run_that_ends_just_after_a_test_resumes_with_the_same_test_batches():
+    good = samples(4)
+    options = {"net": small(), "test_data": samples(20), "test_iter": 1, "test_interval": 2, "max_iter": 4, **SGD}
+    jcaffe.train(data=iter([good] * 2), snapshot_prefix="run", **options)
+
+    resumed = jcaffe.train(data=[good], snapshot="run_iter_2.solverstate", **options)
+
+    assert_same(resumed.scores, jcaffe.train(data=[good], **options).scores[1:])
+
+
 def test_a_fresh_run_leaves_an_earlier_runs_snapshots_unless_told():
     solver = write_run("max_iter: 4 snapshot: 2")
     jcaffe.train(solver)
