@@ -23,7 +23,7 @@ from jcaffe.layers.registry import layer
 @layer("ReLU")
 @dataclass(frozen=True)
 class ReLU(Pointwise):
-    """y = x where x > 0, otherwise negative_slope * x."""
+    """Keeps positive values and multiplies the others by `negative_slope`, which is 0 by default."""
 
     negative_slope: float
 
@@ -38,7 +38,9 @@ class ReLU(Pointwise):
 @layer("PReLU")
 @dataclass(frozen=True)
 class PReLU(Pointwise):
-    """ReLU with a learned slope for each channel, or one for all."""
+    """Applies a ReLU whose slope for negative values is learned.
+    Each channel has its own slope, unless `channel_shared` is set.
+    """
 
     channel_shared: bool
     filler: Filler
@@ -62,7 +64,9 @@ class PReLU(Pointwise):
 @layer("ELU")
 @dataclass(frozen=True)
 class ELU(Elementwise):
-    """y = x where x > 0, otherwise alpha * (exp(x) - 1). NVCaffe multiplies both by its `lambda`."""
+    """Computes y = x where x > 0, and y = alpha * (exp(x) - 1) elsewhere.
+    NVCaffe's setting `lambda` multiplies the result.
+    """
 
     alpha: float
     scale: float = 1.0
@@ -79,7 +83,7 @@ class ELU(Elementwise):
 @layer("Sigmoid")
 @dataclass(frozen=True)
 class Sigmoid(Elementwise):
-    """y = 1 / (1 + exp(-x))."""
+    """Computes the logistic function, y = 1 / (1 + exp(-x))."""
 
     def __call__(self, x: Array) -> Array:
         return jax.nn.sigmoid(x)
@@ -88,7 +92,7 @@ class Sigmoid(Elementwise):
 @layer("TanH")
 @dataclass(frozen=True)
 class TanH(Elementwise):
-    """y = tanh(x)."""
+    """Computes the hyperbolic tangent, y = tanh(x)."""
 
     def __call__(self, x: Array) -> Array:
         return jnp.tanh(x)
@@ -97,7 +101,7 @@ class TanH(Elementwise):
 @layer("Swish")
 @dataclass(frozen=True)
 class Swish(Elementwise):
-    """y = x * sigmoid(beta * x)."""
+    """Computes y = x * sigmoid(beta * x)."""
 
     beta: float
 
@@ -112,7 +116,7 @@ class Swish(Elementwise):
 @layer("BNLL")
 @dataclass(frozen=True)
 class BNLL(Elementwise):
-    """y = log(1 + exp(x))."""
+    """Computes the softplus function, y = log(1 + exp(x))."""
 
     def __call__(self, x: Array) -> Array:
         return jax.nn.softplus(x)
@@ -121,7 +125,7 @@ class BNLL(Elementwise):
 @layer("AbsVal")
 @dataclass(frozen=True)
 class AbsVal(Elementwise):
-    """y = |x|."""
+    """Computes the absolute value, y = |x|."""
 
     def __call__(self, x: Array) -> Array:
         return absolute(x)
@@ -130,7 +134,7 @@ class AbsVal(Elementwise):
 @layer("Clip")
 @dataclass(frozen=True)
 class Clip(Elementwise):
-    """y = x, clipped to the range from min to max."""
+    """Clips each value to the range from `min` to `max`."""
 
     min: float
     max: float
@@ -150,7 +154,7 @@ class Clip(Elementwise):
 @layer("Threshold")
 @dataclass(frozen=True)
 class Threshold(Elementwise):
-    """y = 1 where x > threshold, otherwise 0."""
+    """Gives 1 for each value above `threshold`, and 0 for the others."""
 
     threshold: float
 
@@ -165,7 +169,7 @@ class Threshold(Elementwise):
 @layer("Power")
 @dataclass(frozen=True)
 class Power(Elementwise):
-    """y = (shift + scale * x) ^ power."""
+    """Computes y = (shift + scale * x) ^ power."""
 
     power: float
     scale: float
@@ -199,7 +203,7 @@ class Exponential(Elementwise):
 
 @layer("Exp")
 class Exp(Exponential):
-    """y = base ^ (shift + scale * x)."""
+    """Computes y = base ^ (shift + scale * x). The default `base`, -1, stands for e."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -211,7 +215,7 @@ class Exp(Exponential):
 
 @layer("Log")
 class Log(Exponential):
-    """y = log(shift + scale * x) / log(base)."""
+    """Computes y = log(shift + scale * x) / log(base). The default `base`, -1, stands for e."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -226,7 +230,8 @@ class Log(Exponential):
 @layer("Dropout")
 @dataclass(frozen=True)
 class Dropout(Pointwise):
-    """Zeroes each value with probability `ratio` in TRAIN, and divides the rest by 1 - ratio. In TEST, y = x.
+    """Zeroes each value with the probability `dropout_ratio` in TRAIN, and divides the others by 1 - dropout_ratio.
+    In TEST it changes nothing.
 
     With `sample_weights_test` TEST drops values too. With `scale_train: false` nothing is divided, and TEST multiplies.
     """

@@ -23,7 +23,9 @@ from jcaffe.layers.weighted import scale_filler
 @layer("Eltwise")
 @dataclass(frozen=True)
 class Eltwise(Layer):
-    """Computes the elementwise weighted SUM, PROD, MAX or MIN of bottoms that have the same shape."""
+    """Combines bottoms of one shape value by value, by the `operation` SUM, PROD, MAX or MIN.
+    For SUM, `coeff` gives each bottom a factor.
+    """
 
     operation: str
     coefficients: tuple[float, ...]
@@ -118,7 +120,10 @@ class Broadcasting(Layer):
 
 @layer("Scale")
 class Scale(Broadcasting):
-    """y = x * operand, plus a learned bias of the operand's shape if `bias_term` is set."""
+    """Multiplies its bottom by learned factors, or by a second bottom.
+    The factors' axes line up with the bottom's from `axis` on, so by default each channel has one factor.
+    `bias_term` adds a learned bias of the same shape.
+    """
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -133,7 +138,9 @@ class Scale(Broadcasting):
 
 @layer("Bias")
 class Bias(Broadcasting):
-    """y = x + operand."""
+    """Adds a learned bias, or a second bottom, to its bottom.
+    The bias's axes line up with the bottom's from `axis` on, so by default each channel has one value.
+    """
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -147,7 +154,9 @@ class Bias(Broadcasting):
 @layer("Reduction")
 @dataclass(frozen=True)
 class Reduction(Layer):
-    """Computes coeff times the SUM, ASUM, SUMSQ or MEAN over every axis from `axis` on."""
+    """Reduces all the axes from `axis` on, by the `operation` SUM, ASUM, SUMSQ or MEAN.
+    ASUM sums the absolute values, and SUMSQ the squares. `coeff` multiplies the result.
+    """
 
     operation: str
     axis: int

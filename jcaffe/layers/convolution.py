@@ -126,7 +126,10 @@ class Sliding(Layer):
 @layer("NdConvolution")
 @dataclass(frozen=True)
 class Convolution(Sliding):
-    """Cross-correlates each bottom with weights (num_output, channels / group, *kernel), to give one top for each."""
+    """Slides `num_output` learned filters over each bottom, to give one top for each.
+    The weights have the shape (num_output, channels / group, *kernel).
+    As in other frameworks, the filters are not flipped.
+    """
 
     filters: Filters
     group: int
@@ -214,7 +217,9 @@ class Convolution(Sliding):
 
 @layer("Deconvolution")
 class Deconvolution(Convolution):
-    """The transpose of Convolution, with weights (channels, num_output / group, *kernel)."""
+    """Computes a transposed convolution, which enlarges its bottom by `stride`.
+    The weights have the shape (channels, num_output / group, *kernel).
+    """
 
     def weight_channels(self, channels: int) -> Shape:
         return channels, self.filters.count // self.group
@@ -236,7 +241,9 @@ class Deconvolution(Convolution):
 
 @layer("Im2col")
 class Im2col(Sliding):
-    """Lays each window out along the channel axis: tap t of channel c becomes channel c * taps + t."""
+    """Copies each window that a convolution would read into the channels of one pixel.
+    If a window has k positions, position i of channel c becomes channel c * k + i.
+    """
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:

@@ -122,7 +122,7 @@ class ImageData(ImageSource):
 @layer("WindowData")
 @dataclass(frozen=True)
 class WindowData(ImageSource):
-    """Draws windows of objects and of background from a window file, as R-CNN does, and warps each to `crop_size`."""
+    """Reads random regions of objects and of background, as R-CNN does, and resizes each to `crop_size`."""
 
     root_folder: str
     fg_threshold: float  # the least overlap of an object

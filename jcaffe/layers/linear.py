@@ -23,7 +23,9 @@ from jcaffe.limits import dimensions
 @layer("InnerProduct")
 @dataclass(frozen=True)
 class InnerProduct(Layer):
-    """y = W x + b on the axes from `axis` on, flattened. W is (num_output, inputs), or the reverse with `transpose`."""
+    """Computes a dense layer, y = W x + b, after flattening the axes from `axis` on.
+    W has the shape (num_output, inputs), or the reverse with `transpose`.
+    """
 
     filters: Filters
     axis: int
@@ -63,7 +65,9 @@ class NormalizedInnerProduct(InnerProduct, UnitRows):
 @layer("Embed")
 @dataclass(frozen=True)
 class Embed(Layer):
-    """y = W[x] + b, for weights (input_dim, num_output). The top has the bottom's shape with num_output appended."""
+    """Looks up a learned vector for each index in its bottom: y = W[x] + b.
+    The weights have the shape (input_dim, num_output). The top has the bottom's shape, with `num_output` appended.
+    """
 
     filters: Filters
     input_dim: int

@@ -158,7 +158,8 @@ class Classifying(Loss):
 @layer("SoftmaxWithLoss")
 @dataclass(frozen=True)
 class SoftmaxWithLoss(Classifying):
-    """-log(softmax(x)[label]), summed and normalised. A second top holds the softmax.
+    """Computes the softmax cross-entropy between logits and labels, -log(softmax(x)[label]).
+    By default the loss is averaged over the labels that are not ignored. A second top holds the softmax.
 
     As in SegNet, each term may be weighted by its label's class. The weights do not enter the divisor.
     """
@@ -191,7 +192,9 @@ class SoftmaxWithLoss(Classifying):
 @layer("InfogainLoss")
 @dataclass(frozen=True)
 class InfogainLoss(SoftmaxWithLoss):
-    """-sum(H[label] * log(softmax(x))). The matrix H is a third bottom, or the blob in the file `source`."""
+    """Computes a softmax cross-entropy in which a matrix H weights each pair of true and predicted classes.
+    A sample costs -sum(H[label] * log(softmax(x))). H is a third bottom, or the blob in the file `source`.
+    """
 
     matrix: bytes | None  # float32 values
 
@@ -217,7 +220,9 @@ class InfogainLoss(SoftmaxWithLoss):
 @layer("Accuracy")
 @dataclass(frozen=True)
 class Accuracy(Classifying):
-    """Computes the fraction of labels whose score is among the top_k. A second top holds it for each class."""
+    """Computes the fraction of samples whose label is among the `top_k` best scores.
+    A second top holds that fraction for each class.
+    """
 
     top_k: int
     ignore_label: int | None
@@ -259,7 +264,7 @@ class Accuracy(Classifying):
 @layer("MultinomialLogisticLoss")
 @dataclass(frozen=True)
 class MultinomialLogisticLoss(Loss):
-    """Computes the mean of -log(x[label]), where x holds probabilities."""
+    """Computes the cross-entropy of probabilities, which is the mean of -log(x[label])."""
 
     def forward(self, call: Call, x: Array, label: Array) -> Array:
         rows = as_rows(x)
@@ -271,7 +276,9 @@ class MultinomialLogisticLoss(Loss):
 @layer("HingeLoss")
 @dataclass(frozen=True)
 class HingeLoss(Loss):
-    """The one-vs-all hinge loss: max(0, 1 - x) for the label's score and max(0, 1 + x) for the rest, squared for L2."""
+    """Computes the one-vs-all hinge loss, averaged over the batch.
+    The label's score costs max(0, 1 - x), and each other score costs max(0, 1 + x). `norm: L2` squares the costs.
+    """
 
     squared: bool
 
@@ -289,7 +296,8 @@ class HingeLoss(Loss):
 @layer("SigmoidCrossEntropyLoss")
 @dataclass(frozen=True)
 class SigmoidCrossEntropyLoss(Pairwise):
-    """-t log(sigmoid(x)) - (1 - t) log(1 - sigmoid(x)), summed and normalised.
+    """Computes the binary cross-entropy between logits x and targets t.
+    A value costs -t * log(sigmoid(x)) - (1 - t) * log(1 - sigmoid(x)). By default the sum of the costs is divided by N.
 
     HED's balances the classes: within each image, a target of 1 is weighted by the share of 0s, and the reverse.
     """
@@ -319,7 +327,9 @@ class SigmoidCrossEntropyLoss(Pairwise):
 @layer("EuclideanLoss")
 @dataclass(frozen=True)
 class EuclideanLoss(Pairwise):
-    """sum((a - b) ^ 2) / 2N. As in O-CNN, a `normalization` may make N the size of all axes but the channels, or 1."""
+    """Computes half the squared distance between its bottoms, averaged over the batch: sum((a - b)^2) / 2N.
+    In O-CNN's nets, `normalization` may replace N by the product of all sizes but the channels', or by 1.
+    """
 
     mode: str
 
@@ -337,9 +347,12 @@ class EuclideanLoss(Pairwise):
 @layer("ContrastiveLoss")
 @dataclass(frozen=True)
 class ContrastiveLoss(Loss):
-    """Half the mean of d ^ 2 for similar pairs and max(margin - d, 0) ^ 2 for others, where d = |a - b|.
+    """Pulls similar pairs of samples together, and pushes other pairs at least `margin` apart.
+    The third bottom is 1 for a similar pair.
+    For a pair at the distance d, the cost is d^2 if it is similar, and otherwise max(margin - d, 0)^2.
+    The loss is half the mean cost.
 
-    The legacy version has max(margin - d ^ 2, 0).
+    With `legacy_version`, a pair that is not similar costs max(margin - d^2, 0).
     """
 
     margin: float

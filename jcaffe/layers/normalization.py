@@ -116,7 +116,10 @@ class BatchNorm(Layer):
 @layer("LRN")
 @dataclass(frozen=True)
 class LRN(Planar):
-    """y = x / (k + alpha * mean of the squares around x) ^ beta, over `size` channels or a square of side `size`."""
+    """Divides each value by a measure of its neighbours' size, which is local response normalisation.
+    It computes y = x / (k + alpha * m) ^ beta, where m is the mean of the squares over `local_size` channels.
+    With `norm_region: WITHIN_CHANNEL`, m is taken over a square of that side, and k is 1.
+    """
 
     size: int
     alpha: float
@@ -145,7 +148,9 @@ class LRN(Planar):
 @layer("MVN")
 @dataclass(frozen=True)
 class MVN(Layer):
-    """y = (x - mean) / (deviation + eps) over each channel of a sample, or each sample. The top has four axes."""
+    """Normalises each channel of each sample by its own statistics: y = (x - mean) / (standard deviation + eps).
+    With `across_channels` it takes each sample as a whole. The top has four axes.
+    """
 
     normalize_variance: bool
     across_channels: bool
@@ -173,7 +178,7 @@ class MVN(Layer):
 @layer("Softmax")
 @dataclass(frozen=True)
 class Softmax(Layer):
-    """y = exp(x) / sum(exp(x)) along one axis."""
+    """Turns scores into probabilities along `axis`: y = exp(x) / sum(exp(x))."""
 
     axis: int
 

@@ -41,7 +41,8 @@ class Planar(Layer):
 @layer("NdPooling")
 @dataclass(frozen=True)
 class Pooling(Planar):
-    """Pools each window by MAX, AVE or STOCHASTIC. MAX may have a second top, with h * width + w of each maximum.
+    """Reduces each window to one value, by the method that `pool` names: MAX, AVE or STOCHASTIC.
+    MAX may have a second top, the mask, which gives each maximum's position as row * width + column.
 
     A kernel that is given in a fork's way may have any number of spatial axes.
     """
@@ -162,7 +163,9 @@ def _sample(key: Array, taps: Array) -> Array:
 @layer("SPP")
 @dataclass(frozen=True)
 class SPP(Planar):
-    """Pools into 1x1, 2x2, 4x4, ... bins and concatenates them, flattened. A pyramid of height 1 is not flattened."""
+    """Pools an image into a pyramid of 1x1, 2x2, 4x4 and more bins, and joins them in one vector.
+    `pyramid_height` is the number of levels. A pyramid of height 1 is not flattened.
+    """
 
     height: int
     pool: str

@@ -124,7 +124,9 @@ class Recurrent(Layer):
 
 @layer("RNN")
 class RNN(Recurrent):
-    """h = tanh(W x + b + W_hidden h_before), and the top is tanh(W_output h + b_output)."""
+    """Runs a plain recurrent net over a sequence, with the same bottoms as LSTM.
+    Its hidden state is h = tanh(W x + b + W_hidden h_before), and its top is tanh(W_output h + b_output).
+    """
 
     gates = 1
     carried = ("hidden",)
@@ -146,7 +148,10 @@ class RNN(Recurrent):
 
 @layer("LSTM")
 class LSTM(Recurrent):
-    """Long short-term memory, with gates in the order input, forget, output, candidate. The top is h."""
+    """Runs a long short-term memory over a sequence, and gives its hidden state at each step.
+    Its bottoms are the sequence, (T, N, ...), and cont, (T, N), which is 0 where a new sequence starts and 1 elsewhere.
+    The gates are in the order input, forget, output, candidate.
+    """
 
     gates = 4
     carried = ("hidden", "cell")
@@ -158,7 +163,9 @@ class LSTM(Recurrent):
 @layer("LSTMUnit")
 @dataclass(frozen=True)
 class LSTMUnit(Layer):
-    """Runs one LSTM step: from c (1, N, D), the gates' inputs (1, N, 4D) and cont (1, N), to the new c and h."""
+    """Runs one step of an LSTM, and gives the new cell state and hidden state.
+    Its bottoms are the cell state, (1, N, D), the gates' inputs, (1, N, 4D), and cont, (1, N).
+    """
 
     bottom_count = 3
     top_count = 2

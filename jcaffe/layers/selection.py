@@ -21,7 +21,8 @@ from jcaffe.padded import Padded
 @layer("ArgMax")
 @dataclass(frozen=True)
 class ArgMax(Layer):
-    """Finds the indices of the top_k values, largest first. Of equal values the highest index wins.
+    """Finds the indices of the `top_k` largest values, largest first.
+    Of equal values, the one with the highest index wins.
 
     With `axis`, that axis becomes top_k and `out_max_val` gives the values instead. Without, the search is over each
     whole sample, and the top is (N, 1, top_k), or (N, 2, top_k) with the values too, with 1s up to the bottom's rank.
@@ -66,7 +67,7 @@ class ArgMax(Layer):
 @layer("BatchReindex")
 @dataclass(frozen=True)
 class BatchReindex(Layer):
-    """y[i] = x[index[i]]."""
+    """Picks samples of the first bottom by the indices in the second: y[i] = x[index[i]]."""
 
     bottom_count = 2
 
@@ -79,7 +80,7 @@ class BatchReindex(Layer):
 @layer("Filter")
 @dataclass(frozen=True)
 class Filter(Layer):
-    """Keeps the rows of each bottom where the last bottom is not zero. The tops are `Padded`."""
+    """Keeps the samples of each bottom for which the last bottom is not zero. The tops are `Padded`."""
 
     bottom_count = range(2, MANY)
     top_count = range(1, MANY)

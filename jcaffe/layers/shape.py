@@ -40,7 +40,7 @@ def _axis(param: ConcatParameter | SliceParameter, older_name: str) -> int:
 
 @layer("Concat")
 class Concat(AlongAxis):
-    """Joins its bottoms along an axis."""
+    """Joins its bottoms along `axis`."""
 
     bottom_count = range(1, MANY)
 
@@ -63,7 +63,7 @@ class Concat(AlongAxis):
 @layer("Slice")
 @dataclass(frozen=True)
 class Slice(AlongAxis):
-    """Cuts its bottom along an axis: at the slice points, or else evenly."""
+    """Cuts its bottom into several tops along `axis`, at each `slice_point` or else into equal parts."""
 
     points: Shape
     parts: int
@@ -91,7 +91,7 @@ class Slice(AlongAxis):
 @layer("Tile")
 @dataclass(frozen=True)
 class Tile(AlongAxis):
-    """Repeats its whole bottom along an axis."""
+    """Repeats its whole bottom `tiles` times along `axis`."""
 
     tiles: int
 
@@ -106,7 +106,7 @@ class Tile(AlongAxis):
 @layer("Split")
 @dataclass(frozen=True)
 class Split(Pointwise):
-    """Copies its bottom to each top. A blob can have many readers without it."""
+    """Copies its bottom to each top. It is never needed, because any number of layers can read one blob."""
 
     copies: int
 
@@ -123,7 +123,7 @@ class Split(Pointwise):
 @layer("Silence")
 @dataclass(frozen=True)
 class Silence(Layer):
-    """Reads its bottoms, so that they are not outputs."""
+    """Reads its bottoms and does nothing with them, so that they are not outputs of the net."""
 
     bottom_count = range(1, MANY)
     top_count = 0
@@ -176,7 +176,10 @@ class Flatten(Reshaping):
 @layer("Reshape")
 @dataclass(frozen=True)
 class Reshape(Reshaping):
-    """Replaces `num_axes` axes from `axis` on. A size of 0 is copied from the bottom, and one -1 is inferred."""
+    """Gives its bottom the shape `shape`, and keeps its values.
+    A size of 0 is copied from the bottom, and one size of -1 is inferred.
+    `axis` and `num_axes` limit the change to some of the axes.
+    """
 
     dims: Shape
     axis: int
@@ -206,7 +209,9 @@ class Reshape(Reshaping):
 @layer("Crop")
 @dataclass(frozen=True)
 class Crop(Layer):
-    """Cuts the first bottom, from `axis` on, to the size of the second, starting at `offsets`."""
+    """Crops the first bottom to the size of the second, on the axes from `axis` on.
+    `offset` says where the crop starts, for all those axes or for each.
+    """
 
     axis: int
     offsets: Shape

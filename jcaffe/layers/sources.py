@@ -46,7 +46,7 @@ def is_fed(layer: Layer) -> bool:
 
 @layer("Input")
 class Input(Source):
-    """Declares inputs. They are edges with no producer."""
+    """Declares the net's inputs and their shapes. The program that calls the net feeds their values."""
 
     has_node = False
 
@@ -58,7 +58,9 @@ class Input(Source):
 
 @layer("MemoryData")
 class MemoryData(Source):
-    """Takes data and labels that the program supplies. As in Caffe, `transform_param` does not apply to arrays."""
+    """Declares data and labels that the calling program feeds.
+    As in Caffe, `transform_param` does not apply to them.
+    """
 
     top_count = 2
 
@@ -76,7 +78,7 @@ class MemoryData(Source):
 @layer("DummyData")
 @dataclass(frozen=True)
 class DummyData(Source):
-    """Makes its tops with fillers, anew at each call."""
+    """Fills its tops with constants or random numbers, as its fillers say, anew at each call."""
 
     shapes: tuple[Shape, ...]
     fillers: tuple[Filler, ...]

@@ -16,7 +16,7 @@ from jcaffe.layers.registry import layer
 @layer("ReLUX")
 @dataclass(frozen=True)
 class CappedReLU(Elementwise):
-    """ReLU, clipped to at most `cap`. The gradient at the cap is 0."""
+    """Applies a ReLU whose output is at most 6, or for ReLUX at most `maximal_value`. The gradient at that cap is 0."""
 
     negative_slope: float
     cap: float
@@ -34,7 +34,7 @@ class CappedReLU(Elementwise):
 @layer("Mish")
 @dataclass(frozen=True)
 class Mish(Elementwise):
-    """y = x * tanh(log(1 + exp(x)))."""
+    """Computes y = x * tanh(log(1 + exp(x)))."""
 
     def __call__(self, x: Array) -> Array:
         # With e = exp(x) the tanh is n / (n + 2) for n = e * (e + 2), which beyond x = 20 is 1.

@@ -18,7 +18,9 @@ from jcaffe.layers.registry import layer
 @layer("Axpy")
 @dataclass(frozen=True)
 class Axpy(Layer):
-    """y = a * x + b for bottoms (a, x, b), where a has one value for each channel of each sample. This is SENet's."""
+    """Scales the channels of one blob and adds another, as SENet does: y = a * x + b.
+    Its bottoms are a, x and b, where a has one value for each channel of each sample.
+    """
 
     bottom_count = 3
 

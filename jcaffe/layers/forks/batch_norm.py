@@ -78,7 +78,9 @@ class ScaledNorm(ForkLayer):
 
 @layer("BN")
 class BN(Layer):
-    """SegNet's batch norm, with two blobs, or PSPNet's and TSN's, with four. The fields of `bn_param` tell which."""
+    """Normalises each channel over the batch, and then applies a learned scale and bias.
+    SegNet's version has two blobs, and that of PSPNet and TSN has four. The settings in `bn_param` tell them apart.
+    """
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Any:
@@ -108,7 +110,11 @@ class BN(Layer):
 
 @layer("BatchNorm")
 class AnyBatchNorm(Layer):
-    """Caffe's batch norm, with a scale and bias after its three blobs if it has NVCaffe's or Intel's settings."""
+    """Normalises each channel by a mean and a variance: y = (x - mean) / sqrt(variance + eps).
+    It uses the batch's statistics in TRAIN and the stored ones in TEST, unless `use_global_stats` says otherwise.
+    Caffe's version learns no scale or bias, so a Scale layer usually follows it.
+    With NVCaffe's or Intel's settings it has both itself.
+    """
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Any:

@@ -12,7 +12,7 @@ from jcaffe.layers.registry import layer
 
 @layer("ConvolutionDepthwise")
 class ConvolutionDepthwise(Convolution):
-    """A Convolution with one group for each channel, whatever its `group` says."""
+    """Convolves each channel with filters of its own, whatever `group` says."""
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:

@@ -23,7 +23,8 @@ from jcaffe.padded import Padded
 @layer("DetectionEvaluate")
 @dataclass(frozen=True)
 class DetectionEvaluate(Layer):
-    """Compares detections with the true boxes. A test turns its top into the mean average precision.
+    """Compares detections with the true boxes.
+    A solver's test and `jcaffe test` turn its top into the mean average precision.
 
     The top is (1, 1, rows, 5). Each class has a row of -1, its label, its number of true boxes, -1 and -1. Then each
     detection has one of image, label, score, true positive and false positive. A hit on a box that is left out as

@@ -28,7 +28,7 @@ Taps = tuple[np.ndarray, np.ndarray]
 @layer("Correlation")
 @dataclass(frozen=True)
 class Correlation(Planar):
-    """Compares each patch of one image with those around it in another, and gives a channel for each displacement.
+    """Compares each patch of one image with the nearby patches of another, and gives a channel for each displacement.
 
     A value is the mean, over a patch and its channels, of the products or, with SUBTRACT, the absolute differences.
     """
@@ -83,7 +83,8 @@ class Correlation(Planar):
 @layer("FlowWarp")
 @dataclass(frozen=True)
 class FlowWarp(Planar):
-    """Samples an image bilinearly at each pixel's own place plus its flow, (N, 2, H, W), which holds x and then y.
+    """Warps an image by an optical flow, with bilinear sampling.
+    The flow has the shape (N, 2, H, W), and holds each pixel's displacement in x and then in y.
 
     A place outside the image gives `fill_value`, and so does a flow of NaN, which marks an unknown one.
     """

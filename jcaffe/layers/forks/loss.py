@@ -22,7 +22,7 @@ from jcaffe.layers.registry import layer
 @layer("L1Loss")
 @dataclass(frozen=True)
 class L1Loss(Loss):
-    """sum(|a - b|) / rows."""
+    """Computes the absolute distance between its bottoms, averaged over the batch: sum(|a - b|) / N."""
 
     def forward(self, call: Call, a: Array, b: Array) -> Array:
         return mean_of_rows(call, absolute(a - shaped_like(a, b)))
@@ -31,9 +31,9 @@ class L1Loss(Loss):
 @layer("SmoothL1Loss")
 @dataclass(frozen=True)
 class SmoothL1Loss(Loss):
-    """sum(outer * f(inner * (x - target))) / rows. The weights `inner` and `outer` are optional further bottoms.
-
-    f(d) is (sigma * d)^2 / 2 where |d| < 1 / sigma^2, and |d| - 0.5 / sigma^2 elsewhere.
+    """Computes Fast R-CNN's loss for boxes, which is quadratic for small errors and linear for large ones.
+    The loss is sum(outer * f(inner * (x - target))) / N. The weights inner and outer are optional further bottoms.
+    The function f(d) is (sigma * d)^2 / 2 where |d| < 1 / sigma^2, and |d| - 0.5 / sigma^2 elsewhere.
     """
 
     sigma: float
@@ -59,7 +59,7 @@ def smooth_l1(d: Array, knee: float = 1.0) -> Array:
 @layer("CenterLoss")
 @dataclass(frozen=True)
 class CenterLoss(Loss):
-    """sum((x - centers[label])^2) / (2 * rows).
+    """Pulls each sample's features towards a learned centre of its class: sum((x - centre[label])^2) / 2N.
 
     As in the fork, a centre does not get its true gradient. It gets sum(centre - x) / (1 + n) over its n rows, whatever
     the loss weight.
@@ -98,7 +98,8 @@ class CenterLoss(Loss):
 
 @layer("AccuracyBinary")
 class AccuracyBinary(Pairwise):
-    """Computes the fraction of labels, 0 or 1, that equal `score > 0`. The top has the shape (1,).
+    """Computes the accuracy for labels of 0 or 1, where a score above 0 predicts 1.
+    The top has the shape (1,).
 
     A second top holds the confusion matrix, as the fraction of each outcome at index 2 * label + prediction.
     """

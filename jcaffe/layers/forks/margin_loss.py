@@ -52,9 +52,10 @@ def _true_classes(call: Call, labels: Array, rows: int, classes: int, used: Arra
 @layer("MarginInnerProduct")
 @dataclass(frozen=True)
 class MarginInnerProduct(UnitRows):
-    """Gives SphereFace's scores, |x| cos(angle), with the true class's angle multiplied by 1 to 4.
+    """Computes SphereFace's class scores, |x| cos(angle), with a margin for the true class.
+    The margin multiplies the true class's angle by 1 to 4, as `type` says.
 
-    That score is blended with lambda times the plain one. Lambda, which is the second top, falls with each pass.
+    That class's score is blended with lambda times its plain score. Lambda, the second top, falls with each pass.
     The gradients are the fork's, and not the true ones: the weights get those of a plain product, and the margin's
     gradient for x is rescaled.
     """
@@ -121,7 +122,8 @@ def _with_margin(
 @layer("LabelSpecificAdd")
 @dataclass(frozen=True)
 class LabelSpecificAdd(Layer):
-    """Adds AM-Softmax's `bias` to the score of each row's true class, if that exceeds -bias. In TEST it adds nothing.
+    """Adds AM-Softmax's margin, `bias`, to the score of each sample's true class.
+    A score that does not exceed -bias stays as it is. In TEST the layer adds nothing.
 
     With `bias_base` the bias changes with each pass. A second top gives it.
     """
@@ -163,7 +165,9 @@ class LabelSpecificAdd(Layer):
 @layer("CosinAddm")
 @dataclass(frozen=True)
 class CosinAddm(Layer):
-    """Turns the cosine of each row's true class into ArcFace's cos(angle + m), or past pi into cosine - m sin(m)."""
+    """Adds ArcFace's margin `m` to the angle of each sample's true class, whose cosine becomes cos(angle + m).
+    If angle + m exceeds pi, the result is cosine - m * sin(m) instead.
+    """
 
     m: float
 
@@ -189,7 +193,9 @@ class CosinAddm(Layer):
 @layer("CombinedMargin")
 @dataclass(frozen=True)
 class CombinedMargin(Layer):
-    """Turns the cosine of each row's true class into cos(m1 * angle + m2) - m3. A row with a label below 0 stays."""
+    """Adds a margin to the cosine of each sample's true class, which becomes cos(m1 * angle + m2) - m3.
+    A sample whose label is negative stays as it is.
+    """
 
     m1: float
     m2: float

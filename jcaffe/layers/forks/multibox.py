@@ -52,7 +52,8 @@ class Mining:
 @layer("MultiBoxLoss")
 @dataclass(frozen=True)
 class MultiBoxLoss(Layer):
-    """Matches priors with the true boxes, and sums the losses of their offsets and of their class scores.
+    """Computes SSD's loss.
+    It matches prior boxes with the true boxes, and sums the losses of their offsets and class scores.
 
     Its bottoms are the offsets, the scores, the priors and the true boxes. As in the fork, an image with no box adds
     nothing if negatives are mined.

@@ -21,7 +21,8 @@ from jcaffe.layers.weighted import ForkLayer, scale_filler
 @layer("NormalizeBBox")
 @dataclass(frozen=True)
 class Normalize(ForkLayer):
-    """y = weight * x / sqrt(sum(x^2) + eps), summed over the channels or, `across_spatial`, over the whole sample.
+    """Scales the channels of each pixel to an L2 norm of 1, and multiplies them by learned weights.
+    It computes y = weight * x / sqrt(sum(x^2) + eps). With `across_spatial`, the sum is over the whole sample.
 
     This is SSD's. With no `norm_param` it is O-CNN's, which sums over the channels and has no weight. With a
     `normalize_param` or a second top it is `FaceNormalize`.

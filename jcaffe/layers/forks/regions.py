@@ -33,7 +33,8 @@ _MAP = ("batch", "channels", "height", "width")
 @layer("ProposalLayer")
 @dataclass(frozen=True)
 class Proposal(Layer):
-    """Proposes the best regions of each image. A second top holds their scores. Both are `Padded`.
+    """Picks the regions of each image that most likely hold an object, as Faster R-CNN does.
+    A second top holds their scores. Both tops are `Padded`.
 
     Its bottoms are the anchors' scores, with the foreground's in the second half of the channels; their offsets; and
     `im_info`, the height, width and scale of the image, for all images or for each.
@@ -165,7 +166,9 @@ class RegionPooling(Layer):
 
 @layer("ROIPooling")
 class ROIPooling(RegionPooling):
-    """Takes the maximum of each bin. Corners are rounded to cells of the feature map, and an empty bin gives 0."""
+    """Cuts each region of a feature map into a grid of bins, and takes the maximum of each bin.
+    A region's corners are rounded to cells of the feature map, and an empty bin gives 0.
+    """
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -187,7 +190,8 @@ class ROIPooling(RegionPooling):
 @layer("PSROIPooling")
 @dataclass(frozen=True)
 class PSROIPooling(RegionPooling):
-    """Position-sensitive ROI pooling: with g bins a side, bin (i, j) of output o averages channel (o * g + i) * g + j.
+    """Averages each bin of each region from channels of its own, as R-FCN's position-sensitive pooling does.
+    With a `group_size` of g, bin (i, j) of output channel o reads channel (o * g + i) * g + j.
 
     Corners are rounded to pixels of the image.
     """

@@ -22,9 +22,10 @@ from jcaffe.limits import check_memory
 @layer("Interp")
 @dataclass(frozen=True)
 class Interp(Planar):
-    """Resizes bilinearly with aligned corners: to `size`, to a second bottom's size, or by `shrink` and then `zoom`.
+    """Resizes an image by bilinear interpolation, with aligned corners.
+    The new size is given by `height` and `width`, by a second bottom, or by `shrink_factor` and then `zoom_factor`.
 
-    The factors apply to the gaps between cells, so a size n becomes (n - 1) // shrink * zoom + 1.
+    The factors apply to the gaps between cells, so a size n becomes (n - 1) // shrink_factor * zoom_factor + 1.
     """
 
     size: Shape | None
@@ -65,7 +66,9 @@ class Interp(Planar):
 @layer("Upsample")
 @dataclass(frozen=True)
 class Upsample(Planar):
-    """Repeats each cell, as in YOLO. Given a MAX Pooling's mask as a second bottom, it unpools, as in SegNet."""
+    """Enlarges an image by repeating each pixel, as in YOLO.
+    Given a MAX Pooling's mask as a second bottom, it unpools instead, as in SegNet.
+    """
 
     size: Shape | None
     scale: Shape
@@ -100,7 +103,10 @@ class Upsample(Planar):
 @layer("Reorg")
 @dataclass(frozen=True)
 class Reorg(Planar):
-    """Reorders (C, H, W) to (C * s^2, H / s, W / s), or the `reverse`, in Darknet's order, not space-to-depth's."""
+    """Moves the pixels of an image into its channels, as YOLOv2 does.
+    With a `stride` of s, the shape (C, H, W) becomes (C * s^2, H / s, W / s), and `reverse` undoes that.
+    The values come in Darknet's order, which is not that of space-to-depth.
+    """
 
     stride: int
     reverse: bool

@@ -61,7 +61,7 @@ def _square(transformation: Transformation) -> Shape | None:
 
 @layer("DenseImageData")
 class DenseImageData(SegmentationSource):
-    """Reads the images and label maps that a text file lists, as SegNet does. Its crop is random in either phase."""
+    """Reads the images and label maps that a text file lists, as SegNet does. It crops at random in both phases."""
 
     subtracts_last = True
 
@@ -77,7 +77,7 @@ class DenseImageData(SegmentationSource):
 
 @layer("ImageLabelmapData")
 class ImageLabelmapData(SegmentationSource):
-    """Reads the images and maps of edges that a text file lists, as HED does.
+    """Reads the images and edge maps that a text file lists, as HED does.
 
     A grey level from 128 on is 1. The crop is random in either phase.
     """

@@ -18,7 +18,9 @@ from jcaffe.layers.shape import AlongAxis
 @layer("Permute")
 @dataclass(frozen=True)
 class Permute(Layer):
-    """Transposes its bottom: axis i of the top is axis order[i]. Axes that are left out follow in rising order."""
+    """Reorders the axes of its bottom, so that axis i of the top is axis order[i].
+    Axes that `order` leaves out follow in rising order.
+    """
 
     order: Shape
 
@@ -49,7 +51,9 @@ class Permute(Layer):
 @layer("ShuffleChannel")
 @dataclass(frozen=True)
 class ShuffleChannel(AlongAxis):
-    """Interleaves `group` runs of channels: with n in each, channel g * n + i becomes channel i * group + g."""
+    """Shuffles the channels among `group` groups, as ShuffleNet does.
+    If each group has n channels, channel g * n + i becomes channel i * group + g.
+    """
 
     group: int
 
@@ -68,7 +72,7 @@ class ShuffleChannel(AlongAxis):
 @layer("Flip")
 @dataclass(frozen=True)
 class Flip(Layer):
-    """Mirrors each image from left to right, from top to bottom, or both."""
+    """Mirrors each image from left to right with `flip_width`, and from top to bottom with `flip_height`."""
 
     axes: tuple[int, ...]
 

@@ -29,7 +29,8 @@ Pair = tuple[float, float]
 @layer("PriorBox")
 @dataclass(frozen=True)
 class PriorBox(Layer):
-    """Makes prior boxes for each cell of the first bottom, as fractions of the second's size. It reads only shapes.
+    """Makes SSD's prior (anchor) boxes for each cell of the first bottom, as fractions of the second bottom's size.
+    It reads only the shapes of its bottoms.
 
     The top is (1, 2, 4 * boxes) whatever the batch: all the boxes, and then their variances.
     """
@@ -154,7 +155,7 @@ def per_prior(x: Array, what: str, batch: int, priors: int, width: int) -> Array
 @layer("DetectionOutput")
 @dataclass(frozen=True)
 class DetectionOutput(Detector):
-    """Decodes boxes from offsets, scores and priors, and applies non-maximum suppression class by class.
+    """Turns SSD's offsets, scores and prior boxes into detections, with non-maximum suppression for each class.
 
     An image's boxes are listed by label and score. RefineDet gives one or two more bottoms: objectness scores, and
     offsets that refine the priors. A fourth bottom alone may be the image instead, to whose size boxes in pixels are

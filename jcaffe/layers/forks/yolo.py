@@ -91,7 +91,9 @@ def anchors_of(values: list[float], needed: int) -> Anchors:
 
 @layer("YoloDetectionOutput")
 class YoloDetectionOutput(Yolo):
-    """Decodes YOLOv2's grids. The classes share a softmax, and the biases are in cells."""
+    """Turns YOLOv2's grids into detections.
+    The classes share a softmax. `biases` gives the anchors' sizes, in cells of the grid.
+    """
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:
@@ -110,7 +112,10 @@ class YoloDetectionOutput(Yolo):
 
 @layer("Yolov3DetectionOutput")
 class Yolov3DetectionOutput(Yolo):
-    """Decodes YOLOv3's grids. Each class has a sigmoid. A bottom's part of `mask` picks its biases, in pixels."""
+    """Turns YOLOv3's grids into detections.
+    Each class has a sigmoid of its own.
+    `biases` gives the anchors' sizes in pixels, and `mask` says which of them each bottom uses.
+    """
 
     @classmethod
     def parse(cls, spec: LayerParameter) -> Self:

@@ -35,7 +35,8 @@ class Matches(NamedTuple):
 @layer("Yolov3")
 @dataclass(frozen=True)
 class Yolov3(Layer):
-    """Trains one of YOLOv3's grids. Its labels are (N, 1, rows, 5): a class from 0, and a box's centre and size.
+    """Computes YOLOv3's loss for one grid.
+    Its labels have the shape (N, 1, rows, 5), and each row holds a class, counted from 0, and a box's centre and size.
 
     As in Darknet, the gradient is an error for each output, and the loss only reports their squares, per image.
     Rows of zeros are padding.

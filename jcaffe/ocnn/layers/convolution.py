@@ -66,7 +66,10 @@ class Windowed(OctreeLayer):
 
 @layer("Octree2Col")
 class Octree2Col(Windowed):
-    """y[c * taps + k, j] = x[c, neighbour k of j]. At stride 2 the top has a node for each group of siblings."""
+    """Copies the values of each node's neighbours into its channels, as Im2col does for an image.
+    If the kernel has k positions, neighbour i of channel c becomes channel c * k + i.
+    At stride 2 the top has a node for each group of eight siblings.
+    """
 
     def on_nodes(self, call: Call, octree: Batch, x: Nodes) -> list[Nodes]:
         rows, level = at_level(call, x, octree, self.depth), octree.levels[self.depth]
@@ -100,7 +103,8 @@ class Filtering(Windowed):
 @layer("OctreeConv")
 @dataclass(frozen=True)
 class OctreeConv(Filtering):
-    """y[o, j] = bias[o] + sum(weight[o, c, k] * x[c, neighbour k of j]), for empty nodes too.
+    """Convolves each node of a level with its neighbours, empty nodes included.
+    For a node j, it computes y[o, j] = bias[o] + sum(weight[o, c, k] * x[c, neighbour k of j]).
 
     At stride 2 the top is one level up, where empty nodes get 0, with no bias.
     """
@@ -140,7 +144,8 @@ class OctreeConv(Filtering):
 
 @layer("OctreeDeconv")
 class OctreeDeconv(Filtering):
-    """The transpose of OctreeConv, for weights (channels, outputs, taps, 1). Every node of the top gets the bias.
+    """Computes the transpose of OctreeConv.
+    The weights have the shape (channels, num_output, positions in the kernel, 1). Every node of the top gets the bias.
 
     At stride 2 the top is one level down, and the bottom's empty nodes play no part.
     """

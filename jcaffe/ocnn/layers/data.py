@@ -30,7 +30,11 @@ AS_XYZ = "xyz"
 @layer("OctreeDataBase")
 @dataclass(frozen=True)
 class OctreeDataBase(FileSource):
-    """Reads octrees and their labels from a database. The compiler adds an OctreeProperty that gives the first top."""
+    """Reads octrees and their labels from a database.
+    Its first top holds the features of the octrees' nodes.
+
+    The compiler adds an OctreeProperty layer that gives that top.
+    """
 
     backend: str
     channels: int
@@ -71,7 +75,9 @@ class OctreeDataBase(FileSource):
 @layer("OctreeProperty")
 @dataclass(frozen=True)
 class OctreeProperty(OctreeLayer):
-    """Gives a top for each node property that `content_flag` names, in file order. Integers are bit-cast to float."""
+    """Reads the properties of a level's nodes that `content_flag` names, and gives a top for each.
+    The tops come in the order of the octree's file. An integer comes as the float that has the same bits.
+    """
 
     names: tuple[str, ...]
     channels: int

@@ -43,7 +43,8 @@ def _of_depth(call: Call, bottom: Any, depth: int) -> Batch:
 @layer("OctreeGrow")
 @dataclass(frozen=True)
 class OctreeGrow(NodeLayer, Growing):
-    """Adds the level `depth`, with the children of each non-empty node. With no bottom, it starts with a full level.
+    """Adds the level `curr_depth` to an octree, with eight children for each non-empty node of the level above.
+    With no bottom, it starts a new octree with a full level.
 
     Where a decoder follows the splits of a fed octree, the compiler adds that as a second bottom, to give the capacity.
     """
@@ -103,7 +104,9 @@ class OctreeGrow(NodeLayer, Growing):
 @layer("OctreeUpdateLabel")
 @dataclass(frozen=True)
 class OctreeUpdateLabel(NodeLayer):
-    """Marks the finest nodes that have the label as the non-empty ones. If none has it, the first node is marked."""
+    """Marks as non-empty those nodes of an octree's finest level whose label equals `mask`.
+    The second bottom holds the labels. If no node has that label, the first node is marked.
+    """
 
     depth: int
     label: int
@@ -132,7 +135,9 @@ def _cut_to(call: Call, bottom: Any, depth: int) -> Batch:
 @layer("OctreeSetFeature")
 @dataclass(frozen=True)
 class OctreeSetFeature(NodeLayer):
-    """Returns the octree with new features: one blob for the finest level, or several for any levels."""
+    """Stores blobs in an octree as its nodes' features.
+    One blob goes to the finest level, and several go to the levels that they belong to.
+    """
 
     depth: int | None
     adaptive: bool

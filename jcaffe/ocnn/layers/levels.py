@@ -31,7 +31,8 @@ from jcaffe.padded import resized
 
 @layer("OctreePooling")
 class OctreePooling(OctreeLayer):
-    """Takes the maximum of each eight siblings, empty ones included, to the level above. The first of equals wins.
+    """Gives each node of the level above the maximum of its eight children, empty ones included.
+    Of equal values, the first wins.
 
     A second top holds, for each group of siblings, the bits of the winner's index.
     """
@@ -50,7 +51,9 @@ class OctreePooling(OctreeLayer):
 
 @layer("OctreeUnpooling")
 class OctreeUnpooling(OctreeLayer):
-    """Sends each node's value to the child that won a pooling, whose mask is the second bottom. The others get 0."""
+    """Undoes an OctreePooling, whose mask is the second bottom.
+    Each node's value goes to the child that held the maximum, and the other children get 0.
+    """
 
     blob_count = 2
     bottom_count = range(2, 4)
@@ -87,7 +90,7 @@ class Repacking(OctreeLayer):
 
 @layer("OctreePadding")
 class OctreePadding(Repacking):
-    """Gives all the nodes, with 0 for the empty ones that the bottom lacks."""
+    """Expands a blob of a level's non-empty nodes to all its nodes, with 0 for the empty ones."""
 
     def on_nodes(self, call: Call, octree: Batch, x: Nodes) -> list[Nodes]:
         return [self.both_forms(call, octree, x)[0]]
@@ -95,7 +98,7 @@ class OctreePadding(Repacking):
 
 @layer("OctreeDepadding")
 class OctreeDepadding(Repacking):
-    """Gives the nodes that are not empty."""
+    """Drops the empty nodes of a level from a blob."""
 
     def on_nodes(self, call: Call, octree: Batch, x: Nodes) -> list[Nodes]:
         return [self.both_forms(call, octree, x)[1]]
@@ -124,7 +127,9 @@ class OctreeTile(OctreeLayer):
 
 @layer("Octree2FullVoxel")
 class Octree2FullVoxel(OctreeLayer):
-    """Turns a full level into voxels (N, C, x, y, z). N is the number of octrees, whatever batch_size says."""
+    """Turns a full level into a grid of voxels, of shape (N, C, x, y, z).
+    N is the number of octrees, whatever `batch_size` says.
+    """
 
     def forward(self, call: Call, *bottoms: Any) -> Array:
         octree, depth = checked_octree(call, bottoms[-1], "last"), self.depth

@@ -61,7 +61,9 @@ class Masking(NodeLayer):
 
 @layer("OctreeMask")
 class OctreeMask(Masking):
-    """Keeps the nodes that have the label, or else the first."""
+    """Keeps only the nodes whose label, in the last bottom, equals `mask`.
+    If no node has that label, it keeps the first node.
+    """
 
     def masked(self, call: Call, sources: Sequence[Array], matches: Array, count: Array | None) -> list[Nodes]:
         places, ranks, count = chosen_rows(at_least_one(matches), len(matches))
@@ -70,7 +72,7 @@ class OctreeMask(Masking):
 
 @layer("OctreeZeroize")
 class OctreeZeroize(Masking):
-    """Sets the nodes that have the label to 0."""
+    """Zeroes the values of the nodes whose label, in the last bottom, equals `mask`."""
 
     def masked(self, call: Call, sources: Sequence[Array], matches: Array, count: Array | None) -> list[Nodes]:
         return [Nodes(jnp.where(matches[:, None], 0, x), count) for x in sources]
@@ -78,7 +80,8 @@ class OctreeZeroize(Masking):
 
 @layer("OctreeIntersection")
 class OctreeIntersection(NodeLayer):
-    """Takes the keys and values of a, then of b, and gives both values at the nodes that they share, in a's order.
+    """Finds the nodes that two blobs, a and b, have in common, and gives the values of each at those nodes.
+    Its bottoms are a's keys, a, b's keys and b. The nodes come in a's order.
 
     If there are none, each top is one node of zeros. Only a gets a gradient.
     """
