@@ -7,12 +7,12 @@ from jcaffe.layers import Layer, registry
 from jcaffe.netspec.settings import CONVOLUTIONS, blocks_of
 
 
-def freeze(layer: LayerParameter, bottom_count: int) -> None:
+def freeze(layer: LayerParameter, bottom_count: int, blob_count: int | None = None) -> None:
     """Sets every `lr_mult` of `layer` to 0, and makes a batch normalization use its stored statistics.
 
-    Raises `DefinitionError` for a user's type whose number of blobs is not known.
+    Raises `DefinitionError` for a user's type that may have weights, unless `blob_count` says how many.
     """
-    layer.param.extend([schema.ParamSpec()] * (_learned_blobs(layer, bottom_count) - len(layer.param)))
+    layer.param.extend([schema.ParamSpec()] * (_learned_blobs(layer, bottom_count, blob_count) - len(layer.param)))
     for param in layer.param:
         param.lr_mult = 0
     if layer.type == "BatchNorm":
@@ -21,13 +21,15 @@ def freeze(layer: LayerParameter, bottom_count: int) -> None:
         layer.bn_param.frozen = True
 
 
-def _learned_blobs(layer: LayerParameter, bottom_count: int) -> int:
+def _learned_blobs(layer: LayerParameter, bottom_count: int, blob_count: int | None) -> int:
     """Returns how many `param` entries cover all of a layer's learned blobs.
 
     The layer's class cannot be asked, because it needs the bottoms' shapes, which are not known yet.
     """
     cls = registry.available().get(registry.type_name(layer))
     if cls is None or not registry.is_built_in(cls):
+        if blob_count is not None:
+            return blob_count
         if not layer.param and (cls is None or cls.blobs is not Layer.blobs):
             raise DefinitionError(
                 f'the number of blobs of the type "{registry.type_name(layer)}" is not known, so it cannot be frozen. '

@@ -1,6 +1,7 @@
 """Writes a compiled net's options into its definition, so that the definition alone gives that net, in Caffe too."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -89,6 +90,8 @@ def standalone(net: Compiled) -> NetParameter:
         spec = net.definition.resolve_paths(entry.spec)
         if entry.is_active and not spec.bottom:
             spec = _with_shapes(spec, net)
+        if entry.node and "weight" in entry.node.slots:
+            spec = _with_loadable_filler(spec, entry.node.slots["weight"].shape)
         if not (net.options.level or net.options.stages) or _reduce_rules_to_phases(spec, net):
             layers.append(spec)
     return with_layers(net, layers)
@@ -142,6 +145,23 @@ def _with_shapes(spec: LayerParameter, net: Compiled) -> LayerParameter:
         return spec
     sized.MergeFrom(LayerParameter(include=spec.include, exclude=spec.exclude))
     return sized
+
+
+def _with_loadable_filler(spec: LayerParameter, shape: Shape) -> LayerParameter:
+    """Returns a layer with an xavier or msra filler written as the equal uniform or gaussian one, if Caffe needs that.
+
+    Caffe 1.0 runs a filler even if it then loads weights, and those two abort for more than four axes (filler.hpp).
+    """
+    if len(shape) <= 4 or spec.convolution_param.weight_filler.type not in ("xavier", "msra"):
+        return spec
+    spec = copy.deepcopy(spec)
+    filler, fan_in, fan_out = spec.convolution_param.weight_filler, *(math.prod(shape) / size for size in shape[:2])
+    fan = (fan_in, fan_out, (fan_in + fan_out) / 2)[filler.variance_norm]
+    if filler.type == "xavier":
+        filler.CopyFrom(schema.FillerParameter(type="uniform", min=-math.sqrt(3 / fan), max=math.sqrt(3 / fan)))
+    else:
+        filler.CopyFrom(schema.FillerParameter(type="gaussian", std=math.sqrt(2 / fan)))
+    return spec
 
 
 def _reduce_rules_to_phases(spec: LayerParameter, net: Compiled) -> bool:

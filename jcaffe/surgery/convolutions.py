@@ -19,7 +19,8 @@ from jcaffe.layers.shape import Concat, Flatten, Reshape, Silence, Slice
 from jcaffe.netspec import L
 from jcaffe.runtime import Model
 from jcaffe.surgery.draft import POINTWISE_TYPES, Draft
-from jcaffe.surgery.editing import bypass, insert_before
+from jcaffe.surgery.insertion import insert_before
+from jcaffe.surgery.removal import bypass
 
 _KEEP_RANK = BatchNorm, ScaledNorm, Scale, Bias, Softmax, Eltwise, Concat, Slice
 """Layers that pass more axes of length 1 on from their bottoms to their tops, as pointwise layers do."""
@@ -40,7 +41,7 @@ def inner_product_to_convolution(model: Model, *layers: str) -> Model:
     draft = Draft(model)
     chosen = {draft.node(name) for name in layers} or {node for node in draft.graph if type(node.layer) is InnerProduct}
     _check_convertible(draft, chosen)
-    flattens = {node for node in draft.graph if _only_feeds(node, chosen)}
+    flattens = {node for node in draft.graph if _only_feeds(draft, node, chosen)}
     shapes: dict[Edge, Shape] = {}  # the new shape of each blob that gains axes
     needs_old_shape = []
     for node in draft.graph:
@@ -62,7 +63,7 @@ def inner_product_to_convolution(model: Model, *layers: str) -> Model:
     for node, edge in needs_old_shape:
         name, flatten = draft.unused(f"{edge.name}_flat"), L.Flatten(axis=len(edge.shape) - 1)
         readers = draft.with_twins(node)
-        insert_before(draft, name, flatten, readers, readers[0].spec.bottom[node.bottoms.index(edge)])
+        insert_before(draft, name, flatten, readers, [readers[0].spec.bottom[node.bottoms.index(edge)]])
     bypass(draft, {entry for node in flattens for entry in draft.with_twins(node)})
     return draft.finish()
 
@@ -83,14 +84,14 @@ def _check_convertible(draft: Draft, chosen: set[Node]) -> None:
                 )
 
 
-def _only_feeds(node: Node, chosen: set[Node]) -> bool:
+def _only_feeds(draft: Draft, node: Node, chosen: set[Node]) -> bool:
     """Tells whether a layer flattens a blob only for the chosen layers, with at most Dropout and the like between."""
     if type(node.layer) not in (Flatten, Reshape) or not node.tops[0].shape:
         return False
     shape, top = node.bottoms[0].shape, node.tops[0].shape
     axis, edges = len(top) - 1, [node.tops[0]]
     for edge in edges:
-        if not edge.consumers or edge.loss_weight:
+        if not edge.consumers or edge.loss_weight or draft.is_output(edge):
             return False
         for reader, _ in edge.consumers:
             if isinstance(reader.layer, Pointwise) and not reader.slots and len(reader.bottoms) == 1:

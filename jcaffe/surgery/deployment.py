@@ -42,7 +42,10 @@ def deploy(
     draft = Draft(model)
     if any(entry.spec.type.startswith("Octree") for entry in draft.entries):
         raise DefinitionError("Not supported: deploy for a net of octrees, which an Input layer cannot describe.")
-    inputs = _input_shapes(draft) | {name: tuple(shape) for name, shape in (shapes or {}).items()}
+    try:
+        inputs = _input_shapes(draft) | {name: tuple(shape) for name, shape in dict(shapes or {}).items()}
+    except (TypeError, ValueError):
+        raise DefinitionError(f"shapes must give a shape for each input by its name, not {shapes!r}.") from None
     testing = [entry.spec for entry in draft.entries if schema.TEST in phases_of(entry.spec, model.net)]
     sources = [spec for spec in testing if not spec.bottom and not inputs.keys().isdisjoint(spec.top)]
     own_sources = [entry.spec for entry in draft.entries if entry.is_active and not entry.spec.bottom]

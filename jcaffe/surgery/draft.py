@@ -9,9 +9,11 @@ from jcaffe.errors import DefinitionError, suggest
 from jcaffe.formats import schema
 from jcaffe.formats.definition import read_definition
 from jcaffe.formats.schema import LayerParameter
-from jcaffe.graph import Node
+from jcaffe.graph import Edge, Node
+from jcaffe.netspec.settings import default_to_xavier
 from jcaffe.netspec.standalone import PHASES, Entry, entries_of, phases_of, with_layers
 from jcaffe.runtime import Model, Net, compile
+from jcaffe.surgery.in_place import check_in_place
 from jcaffe.surgery.weights import assemble, layer_weights, options_of
 
 POINTWISE_TYPES = frozenset(
@@ -37,11 +39,13 @@ class Draft:
 
     def named(self, name: str) -> list[Entry]:
         """Returns the layer of this name and its twins. Raises `DefinitionError` unless there is just one."""
+        if not isinstance(name, str):
+            raise DefinitionError(f"A layer is given by its name, not by {name!r:.60}. Unpack several names with *.")
         entries = [entry for entry in self.entries if entry.spec.name == name]
         if not entries:
             names = [entry.spec.name for entry in self.entries]
             writers = [entry.spec.name for entry in self.entries if name in entry.spec.top]
-            hint = f' That is a blob, the top of layer "{writers[0]}".' if writers else suggest(str(name), names)
+            hint = f' That is a blob, the top of layer "{writers[0]}".' if writers else suggest(name, names)
             raise DefinitionError(f'The net has no layer "{name}".{hint}')
         if sum(entry.is_active for entry in entries) > 1:
             raise DefinitionError(
@@ -60,6 +64,14 @@ class Draft:
         own = self._by_node[node]
         inactive = (entry for entry in self.entries if not entry.is_active)
         return [own, *(e for e in inactive if (e.spec.name, e.spec.type) == (own.spec.name, own.spec.type))]
+
+    def is_output(self, edge: Edge) -> bool:
+        """Tells whether the option `outputs` asks for this value of a blob."""
+        return edge.name in (self.options["outputs"] or ()) and self.graph.edge(edge.name) == edge
+
+    def has_layer(self, name: str) -> bool:
+        """Tells whether a layer of any phase has this name."""
+        return any(entry.spec.name == name for entry in self.entries)
 
     def after(self, entry: Entry) -> list[Entry]:
         """Returns the layers that follow one in the file."""
@@ -106,7 +118,12 @@ class Draft:
 
     def finish(self, key: Array | None = None, fresh: Collection[str] = ()) -> Model:
         """Compiles the layers and gives them the weights. `key` and `fresh` are those of `assemble`."""
-        return assemble(self.model, self.compile(), self.weights, key, fresh)
+        for entry in self.entries:
+            if entry.spec.name in fresh:  # a deploy net often has no fillers
+                default_to_xavier(entry.spec)
+        net = self.compile()
+        check_in_place(self.graph, net.graph)
+        return assemble(self.model, net, self.weights, key, fresh)
 
     def compile(self) -> Net:
         """Compiles the layers. Raises `DefinitionError` if the edit has broken either phase."""

@@ -51,7 +51,10 @@ def fold_batch_norm(model: Model, *layers: str) -> Model:
 
 
 def _chain(draft: Draft, norm: Node) -> list[Node]:
-    """Returns the layer that can take a BatchNorm in, and then all that go into it. Raises the reason if none can."""
+    """Returns the layer to fold a BatchNorm into, followed by all the layers to fold.
+
+    Raises `DefinitionError` with the reason if the BatchNorm cannot be folded.
+    """
     if type(norm.layer) not in _NORMS:
         raise DefinitionError("it is not a BatchNorm or BN layer.")
     if not _is_affine(draft, norm):
@@ -66,9 +69,8 @@ def _chain(draft: Draft, norm: Node) -> list[Node]:
         chain.insert(0, edge.producer.node)
     while _can_vanish(draft, top := chain[-1].tops[0]) and _is_affine(draft, top.consumers[0].node):
         chain.append(top.consumers[0].node)
-    if sum(node.weights_name in {each.weights_name for each in chain} for node in draft.graph if node.stored) > len(
-        chain
-    ):
+    names = {node.weights_name for node in chain}
+    if sum(node.weights_name in names for node in draft.graph if node.stored) > len(chain):
         raise DefinitionError("several layers around it have one name. Give each its own.")
     if not _is_alike_in_all_phases(draft, chain):
         raise DefinitionError("the layers around it differ between the phases. Fold deploy(model) instead.")
@@ -91,8 +93,8 @@ def _is_affine(draft: Draft, node: Node) -> bool:
 
 
 def _can_vanish(draft: Draft, edge: Edge) -> bool:
-    is_output = edge.name in (draft.options["outputs"] or ()) and draft.graph.edge(edge.name) == edge
-    return len(edge.consumers) == 1 and not edge.loss_weight and not is_output
+    """Tells whether only one layer needs a value, so that folding that layer may remove it."""
+    return len(edge.consumers) == 1 and not edge.loss_weight and not draft.is_output(edge)
 
 
 def _is_alike_in_all_phases(draft: Draft, chain: list[Node]) -> bool:
@@ -122,9 +124,8 @@ def _fold(draft: Draft, host: Node, folded: list[Node]) -> None:
 
     for spec in (entry.spec for entry in draft.with_twins(host)):
         spec.top[0] = folded[-1].tops[0].name
-        (spec.inner_product_param if type(host.layer) is InnerProduct else spec.convolution_param).ClearField(
-            "bias_term"
-        )
+        block = spec.inner_product_param if type(host.layer) is InnerProduct else spec.convolution_param
+        block.ClearField("bias_term")
         for param in spec.param:  # its weights now differ from those of any layer that shared them
             param.ClearField("name")
         if "bias" not in arrays and spec.param:  # a frozen layer stays frozen

@@ -1,5 +1,6 @@
 """Removes output channels of a layer, and every weight elsewhere that belongs to them."""
 
+import logging
 import numbers
 from collections import defaultdict
 
@@ -16,6 +17,8 @@ from jcaffe.runtime import Model
 from jcaffe.surgery.channels import Channels, WeightLabels, is_depthwise
 from jcaffe.surgery.draft import POINTWISE_TYPES, Draft
 
+log = logging.getLogger(__name__)
+
 
 def prune(model: Model, layer: str, *, keep: ArrayLike | None = None, fraction: float | None = None) -> Model:
     """Returns the model with fewer output channels in a Convolution, Deconvolution or InnerProduct layer.
@@ -24,7 +27,7 @@ def prune(model: Model, layer: str, *, keep: ArrayLike | None = None, fraction: 
     result computes what `model` would if the weights that read those channels were zero.
 
     Args:
-        keep: the indices of the channels that stay. They stay in their order.
+        keep: the indices of the channels that stay. They keep the order that they have in the layer.
         fraction: the share of the channels to remove instead, those whose filters have the smallest L1 norm.
 
     Raises:
@@ -41,6 +44,8 @@ def prune(model: Model, layer: str, *, keep: ArrayLike | None = None, fraction: 
         if obstacle := channels.obstacle(dropped):
             raise DefinitionError(f"its channels must stay, because {obstacle}.")
         _drop(draft, channels, dropped)
+    if fraction and not dropped.size:
+        log.warning('Layer "%s" keeps all its channels, as %s of those in each group rounds to none.', layer, fraction)
     return draft.finish()
 
 

@@ -105,6 +105,8 @@ def assemble(old: Model, net: Net, weights: LayerWeights, key: Array | None, fre
         if name in weights and name not in fresh:
             with located(node):
                 _add_arrays(found, node, list(weights[name].values()))
+    for slot in (slot for name in fresh for slot in layers[name].stored):  # another layer may share it
+        found.pop((slot.owner, slot.name), None)
     if key is None and (drawn := [name for name in compiler.weights.lacking(net.graph, found) if _draws(layers[name])]):
         raise WeightsError(f"Starting {quoted(drawn)} from a random filler needs a key. Pass key=jax.random.key(seed).")
     params, state = compiler.weights.fill(net.graph, key, found, net.options.dtype)

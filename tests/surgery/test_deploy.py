@@ -79,3 +79,8 @@ def test_a_layer_of_the_test_phase_alone_needs_weights():
 
     with pytest.raises(WeightsError, match='"b", for which this model has no weights'):
         surgery.deploy(model_of(*FEATURES, *heads, phase="train"))
+
+
+def test_a_shape_without_the_name_of_its_input_is_refused():
+    with pytest.raises(DefinitionError, match="a shape for each input by its name"):
+        surgery.deploy(model_of(inputs(data=(2, 3)), inner_product("ip", "data", 2)), shapes=(1, 3))

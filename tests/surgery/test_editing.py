@@ -4,6 +4,7 @@ import pytest
 
 import jcaffe
 from jcaffe import DefinitionError, L, NetSpec, WeightsError, surgery
+from jcaffe.layers.activation import PReLU
 from tests.nets import KEY, conv, inner_product, inputs, layer
 from tests.surgery.models import CLASSIFIER, DATA, TEST, TRAIN, assert_kept, assert_same_outputs, model_of, wiring
 
@@ -241,3 +242,77 @@ def test_frozen_layers_keep_their_weights_and_use_stored_statistics_in_training(
     assert training.graph["bn"].layer.use_global_stats
     assert not any(jax.tree.leaves(surgery.freeze(model).net.lr_mult))
     assert_same_outputs(frozen, model)
+
+
+SHARING = DATA, *(conv(name, "data", 2, more='param { name: "w" }') for name in "ab")
+
+
+def test_layers_that_share_weights_are_frozen_together_or_not_at_all():
+    model = model_of(*SHARING)
+
+    with pytest.raises(DefinitionError, match='"b" shares the weights "w" with layer "a"'):
+        surgery.freeze(model, "b")
+    assert not any(jax.tree.leaves(surgery.freeze(model, "a", "b").net.lr_mult))
+
+
+def test_a_users_type_is_frozen_with_no_param_entries():
+    class Gain(PReLU):
+        pass
+
+    model = model_of(DATA, layer("gain", "Gain", "data"), layers={"Gain": Gain})
+
+    assert surgery.freeze(model).net.lr_mult == {"gain": {"weight": 0}}
+
+
+def test_a_fresh_layer_starts_again_although_another_shares_its_weights():
+    model = model_of(*SHARING)
+
+    edited = surgery.insert(model, "copy", L.Power(), after="data", fresh=["a"], key=KEY)
+
+    assert not np.array_equal(edited.params["a"]["weight"], model.params["a"]["weight"])
+
+
+def test_a_fresh_layer_without_a_filler_does_not_start_at_zero():
+    no_filler = layer("ip", "InnerProduct", "conv", "inner_product_param { num_output: 2 }")
+
+    edited = surgery.remove(model_of(*CLASSIFIER[:2], no_filler), "conv", fresh=["ip"], key=KEY)
+
+    assert np.all(edited.params["ip"]["weight"] != 0)
+
+
+RESIDUAL = DATA, layer("a", "TanH", "data"), layer("relu", "ReLU", "a", tops="a"), layer("sum", "Eltwise", "a data")
+
+
+def test_a_layer_goes_before_the_bottom_that_it_names():
+    model = model_of(*RESIDUAL)
+
+    assert wiring(surgery.insert(model, "b", L.TanH("data"), before="sum"))[-2:] == ["b: data > b", "sum: a b > sum"]
+    with pytest.raises(DefinitionError, match='reads no bottom of "relu"'):
+        surgery.insert(model, "b", L.TanH("data"), before="relu")
+
+
+def test_an_edit_is_refused_if_caffe_would_overwrite_a_value_that_is_read():
+    model = model_of(*RESIDUAL)
+
+    with pytest.raises(DefinitionError, match='in place on "a" after layer "sum" has read it'):
+        surgery.insert(model, "late", L.ReLU("a", in_place=True))
+    with pytest.raises(DefinitionError, match=r'give layer "sum" other values.*before="relu"'):
+        surgery.replace(model, "a", L.Split())
+    copied = surgery.insert(model, "copy", L.Power(), before="relu")
+    assert surgery.replace(copied, "a", L.Split()).net.graph["a"].type == "Split"
+
+
+def test_an_argument_that_would_have_no_effect_is_refused():
+    model = model_of(DATA, layer("a", "TanH", "data"), layer("shift", "Bias", "a data", "bias_param { axis: 0 }", "a"))
+
+    with pytest.raises(DefinitionError, match='called both "b" and "c"'):
+        surgery.insert(model, "b", L.ReLU(name="c"), after="a")
+    with pytest.raises(DefinitionError, match='works in place, so "data" cannot'):
+        surgery.remove(model, "shift", bottom="data")
+
+
+def test_a_list_of_names_or_an_uncalled_type_gets_a_hint(model):
+    with pytest.raises(DefinitionError, match="Unpack several names"):
+        surgery.freeze(model, ["conv", "ip"])
+    with pytest.raises(DefinitionError, match="Call it"):
+        surgery.insert(model, "new", L.ReLU, after="conv")

@@ -120,3 +120,9 @@ def test_a_mistake_is_named(name, arguments, message):
 
     with pytest.raises(DefinitionError, match=message):
         surgery.prune(model, name, **arguments)
+
+
+def test_a_fraction_that_removes_nothing_is_reported(caplog):
+    surgery.prune(model_of(*CLASSIFIER), "conv", fraction=0.1)
+
+    assert '"conv" keeps all its channels' in caplog.text

@@ -92,3 +92,11 @@ def test_only_inner_products_convert_and_those_that_share_weights_do_so_together
         surgery.inner_product_to_convolution(model_of(DATA, *shared), "a")
     with pytest.raises(DefinitionError, match="not a plain InnerProduct"):
         surgery.inner_product_to_convolution(model_of(*CLASSIFIER), "conv")
+
+
+def test_a_flatten_whose_top_is_an_output_stays():
+    model = model_of(DATA, layer("flat", "Flatten", "data"), inner_product("ip", "flat", 2), outputs=["flat", "ip"])
+
+    net = surgery.inner_product_to_convolution(model).net
+
+    assert (net.outputs, net.graph.edge("flat").shape) == (("flat", "ip"), (2, 75))

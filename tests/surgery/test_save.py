@@ -4,7 +4,7 @@ import pytest
 
 import jcaffe
 from jcaffe import DefinitionError, WeightsError
-from tests.nets import conv, inner_product, inputs, layer
+from tests.nets import KEY, assert_close, conv, inner_product, inputs, layer
 from tests.surgery.models import CLASSIFIER, DATA, TRAIN, model_of, wiring
 
 
@@ -84,3 +84,18 @@ def test_a_failure_leaves_both_files_as_they_were(paths, tmp_path):
     with pytest.raises(DefinitionError, match="a prototxt and then a caffemodel"):
         model.save(*paths[::-1])
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {path.name: "old" for path in paths}
+
+
+@pytest.mark.parametrize(
+    ("filler", "saved"),
+    [('"xavier"', "uniform"), ('"msra" variance_norm: FAN_OUT', "gaussian")],
+    ids=["xavier", "msra"],
+)
+def test_a_filler_that_aborts_caffe_in_three_dimensions_is_saved_as_an_equal_one(paths, filler, saved):
+    settings = f"convolution_param {{ num_output: 2 kernel_size: 2 weight_filler {{ type: {filler} }} }}"
+    model = model_of(inputs(x=(1, 3, 2, 2, 2)), layer("conv", "Convolution", "x", settings))
+
+    net = reloaded(model, paths).net
+
+    assert net.graph["conv"].spec.convolution_param.weight_filler.type == saved
+    assert_close(net.init(KEY), model.net.init(KEY))
