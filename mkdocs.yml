@@ -18,7 +18,7 @@ nav:
       - Detection: detection.md
       - Segmentation: segmentation.md
       - Octrees: octrees.md
-      - Ready-made configs: configs.md
+      - Nets to train: configs.md
   - Deploy:
       - Serving: serving.md
       - Export: export.md
