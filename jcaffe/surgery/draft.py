@@ -1,5 +1,6 @@
 """Defines `Draft`, the editable copy of a model on which every operation works."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, MutableSequence
 from typing import Any
 
@@ -36,6 +37,7 @@ class Draft:
         self.options = options_of(model)
         self._by_node = {entry.node: entry for entry in self.entries}
         self._wired_phases = [phase for phase in PHASES if not any(self._wiring_faults(phase))]
+        self._old_layers = {phase: copy.deepcopy(self._layers_of(phase)) for phase in self._wired_phases}
 
     def named(self, name: str) -> list[Entry]:
         """Returns the layer of this name and its twins. Raises `DefinitionError` unless there is just one."""
@@ -122,7 +124,8 @@ class Draft:
             if entry.spec.name in fresh:  # a deploy net often has no fillers
                 default_to_xavier(entry.spec)
         net = self.compile()
-        check_in_place(self.graph, net.graph)
+        for phase, old in self._old_layers.items():
+            check_in_place(old, self._layers_of(phase))
         return assemble(self.model, net, self.weights, key, fresh)
 
     def compile(self) -> Net:
@@ -142,14 +145,16 @@ class Draft:
         options: dict[str, Any] = self.options | {"shapes": shapes, "outputs": outputs}
         return compile(definition, **options)
 
+    def _layers_of(self, phase: schema.Phase) -> list[LayerParameter]:
+        specs = (entry.spec for entry in self.entries)
+        return [spec for spec in specs if not has_rules(spec) or phase in phases_of(spec, self.model.net)]
+
     def _wiring_faults(self, phase: schema.Phase) -> Iterator[str]:
         """Describes the layers of the other phase whose bottoms are missing. Compiling checks the model's own."""
         if schema.Phase.Name(phase).lower() == self.options["phase"]:
             return
         written: set[str] = set()
-        for spec in (entry.spec for entry in self.entries):
-            if has_rules(spec) and phase not in phases_of(spec, self.model.net):
-                continue
+        for spec in self._layers_of(phase):
             for blob in spec.bottom:
                 if blob not in written:
                     yield f'no layer produces the bottom "{blob}" of layer "{spec.name}"'

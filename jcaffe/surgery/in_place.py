@@ -3,48 +3,47 @@
 jcaffe gives such a layer's result as if it had a top of its own, but Caffe really overwrites the bottom's memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from jcaffe.errors import DefinitionError
-from jcaffe.graph import Edge, Graph, Node
+from jcaffe.formats.schema import LayerParameter
 
 
-def check_in_place(old: Graph, new: Graph) -> None:
-    """Raises `DefinitionError` if an edit has added a layer in place that Caffe aborts at, or runs wrongly."""
+def check_in_place(old: Iterable[LayerParameter], new: Iterable[LayerParameter]) -> None:
+    """Raises `DefinitionError` if an edit of one phase's layers makes Caffe abort, or overwrite a needed value."""
     before, after = list(_faults(old)), list(_faults(new))
     if len(after) > len(before):
         raise DefinitionError("After this edit, " + next((each for each in after if each not in before), after[0]))
 
 
-def _faults(graph: Graph) -> Iterator[str]:
-    """Describes each layer that overwrites a value which another layer reads."""
-    memory: dict[Edge, list[Edge]] = {}  # for each value, all that Caffe keeps in the same memory
-    overwriters: dict[Edge, Node] = {}
-    for node in graph:
-        for edge in (edge for edge in node.bottoms if edge in overwriters):
-            writer = overwriters[edge]
+def _faults(layers: Iterable[LayerParameter]) -> Iterator[str]:
+    """Describes each case of a layer that overwrites a value which another layer reads."""
+    memory: dict[str, set[str]] = {}  # for each blob, all that Caffe keeps in the same memory
+    readers: dict[str, str] = {}  # for each blob, a layer that has read its present value
+    overwriters: dict[str, LayerParameter] = {}  # for each blob, a layer that has changed it under another name
+    for spec in layers:
+        for blob in (blob for blob in spec.bottom if blob in overwriters):
+            writer = overwriters[blob]
             yield (
-                f'Caffe would give layer "{node.name}" other values than jcaffe does. Layer "{writer.name}" works in '
-                f'place on "{writer.bottoms[0].name}", which in Caffe shares its memory with "{edge.name}". First '
-                f'insert a copy, with insert(model, "copy", L.Power(), before="{writer.name}").'
+                f'Caffe would give layer "{spec.name}" other values than jcaffe does. Layer "{writer.name}" works in '
+                f'place on "{writer.top[0]}", which in Caffe shares its memory with "{blob}". First insert a copy, '
+                f'with insert(model, "copy", L.Power(), before="{writer.name}").'
             )
-        for position, top in enumerate(node.tops):
-            is_in_place = position < len(node.bottoms) and node.bottoms[position].name == top.name
-            if is_in_place or _shares_memory(node):
-                bottom = node.bottoms[position if is_in_place else 0]
-                memory[top] = memory.setdefault(bottom, [bottom])
-                if is_in_place:
-                    overwriters |= dict.fromkeys(memory[top], node)
-                    if len(bottom.consumers) > 1:
-                        yield (
-                            f'layer "{node.name}" would work in place on "{top.name}" after layer '
-                            f'"{bottom.consumers[0].node.name}" has read it, and Caffe cannot load such a net. Give '
-                            "it a top of its own, or put it before the readers with after=."
-                        )
-                memory[top].append(top)
+        for top in spec.top:
+            if top in spec.bottom:
+                overwriters |= dict.fromkeys(memory.get(top, set()) - {top}, spec)
+                if reader := readers.pop(top, None):
+                    yield (
+                        f'layer "{spec.name}" would work in place on "{top}" after layer "{reader}" has read it, and '
+                        "Caffe cannot load such a net. Give it a top of its own, or put it before that layer."
+                    )
+            elif _shares_memory(spec):
+                memory[top] = memory.setdefault(spec.bottom[0], {spec.bottom[0]})
+                memory[top].add(top)
+        readers |= dict.fromkeys(set(spec.bottom) - set(spec.top), spec.name)
 
 
-def _shares_memory(node: Node) -> bool:
+def _shares_memory(spec: LayerParameter) -> bool:
     """Tells whether Caffe gives a layer's tops the memory of its bottom."""
-    is_one_to_one = len(node.bottoms) == len(node.tops) == 1
-    return node.type in ("Flatten", "Reshape", "Split") or (node.type in ("Concat", "Slice") and is_one_to_one)
+    is_view = spec.type in ("Concat", "Flatten", "Reshape", "Split") or (spec.type == "Slice" and len(spec.top) == 1)
+    return is_view and len(spec.bottom) == 1

@@ -90,7 +90,9 @@ def replace(
     versions = [_new_layers(draft, layer, new_name, old.spec.bottom) for old in olds]
     spare_top = draft.unused(f"{new_name}_top") if any(new_name in e.spec.top for e in draft.entries) else new_name
     renamed: dict[str, str] = {}
-    for old, specs in zip(olds, versions, strict=True):
+    places = _places(draft, versions[0][-1], olds)
+    draft.delete([old for old in olds if old not in places])
+    for old, specs in ((old, specs) for old, specs in zip(olds, versions, strict=True) if old in places):
         renamed |= _inherit_tops(specs[-1], old.spec, spare_top)
         entries, position = _entries(draft, specs, old.spec), draft.entries.index(old)
         draft.entries[position : position + 1] = entries
@@ -116,6 +118,7 @@ def insert_before(draft: Draft, name: str, layer: NewLayer, anchors: Sequence[En
         draft.rename_blob(blob, top, [anchors[0], *draft.after(anchors[0])])
     for anchor in anchors:
         substitute(anchor.spec.bottom, blob, top)
+    for anchor in _places(draft, specs[-1], anchors):
         position = draft.entries.index(anchor)
         draft.entries[position:position] = _entries(draft, specs, anchor.spec)
 
@@ -129,15 +132,23 @@ def _insert_after(draft: Draft, name: str, layer: NewLayer, after: str) -> None:
         raise DefinitionError(f'The new layer reads no top of "{after}". Name no bottom, or leave out after=.')
     top = _top_in_place_of(specs[-1], blob)
     producers = [entry for entry in draft.entries if introduces(entry.spec, blob)]
-    if anchors[0] in producers and not has_rules(specs[-1]):  # each phase may have its own producer
-        places = {producer: producer.spec for producer in producers}
-    else:
-        last = producers[-1] if anchors[0] in producers else anchors[-1]
+    if anchors[0] in producers:  # each phase may have its own producer
+        places = {producer: producer.spec for producer in _places(draft, specs[-1], producers)}
+    else:  # the anchor works in place, and may be missing from a phase that needs the new top
+        last = _places(draft, specs[-1], anchors)[-1]
         places = {last: producers[0].spec if len(producers) == 1 else LayerParameter()}
     draft.rename_blob(blob, top, [entry for entry in draft.after(next(iter(places))) if entry not in places])
     for anchor, rules in places.items():
         position = draft.entries.index(anchor) + 1
         draft.entries[position:position] = _entries(draft, specs, rules)
+
+
+def _places(draft: Draft, new: LayerParameter, twins: Sequence[Entry]) -> Sequence[Entry]:
+    """Returns those of the twins that get a copy of a new layer: all, or just one if the layer has its own rules."""
+    if not has_rules(new):
+        return twins
+    phases = set(phases_of(new, draft.model.net))
+    return [next((each for each in twins if phases.intersection(phases_of(each.spec, draft.model.net))), twins[0])]
 
 
 def _first_read(specs: Sequence[LayerParameter], blobs: Sequence[str]) -> str | None:

@@ -316,3 +316,20 @@ def test_a_list_of_names_or_an_uncalled_type_gets_a_hint(model):
         surgery.freeze(model, ["conv", "ip"])
     with pytest.raises(DefinitionError, match="Call it"):
         surgery.insert(model, "new", L.ReLU, after="conv")
+
+
+def test_a_layer_of_one_phase_goes_in_once_beside_a_layer_that_each_phase_has():
+    model = model_of(*TWO_PHASES)
+    relu = L.ReLU(include={"phase": "TRAIN"})
+
+    assert in_training(surgery.insert(model, "new", relu, before="bn")) == ["ip", "new", "bn", "drop", "score"]
+    assert in_training(surgery.insert(model, "new", relu, after="bn")) == ["ip", "bn", "new", "drop", "score"]
+    twins = model_of(DATA, *(layer("act", "TanH", "data", rule, tops="data") for rule in (TRAIN, TEST)))
+    assert in_training(surgery.replace(twins, "act", relu)) == ["act"]
+
+
+def test_an_edit_is_refused_if_caffe_could_not_load_the_other_phase():
+    model = model_of(DATA, layer("side", "TanH", "data", TRAIN), layer("main", "TanH", "data"))
+
+    with pytest.raises(DefinitionError, match='in place on "data" after layer "side" has read it'):
+        surgery.insert(model, "drop", L.Dropout(include={"phase": "TRAIN"}), before="main")
