@@ -137,10 +137,23 @@ def _insert_after(draft: Draft, name: str, layer: NewLayer, after: str) -> None:
     else:  # the anchor works in place, and may be missing from a phase that needs the new top
         last = _places(draft, specs[-1], anchors)[-1]
         places = {last: producers[0].spec if len(producers) == 1 else LayerParameter()}
+        if not has_rules(specs[-1]):
+            _check_no_earlier_reader(draft, last, blob)
     draft.rename_blob(blob, top, [entry for entry in draft.after(next(iter(places))) if entry not in places])
     for anchor, rules in places.items():
         position = draft.entries.index(anchor) + 1
         draft.entries[position:position] = _entries(draft, specs, rules)
+
+
+def _check_no_earlier_reader(draft: Draft, anchor: Entry, blob: str) -> None:
+    """Raises `DefinitionError` if a layer of another phase reads `blob` before `anchor`, and would miss a new layer."""
+    phases = set(phases_of(anchor.spec, draft.model.net))
+    for spec in (entry.spec for entry in draft.entries[: draft.entries.index(anchor)]):
+        if blob in spec.bottom and blob not in spec.top and set(phases_of(spec, draft.model.net)) - phases:
+            raise DefinitionError(
+                f'In another phase, layer "{spec.name}" reads "{blob}" before layer "{anchor.spec.name}", so it would '
+                "miss the new layer. Use before=."
+            )
 
 
 def _places(draft: Draft, new: LayerParameter, twins: Sequence[Entry]) -> Sequence[Entry]:

@@ -333,3 +333,11 @@ def test_an_edit_is_refused_if_caffe_could_not_load_the_other_phase():
 
     with pytest.raises(DefinitionError, match='in place on "data" after layer "side" has read it'):
         surgery.insert(model, "drop", L.Dropout(include={"phase": "TRAIN"}), before="main")
+
+
+def test_an_insertion_that_the_other_phase_would_miss_is_refused():
+    in_test = layer("relu", "ReLU", "data", TEST, tops="data"), layer("out", "TanH", "data", TEST)
+    model = model_of(DATA, layer("out", "TanH", "data", TRAIN), *in_test)
+
+    with pytest.raises(DefinitionError, match='layer "out" reads "data" before layer "relu"'):
+        surgery.insert(model, "new", L.Power(), after="relu")
