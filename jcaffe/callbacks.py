@@ -25,7 +25,7 @@ class _Monitor(Callback):
 
     monitor: str
     mode: Literal["min", "max"] | None
-    net: int
+    test_net: int
 
     def __post_init__(self) -> None:
         if self.mode not in ("min", "max") and (self.mode, self.monitor) != (None, "loss"):
@@ -36,15 +36,15 @@ class _Monitor(Callback):
 
     def on_start(self, progress: Progress) -> None:
         """Raises `DefinitionError` if the run has no such score."""
-        if self.monitor not in (names := progress.score_names(self.net)):
+        if self.monitor not in (names := progress.score_names(self.test_net)):
             raise DefinitionError(
-                f'{type(self).__name__} monitors "{self.monitor}", but the scores of test net #{self.net} that are one '
-                f"number are {quoted(names)}. Choose one of those, or add a Metric."
+                f'{type(self).__name__} monitors "{self.monitor}", but the scores of test net #{self.test_net} that '
+                f"are one number are {quoted(names)}. Choose one of those, or add a Metric."
             )
 
     def _tests_since_best(self, progress: Progress, min_delta: float = 0.0) -> int | None:
         """Counts the tests since the best one, or returns None if this round gave no score. NaN is never the best."""
-        scores = [score for score in progress.scores if score.net == self.net]
+        scores = [score for score in progress.scores if score.net == self.test_net]
         if not scores or scores[-1].iteration != progress.iteration:
             return None
         best, count = -math.inf, 0
@@ -64,7 +64,7 @@ class EarlyStopping(_Monitor):
         mode: "max" if higher is better, or "min". Only for "loss" may it be left out.
         patience: how many tests without an improvement stop the run.
         min_delta: by how much a score must beat the best so far to count as an improvement.
-        net: which test net to watch, if the solver has several.
+        test_net: which test net to watch, if the solver has several.
     """
 
     monitor: str = "loss"
@@ -72,12 +72,24 @@ class EarlyStopping(_Monitor):
     mode: Literal["min", "max"] | None = None
     patience: int = 3
     min_delta: float = 0.0
-    net: int = 0
+    test_net: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (self.patience >= 1 and self.min_delta >= 0):
             raise DefinitionError(f"{self} needs a patience of at least 1, and a min_delta of at least 0.")
+
+    def on_start(self, progress: Progress) -> None:
+        """Raises `DefinitionError` if the run has no such score, and warns if it has too few tests to stop early."""
+        super().on_start(progress)
+        settings = progress.solver.settings
+        if self.patience * settings.test_interval >= settings.max_iter:
+            log.warning(
+                "EarlyStopping cannot act before max_iter, with a patience of %d and a test every %d iterations. Lower "
+                "test_interval.",
+                self.patience,
+                settings.test_interval,
+            )
 
     def on_test(self, progress: Progress) -> None:
         """Stops the run if its patience has run out."""
@@ -94,21 +106,21 @@ class BestSnapshot(_Monitor):
         prefix: the files' path without its ending. "best" gives `best.caffemodel` and `best.solverstate`.
         monitor: the score: an output of the test net, a `Metric`'s name, or "loss".
         mode: "max" if higher is better, or "min". Only for "loss" may it be left out.
-        net: which test net to watch, if the solver has several.
+        test_net: which test net to watch, if the solver has several.
     """
 
     prefix: StrPath
     monitor: str = "loss"
     _: KW_ONLY
     mode: Literal["min", "max"] | None = None
-    net: int = 0
+    test_net: int = 0
 
     def on_start(self, progress: Progress) -> None:
         """Raises `WeightsError` if the files cannot be written, or are another run's."""
         super().on_start(progress)
-        progress.check_snapshot(self.prefix)
+        progress.claim_snapshot(self.prefix)
 
     def on_test(self, progress: Progress) -> None:
         """Writes the snapshot if this test is the best. A resumed run keeps one that it has not caught up with yet."""
-        if self._tests_since_best(progress) == 0 and (progress.check_snapshot(self.prefix) or 0) <= progress.iteration:
+        if self._tests_since_best(progress) == 0 and (progress.claim_snapshot(self.prefix) or 0) <= progress.iteration:
             progress.save_snapshot(self.prefix)

@@ -23,6 +23,7 @@ class Module(eqx.Module):
 
     Equinox trains every floating-point array, and a gradient of zero does not keep weight decay away. So the module
     holds frozen weights and BatchNorm's statistics as integers with the same bits, which Equinox's filters pass over.
+    Give an optimizer `eqx.filter(module, eqx.is_inexact_array)`.
 
     It starts in the phase that the model was loaded in. `eqx.nn.inference_mode` switches between Caffe's phases.
 
@@ -43,7 +44,8 @@ class Module(eqx.Module):
 
     def __init__(self, model: Model) -> None:
         learning, frozen = split(model)
-        self.params, self._frozen, self._statistics = copied(learning), _as_bits(frozen), _as_bits(model.state)
+        self._frozen, self._statistics = (_as_bits(tree, model.net.options.dtype) for tree in (frozen, model.state))
+        self.params = copied(learning)
         self._index = eqx.nn.StateIndex(copied(model.state)) if model.state else None
         self._phases, self.inference = Phases(model.net), model.net.options.phase == "test"
 
@@ -60,8 +62,7 @@ class Module(eqx.Module):
             key: as for `Net.apply`.
         """
         params, before = self._weights(state)
-        net = self._phases.select(train=not self.inference)
-        blobs, after = net.apply(params, before, inputs, key=key, outputs=outputs)
+        blobs, after = self._phases.apply(not self.inference, params, before, inputs, key=key, outputs=outputs)
         if state is not None:
             return blobs, state if self._index is None else state.set(self._index, after)
         if updated := changed(before, after):
@@ -86,8 +87,9 @@ class Module(eqx.Module):
         return params, _as_floats(self._statistics)
 
 
-def _as_bits(tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: jnp.asarray(x).view(f"uint{8 * jnp.asarray(x).itemsize}"), tree)
+def _as_bits(tree: Tree, dtype: Any) -> Tree:
+    """Returns the bits of arrays in the net's own float type, which their size then tells."""
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype).view(f"uint{8 * jnp.dtype(dtype).itemsize}"), tree)
 
 
 def _as_floats(tree: Tree) -> Tree:

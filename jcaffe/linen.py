@@ -37,9 +37,9 @@ class Module(linen.Module):
             for collection, tree in initial.items()
         }
         learning, frozen, state = ({layer: dict(each.value) for layer, each in tree.items()} for tree in held.values())
-        net = Phases(self.pretrained.net).select(train)
-        key = self.make_rng("dropout") if net.plan(inputs, outputs=outputs).needs_key else None
-        blobs, after = net.apply(joined(learning, frozen), state, inputs, key=key, outputs=outputs)
+        phases = Phases(self.pretrained.net)
+        key = self.make_rng("dropout") if phases.select(train).plan(inputs, outputs=outputs).needs_key else None
+        blobs, after = phases.apply(train, joined(learning, frozen), state, inputs, key=key, outputs=outputs)
         for layer in () if self.is_initializing() else changed(state, after):
             held["batch_stats"][layer].value = after[layer]
         return blobs
@@ -54,7 +54,8 @@ class Module(linen.Module):
         """
         found = [_below(variables.get(collection, {}), path) for collection in ("params", "frozen", "batch_stats")]
         model = Model(Phases(self.pretrained.net).select(train=False), joined(found[0], found[1]), found[2])
-        if lacking := flatten(self.pretrained.params).keys() - flatten(model.params).keys():
+        wanted, held = ({*flatten(each.params), *flatten(each.state)} for each in (self.pretrained, model))
+        if lacking := wanted - held:
             raise WeightsError(
                 f'The variables have no weights for layer "{min(lacking)[0]}" under the path {path}. Give all the '
                 "collections, and the module's name in its parent."

@@ -42,20 +42,20 @@ class Module(nnx.Module):
         self.params = nnx.data(_variables(nnx.Param, learning))
         self.frozen = nnx.data(_variables(Frozen, frozen))
         self.state = nnx.data(_variables(nnx.BatchStat, model.state))
-        self.rngs = nnx.data(None if rngs is None else rngs["dropout"].fork())
+        self.rngs = nnx.data(None if rngs is None else _dropout(rngs).fork())
         self.phases = nnx.static(Phases(model.net))
         self.deterministic = model.net.options.phase == "test"
 
     def __call__(self, inputs: Inputs, outputs: Fetches = None, *, rngs: nnx.Rngs | None = None) -> Blobs:
         """Returns the output blobs by name, and keeps the new state. `inputs` and `outputs` are as for `Net.apply`."""
-        net, stream = self.phases.select(train=not self.deterministic), self.rngs if rngs is None else rngs["dropout"]
+        net, stream = self.phases.select(train=not self.deterministic), self.rngs if rngs is None else _dropout(rngs)
         key = None
         if net.plan(inputs, outputs=outputs).needs_key:
             if stream is None:
                 raise DataError("The net draws random numbers. Give the module, or this call, rngs=nnx.Rngs(seed).")
             key = stream()
         params, state = self._weights()
-        blobs, after = net.apply(params, state, inputs, key=key, outputs=outputs)
+        blobs, after = self.phases.apply(not self.deterministic, params, state, inputs, key=key, outputs=outputs)
         for (layer, blob), array in flatten(changed(state, after)).items():
             self.state[layer][blob].set_value(array)
         return blobs
@@ -75,6 +75,12 @@ class Module(nnx.Module):
 
     def _weights(self) -> tuple[Tree, Tree]:
         return joined(_arrays(self.params), _arrays(self.frozen)), _arrays(self.state)
+
+
+def _dropout(rngs: nnx.Rngs) -> Any:
+    if not isinstance(rngs, nnx.Rngs):
+        raise DataError(f"rngs must be an nnx.Rngs, such as nnx.Rngs(0), not a {type(rngs).__name__}.")
+    return rngs["dropout"]
 
 
 def _variables(kind: type[nnx.Variable], tree: Tree) -> Any:

@@ -19,13 +19,13 @@ from jcaffe.formats.files import StrPath
 from jcaffe.formats.schema import SolverParameter, SolverState
 from jcaffe.formats.solver import read_solver
 from jcaffe.runtime import Model, Net
-from jcaffe.training import plateau, rates, snapshots
-from jcaffe.training.optimizers import MultipliedState, Optimizer, with_lr_mult
+from jcaffe.training import optimizers, plateau, rates, snapshots
+from jcaffe.training.optimizers import MultipliedState, Optimizer
 from jcaffe.training.pytrees import leaves_by_path, map_by_path, settings_by_path
 from jcaffe.training.solver import Solver, SolverSource
 from jcaffe.training.update import Counters, caffe_update, needs_frozen_gradients
 
-__all__ = ["from_solver", "restore", "schedule", "with_multipliers"]
+__all__ = ["from_solver", "restore", "schedule", "with_lr_mult"]
 
 
 class _Accumulated(NamedTuple):
@@ -82,18 +82,18 @@ def restore(
     found, _ = snapshots.restore(solver, snapshot, jnp.zeros(2, jnp.uint32))
     counters = Counters(found.iteration, found.current_step, found.plateau)
     opt_state = _State(counters, found.history, _nothing_accumulated(solver.settings, found.params))
-    return found.params, found.state, MultipliedState(opt_state)
+    return found.params, found.state, MultipliedState.of(opt_state, solver.net.graph, found.params)
 
 
-def with_multipliers(optimizer: Optimizer, net: Net | Model) -> Optimizer:
+def with_lr_mult(optimizer: Optimizer, net: Net | Model) -> Optimizer:
     """Returns an Optax optimizer whose updates are scaled by each weight's `lr_mult`, so frozen layers do not move.
 
     Weights that are not the net's have a multiplier of 1. Weight decay is the optimizer's own: for `decay_mult`, give
     it a mask made from `net.decay_mult`.
     """
     if not isinstance(net, Net | Model):
-        raise DefinitionError(f"with_multipliers needs an optimizer and a Net or Model, not a {type(net).__name__}.")
-    return with_lr_mult(optimizer, (net.net if isinstance(net, Model) else net).graph)
+        raise DefinitionError(f"with_lr_mult needs an optimizer and a Net or Model, not a {type(net).__name__}.")
+    return optimizers.with_lr_mult(optimizer, (net.net if isinstance(net, Model) else net).graph)
 
 
 def schedule(source: SolverSource = None, **fields: Any) -> Callable[[Any], Array]:
@@ -123,11 +123,11 @@ def _solver(source: SolverSource, net: Source | Net | Model | None, fields: dict
 
 
 def _init(solver: Solver, params: Any) -> MultipliedState:
-    settings_by_path(solver.net.graph, params)
     on_plateau = jax.tree.map(jnp.asarray, plateau.restored(solver.settings, SolverState()))
     history = tuple(jax.tree.map(jnp.zeros_like, params) for _ in range(solver.histories))
     counters = Counters(jnp.int32(0), jnp.int32(0), on_plateau)
-    return MultipliedState(_State(counters, history, _nothing_accumulated(solver.settings, params)))
+    state = _State(counters, history, _nothing_accumulated(solver.settings, params))
+    return MultipliedState.of(state, solver.net.graph, params)
 
 
 def _nothing_accumulated(settings: SolverParameter, params: Any) -> _Accumulated | None:
@@ -170,7 +170,7 @@ def _update(
         return store(jnp.zeros_like(grad), normalizing - update.steps[path])
 
     history = tuple(map(_with_leaves, history, update.histories))
-    return map_by_path(change, grads), MultipliedState(_State(update.counters, history, accumulated))
+    return map_by_path(change, grads), state._replace(inner=_State(update.counters, history, accumulated))
 
 
 def _with_leaves(tree: Any, leaves: dict[Any, Array]) -> Any:

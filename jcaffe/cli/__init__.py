@@ -50,11 +50,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser(modules: Mapping[str, ModuleType]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="jcaffe", description="Caffe, reborn in JAX.")
+    parser = gflags.Parser(prog="jcaffe", description="Caffe, reborn in JAX.")
     gflags.declare_help(parser)
     choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in modules.items():
-        command = choices.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command = choices.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.declare(command)
         glog.declare(command)
         gflags.declare(command, name)

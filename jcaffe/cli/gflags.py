@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from importlib import metadata
+from typing import Any
 
 from jcaffe.cli.flags import flag, listing, refused
 from jcaffe.errors import Error
@@ -14,6 +15,13 @@ log = logging.getLogger(__name__)
 
 CAFFE_COMMANDS = ("train", "test", "time", "device_query")
 _CAFFE_FLAGS = "gpu iterations level model phase sighup_effect sigint_effect snapshot solver stage weights"
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser that takes only whole flags, as gflags does. Python 3.11 would read `-lr` as `-lr_policy`."""
+
+    def _get_option_tuples(self, option_string: str) -> list[Any]:
+        return []
 
 
 class _Version(argparse.Action):

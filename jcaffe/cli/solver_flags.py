@@ -12,7 +12,8 @@ from jcaffe.formats import text
 from jcaffe.formats.schema import SolverParameter
 
 HELP = """Any field of a solver file is a flag too, and overrides the file: -base_lr 0.001 -max_iter 500 -type Adam.
-Write a repeated field with commas (-stepvalue 100,200). An empty value removes a field (-clip_gradients=)."""
+Write a repeated field with commas (-stepvalue 100,200). Switch one off with =false (-test_initialization=false).
+An empty value removes a field (-clip_gradients=)."""
 
 _FIELDS = {field.name: field for field in SolverParameter.DESCRIPTOR.fields if field.name != "weights"}
 

@@ -199,7 +199,7 @@ def _check_given_shapes(given: Mapping[str, Shape], layers: Sequence[LayerDefini
     for name in given:
         if name not in inputs:
             raise DefinitionError(
-                f'a shape is given for "{name}", but the inputs and data-layer tops are {quoted(inputs)}.'
+                f'a shape is given for "{name}", but the inputs and data-layer tops are {quoted(inputs) or "none"}.'
             )
 
 

@@ -81,7 +81,10 @@ def in_microbatches(function: Callable[[Any], Any], values: Any, size: int, coun
         put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=index * size, axis=0)
         return jax.tree.map(put, results, of_one(index * size))
 
-    empty = jax.tree.map(lambda y: lax.empty((batch, *y.shape[1:]), y.dtype), jax.eval_shape(of_one, 0))
+    def for_batch(y: jax.ShapeDtypeStruct) -> Array:  # on the mesh of the weights, if that has explicit axes
+        return lax.empty((batch, *y.shape[1:]), y.dtype, out_sharding=y.sharding)
+
+    empty = jax.tree.map(for_batch, jax.eval_shape(of_one, 0))
     return lax.fori_loop(0, ((batch if count is None else count) + size - 1) // size, turn, empty)
 
 

@@ -134,10 +134,8 @@ def load(
     dtype: Any = jnp.float32,
 ) -> tuple[Tree, Tree]:
     """Reads `(params, state)` from files, of which later ones win. `Net.load_weights` describes the rest."""
-    layers = {node.weights_name: node for node in graph if node.stored}
-    for name in (fresh := dict.fromkeys(fresh)):
-        if name not in layers:
-            raise WeightsError(f'fresh names "{name}", which is no layer with weights.{suggest(name, layers)}')
+    layers, fresh = with_weights(graph), dict.fromkeys(fresh)
+    unwanted = fresh_places(graph, fresh)
     if fresh and key is None:
         raise WeightsError(f"Starting {quoted(fresh)} afresh needs a key. Pass key=jax.random.key(seed).")
 
@@ -152,9 +150,7 @@ def load(
             )
         skipped |= dict.fromkeys(name for name in stored if name not in layers)
         found |= matched(graph, {name: blobs for name, blobs in stored.items() if name not in fresh}, path)
-    for name in fresh:
-        for slot in layers[name].stored:
-            found.pop((slot.owner, slot.name), None)
+    found = {place: array for place, array in found.items() if place not in unwanted}
 
     files = " or ".join(map(str, paths))
     loaded = [name for name, node in layers.items() if all((slot.owner, slot.name) in found for slot in node.stored)]
@@ -175,6 +171,20 @@ def load(
         log.info("Skipped, as the net has no such layer: %s", quoted(skipped, len(skipped)))
     log.info("Loaded from %s: %s", files, quoted(loaded, len(layers)))
     return fill(graph, key, found, dtype)
+
+
+def with_weights(graph: Graph) -> dict[str, Node]:
+    """Returns the layers that a weights file has blobs for, under the names that they have there."""
+    return {node.weights_name: node for node in graph if node.stored}
+
+
+def fresh_places(graph: Graph, fresh: Iterable[str]) -> set[tuple[str, str]]:
+    """Returns where these layers' blobs are, shared ones too. Raises `WeightsError` if one has none."""
+    layers, fresh = with_weights(graph), list(fresh)
+    for name in fresh:
+        if name not in layers:
+            raise WeightsError(f'fresh names "{name}", which is no layer with weights.{suggest(name, layers)}')
+    return {(slot.owner, slot.name) for name in fresh for slot in layers[name].stored}
 
 
 def matched(graph: Graph, stored: Weights, path: StrPath) -> Found:

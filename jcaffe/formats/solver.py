@@ -20,6 +20,7 @@ _FIELDS = SolverParameter.DESCRIPTOR.fields_by_name
 _TRAIN_NETS = ("net", "net_param", "train_net", "train_net_param")
 _TEST_NETS = ("test_net_param", "test_net")
 _INTERVALS = ("display", "snapshot", "test_interval")
+_SYNONYMS = {"lr": "base_lr", "learning_rate": "base_lr", "epochs": "max_iter", "seed": "random_seed"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +159,8 @@ def _normalize_counts(settings: SolverParameter) -> None:
 
 def _replace(settings: SolverParameter, name: Any, value: Any) -> None:
     if name not in _FIELDS:
-        raise DefinitionError(f'a solver has no field "{name}".{suggest(name, _FIELDS)}')
+        hint = f" Use {_SYNONYMS[name]}." if name in _SYNONYMS else suggest(name, _FIELDS)
+        raise DefinitionError(f'a solver has no field "{name}".{hint}')
     settings.ClearField(name)
     values = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in _as_tuple(value)]
     is_repeated = hasattr(getattr(settings, name), "extend")

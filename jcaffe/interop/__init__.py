@@ -1,1 +1,1 @@
-"""Holds the code that jcaffe's adapters share: those for pycaffe and `cv2.dnn`, and those for Flax and Equinox."""
+"""Holds the code that jcaffe's links to other programs share: the drop-ins, surgery, and Flax and Equinox."""

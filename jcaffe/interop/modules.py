@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jcaffe.compiler import Tree
-from jcaffe.errors import DefinitionError
+from jcaffe.errors import DefinitionError, WeightsError, quoted
 from jcaffe.formats.schema import TEST, TRAIN, NetState
-from jcaffe.runtime import Model, Net, build, flatten, merged
+from jcaffe.runtime import Blobs, Inputs, Model, Net, build, flatten, merged
 from jcaffe.training.net_config import NetConfig
 
 
@@ -23,6 +23,19 @@ class Phases:
     def select(self, train: bool) -> Net:
         """Returns the net in the train phase, or in the test phase."""
         return self.net if train == (self.net.options.phase == "train") else self._other
+
+    def apply(self, train: bool, params: Tree, state: Tree, inputs: Inputs, **options: Any) -> tuple[Blobs, Tree]:
+        """Calls `Net.apply` in a phase. Raises `WeightsError` if that needs a layer which the model's phase lacks."""
+        net = self.select(train)
+        try:
+            return net.apply(params, state, inputs, **options)
+        except WeightsError:
+            if own := [node.name for node in net.graph if node.stored and node.name not in self.net.graph]:
+                raise WeightsError(
+                    f"The layers {quoted(own)} are only in the {net.options.phase} phase, so the model has no weights "
+                    f'for them. Load it with phase="{net.options.phase}", or leave them out with outputs=.'
+                ) from None
+            raise
 
     @cached_property
     def _other(self) -> Net:

@@ -76,9 +76,9 @@ class Filler:
             case "uniform":
                 values = self.min + (self.max - self.min) * values
             case "xavier":
-                values = (2 * values - 1) * math.sqrt(3 / self._fan(shape))
+                values = (2 * values - 1) * math.sqrt(3 / self.fan(shape))
             case "msra":
-                values *= math.sqrt(2 / self._fan(shape))
+                values *= math.sqrt(2 / self.fan(shape))
             case "positive_unitball":
                 values = values.reshape(rows, -1)
                 values /= values.sum(axis=1, keepdims=True)
@@ -88,7 +88,8 @@ class Filler:
                     values *= _draw(jax.random.uniform, jax.random.fold_in(key, 2**31 - 1), count) < self.sparse / rows
         return jax.device_put(values.reshape(shape))
 
-    def _fan(self, shape: Shape) -> float:
+    def fan(self, shape: Shape) -> float:
+        """Returns the number of inputs or outputs of each unit, or their mean, by which xavier and msra scale."""
         fan_in, fan_out = (max(math.prod(shape[:axis] + shape[axis + 1 :]), 1) for axis in (0, 1))
         by_norm = {FillerParameter.FAN_IN: fan_in, FillerParameter.FAN_OUT: fan_out}
         return by_norm.get(self.variance_norm, (fan_in + fan_out) / 2)  # type: ignore[call-overload]

@@ -13,6 +13,7 @@ from jcaffe.formats import dialects, schema
 from jcaffe.formats.definition import Definition, LayerDefinition
 from jcaffe.formats.schema import LayerParameter, NetParameter
 from jcaffe.graph import Graph, Node, Shape, selection
+from jcaffe.layers import Filler
 
 PHASES = schema.TRAIN, schema.TEST
 
@@ -155,8 +156,8 @@ def _with_loadable_filler(spec: LayerParameter, shape: Shape) -> LayerParameter:
     if len(shape) <= 4 or spec.convolution_param.weight_filler.type not in ("xavier", "msra"):
         return spec
     spec = copy.deepcopy(spec)
-    filler, fan_in, fan_out = spec.convolution_param.weight_filler, *(math.prod(shape) / size for size in shape[:2])
-    fan = (fan_in, fan_out, (fan_in + fan_out) / 2)[filler.variance_norm]
+    filler = spec.convolution_param.weight_filler
+    fan = Filler.parse(filler).fan(shape)
     if filler.type == "xavier":
         filler.CopyFrom(schema.FillerParameter(type="uniform", min=-math.sqrt(3 / fan), max=math.sqrt(3 / fan)))
     else:

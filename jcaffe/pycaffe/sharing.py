@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jcaffe.graph import Edge, Graph, Node
 from jcaffe.graph.ir import AUTOMATIC
+from jcaffe.interop.memory import shares_memory
 from jcaffe.layers import registry
 from jcaffe.pycaffe.blob import Blob
 from jcaffe.pycaffe.python_layer import HostLayer
@@ -67,9 +68,7 @@ def has_blob(graph: Graph, edge: Edge) -> bool:
 
 def _is_view(node: Node) -> bool:
     """Tells whether Caffe's layer calls `ShareData` in place of computing anything."""
-    if not registry.is_built_in(type(node.layer)) or len(node.bottoms) != 1:
-        return False
-    return node.type in ("Flatten", "Reshape", "Concat", "Split") or (node.type == "Slice" and len(node.tops) == 1)
+    return registry.is_built_in(type(node.layer)) and shares_memory(node.spec)
 
 
 def _shares_diff(node: Node) -> bool:

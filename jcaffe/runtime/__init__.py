@@ -6,7 +6,7 @@ shape, `program_cache` for the `compiled` program and `packed_weights` for its w
 """
 
 from jcaffe.runtime.buckets import Bucket, bucket_for, padded_batch
-from jcaffe.runtime.calls import Blobs, Bucketed, Fetches, Inputs, Result, as_blobs
+from jcaffe.runtime.calls import Blobs, Bucketed, Fetches, Inputs, Result, as_blobs, checked_key
 from jcaffe.runtime.capacity import CapacityPlanner
 from jcaffe.runtime.compiled import net_identity
 from jcaffe.runtime.disk_cache import jit as cached_jit
@@ -33,6 +33,7 @@ __all__ = [
     "build",
     "cached_jit",
     "changed",
+    "checked_key",
     "compile",
     "flatten",
     "load",

@@ -6,16 +6,23 @@ from jcaffe.runtime import Model
 from jcaffe.surgery.draft import Draft, introduces
 
 
-def freeze(model: Model, *names: str) -> Model:
-    """Returns the model with these layers frozen, or all if none is named, so that training leaves them as they are.
+def freeze(model: Model, *names: str, up_to: str | None = None) -> Model:
+    """Returns the model with these layers frozen, so that training leaves them as they are.
 
     It sets each of their `lr_mult` to 0, and makes a BatchNorm among them use its stored statistics in both phases.
 
+    Args:
+        up_to: a layer to freeze together with all those before it in the definition.
+
     Raises:
-        DefinitionError: a name is unknown, or a layer shares its weights with one that is not frozen.
+        DefinitionError: no layer is named, a name is unknown, or a layer shares weights with one that is not frozen.
     """
     draft = Draft(model)
-    chosen = [entry for name in names for entry in draft.named(name)] or draft.entries
+    chosen = [entry for name in names for entry in draft.named(name)]
+    if up_to is not None:
+        chosen += draft.entries[: draft.entries.index(draft.named(up_to)[-1]) + 1]
+    if not chosen:
+        raise DefinitionError("freeze needs the name of at least one layer. To freeze all, give the last as up_to=.")
     for entry in chosen:
         with located(f'layer "{entry.spec.name}"'):
             freezing.freeze(entry.spec, len(entry.spec.bottom), len(entry.node.stored) if entry.node else None)

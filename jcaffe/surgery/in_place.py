@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from jcaffe.errors import DefinitionError
 from jcaffe.formats.schema import LayerParameter
+from jcaffe.interop.memory import shares_memory
 
 
 def check_in_place(old: Iterable[LayerParameter], new: Iterable[LayerParameter]) -> None:
@@ -37,13 +38,7 @@ def _faults(layers: Iterable[LayerParameter]) -> Iterator[str]:
                         f'layer "{spec.name}" would work in place on "{top}" after layer "{reader}" has read it, and '
                         "Caffe cannot load such a net. Give it a top of its own, or put it before that layer."
                     )
-            elif _shares_memory(spec):
+            elif shares_memory(spec):
                 memory[top] = memory.setdefault(spec.bottom[0], {spec.bottom[0]})
                 memory[top].add(top)
         readers |= dict.fromkeys(set(spec.bottom) - set(spec.top), spec.name)
-
-
-def _shares_memory(spec: LayerParameter) -> bool:
-    """Tells whether Caffe gives a layer's tops the memory of its bottom."""
-    is_view = spec.type in ("Concat", "Flatten", "Reshape", "Split") or (spec.type == "Slice" and len(spec.top) == 1)
-    return is_view and len(spec.bottom) == 1

@@ -13,7 +13,7 @@ from jcaffe.errors import DefinitionError, WeightsError, located, quoted, sugges
 from jcaffe.formats.definition import Source, read_definition
 from jcaffe.graph import Node, Role
 from jcaffe.jax_internals import is_traced
-from jcaffe.runtime import Model, Net, compile, flatten, merged
+from jcaffe.runtime import Model, Net, checked_key, compile, flatten, merged
 
 log = logging.getLogger(__name__)
 
@@ -96,20 +96,16 @@ def assemble(old: Model, net: Net, weights: LayerWeights, key: Array | None, fre
 
     A recurrent layer that has kept its name and its shapes keeps the state that it has in `old`.
     """
-    layers = {node.weights_name: node for node in net.graph if node.stored}
-    for name in fresh:
-        if name not in layers:
-            raise WeightsError(f'fresh names "{name}", which is no layer with weights.{suggest(name, layers)}')
+    layers, unwanted = compiler.weights.with_weights(net.graph), compiler.weights.fresh_places(net.graph, fresh)
     found: compiler.weights.Found = {}
     for name, node in layers.items():
         if name in weights and name not in fresh:
             with located(node):
                 _add_arrays(found, node, list(weights[name].values()))
-    for slot in (slot for name in fresh for slot in layers[name].stored):  # another layer may share it
-        found.pop((slot.owner, slot.name), None)
+    found = {place: array for place, array in found.items() if place not in unwanted}
     if key is None and (drawn := [name for name in compiler.weights.lacking(net.graph, found) if _draws(layers[name])]):
         raise WeightsError(f"Starting {quoted(drawn)} from a random filler needs a key. Pass key=jax.random.key(seed).")
-    params, state = compiler.weights.fill(net.graph, key, found, net.options.dtype)
+    params, state = compiler.weights.fill(net.graph, checked_key(key), found, net.options.dtype)
 
     held, old_slots = flatten(old.state), {slot for node in old.net.graph for slot in node.slots.values()}
     carries = (slot for node in net.graph for slot in node.slots.values() if slot.role is Role.CARRY)

@@ -70,21 +70,21 @@ class Progress:
         """Ends the run once the callbacks have returned. As after SIGINT, it writes its last snapshot."""
         self._stop()
 
-    def score_names(self, net: int = 0) -> Sequence[str]:
+    def score_names(self, test_net: int = 0) -> Sequence[str]:
         """Names a test net's scores that are one number. Raises `DefinitionError` if the run has no such test."""
-        if net not in self._score_names:
+        if test_net not in self._score_names:
             raise DefinitionError(
-                f"A callback needs the scores of test net #{net}, but the run has no such test. Give test_data, or a "
-                "test net with test_iter, and say with test_interval how often to test."
+                f"A callback needs the scores of test net #{test_net}, but the run has no such test. Give test_data, "
+                "or a test net with test_iter, and say with test_interval how often to test."
             )
-        return self._score_names[net]
+        return self._score_names[test_net]
 
     def save_snapshot(self, prefix: StrPath) -> None:
-        """Writes `prefix.caffemodel` and `prefix.solverstate`. It raises what `check_snapshot` does."""
+        """Writes `prefix.caffemodel` and `prefix.solverstate`. It raises what `claim_snapshot` does."""
         self._snapshots.write(prefix, self._train_state, self._run_state())
 
-    def check_snapshot(self, prefix: StrPath) -> int | None:
-        """Returns the iteration of the snapshot that this run has under `prefix`, or None.
+    def claim_snapshot(self, prefix: StrPath) -> int | None:
+        """Checks that this run may write under `prefix`, and returns the iteration of its snapshot there, or None.
 
         Raises:
             WeightsError: the folder cannot be written, or the files are another run's and `overwrite` is not set.
@@ -115,13 +115,13 @@ class Metric(Callback):
         name: what to call the number.
         function: computes it from one NumPy array for each of `blobs`, with all the test's batches joined along axis 0.
         blobs: the names of any blobs of the test net, such as `["prob", "label"]`.
-        net: which test net it is for, if the solver has several.
+        test_net: which test net it is for, if the solver has several.
     """
 
     name: str
     function: Callable[..., Any]
     blobs: Sequence[str]
-    net: int = 0
+    test_net: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "blobs", (self.blobs,) if isinstance(self.blobs, str) else tuple(self.blobs))

@@ -16,7 +16,7 @@ from jcaffe.compiler import BlobSpec
 from jcaffe.data.arrays import array_batches, array_feeds, is_sample_list
 from jcaffe.data.batches import Batches, Feed
 from jcaffe.data.feeds import open_feeds
-from jcaffe.errors import DataError
+from jcaffe.errors import DataError, quoted
 from jcaffe.layers.call import Check
 from jcaffe.runtime import CapacityPlanner, Inputs, Net, as_blobs
 from jcaffe.training.net_config import NetConfig, Shapes
@@ -66,12 +66,15 @@ def user_data(
     the batches hold each sample once and in order, so the last one may be short.
     """
     if not isinstance(data, Mapping):
-        return _from_batches(data, is_test)
+        found = _from_batches(data, is_test)
+        _check_names(found.shapes, config)
+        return found
+    _check_names(data, config)
     data = {name: _samples(column) for name, column in data.items()}
     declared = (config.batching(name) for name in config.inputs if name in data)
     own_size, own_shuffle = next((found for found in declared if found[0]), (None, True))
     if (size := own_size if batch_size is None else batch_size) is None:
-        raise DataError("the net gives no batch size for these arrays. Check their names, or pass batch_size=.")
+        raise DataError("the net gives no batch size for these arrays. Pass batch_size=.")
     with closing(array_batches(data, size)) as batches:
         first = next(batches)
     arrays = {name: column if is_sample_list(column) else np.asarray(column) for name, column in data.items()}
@@ -81,6 +84,14 @@ def user_data(
         return UserData(partial(_ArraySlices, slices, size), shapes, len(slices))
     shuffle = own_shuffle if shuffle is None else shuffle
     return UserData(partial(_open_batches, partial(array_feeds, arrays, size, shuffle)), shapes, None)
+
+
+def _check_names(names: Iterable[str], config: NetConfig) -> None:
+    if unknown := [name for name in names if name not in config.inputs]:
+        raise DataError(
+            f"it has the key {quoted(unknown)}, but the net's inputs are {quoted(config.inputs)}. Name each array "
+            "after its input. To train with labels, a net needs an input for them and a loss. A deploy net has none."
+        )
 
 
 def _samples(column: Any) -> Any:

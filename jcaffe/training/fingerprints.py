@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 
 from jcaffe.formats.schema import LayerParameter, RunState, SolverParameter
 from jcaffe.training import initial_weights, optimizers, rates
-from jcaffe.training.initial_weights import Source
+from jcaffe.training.initial_weights import WeightsSource
 from jcaffe.training.rules import RULE_FIELDS
 from jcaffe.training.solver import Solver
 
@@ -23,7 +23,7 @@ _MAY_CHANGE = {"max_iter", "snapshot_prefix"}
 _SAMPLES = 64  # rows or batches of the user's data that are hashed
 
 
-def fingerprint(solver: Solver, data: Any, weights: Iterable[Source], fresh: Iterable[str]) -> Fingerprint:
+def fingerprint(solver: Solver, data: Any, weights: Iterable[WeightsSource], fresh: Iterable[str]) -> Fingerprint:
     """Returns a run's fingerprint. It lacks "data" or "weights" if they are not given, or cannot be read twice."""
     settings = solver.settings
     names = (*rates.FIELDS, *RULE_FIELDS, "random_seed", "max_iter")  # tests, display and the like may change
@@ -42,11 +42,11 @@ def fingerprint(solver: Solver, data: Any, weights: Iterable[Source], fresh: Ite
     if (given := list(weights)) and all(map(os.path.isfile, initial_weights.paths(given))):
         found["weights"] = _digest([*map(initial_weights.digest, given), *(name.encode() for name in sorted(fresh))])
     if solver.optimizer is not None:
-        found["optimizer"] = _digest(map(str.encode, optimizers.constants(solver.optimizer, solver.net.graph)))
+        found["optimizer"] = _digest(optimizers.description(solver.optimizer, solver.net.graph))
     return found
 
 
-def shared_settings(solver: Solver, weights: Iterable[Source], fresh: Iterable[str]) -> Fingerprint:
+def shared_settings(solver: Solver, weights: Iterable[WeightsSource], fresh: Iterable[str]) -> Fingerprint:
     """Returns the part of a fingerprint that all hosts of a cluster must agree on. Their data may lie anywhere."""
     found = fingerprint(solver, None, weights, fresh)
     found["weights"] = found.pop("weights", None)

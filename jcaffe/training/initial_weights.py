@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from jcaffe.compiler import Tree, listed, weights
-from jcaffe.errors import WeightsError
+from jcaffe.errors import WeightsError, quoted
 from jcaffe.formats.blobs import StoredBlob
 from jcaffe.formats.files import StrPath
 from jcaffe.formats.weights import Weights, read_weights
-from jcaffe.graph import Graph
+from jcaffe.graph import Graph, Role
 from jcaffe.runtime import Model, flatten
 
 InitialWeights = StrPath | Model | Tree | tuple[Tree, Tree] | Sequence[Any] | None
@@ -32,31 +32,33 @@ class InMemory:
         return self.label
 
 
-Source = StrPath | InMemory
+WeightsSource = StrPath | InMemory
 
 
-def sources(given: InitialWeights, graph: Graph) -> list[Source]:
+def sources(given: InitialWeights, graph: Graph) -> list[WeightsSource]:
     """Returns the weights as a list of paths and `InMemory`. Raises `WeightsError` for anything else."""
     is_one = isinstance(given, Mapping | np.ndarray | Array) or _is_pair(given)
     return [_source(each, graph) for each in ([given] if is_one else listed(given))]
 
 
-def load(graph: Graph, given: Sequence[Source], key: Array, fresh: Iterable[str] = ()) -> tuple[Tree, Tree]:
+def load(
+    graph: Graph, given: Sequence[WeightsSource], key: Array | None, fresh: Iterable[str] = ()
+) -> tuple[Tree, Tree]:
     """Returns `(params, state)` as `Net.load_weights` does with a key."""
     stand_ins: Any = given
 
-    def read(source: Source) -> Weights:
+    def read(source: WeightsSource) -> Weights:
         return source.blobs if isinstance(source, InMemory) else read_weights(source)
 
     return weights.load(graph, stand_ins, key, listed(fresh), read)
 
 
-def paths(given: Iterable[Source]) -> list[StrPath]:
+def paths(given: Iterable[WeightsSource]) -> list[StrPath]:
     """Returns those of the sources that are files."""
     return [source for source in given if not isinstance(source, InMemory)]
 
 
-def digest(source: Source) -> bytes:
+def digest(source: WeightsSource) -> bytes:
     """Returns a hash of a source's contents."""
     if not isinstance(source, InMemory):
         with open(source, "rb") as file:
@@ -73,7 +75,7 @@ def _is_pair(given: Any) -> bool:
     return isinstance(given, tuple) and len(given) == 2 and all(isinstance(each, Mapping) for each in given)
 
 
-def _source(given: Any, graph: Graph) -> Source:
+def _source(given: Any, graph: Graph) -> WeightsSource:
     if isinstance(given, str | os.PathLike | InMemory):
         return given
     if isinstance(given, Model):
@@ -83,6 +85,12 @@ def _source(given: Any, graph: Graph) -> Source:
         raise WeightsError(
             "weights must be a file's path, a Model, or (params, state), which are dicts of arrays by layer and blob, "
             f"not {given!r:.60}."
+        )
+    normalizing = [node.name for node in graph if any(slot.role is Role.STATISTIC for slot in node.stored)]
+    if normalizing and not _is_pair(given):
+        raise WeightsError(
+            f"params alone lacks the statistics of {quoted(normalizing)}. Give (params, state), or (params, {{}}) to "
+            "start them from zero."
         )
     return InMemory("the params tree", _by_layer(graph, *trees))
 

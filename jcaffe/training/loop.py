@@ -26,7 +26,7 @@ from jcaffe.training.named_snapshots import NamedSnapshots
 from jcaffe.training.prefixes import Snapshots
 from jcaffe.training.report import Report, log_classes
 from jcaffe.training.signals import Request, Signals
-from jcaffe.training.snapshots import check_finite, save_carries
+from jcaffe.training.snapshots import check_finite, divergence_remedy, save_carries
 from jcaffe.training.solver import Solver
 from jcaffe.training.step import Guard, Metrics, TrainState
 from jcaffe.training.testing import Test
@@ -133,7 +133,7 @@ class Loop:
     def _iterate(self, batches: Iterator[Inputs]) -> Request:
         """Trains until `max_iter`, a signal or the end of the data. Returns the request that stopped it, or `NONE`."""
         settings = self._settings
-        if not self._notify("on_start"):
+        if not self._notify("on_start", self.train_state):
             return Request.STOP
         while self._iteration < settings.max_iter:
             is_due = _is_due(self._iteration, settings.test_interval)
@@ -156,14 +156,14 @@ class Loop:
             # The hosts agree on a request by a collective, whose result is read only once its step has been checked.
             is_known = len(self._requests) > self._ahead * self._replicas.spans_hosts
             request = Request(int(self._requests.popleft())) if is_known else Request.NONE
-            goes_on = not self._calls_each_step or self._notify("on_step")
+            goes_on = not self._calls_each_step or self._notify("on_step", self.train_state)
             if request is Request.SNAPSHOT or _is_due(self._iteration, settings.snapshot):
                 self._snapshot()
             if request >= Request.STOP or (not goes_on and self._iteration < settings.max_iter):
                 return max(request, Request.STOP)
         return Request.NONE
 
-    def _notify(self, method: str) -> bool:
+    def _notify(self, method: str, train_state: TrainState) -> bool:
         """Calls this method of each callback. Returns False if one of them, on any host, stops the run."""
         if not self.callbacks:
             return True
@@ -174,7 +174,7 @@ class Loop:
             iteration=self._iteration,
             loss=self.losses[-1] if self.losses else None,
             scores=tuple(self.scores),
-            _train_state=self.train_state,
+            _train_state=train_state,
             _score_names=self._score_names,
             _snapshots=self.named_snapshots,
             _run_state=self._run_state,
@@ -216,10 +216,7 @@ class Loop:
         if not all(np.isfinite(part).all() for part in self._replicas.local_shards(step.batches)):
             raise DataError(f"{found}, as a value in its batch is not finite. Mend the data.")
         self._is_worth_saving = False
-        raise Error(
-            f"{found}, so training stops and nothing more is saved. Lower base_lr, set clip_gradients, or check the "
-            "data."
-        )
+        raise Error(f"{found}, so training stops and nothing more is saved. {divergence_remedy(self.train_state)}")
 
     def _test(self, train_state: TrainState, is_last: bool = False) -> bool:
         """Runs each test net, and records its score. Returns False if a signal or a callback stops the run.
@@ -255,8 +252,8 @@ class Loop:
             self.scores.append(score := Score(self._iteration, test.index, loss, means))
             log_classes(evaluator.average_precisions() if self._settings.show_per_class_result else {})
             self.report.on_test(self._iteration, test.index, test.net, score.loss, score.outputs)
-        if self.tests and not self._notify("on_test"):  # a snapshot resumes with this test, so it must leave no trace
-            return False
+        if self.tests and not self._notify("on_test", train_state):
+            return False  # its snapshot resumes with this test, which must therefore leave no trace
         if not is_last:
             self.tests_done, self._tested_at = self.tests_done + 1, self._iteration
             for test, evaluator in zip(self.tests, evaluators, strict=True):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import GetAttrKey, keystr
 
 from jcaffe import limits
 from jcaffe.errors import DefinitionError, WeightsError, quoted
@@ -30,9 +31,16 @@ UPDATE_FIELDS = ("type", *rates.FIELDS, *rates.FORKS_FIELDS, *RULE_FIELDS)
 
 
 class MultipliedState(NamedTuple):
-    """The state of a transformation that applies `lr_mult`. Its type keeps another from applying it a second time."""
+    """The state of a transformation that applies `lr_mult`."""
 
     inner: Any
+    scaled: dict[str, None]  # the paths of the updates that it scales, so that one around it does not do so again
+
+    @classmethod
+    def of(cls, inner: Any, graph: Graph, params: Any) -> "MultipliedState":
+        """Wraps a transformation's first state. Raises `WeightsError` if `params` does not hold the net's."""
+        settings = settings_by_path(graph, params)
+        return cls(inner, {keystr(path): None for path, each in settings.items() if each.lr_mult not in (0, 1)})
 
 
 def with_lr_mult(optimizer: Optimizer, graph: Graph) -> Optimizer:
@@ -45,8 +53,7 @@ def with_lr_mult(optimizer: Optimizer, graph: Graph) -> Optimizer:
     inner = optax.with_extra_args_support(optimizer)
 
     def init(params: Any) -> MultipliedState:
-        settings_by_path(graph, params)
-        return MultipliedState(inner.init(params))
+        return MultipliedState.of(inner.init(params), graph, params)
 
     def update(grads: Any, state: MultipliedState, params: Any = None, **extra: Any) -> tuple[Any, MultipliedState]:
         settings = settings_by_path(graph, grads)
@@ -55,15 +62,19 @@ def with_lr_mult(optimizer: Optimizer, graph: Graph) -> Optimizer:
             return map_by_path(lambda path, x: x if settings[path].lr_mult else jnp.zeros_like(x), tree)
 
         updates, inner_state = inner.update(freeze(grads), state.inner, params, **extra)
-        if not any(map(_is_multiplied, jax.tree.leaves(inner_state, is_leaf=_is_multiplied))):
-            updates = map_by_path(lambda path, x: x * settings[path].lr_mult, updates)
-        return freeze(updates), MultipliedState(inner_state)
+        to_scale = state.scaled.keys() - _scaled(inner_state)
+        updates = map_by_path(lambda path, x: x * settings[path].lr_mult if keystr(path) in to_scale else x, updates)
+        return freeze(updates), state._replace(inner=inner_state)
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _is_multiplied(node: Any) -> bool:
-    return isinstance(node, MultipliedState)
+def _scaled(opt_state: Any) -> set[str]:
+    """Returns the paths of the updates that an optimizer with this state scales by their `lr_mult`."""
+    nodes = jax.tree.leaves(opt_state, is_leaf=lambda node: isinstance(node, MultipliedState))
+    return {
+        path for node in nodes if isinstance(node, MultipliedState) for path in {*node.scaled, *_scaled(node.inner)}
+    }
 
 
 def without_update_fields(definition: SolverDefinition, keywords: Sequence[str]) -> SolverDefinition:
@@ -86,12 +97,12 @@ def without_update_fields(definition: SolverDefinition, keywords: Sequence[str])
 def learning_rate(opt_state: Any) -> Any:
     """Returns the rate that `optax.inject_hyperparams` keeps in an optimizer's state, or NaN if not just one."""
     leaves = jax.tree.leaves_with_path(opt_state)
-    found = [x for path, x in leaves if jax.tree_util.keystr(path).endswith(".hyperparams['learning_rate']")]
+    found = [x for path, x in leaves if keystr(path).endswith(".hyperparams['learning_rate']")]
     return jnp.float32(found[0] if len(found) == 1 and not jnp.ndim(found[0]) else jnp.nan)
 
 
-def constants(optimizer: Optimizer, graph: Graph) -> list[str]:
-    """Lists the numbers in an optimizer's computation, such as its rate. They tell it from most other optimizers."""
+def description(optimizer: Optimizer, graph: Graph) -> list[bytes]:
+    """Returns an optimizer's computation and the arrays that it closes over, which tell it from any other."""
 
     def first_update(params: Any) -> Any:
         extra = {"value": 0.0, "grad": params, "value_fn": lambda _: 0.0}
@@ -99,7 +110,9 @@ def constants(optimizer: Optimizer, graph: Graph) -> list[str]:
 
     slots = (slot for node in graph for slot in node.stored if slot.owned and slot.role is Role.LEARNED)
     params = merged({}, {(slot.owner, slot.name): jax.ShapeDtypeStruct(slot.shape, jnp.float32) for slot in slots})
-    return sorted(set(re.findall(r"(-?\d[\d.e+-]*):[fi]32\[\]", str(jax.make_jaxpr(first_update)(params)))))
+    traced = jax.make_jaxpr(first_update)(params)
+    text = re.sub(r" at 0x[0-9a-f]+", "", str(traced.jaxpr))  # functions are printed with their addresses
+    return [text.encode(), *(np.asarray(_bits(const)).tobytes() for const in traced.consts)]
 
 
 def check_size(opt_state: Any) -> None:
@@ -118,7 +131,10 @@ def save_state(opt_state: Any, run_state: RunState) -> None:
 
 
 def restore_state(run_state: RunState, like: Any) -> Any:
-    """Returns the optimizer's state that a snapshot holds. Raises `WeightsError` unless it has the arrays of `like`."""
+    """Returns the optimizer's state that a snapshot holds. Raises `WeightsError` unless it has the arrays of `like`.
+
+    The values that `optax.inject_hyperparams` keeps in the state are those of `like`, so a resumed run can change them.
+    """
     wanted = {_label(path, leaf): _bits(leaf).nbytes for path, leaf in jax.tree.leaves_with_path(like)}
     held = {label: len(data) for label, data in run_state.optimizer_state.items()}
     if odd := sorted(label for label, _ in wanted.items() ^ held.items()):
@@ -128,6 +144,8 @@ def restore_state(run_state: RunState, like: Any) -> Any:
         )
 
     def restored(path: Any, leaf: Any) -> Any:
+        if GetAttrKey("hyperparams") in path:
+            return leaf
         bits = _bits(leaf)
         array: Any = np.frombuffer(run_state.optimizer_state[_label(path, leaf)], bits.dtype).reshape(bits.shape)
         return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
@@ -136,7 +154,7 @@ def restore_state(run_state: RunState, like: Any) -> Any:
 
 
 def _label(path: Any, leaf: Any) -> str:
-    return f"{jax.tree_util.keystr(path)} ({jnp.asarray(leaf).dtype}{list(jnp.shape(leaf))})"
+    return f"{keystr(path)} ({jnp.asarray(leaf).dtype}{list(jnp.shape(leaf))})"
 
 
 def _is_key(leaf: Any) -> bool:

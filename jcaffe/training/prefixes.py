@@ -216,15 +216,12 @@ class Snapshots:
         """
         folder = None
         if paths := [file.path for file in self._stale if file.path.exists()]:
-            folder = next(Path(name) for name in _numbered(f"{self.prefix}.old") if not os.path.lexists(name))
+            folder = old_folder(self.prefix)
             if self._overwrite:
                 log.info("Moving %s to %s, until a new snapshot is complete.", quoted(paths), folder)
             else:
                 log.warning("Moving %s to %s, as this run does not go on from there.", quoted(paths), folder)
-            for path in paths:
-                with as_weights_error(path):
-                    folder.mkdir(exist_ok=True)
-                    path.rename(folder / path.name)
+            move_aside(paths, folder)
         remove(*self._partial_files)
         self._stale, self._partial_files = [], []
         return folder
@@ -271,6 +268,19 @@ class Snapshots:
 
     def _found(self) -> list[_File]:
         return _files(self.prefix)
+
+
+def old_folder(prefix: str) -> Path:
+    """Returns the path of a new folder for snapshots that are in the way: PREFIX.old, PREFIX.old-2 and so on."""
+    return next(Path(name) for name in _numbered(f"{prefix}.old") if not os.path.lexists(name))
+
+
+def move_aside(paths: Iterable[Path], folder: Path) -> None:
+    """Moves files into a folder, which it makes, or raises `WeightsError`."""
+    for path in paths:
+        with as_weights_error(path):
+            folder.mkdir(exist_ok=True)
+            path.rename(folder / path.name)
 
 
 def _files(prefix: str) -> list[_File]:

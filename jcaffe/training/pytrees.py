@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.tree_util import DictKey, GetAttrKey
+from jax.tree_util import DictKey, GetAttrKey, keystr
 
 from jcaffe.errors import WeightsError, quoted
 from jcaffe.graph import Graph, Role
@@ -27,27 +27,40 @@ def map_by_path(function: Callable[[KeyPath, Any], Any], tree: Any) -> Any:
 def settings_by_path(graph: Graph, tree: Any) -> dict[KeyPath, WeightSettings]:
     """Returns the settings of each leaf of a pytree that holds a net's params, at any depth.
 
-    A dict is taken for the net's `params` if all that it holds is at a `[layer][blob]` of the net. A dict that is taken
-    for its `state` in the same way, as in a `Model`, is frozen. Other leaves have multipliers of 1. Raises
-    `WeightsError` if the tree has none of the net's params, as its frozen layers would then train unnoticed.
+    The params are in the dict that has the most of them, which must include all that learn. The net's state, as a
+    `Model` holds it, is frozen. Other leaves have multipliers of 1. Raises `WeightsError` unless there is just one such
+    dict, because frozen layers could then train unnoticed.
     """
-    known = weight_settings(graph)
+    known = {_keys(*path): each for path, each in weight_settings(graph).items()}
     slots = (slot for node in graph for slot in node.slots.values() if slot.role is not Role.LEARNED)
-    frozen = {(slot.owner, slot.name): WeightSettings(0.0, 0.0) for slot in slots}
-    own = {(DictKey(layer), DictKey(blob)): each for (layer, blob), each in (known | frozen).items()}
-    paths = list(leaves_by_path(tree))
-    below: dict[KeyPath, set[KeyPath]] = defaultdict(set)
-    for path in paths:
-        for depth in range(len(path)):
-            below[path[:depth]].add(path[depth:])
-    holders = {path for path, ends in below.items() if ends <= own.keys()}
-    if not holders and any(each.lr_mult for each in known.values()):
+    state = {_keys(slot.owner, slot.name) for slot in slots}
+    found = {path: WeightSettings(0, 0) if path[-2:] in state else WeightSettings() for path in leaves_by_path(tree)}
+    held: dict[KeyPath, set[KeyPath]] = defaultdict(set)
+    for path in found:
+        if path[-2:] in known:
+            held[path[:-2]].add(path[-2:])
+    learning = {keys for keys, each in known.items() if each.lr_mult}
+    if not (held or learning):  # as in a module, which keeps frozen weights from the optimizer itself
+        return found
+    needed = learning or set(known)
+    whole = [path for path, keys in held.items() if keys >= needed]
+    fullest = [path for path in whole if len(held[path]) == max(len(held[other]) for other in whole)]
+    if not fullest:
+        lacking = needed - max([set[KeyPath](), *held.values()], key=len)
         raise WeightsError(
-            f"The optimizer is for a net with the layers {quoted(graph.multipliers)}, but the tree that it was given "
-            f"has no dict of just that net's params. Its leaves are at {quoted(map(jax.tree_util.keystr, paths))}. "
-            "Make the optimizer for the net that is trained, and keep other weights outside the net's dict."
+            f"The optimizer is for a net whose params include {quoted(sorted(map(keystr, lacking)))}, but the tree "
+            "that it was given has no dict with all of those. Make the optimizer for the net that is trained."
         )
-    return {path: own[path[-2:]] if path[:-2] in holders else WeightSettings() for path in paths}
+    if len(fullest) > 1:
+        raise WeightsError(
+            f"The net's params could be those at {' or at '.join(keystr(path) or 'the root' for path in fullest)}. "
+            "Give your own layers other names, or each net an optimizer of its own with optax.partition."
+        )
+    return found | {(*fullest[0], *keys): known[keys] for keys in held[fullest[0]]}
+
+
+def _keys(layer: str, blob: str) -> KeyPath:
+    return DictKey(layer), DictKey(blob)
 
 
 def _plain(path: KeyPath) -> KeyPath:

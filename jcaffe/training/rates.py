@@ -63,7 +63,7 @@ def check(settings: SolverParameter) -> None:
     """Raises `DefinitionError` if the policy is unknown or would divide by zero, or if a rate is out of range."""
     name = policy(settings)
     if name not in _POLICIES:
-        hint = suggest(name, _POLICIES) or f" The policies are {quoted(_POLICIES)}."
+        hint = suggest(name, _POLICIES) or f" The policies are {quoted(_POLICIES, len(_POLICIES))}."
         raise DefinitionError(f'there is no lr_policy "{name}".{hint}')
     given = [(each, getattr(settings, each)) for each in ("base_lr", "min_lr", "rampup_lr", "warmup_start_lr")]
     for each, value in [*given, *(("stagelr", value) for value in settings.stagelr)]:

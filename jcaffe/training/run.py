@@ -23,7 +23,7 @@ from jcaffe.training import feeds, initial_weights, optimizers, rates
 from jcaffe.training.callbacks import Callback, Metric, Score, checked, restore_scores
 from jcaffe.training.feeds import Data, DataSource, UserData
 from jcaffe.training.fingerprints import fingerprint, shared_settings
-from jcaffe.training.initial_weights import InitialWeights
+from jcaffe.training.initial_weights import InitialWeights, WeightsSource
 from jcaffe.training.loop import Loop
 from jcaffe.training.named_snapshots import NamedSnapshots
 from jcaffe.training.net_config import NetConfig
@@ -90,6 +90,7 @@ def train(
     test_data: Data | None = None,
     weights: InitialWeights = None,
     snapshot: StrPath | int | None = None,
+    resume: StrPath | None = None,
     fresh: Iterable[str] = (),
     callbacks: Iterable[Callback] = (),
     batch_size: int | None = None,
@@ -110,7 +111,9 @@ def train(
         data: in place of the data layers, a dict of arrays with a row for each sample, or an iterable of batches.
         test_data: the same, for the tests.
         weights: what to fine-tune from: a file, a `Model`, `(params, state)`, or a list of those. Later ones win.
-        snapshot: a solver state to resume, or "auto" for this run's newest, if any. A number is the solver's field.
+        snapshot: the number of iterations between snapshots, which is the solver's field. A path or "auto" means the
+            same as it does for `resume`.
+        resume: a solver state to go on from, or "auto" for this run's newest, if it has one.
         fresh: layers that start from their fillers although `weights` has them.
         callbacks: objects from `jcaffe.callbacks`, or your own, which are told of each step and test.
         batch_size: the size of the batches that are cut from arrays. By default it is that of the net's input.
@@ -134,6 +137,9 @@ def train(
     check_not_forked()
     if not (snapshot is None or isinstance(snapshot, str | os.PathLike)):
         solver_options["snapshot"], snapshot = snapshot, None
+    if resume is not None and snapshot is not None:
+        raise WeightsError("Give what to resume as resume= or as snapshot=, but not both.")
+    snapshot = resume if snapshot is None else snapshot
     if weights is not None and snapshot not in (None, "auto"):
         raise WeightsError("Give a snapshot to resume or weights to fine-tune from, but not both.")
     if isinstance(model := solver_options.get("net"), Model):
@@ -165,9 +171,11 @@ def train(
             solver=solver,
             fingerprint=snapshots.fingerprint,
             seed=run_state.seed,
-            resumed_at=start if resumed else None,
+            resumed=run_state if resumed else None,
+            start=start,
             is_auto=snapshot == "auto",
             overwrite=overwrite,
+            inputs=initial_weights.paths(sources),
         )
         if not (given or given_tests):
             check_classes_agree(solver.net.graph, [test.net.graph for test in tests])
@@ -239,7 +247,7 @@ def _set_up(
     return solver, given, given_tests
 
 
-def _check_hosts_agree(solver: Solver, weights: Sequence[initial_weights.Source], fresh: Iterable[str]) -> None:
+def _check_hosts_agree(solver: Solver, weights: Sequence[WeightsSource], fresh: Iterable[str]) -> None:
     """Raises `DefinitionError` if the hosts of a cluster would average the gradients of different runs."""
     if solver.replicas.spans_hosts and (
         names := solver.replicas.disagreements(shared_settings(solver, weights, fresh))
@@ -248,7 +256,7 @@ def _check_hosts_agree(solver: Solver, weights: Sequence[initial_weights.Source]
 
 
 def _start(
-    solver: Solver, resumed: StrPath | None, weights: Sequence[initial_weights.Source], fresh: Iterable[str]
+    solver: Solver, resumed: StrPath | None, weights: Sequence[WeightsSource], fresh: Iterable[str]
 ) -> tuple[TrainState, RunState]:
     """Returns the states to start from: those of the snapshot `resumed`, or else new ones.
 

@@ -86,9 +86,10 @@ def restore(solver: Solver, path: files.StrPath, key: jax.Array) -> tuple[TrainS
     history: list[Tree] = [{} for _ in range(solver.histories)]
     with located(path):
         if (written := stored.run_state.solver_type) not in ("", solver.type):
+            means = "jcaffe.train(optimizer=...)" if written == "Optax" else written
             raise WeightsError(
                 f"it holds the history of {written}, but the solver's type is {solver.type}. Resume with "
-                f"{written}, or start from its caffemodel as weights."
+                f"{means}, or start from its caffemodel as weights."
             )
         if len(blobs) != len(history) * len(slots):
             raise WeightsError(
@@ -161,8 +162,15 @@ def check_finite(train_state: TrainState, iteration: int) -> None:
             if not np.isfinite(np.asarray(array)).all():
                 raise Error(
                     f'After {iteration} iterations the blobs of layer "{owner}" are not finite, so they are not saved. '
-                    "Lower base_lr, set clip_gradients, or check the data."
+                    + divergence_remedy(train_state)
                 )
+
+
+def divergence_remedy(train_state: TrainState) -> str:
+    """Returns the advice for a run whose numbers are no longer finite."""
+    if train_state.opt_state is None:
+        return "Lower base_lr, set clip_gradients, or check the data."
+    return "Lower the optimizer's learning rate, have it clip the gradients, or check the data."
 
 
 def remove(*paths: Path) -> None:

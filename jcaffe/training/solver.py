@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -21,13 +21,13 @@ from jcaffe.formats.definition import Source
 from jcaffe.formats.schema import TEST, SolverState
 from jcaffe.formats.solver import SolverDefinition, read_solver
 from jcaffe.graph import Edge, Graph, Role
-from jcaffe.jax_internals import is_traced
+from jcaffe.jax_internals import is_inside_transformation, is_traced
 from jcaffe.layers import Layer
-from jcaffe.runtime import Inputs, Model, Net, compile, flatten, merged, padded_batch
+from jcaffe.runtime import Inputs, Model, Net, checked_key, compile, flatten, merged, padded_batch
 from jcaffe.training import initial_weights, optimizers, plateau, rates
 from jcaffe.training.average_precision import AP_VERSIONS
 from jcaffe.training.devices import Devices, Replicas, choose
-from jcaffe.training.initial_weights import InitialWeights
+from jcaffe.training.initial_weights import InitialWeights, WeightsSource
 from jcaffe.training.net_config import NetConfig, Shapes
 from jcaffe.training.optimizers import Optimizer
 from jcaffe.training.rules import rule_of
@@ -131,9 +131,10 @@ class Solver:
 
     @contextmanager
     def on_devices(self) -> Iterator[None]:
-        """Makes new arrays on the solver's first device while it lasts, and explains a lack of memory."""
+        """Makes new arrays on the solver's first device, not on the caller's mesh, and explains a lack of memory."""
         remedy = "Lower batch_size and raise iter_size, or train with remat, or in bfloat16."
-        with jax.default_device(self.replicas.device), memory_errors(self.definition.origin, remedy):
+        no_mesh = nullcontext() if is_inside_transformation() else jax.set_mesh(None)
+        with no_mesh, jax.default_device(self.replicas.device), memory_errors(self.definition.origin, remedy):
             yield
 
     @cached_property
@@ -166,7 +167,7 @@ class Solver:
         check_not_forked()
         with self.on_devices():
             if sources := self.weights_sources(weights):
-                params, state = initial_weights.load(self.net.graph, sources, key, fresh)
+                params, state = initial_weights.load(self.net.graph, sources, checked_key(key), fresh)
             elif fresh:
                 raise WeightsError(f"fresh names {quoted(listed(fresh))}, but there are no weights to start from.")
             else:
@@ -176,7 +177,7 @@ class Solver:
             zeros = jax.tree.map(lambda array: np.zeros(array.shape, np.float32), params)
             return self.train_state(params, state, [zeros] * self.histories, stream_key_data(key))
 
-    def weights_sources(self, weights: InitialWeights) -> Sequence[initial_weights.Source]:
+    def weights_sources(self, weights: InitialWeights) -> Sequence[WeightsSource]:
         """Returns what to fine-tune from: `weights`, or else the files that the solver's own field names."""
         return self.weights_files if weights is None else initial_weights.sources(weights, self.net.graph)
 

@@ -115,7 +115,7 @@ class Step:
     ) -> tuple[TrainState, Metrics]:
         """Runs a pass on each of the `iter_size` batches and one update. Returns the new state and the metrics."""
         iterate = partial(self._iterate, train_state, batches, guard)
-        return self.capacity.retry(iterate, lambda on_step: on_step[1]["faults"])
+        return self.capacity.retry(iterate, lambda stepped: stepped[1]["faults"])
 
     def _iterate(
         self, train_state: TrainState, batches: Sequence[Inputs], guard: Guard, capacity: Capacity
@@ -162,11 +162,12 @@ class Step:
             # A recurrent layer's state takes the size of a new batch, and then there is no sequence to go on with.
             return new if old is new else jnp.where(failed, old if old.shape == new.shape else 0, new)
 
-        passed = before._replace(state=jax.tree.map(store, before.state, state))
+        forwarded = before._replace(state=jax.tree.map(store, before.state, state))
         if self._optimizer is None:
-            after, metrics = self.update(passed, sums, passes, store)
+            after, metrics = self.update(forwarded, sums, passes, store)
         else:
-            after, metrics = self._optimize(passed, sums, passes, store, self._loss_function(before, batches, capacity))
+            loss_of = self._loss_function(before, batches, capacity)
+            after, metrics = self._optimize(forwarded, sums, passes, store, loss_of)
         return after, metrics | {"failed": failed}
 
     def forward(self, train_state: TrainState, batch: Inputs) -> tuple[Tree, PassResult]:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jcaffe.compiler import Tree
-from jcaffe.compiler import weights as blobs
+from jcaffe.compiler import Tree, weights
 from jcaffe.errors import DataError, DefinitionError, located, quoted
 from jcaffe.formats.schema import TEST, RunState
 from jcaffe.formats.solver import SolverDefinition, read_solver
@@ -16,6 +15,7 @@ from jcaffe.training import feeds, initial_weights
 from jcaffe.training.callbacks import Metric
 from jcaffe.training.evaluation import detection_outputs
 from jcaffe.training.feeds import Data, DataSource, UserData
+from jcaffe.training.initial_weights import WeightsSource
 from jcaffe.training.net_config import NetConfig
 from jcaffe.training.snapshots import restore_carries
 from jcaffe.training.solver import Solver, key_of
@@ -74,7 +74,7 @@ def build_tests(
     train_state: TrainState,
     run_state: RunState,
     given: list[UserData],
-    weights: Sequence[initial_weights.Source],
+    sources: Sequence[WeightsSource],
     is_optional: bool,
 ) -> list[Test]:
     """Builds the test nets and their data sources, so that any error in them is raised before the first step."""
@@ -98,9 +98,9 @@ def build_tests(
             )
         if untrained := solver.untrained(net):
             log.warning("The layers %s of test net #%d are not in the training net.", quoted(untrained), index)
-            own = initial_weights.load(net.graph, weights, key_of(seed)) if weights else net.init(key_of(seed))
+            own = initial_weights.load(net.graph, sources, key_of(seed)) if sources else net.init(key_of(seed))
         else:
-            own = blobs.fill(net.graph, None, {})
+            own = weights.fill(net.graph, None, {})
         data_source = DataSource(given[index].open if given else feeds.layer_data(net), seed)
         params, state = solver.share(train_state, net, own)
         tests.append(
@@ -112,8 +112,10 @@ def build_tests(
 def add_metric(metric: Metric, tests: list[Test]) -> None:
     """Gives a metric to its test. Raises `DefinitionError` if there is no such test or blob, or its name is taken."""
     with located(f'metric "{metric.name}"'):
-        if (test := next((test for test in tests if test.index == metric.net), None)) is None:
-            raise DefinitionError(f"the run has no test net #{metric.net}. Give test_data, or the solver's test_iter.")
+        if (test := next((test for test in tests if test.index == metric.test_net), None)) is None:
+            raise DefinitionError(
+                f"the run has no test net #{metric.test_net}. Give test_data, or the solver's test_iter."
+            )
         if metric.name in (*test.score_names, *test.net.outputs):
             raise DefinitionError("the test already has a score of that name. Choose another.")
         for name in metric.blobs:

@@ -60,7 +60,7 @@ def through_linen(model, optimizer):
     return jcaffe.linen.Module(model).model({"params": params, **others}, "backbone")
 
 
-def through_equinox(model, optimizer, trains=eqx.is_inexact_array):
+def through_equinox(model, optimizer):
     def loss(module, state):
         blobs, state = module(X, state, outputs="score")
         return loss_of(blobs), state
@@ -68,23 +68,19 @@ def through_equinox(model, optimizer, trains=eqx.is_inexact_array):
     @eqx.filter_jit(donate="all")
     def step(module, state, opt_state):
         grads, state = eqx.filter_grad(loss, has_aux=True)(module, state)
-        updates, opt_state = optimizer.update(grads, opt_state, eqx.filter(module, trains))
+        updates, opt_state = optimizer.update(grads, opt_state, eqx.filter(module, eqx.is_inexact_array))
         return eqx.apply_updates(module, updates), state, opt_state
 
     module, state = eqx.nn.make_with_state(jcaffe.equinox.Module)(model)
     module = eqx.nn.inference_mode(module, False)
-    opt_state = optimizer.init(eqx.filter(module, trains))
+    opt_state = optimizer.init(eqx.filter(module, eqx.is_inexact_array))
     for _ in range(2):
         module, state, opt_state = step(module, state, opt_state)
     return module.model(state)
 
 
-def through_equinox_with_every_array(model, optimizer):
-    return through_equinox(model, optimizer, eqx.is_array)
-
-
 @pytest.mark.parametrize("from_solver", [False, True], ids=["optax", "from_solver"])
-@pytest.mark.parametrize("through", [through_nnx, through_linen, through_equinox, through_equinox_with_every_array])
+@pytest.mark.parametrize("through", [through_nnx, through_linen, through_equinox])
 def test_only_the_layers_that_learn_move_and_batch_norm_keeps_its_statistics(through, from_solver):
     model, net = partly_frozen(BATCH_NORM), jcaffe.compile(spec(BATCH_NORM), phase="train")
     optimizer = jcaffe.optax.from_solver(net=model, base_lr=0.1, weight_decay=0.5) if from_solver else DECAYING
@@ -171,3 +167,21 @@ def test_what_is_no_model_and_variables_under_another_name_are_refused():
         jcaffe.nnx.Module(model.net)
     with pytest.raises(jcaffe.WeightsError, match="under the path"):
         module.model(module.init(jax.random.key(0), X, "score"), "backbone")
+
+
+def test_equinox_keeps_the_values_of_frozen_weights_of_another_type():
+    model = jax.tree.map(lambda x: x.astype(jnp.bfloat16), partly_frozen())
+
+    assert_same(jcaffe.equinox.Module(model).model().params["fc1"], jax.tree.map(jnp.float32, model.params["fc1"]))
+
+
+def test_a_layer_of_the_other_phase_alone_is_named():
+    n = spec("")
+    n.aux = jcaffe.L.InnerProduct("hidden", num_output=2, include={"phase": "TRAIN"})
+    net = jcaffe.compile(n)
+    module = jcaffe.nnx.Module(jcaffe.Model(net, *net.init(jax.random.key(0))))
+    module.train()
+
+    assert module(X, "score")["score"].shape == (4, 3)
+    with pytest.raises(jcaffe.WeightsError, match='"aux" are only in the train phase'):
+        module(BATCH)

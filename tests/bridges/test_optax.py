@@ -46,7 +46,7 @@ def test_a_loop_with_the_solvers_transformation_follows_caffe(case, tmp_path, mo
 
 OPTIMIZERS = {
     "from_solver": lambda model: jcaffe.optax.from_solver(net=model, base_lr=0.1, momentum=0.9, weight_decay=0.1),
-    "with_multipliers": lambda model: jcaffe.optax.with_multipliers(optax.adamw(0.1, weight_decay=0.1), model),
+    "with_lr_mult": lambda model: jcaffe.optax.with_lr_mult(optax.adamw(0.1, weight_decay=0.1), model),
 }
 HOLDERS = {
     "params": (lambda model: model.params, lambda tree: tree),
@@ -76,7 +76,7 @@ def test_a_frozen_layer_does_not_move_and_all_else_does(name, holder):
 def test_lr_mult_scales_an_update_once(depth):
     model, optimizer = partly_frozen(), optax.sgd(0.5)
     for _ in range(depth):
-        optimizer = jcaffe.optax.with_multipliers(optax.chain(optimizer), model)
+        optimizer = jcaffe.optax.with_lr_mult(optax.chain(optimizer), model)
 
     updates, _ = optimizer.update(jax.tree.map(jnp.ones_like, model.params), optimizer.init(model.params))
 
@@ -85,7 +85,7 @@ def test_lr_mult_scales_an_update_once(depth):
 
 def test_frozen_gradients_do_not_count_towards_a_clipped_norm():
     model = partly_frozen()
-    optimizer = jcaffe.optax.with_multipliers(optax.clip_by_global_norm(1.0), model)
+    optimizer = jcaffe.optax.with_lr_mult(optax.clip_by_global_norm(1.0), model)
 
     updates, _ = optimizer.update(jax.tree.map(jnp.ones_like, model.params), optimizer.init(model.params))
 
@@ -93,11 +93,36 @@ def test_frozen_gradients_do_not_count_towards_a_clipped_norm():
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
-def test_a_tree_without_the_nets_params_is_refused(name):
+def test_a_tree_that_lacks_the_nets_params_or_has_them_twice_is_refused(name):
     model = partly_frozen()
 
-    with pytest.raises(jcaffe.WeightsError, match="no dict of just that net's params"):
-        OPTIMIZERS[name](model).init({**model.params, "head": {"kernel": jnp.ones(2)}})
+    with pytest.raises(jcaffe.WeightsError, match="no dict with all of those"):
+        OPTIMIZERS[name](model).init({"fc1": model.params["fc1"], "head": model.params["fc2"]})
+    with pytest.raises(jcaffe.WeightsError, match=r"at \['a'\] or at \['b'\]"):
+        OPTIMIZERS[name](model).init({"a": model.params, "b": model.params})
+
+
+def test_a_head_with_a_layers_name_is_not_taken_for_the_net():
+    model = jcaffe.surgery.freeze(partly_frozen(), "fc2")
+    tree, optimizer = (
+        {**model.params, "head": {"fc2": model.params["fc2"]}},
+        jcaffe.optax.with_lr_mult(optax.sgd(1), model),
+    )
+
+    updates, _ = optimizer.update(jax.tree.map(jnp.ones_like, tree), optimizer.init(tree))
+
+    assert [float(each["bias"][0]) for each in (updates["fc1"], updates["fc2"], updates["head"]["fc2"])] == [0, 0, -1]
+
+
+def test_each_of_two_nets_gets_its_own_lr_mult():
+    first = partly_frozen()
+    second = jcaffe.surgery.rename(first, "fc2", "other")
+    tree = {"a": first.params, "b": second.params}
+    optimizer = jcaffe.optax.with_lr_mult(jcaffe.optax.with_lr_mult(optax.sgd(1), first), second)
+
+    updates, _ = optimizer.update(jax.tree.map(jnp.ones_like, tree), optimizer.init(tree))
+
+    assert (updates["a"]["fc2"]["bias"][0], updates["b"]["other"]["bias"][0]) == (-2, -2)
 
 
 @pytest.mark.parametrize(

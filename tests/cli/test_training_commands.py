@@ -155,6 +155,8 @@ def test_flags_choose_another_net_and_its_state(log_of):
     ("given", "message"),
     [
         ("-base_lr=fast", "-base_lr/--base_lr: Couldn't parse float: fast"),
+        ("-lr=0.1", "unrecognized arguments: -lr=0.1"),
+        ("-base", "unrecognized arguments: -base"),
         ("-solver_mode=tpu", "Its values are CPU, GPU"),
         ("-max_iter=1 display: 1", "more than one value"),
     ],

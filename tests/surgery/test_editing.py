@@ -240,7 +240,9 @@ def test_frozen_layers_keep_their_weights_and_use_stored_statistics_in_training(
     training = jcaffe.compile(frozen.net.definition, phase="train")
     assert training.lr_mult == {"ip": {"weight": 0, "bias": 0}, "score": {"weight": 1, "bias": 1}}
     assert training.graph["bn"].layer.use_global_stats
-    assert not any(jax.tree.leaves(surgery.freeze(model).net.lr_mult))
+    assert surgery.freeze(model, up_to="bn").net.definition == frozen.net.definition
+    with pytest.raises(DefinitionError, match="at least one layer"):
+        surgery.freeze(model)
     assert_same_outputs(frozen, model)
 
 
@@ -261,7 +263,7 @@ def test_a_users_type_is_frozen_with_no_param_entries():
 
     model = model_of(DATA, layer("gain", "Gain", "data"), layers={"Gain": Gain})
 
-    assert surgery.freeze(model).net.lr_mult == {"gain": {"weight": 0}}
+    assert surgery.freeze(model, "gain").net.lr_mult == {"gain": {"weight": 0}}
 
 
 def test_a_fresh_layer_starts_again_although_another_shares_its_weights():

@@ -6,7 +6,7 @@ import pytest
 import jcaffe
 from jcaffe.callbacks import BestSnapshot, Callback, EarlyStopping, Metric
 from jcaffe.formats.solver_state import read_solver_state
-from tests.training.nets import SGD, assert_same, samples, small
+from tests.training.nets import BATCH_NORM, SGD, assert_same, samples, small
 
 #          0  1  2  3  4       5  6  7  8
 QUALITY = [1, 3, 2, 4, np.nan, 4, 3, 9, 9]  # at each iteration
@@ -66,7 +66,7 @@ def test_a_resumed_run_stops_and_keeps_the_best_as_an_uninterrupted_one_does():
 def test_resuming_from_before_the_best_snapshot_keeps_it():
     train(best(), snapshot=1, snapshot_prefix="run", max_iter=4)
 
-    train(best(), snapshot="run_iter_1.solverstate", max_iter=2)
+    train(best(), resume="run_iter_1.solverstate", snapshot_prefix="run", max_iter=2)
 
     assert read_solver_state("best.solverstate")[0].iter == 3
 
@@ -84,6 +84,39 @@ def test_another_runs_best_snapshot_is_replaced_only_on_request():
 
     assert read_solver_state("best.solverstate")[0].iter == 1
     assert Path("pretrained.caffemodel").read_bytes() == b"precious"
+
+
+def test_auto_loses_no_best_snapshot_of_another_prefix_or_attempt():
+    options = {"resume": "auto", "random_seed": None, "snapshot_after_train": False}
+    train(best(), snapshot_prefix="first", max_iter=1, **options)
+
+    with pytest.raises(jcaffe.WeightsError, match="is from an earlier run"):
+        train(best(), snapshot_prefix="second", **options)
+    train(best(), snapshot_prefix="first", max_iter=0, **options)
+
+    assert [read_solver_state(f"{folder}/best.solverstate")[0].iter for folder in (".", "best.old")] == [0, 1]
+
+
+def test_the_best_snapshot_never_replaces_the_weights_that_the_run_starts_from():
+    train(best(), max_iter=0)
+
+    with pytest.raises(jcaffe.WeightsError, match="the run starts from these weights"):
+        train(best(), weights="best.caffemodel", overwrite=True)
+
+
+def test_the_best_snapshot_is_the_model_that_the_last_test_scored():
+    net = small(middle=BATCH_NORM)
+
+    run = train(best(), net=net, max_iter=1, display=1)
+
+    loss = jcaffe.load(net, "best.caffemodel")(samples(8))["loss"]
+    assert loss == pytest.approx(run.scores[-1].loss, rel=1e-5)
+
+
+def test_early_stopping_warns_if_there_are_too_few_tests(caplog):
+    train(EarlyStopping(), max_iter=0)
+
+    assert any(message.startswith("EarlyStopping cannot act") for message in caplog.messages)
 
 
 def test_a_metric_sees_every_test_sample_once_and_is_logged(caplog):
@@ -130,10 +163,10 @@ def test_an_error_in_a_callback_saves_the_last_step():
         (lambda: EarlyStopping("accuracy"), 'needs mode="max"'),
         (lambda: EarlyStopping(patience=0), "patience of at least 1"),
         (lambda: EarlyStopping("acc", mode="max"), 'are "loss", "accuracy", "quality"'),
-        (lambda: BestSnapshot("best", net=1), "test net #1, but the run has no such test"),
+        (lambda: BestSnapshot("best", test_net=1), "test net #1, but the run has no such test"),
         (lambda: Metric("accuracy", np.mean, "label"), "already has a score of that name"),
         (lambda: Metric("m", np.mean, "scores"), 'no blob "scores"'),
-        (lambda: Metric("m", np.mean, "score", net=1), "no test net #1"),
+        (lambda: Metric("m", np.mean, "score", test_net=1), "no test net #1"),
         (lambda: Metric("m", np.abs, "score"), "must return one number"),
         (lambda: print, "must be an instance of jcaffe.callbacks.Callback"),
     ],

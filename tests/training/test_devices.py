@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax._src.interpreters import pxla
 
+import benchmarks.nets
 import jcaffe
 from jcaffe.cli import cluster, main
 from jcaffe.training.loop import Loop
@@ -284,3 +285,15 @@ def test_only_tasks_that_share_their_gpus_take_one_each(variables, chooses, gpus
     monkeypatch.setattr("os.environ", {f"SLURM_{name}": value for name, value in slurm.items()} | variables)
 
     assert cluster.place_under_slurm(chooses) == ("127.0.0.1:61440", 4, 3, gpus)
+
+
+def test_a_model_and_a_run_work_inside_a_mesh_with_explicit_axes():
+    net, batch = jcaffe.compile(benchmarks.nets.definition("lenet")), np.ones((8, 1, 28, 28))
+    options = {"net": small(), "data": samples(), "test_data": samples(), "max_iter": 1, **SGD}
+    expected = jcaffe.Model(net, *net.init(KEY))(batch), jcaffe.train(**options).scores
+
+    with jax.set_mesh(jax.make_mesh((4,), ("x",))):
+        model = jax.device_put(jcaffe.Model(net, *net.init(KEY)), jax.P())
+        found = model(batch), jcaffe.train(**options).scores
+
+    assert_close(found, expected)

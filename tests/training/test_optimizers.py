@@ -1,11 +1,13 @@
 """`train` and `Solver` with an Optax optimizer, and with weights from memory."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
 import jcaffe
+from jcaffe.training.optimizers import description, with_lr_mult
 from tests.bridges.nets import partly_frozen, spec
 from tests.training.nets import BATCH_NORM, assert_close, assert_same, samples, small, write_run
 
@@ -51,6 +53,25 @@ def test_a_snapshot_resumes_only_under_its_own_optimizer():
     with pytest.raises(jcaffe.WeightsError, match="history of Optax, but the solver's type is SGD"):
         train(None, base_lr=0.1, snapshot="run_iter_0.solverstate", **options)
     assert train(optax.adam(0.2), snapshot="run_iter_0.solverstate", **options).finished
+
+
+def test_optimizers_with_the_same_numbers_are_told_apart():
+    optimizers = [
+        *(optax.adamw(rate, weight_decay=decay) for rate, decay in [(0.1, 0.1), (0.1, 0.9), (0.9, 0.1)]),
+        *(optax.sgd(rate) for rate in jnp.float32([0.1, 0.2])),
+        *(optax.sgd(0.1, 0.9, nesterov) for nesterov in (False, True)),
+    ]
+    graph = partly_frozen().net.graph
+
+    described = [tuple(description(with_lr_mult(each, graph), graph)) for each in optimizers]
+
+    assert len(set(described)) == len(optimizers)
+
+
+def test_a_run_that_is_resumed_with_another_injected_rate_takes_it():
+    train(optax.inject_hyperparams(optax.sgd)(0.5), snapshot_prefix="run", max_iter=0)
+
+    assert train(optax.inject_hyperparams(optax.sgd)(0.25), resume="run_iter_0.solverstate", max_iter=1).rates == 0.25
 
 
 def test_a_line_search_gets_the_loss_as_a_function():
@@ -113,12 +134,14 @@ def test_weights_from_memory_are_matched_as_a_files_are(caplog):
     solver, params = jcaffe.Solver(net=small(middle=BATCH_NORM), base_lr=0.1), partly_frozen().params
     key = jax.random.key(1)
 
-    solver.init(key, params)
+    with pytest.raises(jcaffe.WeightsError, match='lacks the statistics of "norm"'):
+        solver.init(key, params)
+    solver.init(key, (params, {}))
     assert 'Starting from their fillers, not from the params tree: "norm"' in caplog.messages
     with pytest.raises(jcaffe.WeightsError, match=r'"weight" needs the shape \(3, 6\), but the params tree holds'):
-        solver.init(key, {**params, "fc2": params["fc1"]})
+        solver.init(key, ({**params, "fc2": params["fc1"]}, {}))
     with pytest.raises(jcaffe.WeightsError, match='has weights for "conv"'):
-        solver.init(key, {"conv": params["fc1"]})
+        solver.init(key, ({"conv": params["fc1"]}, {}))
     with pytest.raises(jcaffe.WeightsError, match="weights must be a file's path, a Model"):
         solver.init(key, params["fc1"])
 

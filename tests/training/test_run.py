@@ -252,7 +252,7 @@ def test_the_bar_and_tensorboard_follow_the_run(capsys):
     [
         ({"data": None}, "no Data, ImageData or HDF5Data layer"),
         ({"data": {"data": np.zeros((4, 5))}}, 'needs the input "label"'),
-        ({"data": {"x": np.zeros((4, 5))}}, "Check their names"),
+        ({"data": {"x": np.zeros((4, 5))}}, "it has the key"),
         ({"data": {"data": np.zeros((4, 5)), "label": np.zeros(3)}}, "same number of rows"),
         ({"data": (np.zeros((4, 5)), np.zeros(4))}, "must be a dict of arrays"),
         ({"data": []}, "no batch"),
