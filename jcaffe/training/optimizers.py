@@ -104,13 +104,13 @@ def learning_rate(opt_state: Any) -> Any:
 def description(optimizer: Optimizer, graph: Graph) -> list[bytes]:
     """Returns an optimizer's computation and the arrays that it closes over, which tell it from any other."""
 
-    def first_update(params: Any) -> Any:
-        extra = {"value": 0.0, "grad": params, "value_fn": lambda _: 0.0}
+    def first_update(params: Any, loss: Any) -> Any:
+        extra = {"value": loss, "grad": params, "value_fn": lambda _: loss}
         return optimizer.update(params, optimizer.init(params), params, **extra)
 
     slots = (slot for node in graph for slot in node.stored if slot.owned and slot.role is Role.LEARNED)
     params = merged({}, {(slot.owner, slot.name): jax.ShapeDtypeStruct(slot.shape, jnp.float32) for slot in slots})
-    traced = jax.make_jaxpr(first_update)(params)
+    traced = jax.make_jaxpr(first_update)(params, jax.ShapeDtypeStruct((), jnp.float32))
     text = re.sub(r" at 0x[0-9a-f]+", "", str(traced.jaxpr))  # functions are printed with their addresses
     return [text.encode(), *(np.asarray(_bits(const)).tobytes() for const in traced.consts)]
 

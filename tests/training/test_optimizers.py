@@ -75,7 +75,9 @@ def test_a_run_that_is_resumed_with_another_injected_rate_takes_it():
 
 
 def test_a_line_search_gets_the_loss_as_a_function():
-    run = train(optax.lbfgs(), net=small(batch=11), data=samples(22), shuffle=False, iter_size=2, max_iter=8)
+    whole_set = {"net": small(batch=11), "data": samples(22), "shuffle": False, "iter_size": 2}
+
+    run = train(optax.lbfgs(), max_iter=8, snapshot_prefix="run", **whole_set)
 
     assert (np.diff(run.losses) < 0).all()
     assert run.losses[-1] < run.losses[0] / 10
