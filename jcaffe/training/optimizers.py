@@ -53,7 +53,12 @@ def with_lr_mult(optimizer: Optimizer, graph: Graph) -> Optimizer:
     inner = optax.with_extra_args_support(optimizer)
 
     def init(params: Any) -> MultipliedState:
-        return MultipliedState.of(inner.init(params), graph, params)
+        if isinstance(inner_state := inner.init(params), optax.LookaheadState):
+            raise DefinitionError(
+                "optax.lookahead keeps a second copy of the params, so lr_mult must be applied inside it. Use it in a "
+                "loop of your own, as optax.lookahead(jcaffe.optax.with_lr_mult(optimizer, net), ...)."
+            )
+        return MultipliedState.of(inner_state, graph, params)
 
     def update(grads: Any, state: MultipliedState, params: Any = None, **extra: Any) -> tuple[Any, MultipliedState]:
         settings = settings_by_path(graph, grads)

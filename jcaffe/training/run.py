@@ -237,7 +237,14 @@ def _set_up(
         definition, given_tests = with_test_data(definition, test_data, batch_size)
     if isinstance(net, Net):
         options |= {"net": net, "train_state": definition.settings.train_state}
-    solver = Solver(definition, **options)
+    try:
+        solver = Solver(definition, **options)
+    except DefinitionError as error:
+        if given is None or () not in given.shapes.values():
+            raise
+        raise DefinitionError(
+            f"{error} The data's first item has the shapes {given.shapes}, as one sample would. Give whole batches."
+        ) from None
     if isinstance(data, Mapping) and solver.batch_sizes:
         log.info("The arrays are read in batches of %d.", solver.batch_sizes[0])
     for name in ("snapshot_diff", "debug_info"):

@@ -152,3 +152,15 @@ def test_plateau_is_no_schedule_and_its_update_needs_the_loss():
         optimizer.update(model.params, optimizer.init(model.params), model.params)
     with pytest.raises(jcaffe.DataError, match="needs the weights"):
         optimizer.update(model.params, optimizer.init(model.params), value=1.0)
+
+
+def test_lookahead_around_the_multipliers_leaves_a_frozen_layer_alone():
+    model = partly_frozen()
+    optimizer = optax.lookahead(jcaffe.optax.with_lr_mult(optax.sgd(1.0), model), sync_period=1, slow_step_size=0.5)
+    before = optax.LookaheadParams.init_synced(model.params)
+
+    updates, _ = optimizer.update(jax.tree.map(jnp.ones_like, model.params), optimizer.init(before), before)
+
+    slow = optax.apply_updates(before, updates).slow
+    assert_same(slow["fc1"], model.params["fc1"])
+    assert_close(slow["fc2"], {"weight": model.params["fc2"]["weight"] - 0.5, "bias": model.params["fc2"]["bias"] - 1})

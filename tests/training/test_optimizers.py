@@ -103,6 +103,8 @@ def test_the_optimizer_replaces_a_files_update_but_is_refused_beside_keywords_fo
         train(optax.sgd(0.1), base_lr=0.1)
     with pytest.raises(jcaffe.DefinitionError, match="must be an Optax optimizer"):
         train(optax.adam)
+    with pytest.raises(jcaffe.DefinitionError, match="loop of your own"):
+        train(optax.lookahead(optax.sgd(0.1), 2, 0.5))
 
 
 FORMS = {

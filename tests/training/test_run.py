@@ -256,6 +256,7 @@ def test_the_bar_and_tensorboard_follow_the_run(capsys):
         ({"data": {"data": np.zeros((4, 5)), "label": np.zeros(3)}}, "same number of rows"),
         ({"data": (np.zeros((4, 5)), np.zeros(4))}, "must be a dict of arrays"),
         ({"data": []}, "no batch"),
+        ({"data": [{"data": np.zeros(5), "label": 1}]}, "Give whole batches"),
         ({"test_data": iter([samples(4)])}, "test_iter"),
         ({"test_data": iter([samples(4)]), "test_iter": 2}, "ended after 1 of 2"),
         ({"batch_size": 8.0}, "whole number of at least 1, not 8.0"),
