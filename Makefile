@@ -8,7 +8,9 @@ FASHION ?= /usr/share/datasets/fashion-mnist
 
 .PHONY: quick test lint docs site wheel demo notebooks fashion benchmark gpu h100 layers schema
 
+# Under PYTHONDONTWRITEBYTECODE, each command that a test starts would otherwise compile jcaffe anew.
 test: $(VENV)/installed
+	$(BIN)/python -m compileall -q jcaffe
 	$(PYTEST) --ignore tests/docs $(ARGS)
 
 QUICK = tests/formats tests/graph tests/data tests/test_netspec.py tests/layers/test_own_layers.py \

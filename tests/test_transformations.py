@@ -1,11 +1,11 @@
 """Every layer is right under JAX's transformations, and on the paths that GPUs and TPUs take."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import Mesh, PartitionSpec
 
+from checks.differential.comparison import CHEAP_CODE
 from tests.nets import assert_close
 from tests.recorded import cases
 
@@ -60,15 +60,13 @@ def test_gradients_under_shard_map_sum_over_the_devices(case):
 @pytest.mark.parametrize(("platform", "lowering"), [("gpu", "cuda"), ("tpu", "tpu")])
 def test_an_accelerators_path_lowers_for_it_and_gives_caffes_numbers(case, platform, lowering):
     model = case.load(platform=platform)
-    gradient, arguments = case.forward_and_backward(model.net), (model.params, model.state, case.arrays("in"))
+    gradient, arguments = jax.jit(case.forward_and_backward(model.net)), (model.params, model.state, case.arrays("in"))
     flat = jax.jit(lambda *arguments: jax.tree.leaves(gradient(*arguments)))
 
     exported = jax.export.export(flat, platforms=[lowering])(*arguments)
 
     assert exported.platforms == (lowering,)
-    case.check_all(
-        model.net, jax.tree.unflatten(jax.tree.structure(jax.eval_shape(gradient, *arguments)), flat(*arguments))
-    )
+    case.check_all(model.net, gradient.lower(*arguments).compile(CHEAP_CODE)(*arguments))
 
 
 @pytest.mark.parametrize("case", EVERY_LAYER)
@@ -84,7 +82,7 @@ def test_forward_mode_agrees_with_reverse_mode(case, kernels):
         gradient = jax.grad(function)((params, inputs))
         return gradient, jax.jvp(function, ((params, inputs),), (gradient,))[1]
 
-    gradient, slope = jax.jit(both_modes)(model.params, inputs)
+    gradient, slope = jax.jit(both_modes, compiler_options=CHEAP_CODE)(model.params, inputs)
 
     case.check_gradients(model.net, *gradient, model.state)
-    assert_close(slope, sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)), 1e-4)
+    assert_close(slope, sum(np.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)), 1e-4)

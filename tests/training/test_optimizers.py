@@ -29,7 +29,8 @@ def test_optaxs_sgd_with_momentum_trains_as_caffes_does(options):
 @pytest.mark.parametrize("snapshot_format", ["BINARYPROTO", "HDF5"])
 def test_a_resumed_run_is_exact_and_frozen_layers_never_move(snapshot_format, caplog):
     adamw = optax.inject_hyperparams(optax.adamw, "mu_dtype")(optax.linear_schedule(0.5, 0, 4), mu_dtype="bfloat16")
-    optimizer, model = optax.chain(optax.add_noise(0.01, 0.5, key=jax.random.key(0)), adamw), partly_frozen()
+    noise = optax.add_noise(0.01, 0.5, key=jax.random.key(0, impl="unsafe_rbg"))  # a snapshot keeps the key's kind
+    optimizer, model = optax.chain(noise, adamw), partly_frozen()
     options = {"weights": model, "snapshot": "auto", "snapshot_format": snapshot_format, "display": 1}
 
     whole = train(optimizer, snapshot_prefix="whole", **options)
