@@ -374,13 +374,15 @@ class Delivered(BaseException):
 
 
 @pytest.fixture
-def own_sigterm_handler():
+def own_handlers():
     def deliver(*_):
         raise Delivered
 
-    before = signal.signal(signal.SIGTERM, deliver)
+    handlers = {signal.SIGTERM: deliver, signal.SIGINT: signal.default_int_handler}  # a background job ignores SIGINT
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     yield
-    signal.signal(signal.SIGTERM, before)
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.mark.parametrize(
@@ -388,7 +390,7 @@ def own_sigterm_handler():
     [(["SIGTERM"], Delivered, 3), (["SIGTERM"] * 2, Delivered, 2), (["SIGINT"] * 2, KeyboardInterrupt, 2)],
     ids=["terminated", "terminated-twice", "interrupted-twice"],
 )
-def test_sigterm_and_any_second_signal_are_passed_on_after_a_snapshot(names, raised, last, own_sigterm_handler):
+def test_sigterm_and_any_second_signal_are_passed_on_after_a_snapshot(names, raised, last, own_handlers):
     def batches():
         yield from [samples(4)] * 3
         for name in names:
