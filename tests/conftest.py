@@ -10,10 +10,12 @@ from tests import strict_nan
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # commands that tests start leave the user's cache alone
 # The tests, and the commands that they start, leave a GPU alone. `make gpu` is for that.
 os.environ["JAX_PLATFORMS"] = "cpu"
-if jax.__version_info__ < (0, 11):
-    # Half of the suite's time is XLA's compiling, and its older code generator, which a `Model` uses anyway, needs 40%
-    # less. The manual's tests keep the default one, and so do all tests under a newer JAX or with XLA_FLAGS set.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Most of the suite's time is XLA's compiling, so it is told to optimise its machine code less. With XLA_FLAGS set, even
+# to nothing as in CI's run on the newest JAX, it compiles as it does for users. So it does for the manual's tests.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11)),
+)
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
