@@ -14,7 +14,7 @@ from tests.recorded import cases
 from tests.training.nets import assert_close, assert_same
 
 
-@pytest.mark.parametrize("case", cases("solvers/*"))
+@pytest.mark.parametrize("case", cases("solvers/*", "octree/solver_*"))
 def test_a_loop_with_the_solvers_transformation_follows_caffe(case, tmp_path, monkeypatch):
     shutil.copytree(case.folder, tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
     monkeypatch.chdir(tmp_path)
