@@ -5,6 +5,7 @@ import tempfile
 import jax
 import pytest
 
+from checks.cheap_code import CHEAP_FLAGS
 from tests import strict_nan
 
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # commands that tests start leave the user's cache alone
@@ -12,10 +13,7 @@ os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # commands that tests star
 os.environ["JAX_PLATFORMS"] = "cpu"
 # Most of the suite's time is XLA's compiling, so it is told to optimise its machine code less. With XLA_FLAGS set, even
 # to nothing as in CI's run on the newest JAX, it compiles as it does for users. So it does for the manual's tests.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=0" + " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11)),
-)
+os.environ.setdefault("XLA_FLAGS", CHEAP_FLAGS)
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

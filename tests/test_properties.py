@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 
 import jcaffe
-from checks.differential.comparison import CHEAP_CODE, NOISE, TOLERANCE
+from checks.cheap_code import CHEAP_CODE
+from checks.differential.comparison import NOISE, TOLERANCE
 from checks.differential.nets import RandomNet, random_model
 from jcaffe.compiler.dependencies import is_input
 from tests.octree import nets as octree_nets

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh, PartitionSpec
 
-from checks.differential.comparison import CHEAP_CODE
 from tests.nets import assert_close
 from tests.recorded import cases
 
@@ -66,7 +65,7 @@ def test_an_accelerators_path_lowers_for_it_and_gives_caffes_numbers(case, platf
     exported = jax.export.export(flat, platforms=[lowering])(*arguments)
 
     assert exported.platforms == (lowering,)
-    case.check_all(model.net, gradient.lower(*arguments).compile(CHEAP_CODE)(*arguments))
+    case.check_all(model.net, gradient(*arguments))
 
 
 @pytest.mark.parametrize("case", EVERY_LAYER)
@@ -82,7 +81,7 @@ def test_forward_mode_agrees_with_reverse_mode(case, kernels):
         gradient = jax.grad(function)((params, inputs))
         return gradient, jax.jvp(function, ((params, inputs),), (gradient,))[1]
 
-    gradient, slope = jax.jit(both_modes, compiler_options=CHEAP_CODE)(model.params, inputs)
+    gradient, slope = jax.jit(both_modes)(model.params, inputs)
 
     case.check_gradients(model.net, *gradient, model.state)
     assert_close(slope, sum(np.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)), 1e-4)

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import gc
-import json
 import os
 import shutil
 import sys
@@ -16,7 +15,8 @@ from pathlib import Path
 import jax
 
 import jcaffe
-from checks.differential.comparison import CHEAP_CODE, TOLERANCE, Caffe, errors_of, steady_case
+from checks.cheap_code import CHEAP_FLAGS
+from checks.differential.comparison import TOLERANCE, Caffe, errors_of, steady_case
 from jcaffe.compiler import tables
 from jcaffe.kernels.cpu.convolution import Method
 
@@ -81,8 +81,7 @@ def main() -> int:
     parser.add_argument("--optimize", action="store_true", help="optimise the machine code, as in use, which is slower")
     args = parser.parse_args()
     if not args.optimize:
-        flags = (f"--{name}={json.dumps(value)}" for name, value in CHEAP_CODE.items())
-        os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
+        os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), CHEAP_FLAGS])
     jax.config.update("jax_traceback_in_locations_limit", 0)
     gc.set_threshold(100_000)  # tracing makes many objects and few cycles
 

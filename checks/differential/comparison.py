@@ -23,13 +23,6 @@ TOLERANCE = 1e-4
 NOISE = 5e-6
 """The most that a layer's values round by, which is in Winograd's kernels."""
 
-CHEAP_CODE = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_parallel_codegen_split_count": 1,
-    "xla_llvm_disable_expensive_passes": True,
-} | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
-"""XLA's options for the same kernels as slower machine code, which takes a fraction of the time to make."""
-
 _SHAKES = list(itertools.product(range(3), (NOISE, -NOISE)))  # a seed, and each sign, so that a near kink is crossed
 _NETS, _DRAWS = 20, 6  # tried for one seed, and the weights and inputs that are tried for each
 

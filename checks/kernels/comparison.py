@@ -9,7 +9,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from checks.differential.comparison import CHEAP_CODE
+from checks.cheap_code import CHEAP_CODE
 from checks.kernels.cases import Case, Draw
 from checks.kernels.guards import guarding
 from jcaffe.kernels.cpu import tuning

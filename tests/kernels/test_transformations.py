@@ -10,7 +10,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 
 import jcaffe
-from checks.differential.comparison import CHEAP_CODE
+from checks.cheap_code import CHEAP_CODE
 from jcaffe import octree
 from jcaffe.compiler import microbatches
 from tests.nets import RANDOM, assert_close, conv, inner_product, inputs, layer, model_of, normal, program_of
